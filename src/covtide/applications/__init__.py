@@ -1,0 +1,1 @@
+"""What the matrices are for: modes, filters, discriminants and portfolios."""

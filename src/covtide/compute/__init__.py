@@ -1,0 +1,1 @@
+"""Where and within what limits the work runs."""

@@ -1,0 +1,1 @@
+"""Checking input, and stripping and restoring its labels."""

@@ -1,0 +1,1 @@
+"""The public estimator classes: validate, call the maths, store."""

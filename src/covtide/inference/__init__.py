@@ -1,0 +1,1 @@
+"""Tests and diagnoses that hold under serial dependence."""

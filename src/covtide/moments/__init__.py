@@ -1,0 +1,1 @@
+"""Weighted second moments of rows."""

@@ -1,0 +1,1 @@
+"""Covariance models and processes with a known truth."""

@@ -1,0 +1,1 @@
+"""Python drivers over compiled sweeps."""
