@@ -82,7 +82,7 @@ def factor(
 ) -> np.ndarray:
     """Return Σ_j strengths[j]·θ_j θ_jᵀ + noise·I, for random orthonormal θ_j.
 
-    The leading eigenvalues are strengths + noise. With `support`, each θ_j has that many nonzeros, on its own variables.
+    The leading eigenvalues are strengths + noise. With `support`, each θ_j has that many nonzeros of its own.
 
     >>> np.linalg.eigvalsh(factor(4, [5, 2], random_state=0)).round(6).tolist()
     [1.0, 1.0, 3.0, 6.0]
@@ -136,7 +136,7 @@ def sparse_graph(p: int, kind: str = "random", degree: int = 6, random_state: Se
     """Return a sparse **precision** matrix, with exact zeros, whose inverse has unit variances.
 
     `kind` is "random" (edges drawn uniformly, `degree` a variable on average), "hub" (stars with `degree` spokes),
-    "band" (the `degree` nearest on a line, rounded up to even) or "scale-free" (a tree grown by preferential attachment).
+    "band" (the `degree` nearest on a line, rounded up to even) or "scale-free" (a preferential-attachment tree).
     Weights are 0.4 to 0.8 in size with either sign, and the diagonal lifts the least eigenvalue to 0.2 before scaling.
 
     >>> int(np.count_nonzero(np.triu(sparse_graph(20, "hub", degree=4, random_state=0), 1)))

@@ -1,6 +1,7 @@
 """The standard problems on which the estimators are tested and benchmarked."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,7 +75,7 @@ def series(
     components = innovations(n, p, df=df, joint=True, random_state=random_state)
     if memory.any():
         components[1:] *= np.sqrt(1 - memory**2)  # the first row keeps unit variance: a stationary start
-        for before, row in zip(components[:-1], components[1:], strict=True):
+        for before, row in pairwise(components):
             row += memory * before
     return components @ (vectors * np.sqrt(values)).T
 
