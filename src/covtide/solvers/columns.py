@@ -1,0 +1,328 @@
+"""The lasso of one column, and the two sweeps that are built on it.
+
+A column's lasso is: minimise ½ βᵀGβ − bᵀβ + Σ penalty·|β|. It is solved on a working set by Cholesky factors,
+because coordinate descent stalls on the nearly singular G that small penalties give.
+
+The graphical lasso changes G as it goes. Writing a column of a large matrix is slow, so a block of new columns is
+kept as spare rows below G, and `commit` files them together. `fresh` is (first variable, how many, first spare row).
+"""
+
+import numpy as np
+from numba import uint64
+
+from covtide.compute.arrays import Array
+from covtide.compute.jit import kernel
+from covtide.solvers.simd import PANEL_COLUMNS, PANEL_ROWS, eliminate_panel
+
+SOLVED, FULL, INDEFINITE, STALLED = 0, -1, -2, -3
+_BOLD_ROUNDS = 6
+
+Fresh = tuple[int, int, int]
+Scratch = tuple[Array, Array, Array, Array, Array, Array]
+
+
+@kernel
+def _scratch(p: int, room: int) -> Scratch:
+    """Return the factor, trial coefficients, signs, rows of G, violators and their excess."""
+    side = (room // PANEL_COLUMNS + 1 | 1) * PANEL_COLUMNS  # an odd number of cache lines a row avoids conflicts
+    factor = np.empty(side * side + 8)
+    skip = -(np.int64(factor.ctypes.data) // 8) % 8
+    aligned = factor[skip : skip + side * side].reshape(side, side)
+    return aligned, np.empty(side), np.empty(side), np.empty(side, np.uint32), np.empty(p, np.uint32), np.empty(p)
+
+
+@kernel
+def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array) -> None:
+    """Set `out` to the weighted sum of `count` rows of `matrix`."""
+    for c in range(len(out)):
+        out[c] = 0.0
+    for m in range(0, count - 3, 4):
+        r0, r1, r2, r3 = rows[m], rows[m + 1], rows[m + 2], rows[m + 3]
+        w0, w1, w2, w3 = weights[m], weights[m + 1], weights[m + 2], weights[m + 3]
+        for c in range(len(out)):
+            out[c] += w0 * matrix[r0, c] + w1 * matrix[r1, c] + w2 * matrix[r2, c] + w3 * matrix[r3, c]
+    for m in range(count - count % 4, count):
+        r0, w0 = rows[m], weights[m]
+        for c in range(len(out)):
+            out[c] += w0 * matrix[r0, c]
+
+
+@kernel
+def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, factor: Array) -> bool:
+    """Extend the upper Cholesky factor of the working set from `valid` variables to `k`; False if G is indefinite.
+
+    The diagonal is stored inverted.
+    """
+    p = gram.shape[1]
+    left = valid - valid % PANEL_COLUMNS
+    right = k + -k % PANEL_COLUMNS
+    for top in range(0, k, PANEL_ROWS):
+        start = max(left, top - top % PANEL_COLUMNS)
+        for i in range(uint64(top), uint64(top + PANEL_ROWS)):
+            for c in range(uint64(start), uint64(right)):
+                factor[i, c] = 0.0
+            if i < k:
+                row, variable = rows[i], index[i]
+                for c in range(max(i, uint64(start)), uint64(k)):
+                    factor[i, c] = gram[row, index[c]] if rows[c] < p else gram[rows[c], variable]
+        for column in range(start, right, PANEL_COLUMNS):
+            eliminate_panel(factor, top, column)
+        for i in range(uint64(top), uint64(min(top + PANEL_ROWS, k))):
+            for m in range(uint64(top), i):
+                weight = factor[m, i]
+                for c in range(uint64(start), uint64(right)):
+                    factor[i, c] -= weight * factor[m, c]
+            inverse = factor[i, i]
+            if i >= left:
+                # A dependent variable gets a tiny pivot; the long step that follows swaps another one out.
+                variance = gram[rows[i], index[i]]
+                if not inverse > -1e-6 * variance:
+                    return False
+                inverse = 1.0 / np.sqrt(max(inverse, 1e-12 * variance))
+            for c in range(uint64(start), uint64(right)):
+                factor[i, c] *= inverse
+            factor[i, i] = inverse
+    return True
+
+
+@kernel
+def _substitute(factor: Array, k: int, x: Array) -> None:
+    """Solve UᵀU x = x in place."""
+    for i in range(uint64(k)):
+        x[i] = head = x[i] * factor[i, i]
+        for c in range(i + uint64(1), uint64(k)):
+            x[c] -= head * factor[i, c]
+    for back in range(k):
+        i = uint64(k - 1 - back)
+        total = x[i]
+        for c in range(i + uint64(1), uint64(k)):
+            total -= factor[i, c] * x[c]
+        x[i] = total * factor[i, i]
+
+
+@kernel
+def _step(penalty: Array, index: Array, value: Array, k: int, bold: bool, scratch: Scratch) -> tuple[int, int]:
+    """Move towards the trial coefficients and drop those that change sign; return the first dropped and the new size.
+
+    A bold step drops them all. Otherwise the step ends at the first zero, so that the objective always falls.
+    """
+    _, trial, sign, rows, _, _ = scratch
+    length = 1.0
+    if not bold:
+        for m in range(k):
+            if trial[m] * sign[m] < 0.0 and penalty[index[m]] > 0.0:
+                length = min(length, value[m] / (value[m] - trial[m]))
+    first, kept = k, 0
+    for m in range(k):
+        crosses = trial[m] * sign[m] < 0.0 and penalty[index[m]] > 0.0
+        if crosses and value[m] / (value[m] - trial[m]) <= length * (1.0 + 1e-12):
+            first = min(first, m)
+        else:
+            value[kept] = value[m] + length * (trial[m] - value[m])
+            index[kept], sign[kept], rows[kept] = index[m], sign[m], rows[m]
+            kept += 1
+    return first, kept
+
+
+@kernel
+def _worst(b: Array, w: Array, penalty: Array, weight: Array, most: int, scratch: Scratch) -> int:
+    """List up to `most` of the variables that break |b − w| ≤ penalty by most."""
+    violators, excess = scratch[4], scratch[5]
+    found = 0
+    for c in range(len(w)):
+        over = abs(b[c] - w[c]) - penalty[c]
+        if over > 0.0 and over > 1e-15 * (abs(b[c]) + penalty[c]):
+            violators[found], excess[found] = c, over * weight[c]
+            found += 1
+    while found > most:  # keeping those above the mean is much cheaper than sorting
+        mean = 0.0
+        for m in range(found):
+            mean += excess[m] / found
+        kept = 0
+        for m in range(found):
+            above = excess[m] > mean
+            if above:
+                violators[kept], excess[kept] = violators[m], excess[m]
+                kept += 1
+        found = kept if 0 < kept < found else most
+    return found
+
+
+@kernel
+def _lasso(
+    gram: Array,
+    fresh: Fresh,
+    b: Array,
+    penalty: Array,
+    weight: Array,
+    own: int,
+    tol: float,
+    index: Array,
+    value: Array,
+    k: int,
+    w: Array,
+    scratch: Scratch,
+) -> tuple[int, int]:
+    """Solve one lasso from the `k` coefficients in `index` and `value`; return the status and the new `k`.
+
+    The predictors are the first `len(w)` variables, less `own`. On return `w` is Gβ, and the sum of squares of
+    weight·(|b − w| − penalty)₊ is at most `tol`.
+    """
+    factor, trial, sign, rows, violators, _ = scratch
+    first, done, spare = fresh
+    for m in range(k):
+        sign[m] = -1.0 if value[m] < 0.0 else 1.0
+    valid = np.int64(0)
+    for attempt in range(100 + 10 * len(w)):
+        for m in range(valid, k):
+            rows[m] = index[m] - first + spare if first <= index[m] < first + done else index[m]
+        while True:
+            if valid < k and not _factorise(gram, index, rows, valid, k, factor):
+                return INDEFINITE, 0
+            for m in range(k):
+                trial[m] = b[index[m]] - penalty[index[m]] * sign[m]
+            _substitute(factor, k, trial)
+            before = k
+            valid, k = _step(penalty, index, value, k, attempt < _BOLD_ROUNDS, scratch)
+            if k == before:
+                break
+
+        combine(gram, rows, value, k, w)
+        for c in range(uint64(done)):
+            total = 0.0
+            for m in range(k):
+                total += value[m] * gram[uint64(spare) + c, index[m]]
+            w[uint64(first) + c] = total
+        for m in range(k):
+            w[index[m]] = b[index[m]] - penalty[index[m]] * sign[m]
+        if own < len(w):
+            w[own] = b[own]
+
+        violation = 0.0
+        for c in range(len(w)):
+            over = (abs(b[c] - w[c]) - penalty[c]) * weight[c]
+            violation += over * over if over > 0.0 else 0.0
+        added = _worst(b, w, penalty, weight, max(16, k), scratch) if violation > tol else 0
+        if added == 0:
+            return SOLVED, k
+        if k == len(index):
+            return FULL, k
+        for m in range(min(added, len(index) - k)):
+            new = violators[m]
+            index[k], value[k], sign[k] = new, 0.0, -1.0 if b[new] < w[new] else 1.0
+            k += 1
+    return STALLED, 0
+
+
+@kernel
+def regress(
+    gram: Array,
+    targets: Array,
+    penalty: Array,
+    weight: Array,
+    tol: Array,
+    own: Array,
+    limit: Array,
+    index: Array,
+    value: Array,
+    count: Array,
+) -> int:
+    """Solve the lasso of each row of `targets` on the first `limit` variables, less `own`; return the status."""
+    p = gram.shape[1]
+    scratch = _scratch(p, index.shape[1])
+    w = np.empty(p)
+    none = np.int64(0)
+    for j in range(len(targets)):
+        status, count[j] = _lasso(
+            gram, (none, none, none), targets[j], penalty[j % len(penalty)], weight, own[j], tol[j],
+            index[j], value[j], count[j], w[: limit[j]], scratch,
+        )  # fmt: skip
+        if status != SOLVED:
+            return status
+    return SOLVED
+
+
+@kernel
+def update_block(
+    dual: Array,
+    S: Array,
+    penalty: Array,
+    weight: Array,
+    index: Array,
+    value: Array,
+    count: Array,
+    residual: Array,
+    change: Array,
+    tol: float,
+    relaxation: float,
+    first: int,
+    last: int,
+    spare: int,
+) -> int:
+    """Update columns `first` to `last` of the dual matrix in turn, into its rows from `spare` on; return the status.
+
+    Each column also gets its residual variance, 1/θ_jj, and its squared change in units of `weight`.
+    """
+    p = len(S)
+    scratch = _scratch(p, index.shape[1])
+    for j in range(first, last):
+        done = j - first
+        s, bound, w, old = S[j], penalty[j % len(penalty)], dual[spare + done], scratch[5]
+        status, count[j] = _lasso(
+            dual, (first, done, spare), s, bound, weight, j, tol / weight[j] ** 2,
+            index[j], value[j], count[j], w, scratch,
+        )  # fmt: skip
+        if status != SOLVED:
+            return status
+        variance = dual[j, j]
+        for m in range(count[j]):
+            variance -= value[j, m] * w[index[j, m]]
+        if not variance > 0.0:
+            return INDEFINITE
+
+        for c in range(p):
+            old[c] = dual[j, c]
+        for c in range(done):
+            old[first + c] = dual[spare + c, j]
+        old[j] = w[j]
+        moved = 0.0
+        for c in range(p):
+            new = old[c] + relaxation * (w[c] - old[c])
+            low, high = s[c] - bound[c], s[c] + bound[c]
+            new = low if new < low else new
+            new = high if new > high else new
+            moved += ((new - old[c]) * weight[c]) ** 2
+            w[c] = new
+        w[j] = dual[j, j]
+        for c in range(done):
+            dual[spare + c, j] = w[first + c]
+        residual[j], change[j] = variance, moved / variance
+    return SOLVED
+
+
+@kernel
+def commit(dual: Array, blocks: Array, top: int, bottom: int) -> None:
+    """File the spare rows of `blocks` (first, last, spare) in rows `top` to `bottom` of the dual matrix.
+
+    Blocks that were updated side by side both have a value for the entries they share; these get the mean.
+    """
+    p = dual.shape[1]
+    for i in range(uint64(top), uint64(bottom)):
+        source = uint64(0)
+        for lane in range(len(blocks)):
+            if blocks[lane, 0] <= i < blocks[lane, 1]:
+                source = uint64(blocks[lane, 2] - blocks[lane, 0]) + i
+                for c in range(p):
+                    dual[i, c] = dual[source, c]
+        for lane in range(len(blocks)):
+            shift = uint64(blocks[lane, 2] - blocks[lane, 0])
+            for c in range(uint64(blocks[lane, 0]), uint64(blocks[lane, 1])):
+                dual[i, c] = 0.5 * (dual[c + shift, i] + dual[source, c]) if source else dual[c + shift, i]
+
+
+@kernel
+def defect(dual: Array, indptr: Array, indices: Array, data: Array, top: int, bottom: int, out: Array) -> None:
+    """Set rows `top` to `bottom` of `out` to those of ΘW − I, for Θ in CSR form."""
+    for j in range(top, bottom):
+        combine(dual, indices[indptr[j] :], data[indptr[j] :], np.int64(indptr[j + 1] - indptr[j]), out[j])
+        out[j, j] -= 1.0

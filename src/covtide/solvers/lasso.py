@@ -1,0 +1,95 @@
+"""Lasso regressions from a Gram matrix G = XᵀX/n: minimise ½ βᵀGβ − bᵀβ + alpha·|β|₁ (scikit-learn's scale).
+
+The solutions are exact on their support. `tol` bounds how far the variables left out may break |b − Gβ| ≤ alpha, on
+the scale of correlations. G may be singular, but not indefinite. Nothing here checks its input.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.settings import current
+from covtide.solvers import columns
+from covtide.solvers.coefficients import Coefficients
+from covtide.solvers.errors import ConvergenceError
+
+_CHUNK = 64  # regressions in one call of the kernel; Ctrl-C is seen between calls
+
+
+def neighborhoods(
+    gram: Array,
+    alpha: float | Array,
+    *,
+    start: sparse.csr_array | None = None,
+    tol: float = 1e-9,
+    predecessors: bool = False,
+) -> sparse.csr_array:
+    """Regress each variable on the others; row j of the result holds the coefficients for variable j.
+
+    Args:
+        gram: p × p.
+        alpha: A number, or a p × p matrix with the penalties of regression j in row j.
+        start: The result for another penalty or a nearby `gram`. It changes only the time taken.
+        predecessors: Regress each variable only on those before it, so that the result is lower triangular.
+
+    >>> neighborhoods(np.array([[1, 0.5], [0.5, 1]]), 0.1, predecessors=True).toarray()
+    array([[0. , 0. ],
+           [0.4, 0. ]])
+    """
+    gram = np.require(gram, float, "CWE")
+    own = np.arange(len(gram))
+    limit = own if predecessors else np.full_like(own, len(gram))
+    return _regress(gram, gram, alpha, tol**2 * gram.diagonal(), own, limit, start)
+
+
+def lasso(gram: Array, b: Array, alpha: float | Array, *, tol: float = 1e-9) -> Array:
+    """Return the coefficients of one lasso, with b = Xᵀy/n. `alpha` is a number or one penalty a variable.
+
+    >>> lasso(np.eye(2), np.array([0.5, -0.05]), 0.1)
+    array([0.4, 0. ])
+    """
+    gram, targets = np.require(gram, float, "CWE"), np.array(b, float, ndmin=2)
+    everyone = np.array([len(gram)])
+    size = np.max((targets * _weights(gram)) ** 2, axis=1)
+    return _regress(gram, targets, alpha, tol**2 * size, everyone, everyone, None).toarray()[0]
+
+
+def _weights(gram: Array) -> Array:
+    variances = gram.diagonal()
+    return np.where(variances > 0, variances, np.inf) ** -0.5
+
+
+def _regress(
+    gram: Array, targets: Array, alpha: float | Array, tol: Array, own: Array, limit: Array, start: sparse.csr_array | None
+) -> sparse.csr_array:
+    p, weight = len(gram), _weights(gram)
+    penalty = np.require(alpha, float, "CWE") if np.ndim(alpha) == 2 else np.full((1, p), alpha, float)
+    if start is None:
+        sets = Coefficients.empty(targets.shape)
+    else:
+        rows = np.repeat(np.arange(len(targets)), np.diff(start.indptr))
+        keep = (start.indices < limit[rows]) & np.isfinite(penalty[rows % len(penalty), start.indices])
+        keep &= weight[start.indices] > 0
+        sets = Coefficients.of(rows[keep], start.indices[keep], start.data[keep], targets.shape)
+
+    def chunk(top: int) -> int:
+        at = slice(top, top + _CHUNK)
+        bound = penalty[at] if len(penalty) > 1 else penalty
+        state = sets.index[at], sets.value[at], sets.count[at]
+        return columns.regress(gram, targets[at], bound, weight, tol[at], own[at], limit[at], *state)
+
+    waiting = list(range(0, len(targets), _CHUNK))
+    threads = min(current().threads, len(waiting))
+    with ThreadPoolExecutor(threads) as pool:
+        while waiting:
+            status = list(pool.map(chunk, waiting) if threads > 1 else map(chunk, waiting))
+            if min(status) < columns.FULL:
+                raise ConvergenceError("The lasso has no solution, as the Gram matrix is indefinite. Repair it first.")
+            waiting = [top for top, code in zip(waiting, status, strict=True) if code == columns.FULL]
+            if waiting:
+                sets.grow(p)
+    result = sets.to_csr(p)
+    result.sort_indices()
+    return result

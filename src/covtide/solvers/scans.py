@@ -1,0 +1,158 @@
+"""Single passes over a matrix, compiled so that none needs a temporary of its size.
+
+A penalty is a matrix, or one row that stands for every row; its diagonal is ignored.
+"""
+
+import numpy as np
+from numba import uint64
+
+from covtide.compute.arrays import Array
+from covtide.compute.jit import kernel
+
+_TILE = 16
+
+
+@kernel
+def asymmetry(matrix: Array, weight: Array) -> float:
+    """Return the sum of |m_jk − m_kj|·weight_j·weight_k, which is not finite if an entry is not."""
+    p = len(matrix)
+    total = 0.0
+    for top in range(0, p, _TILE):
+        for k in range(uint64(top), uint64(p)):
+            for j in range(uint64(top), uint64(min(top + _TILE, p))):
+                total += abs(matrix[j, k] - matrix[k, j]) * weight[j] * weight[k]
+    return total
+
+
+@kernel
+def trace_of_square(matrix: Array, part: int, parts: int) -> float:
+    """Return one of `parts` shares of tr(M²)."""
+    p = len(matrix)
+    total = 0.0
+    for top in range(part * _TILE, p, parts * _TILE):
+        bottom = min(top + _TILE, p)
+        for k in range(uint64(top), uint64(p)):
+            tile = 0.0
+            for j in range(uint64(top), uint64(bottom)):
+                tile += matrix[j, k] * matrix[k, j]
+            total += tile if k < bottom else 2.0 * tile
+    return total
+
+
+@kernel
+def components(S: Array, penalty: Array) -> Array:
+    """Label each variable with the first member of its connected component in the graph |S| > penalty."""
+    p = len(S)
+    label, queue = np.empty(p, np.int64), np.empty(p, np.int64)
+    for j in range(p):
+        label[j] = -1
+    head = tail = 0
+    for root in range(p):
+        if label[root] >= 0:
+            continue
+        label[root], queue[tail] = root, root
+        tail += 1
+        while head < tail < p:
+            s, bound = S[queue[head]], penalty[queue[head] % len(penalty)]
+            head += 1
+            for left in range(root, p, 64):
+                found = 0
+                for k in range(uint64(left), uint64(min(left + 64, p))):
+                    found += (abs(s[k]) > bound[k]) & (label[k] < 0)
+                for c in range(left, min(left + 64, p) if found else left):
+                    if abs(s[c]) > bound[c] and label[c] < 0:
+                        label[c], queue[tail] = root, c
+                        tail += 1
+    return label
+
+
+@kernel
+def reach(S: Array, penalty: Array, anchor: Array) -> float:
+    """Return the largest t ≤ 1 for which S + t(anchor − S) is within the penalty of S; `anchor` may be one row."""
+    t = 1.0
+    for j in range(len(S)):
+        s, bound, a = S[j], penalty[j % len(penalty)], anchor[j % len(anchor)]
+        outside = 0
+        for k in range(j):
+            outside += t * abs(a[k] - s[k]) > bound[k]
+        for k in range(j if outside else 0):
+            if t * abs(a[k] - s[k]) > bound[k]:
+                t = bound[k] / abs(a[k] - s[k])
+    return t
+
+
+@kernel
+def blend(S: Array, anchor: Array, t: float, out: Array) -> None:
+    """Set `out` to S + t(anchor − S); `anchor` may be one row."""
+    for j in range(len(S)):
+        a = anchor[j % len(anchor)]
+        for k in range(len(S)):
+            out[j, k] = S[j, k] + t * (a[k] - S[j, k])
+
+
+@kernel
+def symmetric_precision(index: Array, value: Array, count: Array, residual: Array) -> tuple[Array, Array, Array]:
+    """Return Θ as sorted CSR (data, indices, indptr): each entry is the mean of what its two regressions imply."""
+    p = len(count)
+    begin, end, merged = np.empty(p + 1, np.int64), np.empty(p, np.int64), np.empty(p, np.int64)
+    for j in range(p):
+        end[j] = count[j] + 1
+    for j in range(p):
+        for m in range(count[j]):
+            end[index[j, m]] += 1
+    begin[0] = 0
+    for j in range(p):
+        begin[j + 1] = begin[j] + end[j]
+        end[j] = merged[j] = begin[j]
+    loose_index, loose_data = np.empty(begin[p], np.uint32), np.empty(begin[p])
+    for j in range(p):
+        loose_index[end[j]], loose_data[end[j]] = j, 1.0 / residual[j]
+        end[j] += 1
+        for m in range(count[j]):
+            k, half = index[j, m], -0.5 * value[j, m] / residual[j]
+            loose_index[end[j]], loose_data[end[j]] = k, half
+            loose_index[end[k]], loose_data[end[k]] = j, half
+            end[j] += 1
+            end[k] += 1
+    # Transposing sorts each row, which brings the two halves of an entry together.
+    indices, data = np.empty(begin[p], np.int32), np.empty(begin[p])
+    for j in range(p):
+        for at in range(begin[j], end[j]):
+            k = loose_index[at]
+            if merged[k] > begin[k] and indices[merged[k] - 1] == j:
+                data[merged[k] - 1] += loose_data[at]
+            else:
+                indices[merged[k]], data[merged[k]] = j, loose_data[at]
+                merged[k] += 1
+    indptr = np.empty(p + 1, np.int32)
+    indptr[0] = size = 0
+    for j in range(p):
+        for at in range(begin[j], merged[j]):
+            indices[size], data[size] = indices[at], data[at]
+            size += data[size] != 0.0
+        indptr[j + 1] = size
+    return data[:size], indices[:size], indptr
+
+
+@kernel
+def slack(S: Array, penalty: Array, dual: Array, data: Array, indices: Array, indptr: Array) -> float:
+    """Return the sum of penalty·|θ| + (s − w)·θ off the diagonal, for Θ in CSR form."""
+    total = 0.0
+    for j in range(len(S)):
+        bound = penalty[j % len(penalty)]
+        for at in range(indptr[j], indptr[j + 1]):
+            k = indices[at]
+            if k < j:
+                total += 2.0 * (bound[k] * abs(data[at]) + (S[j, k] - dual[j, k]) * data[at])
+    return total
+
+
+@kernel
+def submatrix(matrix: Array, members: Array) -> Array:
+    """Return `matrix[np.ix_(members, members)]`, several times sooner."""
+    out = np.empty((len(members), len(members)))
+    for j in range(len(members)):
+        row = matrix[members[j]]
+        for k in range(len(members)):
+            out[j, k] = row[uint64(members[k])]
+    return out
