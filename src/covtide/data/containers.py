@@ -1,0 +1,123 @@
+"""Taking the numbers and the labels out of whatever the user passed."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from covtide.data.layout import Grid
+from covtide.moments.columns import Columns
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_TIME_NAMES = ("time", "date", "t", "valid_time", "member", "sample", "year")
+
+
+class NotNumbersError(ValueError, TypeError):
+    """A column holds something other than real numbers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unpacked:
+    """An n × p table of floats in the order given, and its labels. `grid` has every cell, masked or not."""
+
+    values: Columns
+    index: pd.Index | None = None
+    columns: pd.Index | None = None
+    grid: Grid | None = None
+
+
+def unpack(X: Any, time: str | None = None) -> Unpacked:
+    """Accept an array, a memory map, a Dask array, a data frame or a DataArray, without copying where possible."""
+    xarray = sys.modules.get("xarray")
+    if xarray and isinstance(X, xarray.Dataset):
+        raise TypeError(f"X is a Dataset. Pass one of its variables: {', '.join(map(str, X.data_vars))}.")
+    if xarray and isinstance(X, xarray.DataArray):
+        table = _from_field(X, time)
+    elif isinstance(X, pd.DataFrame):
+        table = _from_frame(X)
+    elif nw.dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        table = _from_frame(pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns}))
+    else:
+        table = Unpacked(_from_array(X))
+    if table.values.shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={table.values.shape}) while a minimum of 1 is required.")
+    return table
+
+
+def _from_array(X: Any) -> Columns:
+    if sparse.issparse(X):
+        raise TypeError("X is a sparse matrix, but dense data is required: pass X.toarray().")
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+    values = X if hasattr(X, "chunks") and hasattr(X, "dtype") else np.asarray(X)  # Dask and Zarr stay lazy
+    if values.ndim != 2:
+        raise ValueError(
+            f"X must have 2 dimensions, rows as time, but has {values.ndim}. Reshape your data: "
+            "X.reshape(len(X), -1) makes a column of each variable."
+        )
+    return values if values.dtype.kind in "fiub" else _numbers(pd.DataFrame(np.asarray(values)))
+
+
+def _numbers(frame: pd.DataFrame) -> np.ndarray:
+    """Return the frame as floats, or name the first column that is not real numbers."""
+    if all(dtype.kind in "fiub" for dtype in set(frame.dtypes)):
+        narrow = set(frame.dtypes) == {np.dtype(np.float32)}
+        return frame.to_numpy(np.float32 if narrow else float, na_value=np.nan)
+    values = np.empty(frame.shape)
+    for position, (name, column) in enumerate(frame.items()):
+        if column.dtype.kind == "c":
+            raise NotNumbersError(f"Complex data not supported: column {name!r} is complex.")
+        try:
+            if column.dtype.kind in "mM":
+                raise ValueError("times belong in the index")
+            values[:, position] = column.astype(object).where(column.notna(), np.nan).to_numpy().astype(float)
+        except (TypeError, ValueError) as error:
+            raise NotNumbersError(f"Column {name!r} is not numeric ({error}). Drop it or convert it.") from None
+    return values
+
+
+def _from_frame(frame: pd.DataFrame) -> Unpacked:
+    dated = [name for name, dtype in zip(frame.columns, list(frame.dtypes), strict=True) if dtype.kind == "M"]
+    if len(dated) == 1 and not is_time(frame.index):
+        frame = frame.set_index(dated[0])
+    return Unpacked(_numbers(frame), frame.index, frame.columns)
+
+
+def is_time(index: pd.Index | None) -> bool:
+    """Whether an index holds dates or times, in any calendar."""
+    if index is None:
+        return False
+    timed = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
+    return timed or type(index).__name__ == "CFTimeIndex" or index.inferred_type in ("date", "datetime")
+
+
+def time_dimension(field: xr.DataArray) -> str:
+    """Return the dimension that holds dates, or is named like time, or else comes first."""
+    dims = [str(dim) for dim in field.dims]
+    dated = [dim for dim in dims if dim in field.indexes and is_time(field.indexes[dim])]
+    named = [dim for name in _TIME_NAMES for dim in dims if dim.lower() == name]
+    return [*(dim for dim in named if dim in dated), *dated, *named, *dims][0]
+
+
+def _from_field(field: xr.DataArray, time: str | None) -> Unpacked:
+    if field.ndim < 2:
+        raise ValueError("A DataArray needs a time dimension and at least one other.")
+    time = time if time in field.dims else time_dimension(field)
+    field = field.transpose(time, ...)
+    dims, shape = tuple(map(str, field.dims[1:])), field.shape[1:]
+    coords = {dim: ((dim,), np.arange(length)) for dim, length in zip(dims, shape, strict=True)} | {
+        str(name): (tuple(map(str, coord.dims)), coord.to_numpy())
+        for name, coord in field.coords.items()
+        if coord.dims and time not in coord.dims
+    }
+    grid = Grid(str(time), dims, shape, coords, np.arange(np.prod(shape)))
+    return Unpacked(_from_array(field.data.reshape(field.shape[0], -1)), field.indexes.get(time), grid=grid)

@@ -1,0 +1,120 @@
+"""The labels and masks that were stripped from the input, and how to put them back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from covtide.compute.arrays import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_LATITUDE = ("lat", "latitude", "lats", "nav_lat")
+_LONGITUDE = ("lon", "longitude", "lons", "long", "nav_lon")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The dimensions of a DataArray other than time. `cells` are the flat positions of the variables, off the mask."""
+
+    time: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coords: dict[str, tuple[tuple[str, ...], Array]]
+    cells: Array
+
+    def coordinate(self, name: str, variables: Array | slice = slice(None)) -> Array:
+        """Return a coordinate's value at each variable."""
+        positions = dict(zip(self.dims, np.unravel_index(self.cells[variables], self.shape), strict=True))
+        dims, values = self.coords[name]
+        return values[tuple(positions[dim] for dim in dims)]
+
+    def find(self, spellings: tuple[str, ...]) -> str | None:
+        return next((name for name in self.coords if name.lower() in spellings), None)
+
+    @property
+    def latitude(self) -> str | None:
+        return self.find(_LATITUDE)
+
+    @property
+    def longitude(self) -> str | None:
+        return self.find(_LONGITUDE)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which of the `size` variables were estimated (`kept`), and what they are called.
+
+    The others are `constant`, at the given `levels`, or `unobserved`. All three hold positions among the variables.
+    """
+
+    size: int
+    kept: Array
+    constant: Array
+    levels: Array
+    unobserved: Array
+    columns: pd.Index | None = None
+    grid: Grid | None = None
+
+    def names(self, variables: Array | None = None) -> pd.Index:
+        """Return the labels of some variables, or of all: column names, grid coordinates, or else positions."""
+        if variables is None:
+            variables = np.arange(self.size)
+        if self.grid is None:
+            return pd.Index(variables) if self.columns is None else self.columns[variables]
+        distinct, inverse = np.unique(variables, return_inverse=True)
+        dims = self.grid.dims
+        values = [self.grid.coordinate(dim, distinct) for dim in dims]
+        if len(dims) == 1:
+            return pd.Index(values[0])[inverse]
+        parts = [dim + "=" + pd.Index(column.astype(str)) for dim, column in zip(dims, values, strict=True)]
+        return parts[0].str.cat(parts[1:], sep=" ")[inverse]
+
+    def sphere(self) -> Array | None:
+        """Return the latitude and longitude of each kept variable, if the input had them."""
+        grid = self.grid
+        if grid is None or grid.latitude is None or grid.longitude is None:
+            return None
+        return np.column_stack([grid.coordinate(name, self.kept) for name in (grid.latitude, grid.longitude)])
+
+    def expand(self, values: Array, axes: tuple[int, ...] = (0,)) -> Array:
+        """Go from kept variables to all, along some axes: zero for a constant one, NaN for one never observed."""
+        if len(self.kept) == self.size:
+            return values
+        full = np.zeros([self.size if axis in axes else length for axis, length in enumerate(values.shape)])
+        full[np.ix_(*(self.kept if axis in axes else range(length) for axis, length in enumerate(values.shape)))] = (
+            values
+        )
+        for axis in axes:
+            np.moveaxis(full, axis, 0)[self.unobserved] = np.nan
+        return full
+
+    def to_map(self, values: Array, leading: dict[str, Any] | None = None) -> xr.DataArray:
+        """Label an array whose last axis runs over all variables: on the input's grid, or along "variable".
+
+        `leading` gives the name and labels of each earlier axis.
+        """
+        import xarray as xr
+
+        leading = leading or {}
+        if self.grid is None:
+            return xr.DataArray(values, coords={**leading, "variable": self.names()}, dims=[*leading, "variable"])
+        field = np.full((*values.shape[:-1], int(np.prod(self.grid.shape))), np.nan)
+        field[..., self.grid.cells] = values
+        field = field.reshape(*values.shape[:-1], *self.grid.shape)
+        return xr.DataArray(field, coords={**leading, **self.grid.coords}, dims=[*leading, *self.grid.dims])
+
+    def to_square(self, values: Array, name: str) -> xr.DataArray:
+        """Label a matrix over all variables, with the grid's coordinates along both of its dimensions."""
+        import xarray as xr
+
+        coords: dict[str, Any] = {}
+        for end in ("source", "target"):
+            coords[end] = self.names().to_flat_index().to_numpy()
+            if self.grid is not None:
+                coords |= {f"{end}_{key}": (end, self.grid.coordinate(key)) for key in self.grid.coords}
+        return xr.DataArray(values, coords=coords, dims=("source", "target"), name=name)

@@ -1,0 +1,124 @@
+"""The base of every estimator: validate, call the maths, store."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from covtide.data.layout import Layout
+from covtide.data.table import Table, ingest
+from covtide.estimators.parameters import one_of, splits, switch
+from covtide.estimators.results import CovarianceResults
+from covtide.families.base import Family
+from covtide.fitting.fit import Fit, Options, fit
+from covtide.selection.losses import LOSSES
+
+
+class SeriesEstimator(BaseEstimator):
+    """Anything that is fitted to rows in time. The class attributes stand in for parameters that a subclass lacks."""
+
+    assume_centered: bool = False
+    independent: bool = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _ingest(self, X: Any, sample_weight: Any = None, groups: Any = None) -> Table:
+        return ingest(X, sample_weight, groups, independent=self.independent, assume_centered=self.assume_centered)
+
+    def _store_layout(self, layout: Layout) -> None:
+        """Forget any earlier fit, and record the variables of this one."""
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_dense"]:
+            delattr(self, name)
+        self.layout_ = layout
+        self.n_features_in_ = layout.size
+        if layout.columns is not None and layout.columns.inferred_type == "string":
+            self.feature_names_in_ = layout.columns.to_numpy(dtype=object)
+        self.excluded_ = layout.names(np.union1d(layout.constant, layout.unobserved)).tolist()
+
+
+class CovarianceEstimator(CovarianceResults, SeriesEstimator):
+    """A subclass stores its parameters and says which family they describe; everything else is here."""
+
+    standardize: bool = True
+    prewhiten: bool | str = "auto"
+    robust: bool | str = "auto"
+    cv: Any = "auto"
+    loss: Any = "auto"
+
+    def family(self, layout: Layout) -> Family:
+        """Check the parameters, and return the family that they describe for the kept variables."""
+        raise NotImplementedError
+
+    def options(self, family: Family, table: Table) -> Options:
+        """Check the shared parameters. A given main setting turns the automatic steps off."""
+        return Options(
+            prewhiten=switch("prewhiten", self.prewhiten, automatic=not family.given),
+            robust=switch("robust", self.robust, automatic=not family.given),
+            cv=splits(self.cv, table),
+            loss=self.loss if callable(self.loss) else one_of("loss", self.loss, ("auto", *LOSSES)),
+        )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Estimate the covariance of the rows of X.
+
+        Parameters
+        ----------
+        X : array, data frame or DataArray of shape (n, p)
+            Rows are times, and NaN is a gap.
+        y : ignored
+        sample_weight : array of shape (n,), optional
+            Scales each row. It never repeats a row in time.
+        groups : array of shape (n,), optional
+            Marks separate runs, across which rows are not neighbours.
+        """
+        return self.fit_table(self._ingest(X, sample_weight, groups))
+
+    def fit_table(self, table: Table) -> Self:
+        """Fit input that `covtide.data.table.ingest` has checked already."""
+        family = self.family(table.layout)
+        return self.adopt(fit(family, table.series, self.options(family, table)), table.layout, table)
+
+    def adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
+        """Become the fitted estimator for a result. `table` names the rows of its wild cells."""
+        self._store_layout(layout)
+        self.matrix_ = result.matrix
+        self.location_ = layout.expand(result.location.copy())
+        self.location_[layout.constant] = 0 if self.assume_centered else layout.levels
+        self.effective_sample_size_ = result.n_effective
+        self.settings_ = result.settings
+        for name in {result.family.setting, *result.family.reported} & result.settings.keys():
+            setattr(self, f"{name}_", result.settings[name])
+        self._records = {"selection": result.curve, "ranking": result.ranking, "outliers": _outliers(result, table)}
+        return self
+
+    def _frame(self, name: str, columns: list[str]) -> pd.DataFrame:
+        self._fitted_matrix()
+        records = self._records[name]
+        return pd.DataFrame(records) if len(records) else pd.DataFrame(columns=columns)
+
+    @property
+    def selection_(self) -> pd.DataFrame:
+        """The validation curve: each setting that was tried, with its held-out `loss`."""
+        return self._frame("selection", ["family", "loss", "note"])
+
+    @property
+    def outliers_(self) -> pd.DataFrame:
+        """The wild cells that a robust fit set aside: `row` (position in X), `time`, `variable` and `value`."""
+        return self._frame("outliers", ["row", "time", "variable", "value"])
+
+
+def _outliers(result: Fit, table: Table | None) -> Any:
+    wild = result.wild
+    if wild is None or table is None or not len(wild.rows):
+        return []
+    rows = table.order[wild.rows]
+    return {
+        "row": rows,
+        "time": rows if table.index is None else table.index[wild.rows].to_flat_index(),
+        "variable": table.layout.names(table.layout.kept[wild.columns]).to_flat_index(),
+        "value": wild.values,
+    }

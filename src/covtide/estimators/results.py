@@ -1,0 +1,145 @@
+"""What a fitted estimate offers, with its labels back on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+
+from covtide.compute.arrays import Array
+from covtide.data.layout import Layout
+from covtide.data.table import align
+from covtide.estimators.parameters import one_of
+from covtide.matrices.base import Matrix, Side
+from covtide.matrices.gaussian import log_likelihood, marginal_terms
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+KINDS = ("covariance", "correlation", "precision", "partial-correlation")
+
+
+def edge_frame(layout: Layout, graph: sparse.coo_array) -> pd.DataFrame:
+    """Return a graph on the kept variables as a labelled table, strongest edge first."""
+    order = np.argsort(-np.abs(graph.data), kind="stable")
+    source, target = (layout.names(layout.kept[end[order]]).to_flat_index() for end in (graph.row, graph.col))
+    return pd.DataFrame({"source": source, "target": target, "weight": graph.data[order]})
+
+
+class CovarianceResults:
+    """The attributes and methods of a fitted covariance.
+
+    They rest on `matrix_`, the structured estimate for the kept variables; `layout_`; and `location_`.
+    """
+
+    matrix_: Matrix
+    layout_: Layout
+    location_: Array
+    _dense: dict[Side, Array]
+
+    def _fitted_matrix(self) -> Matrix:
+        if "matrix_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        return self.matrix_
+
+    def _full(self, side: Side) -> Array:
+        matrix = self._fitted_matrix()
+        built = vars(self).setdefault("_dense", {})
+        if side not in built:
+            # A copy, so that changing it cannot change what solve and score return.
+            built[side] = self.layout_.expand(matrix.dense(side).copy(), axes=(0, 1))
+        return built[side]
+
+    def _sparse(self, side: Side) -> sparse.csr_array:
+        held = self._fitted_matrix().held_sparse(side)
+        if held is None:
+            raise AttributeError(f"This {type(self).__name__} has no sparse {side} matrix; use {side}_.")
+        if held.shape[0] == self.layout_.size:
+            return held
+        entries, kept = held.tocoo(), self.layout_.kept
+        return sparse.csr_array((entries.data, (kept[entries.row], kept[entries.col])), shape=(self.layout_.size,) * 2)
+
+    @property
+    def covariance_(self) -> Array:
+        """The covariance matrix, of shape (p, p), built on first use."""
+        return self._full("covariance")
+
+    @property
+    def precision_(self) -> Array:
+        """Its inverse, built on first use."""
+        return self._full("precision")
+
+    @property
+    def sparse_covariance_(self) -> sparse.csr_array:
+        """The covariance as a CSR array, where the method makes it sparse."""
+        return self._sparse("covariance")
+
+    @property
+    def sparse_precision_(self) -> sparse.csr_array:
+        """The precision as a CSR array, where the method makes it sparse."""
+        return self._sparse("precision")
+
+    def get_precision(self) -> Array:
+        """Return `precision_`, as scikit-learn's covariance estimators do."""
+        return self.precision_
+
+    def _centred(self, X: Any) -> Array:
+        self._fitted_matrix()
+        return align(X, self.layout_, type(self).__name__)[0] - self.location_[self.layout_.kept]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the mean Gaussian log-likelihood of the rows of X. A row with gaps counts its observed cells."""
+        return float(log_likelihood(self._fitted_matrix(), self._centred(X)).mean())
+
+    def mahalanobis(self, X: Any) -> Array:
+        """Return the squared Mahalanobis distance of each row of X, over its observed cells."""
+        return marginal_terms(self._fitted_matrix(), self._centred(X))[0]
+
+    def solve(self, b: Any) -> Array:
+        """Return Σ⁻¹b for b of shape (p,) or (p, k), without forming the inverse. Labels on b are matched."""
+        matrix, layout = self._fitted_matrix(), self.layout_
+        if (
+            isinstance(b, pd.Series | pd.DataFrame)
+            and layout.columns is not None
+            and not b.index.equals(layout.columns)
+        ):
+            b = b if isinstance(b.index, pd.RangeIndex) else b.loc[layout.columns]
+        b = np.asarray(b, dtype=float)
+        if b.ndim not in (1, 2) or len(b) != layout.size:
+            raise ValueError(f"b must have shape ({layout.size},) or ({layout.size}, k); got {b.shape}.")
+        return layout.expand(matrix.solve(b[layout.kept]))
+
+    def edges(self) -> pd.DataFrame:
+        """Return `source`, `target` and `weight` for each edge, strongest first.
+
+        The weight is the partial correlation, or for thresholding and tapering the correlation.
+        """
+        graph = self._fitted_matrix().graph()
+        return edge_frame(self.layout_, graph)
+
+    def _of_kind(self, kind: str) -> Array:
+        one_of("kind", kind, KINDS)
+        side: Side = "covariance" if kind in KINDS[:2] else "precision"
+        values = self._fitted_matrix().dense(side)
+        if kind == side:
+            return self._full(side)
+        scale = np.sqrt(values.diagonal())
+        values = values / np.outer(scale, scale)
+        if side == "precision":
+            values = 0.0 - values
+        np.fill_diagonal(values, 1)
+        return self.layout_.expand(values, axes=(0, 1))
+
+    def to_frame(self, kind: str = "covariance") -> pd.DataFrame:
+        """Return the labelled covariance, correlation, precision or partial-correlation matrix."""
+        values = self._of_kind(kind)
+        names = self.layout_.names()
+        return pd.DataFrame(values, index=names, columns=names)
+
+    def to_xarray(self, kind: str = "covariance") -> xr.DataArray:
+        """Return the same as a DataArray over `source` and `target`, with any grid coordinates along both."""
+        values = self._of_kind(kind)
+        return self.layout_.to_square(values, kind)

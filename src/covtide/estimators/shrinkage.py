@@ -1,0 +1,69 @@
+"""Shrinkage of the eigenvalues."""
+
+from typing import Any
+
+from covtide.data.layout import Layout
+from covtide.estimators.base import CovarianceEstimator
+from covtide.estimators.parameters import auto_or_number, one_of
+from covtide.families.base import Family
+from covtide.families.shrinkage import TARGETS, LinearShrinkage, NonlinearShrinkage
+
+
+class ShrinkageCovariance(CovarianceEstimator):
+    """Ledoit–Wolf shrinkage that allows for weighted and autocorrelated rows. It assumes no structure.
+
+    With many more variables than rows the estimate is held as low rank plus a diagonal, in O(np) memory.
+
+    Parameters
+    ----------
+    method : "nonlinear" or "linear"
+        Correct each eigenvalue separately, or mix the sample covariance with a target.
+    target : "identity", "diagonal" or "constant-correlation"
+        What the linear method shrinks towards.
+    shrinkage : "auto" or a number from 0 to 1
+        The weight of the target in the linear method. The one used is `shrinkage_`.
+    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+        As for every estimator; see the manual.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> rows = [[1, 6, 0], [-1, 0, 1], [2, 3, -1], [0, -9, 1], [-2, 0, -1]]
+    >>> round(ct.ShrinkageCovariance("linear", standardize=False, independent=True).fit(rows).shrinkage_, 4)
+    0.4986
+    """
+
+    def __init__(
+        self,
+        method: str = "nonlinear",
+        *,
+        target: str = "identity",
+        shrinkage: float | str = "auto",
+        standardize: bool = True,
+        assume_centered: bool = False,
+        independent: bool = False,
+        prewhiten: bool | str = "auto",
+        robust: bool | str = "auto",
+        cv: Any = "auto",
+        loss: Any = "auto",
+    ) -> None:
+        self.method = method
+        self.target = target
+        self.shrinkage = shrinkage
+        self.standardize = standardize
+        self.assume_centered = assume_centered
+        self.independent = independent
+        self.prewhiten = prewhiten
+        self.robust = robust
+        self.cv = cv
+        self.loss = loss
+
+    def family(self, layout: Layout) -> Family:
+        intensity = auto_or_number("shrinkage", self.shrinkage, most=1)
+        target = one_of("target", self.target, TARGETS)
+        if one_of("method", self.method, ("nonlinear", "linear")) == "linear":
+            value = "formula" if intensity is None else intensity
+            return LinearShrinkage(value=value, target=target, standardize=self.standardize)
+        if intensity is not None or target != "identity":
+            raise ValueError('target and shrinkage belong to the linear method: pass method="linear".')
+        return NonlinearShrinkage(standardize=self.standardize)

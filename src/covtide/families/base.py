@@ -1,0 +1,104 @@
+"""What a family of regularisers offers to the search, and to the families that combine others."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+from covtide.compute.arrays import Array
+from covtide.matrices.base import Matrix
+from covtide.moments.base import Moments
+
+# Repairing pairwise moments costs O(p³). Beyond this size a family works from zero-filled rows, which need no repair.
+MOST_REPAIRED = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A matrix, what was found on the way to it, and whatever lets a nearby problem start warm."""
+
+    matrix: Matrix
+    details: dict[str, Any] = field(default_factory=dict)
+    state: Any = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Family(ABC):
+    """A regulariser. With its main setting `value` filled in, it is a complete recipe from moments to an estimate."""
+
+    value: Any = None
+    standardize: bool = True
+
+    name: ClassVar[str]
+    setting: ClassVar[str]  # what users call `value`
+    reported: ClassVar[tuple[str, ...]] = ()  # other settings or details that become attributes of the estimator
+    loss: ClassVar[str] = "likelihood"  # the loss that suits it
+    rate: ClassVar[float] = 0.0  # the best value goes as (number of rows) ** -rate
+    patience: ClassVar[int] = 2  # a path stops after this many steps without a gain
+    takes_indefinite: ClassVar[bool] = False  # pairwise moments need no repair first
+
+    @abstractmethod
+    def grid(self, moments: Moments) -> Sequence[Any]:
+        """Return every value worth trying, from the most regularised down. A search goes only as far as it gains."""
+
+    @abstractmethod
+    def formula(self, moments: Moments) -> Any:
+        """Return the value to use when the rows are too few to validate."""
+
+    @abstractmethod
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        """Regularise moments that are already standardised and repaired as needed."""
+
+    def view(self, moments: Moments) -> Moments:
+        """Return the moments as `grid`, `formula` and `_estimate` see them."""
+        if moments.indefinite and not self.takes_indefinite and moments.size <= MOST_REPAIRED:
+            moments = moments.definite
+        return moments.standardized if self.standardize else moments
+
+    def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
+        """Return the estimate in the units of the moments. `start` is this family's estimate of a nearby problem."""
+        estimate = self._estimate(self.view(moments), start)
+        return replace(estimate, matrix=estimate.matrix.scaled(moments.scale)) if self.standardize else estimate
+
+    @property
+    def tuned(self) -> bool:
+        """Whether nothing is left to choose."""
+        return self.value is not None
+
+    @property
+    def given(self) -> bool:
+        """Whether the user fixed the main setting, and so asked for the textbook estimate."""
+        return self.tuned
+
+    @property
+    def provisional(self) -> bool:
+        """Whether this is only a step towards its followers, and may not be chosen itself."""
+        return False
+
+    def path(self, moments: Moments) -> list[Self]:
+        """Return the recipes to validate, in order."""
+        return [self] if self.tuned else [replace(self, value=value) for value in self.grid(self.view(moments))]
+
+    def followers(self, moments: Moments) -> list["Family"]:
+        """Return what to search next, given that this recipe was the best on its path: a refit, another rule."""
+        return []
+
+    def by_formula(self, moments: Moments) -> "Family":
+        """Return a complete recipe without validating."""
+        return self if self.tuned else replace(self, value=self.formula(self.view(moments)))
+
+    def for_share(self, share: float) -> Self:
+        """Return the matching recipe for `share` times as many rows, such as a fold has."""
+        return replace(self, value=self.value * share**-self.rate) if self.rate else self
+
+    def frobenius_curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array) -> Array | None:
+        """Return the Frobenius loss of a whole path at once (up to a constant), if there is a quick way to."""
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        """Return the choices that this recipe stands for, under the names users know."""
+        return {self.setting: self.value}
+
+    def memory(self, n_rows: int, size: int) -> float:
+        """Return the bytes that one estimate needs, beyond the data."""
+        return 6 * 8.0 * size**2

@@ -1,0 +1,65 @@
+"""Several recipes at once."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from covtide.families.base import Estimate, Family
+from covtide.matrices.base import Matrix
+from covtide.matrices.explicit import Explicit
+from covtide.moments.base import Moments
+
+
+def blended(matrices: list[Matrix], weights: tuple[float, ...]) -> Matrix:
+    """Average the precision matrices. The likelihood is concave in them, so the mean is no worse than its parts."""
+    if len(matrices) == 1:
+        return matrices[0]
+    return Explicit(
+        sum(w * matrix.dense("precision") for w, matrix in zip(weights, matrices, strict=True)), "precision"
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Blend(Family):
+    """Named candidates; `value` holds a weight for each once `selection.contest` has chosen among them."""
+
+    members: dict[str, Family]
+
+    name = "best"
+    setting = "weights"
+
+    def grid(self, moments: Moments) -> list[Any]:
+        raise TypeError("A blend has no path of its own: it is tuned by selection.contest.choose.")
+
+    def formula(self, moments: Moments) -> tuple[float, ...]:
+        return (1.0,)
+
+    def by_formula(self, moments: Moments) -> Family:
+        if self.tuned:
+            return self
+        label, first = next(iter(self.members.items()))
+        return replace(self, value=self.formula(moments), members={label: first.by_formula(moments)})
+
+    def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
+        # Each member takes its own view of the moments.
+        return self._estimate(moments, start)
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        starts = start.state if start else {}
+        parts = {label: member.estimate(moments, starts.get(label)) for label, member in self.members.items()}
+        return self.combine(parts)
+
+    def combine(self, parts: dict[str, Estimate]) -> Estimate:
+        """Return the estimate, given each member's."""
+        return Estimate(blended([parts[label].matrix for label in self.members], self.value), state=parts)
+
+    def for_share(self, share: float) -> Self:
+        return replace(self, members={label: member.for_share(share) for label, member in self.members.items()})
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "weights": dict(zip(self.members, self.value, strict=True)),
+            "members": {label: member.settings() for label, member in self.members.items()},
+        }
+
+    def memory(self, n_rows: int, size: int) -> float:
+        return min(member.memory(n_rows, size) for member in self.members.values())

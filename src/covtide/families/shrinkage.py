@@ -1,0 +1,167 @@
+"""Ledoit–Wolf shrinkage, linear and nonlinear, for rows that may be weighted and dependent."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from covtide.compute.arrays import Array
+from covtide.families.base import Estimate, Family
+from covtide.matrices.base import Matrix
+from covtide.matrices.explicit import Diagonal, Explicit
+from covtide.matrices.low_rank import LowRank
+from covtide.moments.base import Moments
+
+TARGETS = ("identity", "diagonal", "constant-correlation")
+_LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure
+
+
+def _low_rank_memory(n_rows: int, size: int) -> float:
+    return 5 * 8.0 * size * min(size, n_rows)
+
+
+def _is_wide(moments: Moments) -> bool:
+    return moments.size > 2 * moments.n_rows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearShrinkage(Family):
+    """(1 − δ)S + δT. `value` is δ, or "formula" for the noise in S over its distance from T. O(np·min(n, p))."""
+
+    value: Any = "formula"
+    target: str = "identity"
+
+    name = "linear shrinkage"
+    setting = "shrinkage"
+
+    @property
+    def given(self) -> bool:
+        return not isinstance(self.value, str)
+
+    def grid(self, moments: Moments) -> list[Any]:
+        return [self.value]
+
+    def formula(self, moments: Moments) -> str:
+        return "formula"
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        variances, scale = moments.variances, moments.scale
+        correlation = _mean_correlation(moments) if self.target == "constant-correlation" else 0.0
+        intensity = self.value if self.given else self._intensity(moments, correlation)
+        level = np.full(moments.size, variances.mean()) if self.target == "identity" else variances
+        base = intensity * (1 - correlation) * level
+        matrix: Matrix
+        if _is_wide(moments) and correlation >= 0:
+            factors = np.c_[np.sqrt(1 - intensity) * moments.root.T, np.sqrt(intensity * correlation) * scale]
+            matrix = LowRank(factors, Diagonal(base))
+        else:
+            values = (1 - intensity) * moments.dense
+            if correlation:
+                values += intensity * correlation * np.outer(scale, scale)
+            values.flat[:: moments.size + 1] += base
+            matrix = Explicit(values)
+        return Estimate(matrix, {"shrinkage": intensity})
+
+    def _intensity(self, moments: Moments, correlation: float) -> float:
+        variances, scale = moments.variances, moments.scale
+        gram = moments.root @ moments.root.T if _is_wide(moments) else moments.dense
+        total, diagonal = np.vdot(gram, gram), variances @ variances
+        if self.target == "identity":
+            distance = total - variances.sum() ** 2 / moments.size
+        else:
+            distance = total - diagonal
+        if correlation:
+            aligned = np.square(moments.rows @ scale).sum() - diagonal
+            distance += correlation**2 * (variances.sum() ** 2 - diagonal) - 2 * correlation * aligned
+        noise = self._noise(moments, total, correlation) * moments.memory
+        if moments.n_rows < 3 or distance <= 1e-12 * total:
+            return 1.0
+        return float(np.clip(noise / distance, _LEAST_INTENSITY, 1))
+
+    def _noise(self, moments: Moments, total: float, correlation: float) -> float:
+        """Σ var(s_jk) for independent rows, less the part of it that the target shares."""
+        variances, scale, weights = moments.variances, moments.scale, moments.weights
+        off_diagonal = self.target != "identity"
+        if weights is None:  # no rows are left, so take their fourth moments as Gaussian
+            return (total + variances.sum() ** 2 - off_diagonal * 2 * variances @ variances) / moments.n_rows
+        rows = moments.rows
+        lengths = np.einsum("ij,ij->i", rows, rows)
+        noise = lengths @ lengths - total / moments.n_rows
+        if off_diagonal:
+            squares = rows**2
+            own = np.einsum("ij,ij->j", squares, squares) - variances**2 / moments.n_rows
+            noise -= own.sum()
+            if correlation:
+                along = rows @ scale
+                shared = along @ (squares * rows) @ (1 / scale) - (along @ rows) @ scale / moments.n_rows
+                noise -= correlation * (shared - own.sum())
+        return float(noise)
+
+    def settings(self) -> dict[str, Any]:
+        return {"target": self.target, "shrinkage": self.value}
+
+    def memory(self, n_rows: int, size: int) -> float:
+        return _low_rank_memory(n_rows, size)
+
+
+def _mean_correlation(moments: Moments) -> float:
+    p = moments.size
+    mean = (np.square(moments.rows @ (1 / moments.scale)).sum() - p) / max(1, p * (p - 1))
+    return float(np.clip(mean, -0.999 / max(1, p - 1), 0.999))
+
+
+def shrunk_eigenvalues(values: Array, size: int, n_rows: float, memory: float) -> tuple[Array, float]:
+    """Estimate uᵀΣu for each sample eigenvector u, and for the null space of S, from the nonzero eigenvalues.
+
+    For `memory` = 1 this is the quadratic-inverse shrinkage of Ledoit and Wolf (2022). Otherwise the Marchenko–Pastur
+    relation is replaced by that of rows with exponentially decaying dependence (Burda and Jarosz 2022).
+    """
+    rank = len(values)
+    n = rank if size >= n_rows else max(n_rows, rank)
+    ratio = (size if size >= n_rows else rank) / n
+    width = min(ratio, 1 / ratio) ** 0.7 / size**0.35
+    points = values * (1 - 1j * width)
+    # ratio × the T-transform of the spectrum, just below the real axis
+    transform = (
+        np.array([(value / (point - values) - 1).sum() for value, point in zip(values, points, strict=True)]) / n
+    )
+    root = np.sqrt(1 + (memory**2 - 1) * transform**2)
+    shrunk = values * (transform / (root + memory * transform)).imag / transform.imag
+    shrunk = np.maximum(isotonic_regression(shrunk, increasing=False).x, values[-1] / 2)
+    if size < n_rows:  # any null space is real: some columns are combinations of others
+        return shrunk, 0.01 * shrunk[-1]
+    return shrunk, min(shrunk[-1], memory / (max(ratio - 1, 1 / n) * np.mean(1 / values)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NonlinearShrinkage(Family):
+    """Keep the eigenvectors of S and correct each eigenvalue. O(np·min(n, p)).
+
+    `value` multiplies the measured memory: drift and uneven dynamics make rows worth less than they seem.
+    """
+
+    name = "shrinkage"
+    setting = "inflation"
+
+    def grid(self, moments: Moments) -> list[float]:
+        least = 1 / moments.memory
+        return [least * 1.5**step for step in range(30) if least * 1.5**step < moments.n_effective / 2 or not step]
+
+    def formula(self, moments: Moments) -> float:
+        return 1.0
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        values, vectors = moments.spectrum
+        p, total = moments.size, moments.variances.sum()
+        if moments.n_rows < 6:  # too few eigenvalues to estimate their density
+            return replace(LinearShrinkage(), standardize=False).estimate(moments)
+        memory = max(1.0, self.value * moments.memory)
+        shrunk, rest = shrunk_eigenvalues(values, p, moments.n_rows - 1, memory)
+        level = total / (shrunk.sum() + rest * (p - len(values)))
+        rest = max(rest if len(values) < p else shrunk[-1], 1e-10 * total / p / level)
+        matrix = LowRank(vectors * np.sqrt(np.maximum(shrunk - rest, 0) * level), Diagonal(np.full(p, rest * level)))
+        return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
+
+    def memory(self, n_rows: int, size: int) -> float:
+        return _low_rank_memory(n_rows, size)

@@ -1,0 +1,104 @@
+"""What every estimate of a covariance matrix can do, whatever its form."""
+
+from abc import ABC, abstractmethod
+from typing import Literal
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+
+Side = Literal["covariance", "precision"]
+
+
+class NotDefiniteError(np.linalg.LinAlgError):
+    """The estimate is singular or indefinite."""
+
+    def __init__(self, message: str | None = None) -> None:
+        super().__init__(
+            message
+            or "This estimate is singular or indefinite, so it has no precision matrix. Use a regularised estimator "
+            'such as BestCovariance or ShrinkageCovariance, or repair="auto" where the estimator has it.'
+        )
+
+
+class Matrix(ABC):
+    """A covariance matrix Σ, held in whichever form is cheap. Subclasses are frozen dataclasses."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of variables."""
+
+    @property
+    @abstractmethod
+    def log_det(self) -> float:
+        """log det Σ."""
+
+    @abstractmethod
+    def dot(self, b: Array) -> Array:
+        """Return Σb, for b of shape (p,) or (p, k)."""
+
+    @abstractmethod
+    def solve(self, b: Array) -> Array:
+        """Return Σ⁻¹b, for b of shape (p,) or (p, k)."""
+
+    @abstractmethod
+    def diagonal(self) -> Array:
+        """Return the variances."""
+
+    @abstractmethod
+    def scaled(self, scale: Array) -> "Matrix":
+        """Return DΣD, with D = diag(scale)."""
+
+    @abstractmethod
+    def _dense(self, side: Side) -> Array: ...
+
+    def dense(self, side: Side = "covariance") -> Array:
+        """Return Σ or its inverse as an exactly symmetric array, which the caller must not change."""
+        require(
+            16 * self.size**2,
+            f"A dense {side} matrix of {self.size:,} variables",
+            "Use sparse_covariance_, sparse_precision_, edges() or solve(), which work on the structured form.",
+        )
+        return self._dense(side)
+
+    def held_sparse(self, side: Side) -> sparse.csr_array | None:
+        """Return Σ or its inverse, if that is the one held sparse."""
+        return None
+
+    def graph(self) -> sparse.coo_array:
+        """Return the weights of the edges above the diagonal: partial correlations, unless Σ is held sparse."""
+        return edge_weights(self.dense("precision"), "precision")
+
+    def quadratic(self, rows: Array) -> Array:
+        """Return xᵀΣ⁻¹x for each row x."""
+        return np.einsum("ij,ji->i", rows, self.solve(rows.T))
+
+    def eigenpairs(self, count: int) -> tuple[Array, Array]:
+        """Return the `count` largest eigenvalues, falling, and their eigenvectors as columns."""
+        p = self.size
+        if p <= 300 or count > p // 10:
+            values, vectors = linalg.eigh(self.dense(), subset_by_index=(p - count, p - 1))
+        else:
+            operator = LinearOperator((p, p), matvec=self.dot, dtype=float)
+            values, vectors = eigsh(operator, count, which="LA", v0=np.random.default_rng(0).standard_normal(p))
+        return values[::-1], vectors[:, ::-1]
+
+
+def edge_weights(values: Array | sparse.csr_array, side: Side) -> sparse.coo_array:
+    """Return the nonzero correlations of a covariance, or partial correlations of a precision, above the diagonal."""
+    upper = sparse.coo_array(sparse.triu(values, 1))
+    upper.eliminate_zeros()
+    scale = np.sqrt(values.diagonal())
+    upper.data = upper.data / (scale[upper.row] * scale[upper.col]) * (1 if side == "covariance" else -1)
+    return upper
+
+
+def symmetrized(values: Array) -> Array:
+    """Return the symmetric part, which removes the asymmetry that rounding leaves."""
+    result = values + values.T
+    result *= 0.5
+    return result

@@ -1,0 +1,114 @@
+"""Estimates whose covariance or precision is written out, densely or sparsely."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.matrices.base import Matrix, NotDefiniteError, Side, edge_weights
+from covtide.matrices.factorizations import Cholesky, SparseLU, factorize
+
+
+@dataclass(frozen=True, eq=False)
+class Explicit(Matrix):
+    """`values`, an exactly symmetric array or CSR array, is Σ or its inverse, as `side` says.
+
+    `known_log_det` is log det Σ where a solver has it already.
+    """
+
+    values: Any
+    side: Side = "covariance"
+    known_log_det: float | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A sparse factorisation cannot be pickled.
+        return {name: value for name, value in vars(self).items() if name != "_factor"}
+
+    @cached_property
+    def _factor(self) -> Cholesky | SparseLU:
+        return factorize(self.values)
+
+    @property
+    def size(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def log_det(self) -> float:
+        if self.known_log_det is not None:
+            return self.known_log_det
+        return self._factor.log_det if self.side == "covariance" else -self._factor.log_det
+
+    def dot(self, b: Array) -> Array:
+        return self.values @ b if self.side == "covariance" else self._factor.solve(b)
+
+    def solve(self, b: Array) -> Array:
+        return self.values @ b if self.side == "precision" else self._factor.solve(b)
+
+    def diagonal(self) -> Array:
+        return (self.values if self.side == "covariance" else self.dense()).diagonal()
+
+    def scaled(self, scale: Array) -> "Explicit":
+        factor = scale if self.side == "covariance" else 1 / scale
+        log_det = None if self.known_log_det is None else self.known_log_det + 2 * float(np.log(scale).sum())
+        if not sparse.issparse(self.values):
+            return Explicit(self.values * np.outer(factor, factor), self.side, log_det)
+        indices, starts = self.values.indices, self.values.indptr
+        # The two factors are multiplied first, which keeps the result exactly symmetric.
+        entries = np.repeat(factor, np.diff(starts))
+        entries *= factor[indices]
+        entries *= self.values.data
+        return Explicit(sparse.csr_array((entries, indices, starts), shape=self.values.shape), self.side, log_det)
+
+    def _dense(self, side: Side) -> Array:
+        if side != self.side:
+            return self._factor.inverse
+        return self.values.toarray() if sparse.issparse(self.values) else self.values
+
+    def held_sparse(self, side: Side) -> sparse.csr_array | None:
+        return self.values if side == self.side and sparse.issparse(self.values) else None
+
+    def graph(self) -> sparse.coo_array:
+        held = self.held_sparse(self.side)
+        return super().graph() if held is None else edge_weights(held, self.side)
+
+
+@dataclass(frozen=True, eq=False)
+class Diagonal(Matrix):
+    """Uncorrelated variables."""
+
+    variances: Array
+
+    @property
+    def _precisions(self) -> Array:
+        if self.variances.min() <= 0:
+            raise NotDefiniteError
+        return 1 / self.variances
+
+    @property
+    def size(self) -> int:
+        return len(self.variances)
+
+    @property
+    def log_det(self) -> float:
+        return -float(np.log(self._precisions).sum())
+
+    def dot(self, b: Array) -> Array:
+        return (b.T * self.variances).T
+
+    def solve(self, b: Array) -> Array:
+        return (b.T * self._precisions).T
+
+    def diagonal(self) -> Array:
+        return self.variances
+
+    def scaled(self, scale: Array) -> "Diagonal":
+        return Diagonal(self.variances * scale**2)
+
+    def _dense(self, side: Side) -> Array:
+        return np.diag(self.variances if side == "covariance" else self._precisions)
+
+    def graph(self) -> sparse.coo_array:
+        return sparse.coo_array((self.size, self.size))

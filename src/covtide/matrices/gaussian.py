@@ -1,0 +1,77 @@
+"""Gaussian likelihood and conditioning, for rows that may have gaps."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.matrices.base import Matrix
+
+
+class Gaps:
+    """The missing cells of a table, batched so that rows with one pattern share a factorisation."""
+
+    def __init__(self, missing: Array) -> None:
+        self.missing = missing
+        by_pattern = defaultdict(list)
+        for row in np.flatnonzero(missing.any(axis=1)):
+            by_pattern[missing[row].tobytes()].append(row)
+        by_shape = defaultdict(list)
+        for rows in by_pattern.values():
+            columns = np.flatnonzero(missing[rows[0]])
+            by_shape[len(rows), len(columns)].append((rows, columns))
+        # Each batch is rows (b, r) and columns (b, m): b patterns of m cells, each found in r rows.
+        self.batches = [tuple(map(np.array, zip(*patterns, strict=True))) for patterns in by_shape.values()]
+
+
+class Conditional:
+    """The covariance of each row's missing cells given its observed ones, under a precision matrix."""
+
+    def __init__(self, gaps: Gaps, precision: Array) -> None:
+        self.size = len(precision)
+        self.batches = [
+            (rows, columns, np.linalg.inv(precision[columns[:, :, None], columns[:, None, :]]))
+            for rows, columns in gaps.batches
+        ]
+
+    def dot(self, table: Array) -> Array:
+        """Multiply the missing cells of each row by their covariance; the other cells become zero."""
+        result = np.zeros_like(table)
+        for rows, columns, covariances in self.batches:
+            cells = rows[:, :, None], columns[:, None, :]
+            result[cells] = table[cells] @ covariances
+        return result
+
+    def log_dets(self, n_rows: int) -> Array:
+        """Return the log-determinant of each row's covariance."""
+        result = np.zeros(n_rows)
+        for rows, _, covariances in self.batches:
+            result[rows] = np.linalg.slogdet(covariances)[1][:, None]
+        return result
+
+    def total(self, weights: Array) -> Array:
+        """Return the weighted sum of the rows' covariances, as a p × p matrix."""
+        result = np.zeros(self.size**2)
+        for rows, columns, covariances in self.batches:
+            cells = columns[:, :, None] * self.size + columns[:, None, :]
+            np.add.at(result, cells.ravel(), (covariances * weights[rows].sum(axis=1)[:, None, None]).ravel())
+        return result.reshape(self.size, self.size)
+
+
+def marginal_terms(matrix: Matrix, rows: Array, gaps: Gaps | None = None) -> tuple[Array, Array]:
+    """Return xᵀΣ⁻¹x and log det Σ for each centred row x, both over its observed cells alone."""
+    log_dets = np.full(len(rows), matrix.log_det)
+    gaps = gaps or Gaps(np.isnan(rows))
+    if not gaps.batches:
+        return matrix.quadratic(rows), log_dets
+    precision = matrix.dense("precision")
+    conditional = Conditional(gaps, precision)
+    filled = np.where(gaps.missing, 0, rows)
+    filled -= conditional.dot(filled @ precision)
+    return np.einsum("ij,ij->i", filled, filled @ precision), log_dets - conditional.log_dets(len(rows))
+
+
+def log_likelihood(matrix: Matrix, rows: Array) -> Array:
+    """Return the Gaussian log-density of the observed cells of each centred row."""
+    distances, log_dets = marginal_terms(matrix, rows)
+    return -0.5 * (distances + log_dets + np.isfinite(rows).sum(axis=1) * np.log(2 * np.pi))

@@ -1,0 +1,176 @@
+"""Weighted second moments, in whichever form a method needs."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.matrices.repair import keep_variances
+from covtide.moments.columns import Index
+
+T = TypeVar("T")
+
+
+class lazy(Generic[T]):
+    """A cached property. Python 3.11's own holds one lock for all instances, which would serialise the folds."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value
+
+
+class Moments(ABC):
+    """The matrix S = Σ wₜ(xₜ − μ)(xₜ − μ)ᵀ, with Σ wₜ = 1. Each form is computed on first use."""
+
+    size: int  # variables
+    n_rows: float  # 1 / Σ wₜ²
+    memory: float  # rows that are worth one independent row
+    indefinite: bool  # pairwise or negatively weighted moments may be
+    weights: Array | None = None  # of the rows of `block`, where those are the rows of the data
+
+    @property
+    def n_effective(self) -> float:
+        """The number of independent rows that would estimate S as well."""
+        return self.n_rows / self.memory
+
+    @property
+    @abstractmethod
+    def location(self) -> Array:
+        """μ."""
+
+    @property
+    @abstractmethod
+    def variances(self) -> Array:
+        """The diagonal of S, positive."""
+
+    @abstractmethod
+    def block(self, columns: Index) -> Array:
+        """Return some columns of a matrix Z with ZᵀZ = S: the weighted rows, where there are rows."""
+
+    def tile(self, left: Index, right: Index) -> Array:
+        """Return S[left][:, right]."""
+        return self.block(left).T @ self.block(right)
+
+    def _dense(self) -> Array:
+        return self.rows.T @ self.rows
+
+    @lazy
+    def rows(self) -> Array:
+        """All of Z."""
+        return self.block(slice(None))
+
+    @lazy
+    def dense(self) -> Array:
+        """All of S, exactly symmetric."""
+        require(16 * self.size**2, f"The moments of {self.size:,} variables", "Choose a sparse or low-rank method.")
+        values = self._dense()
+        np.fill_diagonal(values, self.variances)
+        return values
+
+    @lazy
+    def scale(self) -> Array:
+        """The standard deviations."""
+        return np.sqrt(self.variances)
+
+    @lazy
+    def standardized(self) -> "Moments":
+        """The moments of the variables divided by their standard deviations."""
+        scale = self.scale
+        # A copy, since a cycle of references would keep large arrays alive.
+        return Standardized(copy.copy(self), scale)
+
+    @lazy
+    def definite(self) -> "Moments":
+        """Indefinite moments, repaired so that a solver may see them. Variances are kept."""
+        return GivenMoments(keep_variances(self.dense, 0.1 / self.n_rows**0.5), self.location, self.n_rows, self.memory)
+
+    @lazy
+    def spectrum(self) -> tuple[Array, Array]:
+        """The nonzero eigenvalues of S, falling, and their eigenvectors as columns. Costs O(np·min(n, p))."""
+        wide = self._wide()
+        values, vectors = np.linalg.eigh(self.rows @ self.rows.T if wide else self.dense)
+        keep = np.flatnonzero(values > 1e-13 * values[-1])[::-1]
+        values, vectors = values[keep], vectors[:, keep]
+        return values, self.rows.T @ (vectors / np.sqrt(values)) if wide else vectors
+
+    @lazy
+    def root(self) -> Array:
+        """A matrix Z with ZᵀZ = S and at most p rows."""
+        if self._wide():
+            return self.rows
+        values, vectors = self.spectrum
+        return np.ascontiguousarray((vectors * np.sqrt(values)).T)
+
+    def _wide(self) -> bool:
+        """Whether there are rows, and fewer of them than variables."""
+        return self.weights is not None and len(self.weights) < self.size
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return `compute()`, remembered under `key`, so that the steps of a path share their groundwork."""
+        known = self.__dict__.setdefault("_memo", {})
+        if key not in known:
+            known[key] = compute()
+        return known[key]
+
+
+class GivenMoments(Moments):
+    """Moments that exist only as a matrix: repaired, completed, or kept up to date as rows stream in."""
+
+    def __init__(
+        self, values: Array, location: Array, n_rows: float, memory: float = 1.0, indefinite: bool = False
+    ) -> None:
+        self._values, self._location = values, location
+        self.size, self.n_rows, self.memory, self.indefinite = len(values), n_rows, memory, indefinite
+
+    @property
+    def location(self) -> Array:
+        return self._location
+
+    @property
+    def variances(self) -> Array:
+        return self._values.diagonal().copy()
+
+    def _dense(self) -> Array:
+        return self._values
+
+    def block(self, columns: Index) -> Array:
+        return self.root[:, columns]
+
+    def tile(self, left: Index, right: Index) -> Array:
+        return self._values[left][:, right]
+
+
+class Standardized(Moments):
+    """Other moments, on the scale of correlations."""
+
+    def __init__(self, source: Moments, divisor: Array) -> None:
+        self.source, self._divisor = source, divisor
+        self.size, self.n_rows, self.weights = source.size, source.n_rows, source.weights
+        self.memory, self.indefinite = source.memory, source.indefinite
+
+    @property
+    def location(self) -> Array:
+        return self.source.location / self._divisor
+
+    @property
+    def variances(self) -> Array:
+        return np.ones(self.size)
+
+    def _dense(self) -> Array:
+        return self.source.dense / np.outer(self._divisor, self._divisor)
+
+    def block(self, columns: Index) -> Array:
+        return self.source.block(columns) / self._divisor[columns]
+
+    def tile(self, left: Index, right: Index) -> Array:
+        return self.source.tile(left, right) / np.outer(self._divisor[left], self._divisor[right])

@@ -1,0 +1,50 @@
+"""Measuring how far the rows depend on each other."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import fft
+
+from covtide.compute.arrays import Array
+from covtide.moments.series import Series
+
+
+def autocorrelation(scores: Array, runs: Array) -> Array:
+    """Return the autocorrelation at lags 0, 1, ..., pooled over z-scored columns, within runs and across gaps."""
+    longest = int(np.bincount(runs).max())
+    lags = max(1, min(longest - 1, len(scores) // 4, 2000))
+    # Zeros between the runs keep their rows from meeting.
+    positions = np.arange(len(scores)) + lags * (runs - runs[0])
+    length = fft.next_fast_len(int(positions[-1]) + lags + 1, real=True)
+
+    def lagged_sums(table: Array) -> Array:
+        padded = np.zeros((table.shape[1], length))
+        padded[:, positions] = table.T
+        waves = fft.rfft(padded)
+        return fft.irfft((waves.real**2 + waves.imag**2).mean(axis=0), length)[: lags + 1]
+
+    observed = ~np.isnan(scores)
+    pairs = lagged_sums(observed[:, :1] if observed.all() else observed)
+    covariances = np.where(pairs > 1e-6, lagged_sums(np.where(observed, scores, 0)) / np.maximum(pairs, 1e-6), 0)
+    return np.clip(covariances / covariances[0], -1, 1)
+
+
+def significant(correlations: Array, shape: tuple[int, ...]) -> Array:
+    """Cut an autocorrelation where it has sunk into its own noise for two lags running."""
+    n, p = shape
+    small = np.abs(np.append(correlations, [0, 0])) < max(0.05, 3 / np.sqrt(n * min(p, 10)))
+    return correlations[: max(1, np.argmax(small[:-1] & small[1:]))]
+
+
+def memory_of(correlations: Array) -> float:
+    """Return 1 + 2 Σ ρₖ², by which dependence inflates the variance of a covariance (Bartlett's formula)."""
+    return float(2 * correlations @ correlations - 1)
+
+
+def measured(series: Series) -> Series:
+    """Return the series with its `memory` and `reach` filled in."""
+    if series.independent:
+        return series
+    correlations = significant(autocorrelation(series.probe(), series.runs), series.shape)
+    reach = int(np.flatnonzero(np.abs(correlations) > 0.15)[-1])
+    return replace(series, memory=min(memory_of(correlations), max(1, series.shape[0] / 3)), reach=reach)

@@ -1,0 +1,114 @@
+"""Wild cells and heavy-tailed rows."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import optimize, special
+
+from covtide.compute.arrays import Array
+from covtide.moments.columns import Columns, Index, blocks, derive, read, sample
+from covtide.moments.rows import RowMoments
+from covtide.moments.series import Series
+
+
+@dataclass(frozen=True, eq=False)
+class WildCells:
+    """Cells far beyond the tails of the rest, and the ordinary value that stands in for each."""
+
+    rows: Array
+    columns: Array
+    values: Array
+    stand_ins: Array
+
+    def removed_from(self, table: Columns) -> Columns:
+        return derive(table, partial(_replace, self)) if len(self.rows) else table
+
+
+def _replace(wild: WildCells, table: Columns, columns: Index) -> Array:
+    block = read(table, columns).copy()
+    wanted = np.arange(*columns.indices(table.shape[1])) if isinstance(columns, slice) else columns
+    order = np.argsort(wanted)
+    cells = np.flatnonzero(np.isin(wild.columns, wanted))
+    block[wild.rows[cells], order[np.searchsorted(wanted, wild.columns[cells], sorter=order)]] = wild.stand_ins[cells]
+    return block
+
+
+def _quantiles(block: Array, *levels: float) -> list[Array]:
+    """Return order statistics of each column, passing over gaps; many times quicker than `nanquantile`."""
+    ordered = np.sort(np.ascontiguousarray(block.T), axis=1)
+    last = np.maximum((~np.isnan(ordered)).sum(axis=1) - 1, 0)
+    each = np.arange(len(ordered))
+    around = [(np.floor(level * last).astype(int), np.ceil(level * last).astype(int)) for level in levels]
+    return [(ordered[each, below] + ordered[each, above]) / 2 for below, above in around]
+
+
+def _robust_scores(block: Array) -> tuple[Array, Array]:
+    """Return absolute z-scores that wild cells cannot mask, and the medians. Mostly tied columns score zero."""
+    (medians,) = _quantiles(block, 0.5)
+    distances = np.abs(block - medians)
+    typical, high = _quantiles(distances, 0.6, 0.9)
+    return distances / np.where(typical > 0, high / 1.645, np.inf), medians
+
+
+def wild_cells(series: Series, eager: bool = False) -> WildCells:
+    """Find the cells that the tails of the table cannot explain. `eager` cuts at six robust standard deviations."""
+    n = series.shape[0]
+    probe, centres = _robust_scores(read(series.values, sample(series.shape)))
+    # A row that is large throughout is a heavy-tailed row, and is weighted instead.
+    storm = np.maximum(1, np.nan_to_num(_quantiles(probe.T, 0.5)[0]) / 0.8) if probe.shape[1] >= 8 else np.ones(n)
+    calm = (probe / storm[:, None])[probe > 0]
+    # Extend the tail from the 90th and 98th percentiles as a power law. Short columns have noisy scales.
+    growth = np.divide(*np.quantile(calm, [0.98, 0.9])) if len(calm) else 1.0
+    cut = (6.0 if eager else max(6.5, 1.645 * growth**3.5)) * (1 + 10 / n)
+
+    found = []
+    for part in blocks(series.shape):
+        block = read(series.values, part)
+        scores, medians = (probe, centres) if block.shape == probe.shape == series.shape else _robust_scores(block)
+        wild = scores > cut * storm[:, None]
+        wild &= wild.sum(axis=0) <= max(2, 0.03 * n)  # more than that is the nature of the column
+        rows, columns = np.nonzero(wild)
+        found.append((rows, columns + part.start, block[rows, columns], medians[columns]))
+    return WildCells(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _distances(scores: Array, weights: Array) -> tuple[Array, float]:
+    """Return each row's squared distance from the others, under a ridge, and its degrees of freedom if Gaussian."""
+    observed = ~np.isnan(scores)
+    filled = np.where(observed, scores, 0)
+    moments = RowMoments(filled, weights)
+    values, vectors = moments.spectrum
+    ridge = values.sum() / moments.size * max(0.2, moments.size / moments.n_rows)
+    distances = np.square(moments.deviations() @ vectors) @ (1 / (values + ridge))
+    distances /= 1 - moments.weights * distances  # as if the row had been left out
+    shares = values / (values + ridge)
+    coverage = observed.mean(axis=1)
+    distances = np.where(coverage > 0, distances / np.maximum(coverage, 1e-9), np.nan)
+    return distances, float(shares.sum() ** 2 / (shares @ shares) / np.mean(1 / coverage[coverage > 0]))
+
+
+def row_factors(series: Series) -> tuple[Array, float] | None:
+    """Return the factors that make Student-t rows nearly Gaussian at the same covariance, and the tails' freedom.
+
+    None means that the rows are no more unequal in size than Gaussian ones.
+    """
+    scores, n = series.probe(), series.shape[0]
+    weights = np.ones(n)
+    for _ in range(2):
+        distances, freedom = _distances(scores, series.weights * weights)
+        typical = np.nanmedian(distances)
+        if not typical > 0:
+            return None
+        distances = np.nan_to_num(distances / typical, nan=1.0)
+        # The variance of a log distance is that of a chi-square plus that of the row's own scale.
+        gaussian = special.polygamma(1, freedom / 2)
+        excess = np.var(np.log(np.maximum(distances, 0.02))) - gaussian * (1.2 + 6 * np.sqrt(series.memory / n))
+        if excess < 0.02:
+            return None
+        tails = 2 * optimize.brentq(lambda half, excess=excess: special.polygamma(1, half) - excess, 1e-3, 1e3)
+        tails = max(tails, 3.0)
+        weights = (tails + freedom) / (tails + freedom * distances)
+    # Scale back from a scatter matrix to the covariance; a wholly wild row counts only as a very large one.
+    level = series.weights @ np.minimum(distances, 40) / (series.weights @ (weights * distances))
+    return np.sqrt(weights * level), float(tails)

@@ -1,0 +1,50 @@
+"""Rows in time order, without labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.moments.base import Moments
+from covtide.moments.columns import Columns, read, sample
+from covtide.moments.rows import RowMoments
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """What every fit starts from. No column is constant or empty, and NaN is a gap."""
+
+    values: Columns
+    weights: Array  # one for each row, positive
+    runs: Array  # one rising integer for each row; rows are neighbours only within a run
+    independent: bool = False  # rows are exchangeable
+    centered: bool = False  # the mean is known to be zero
+    gappy: bool = False
+    memory: float = 1.0  # rows that are worth one independent row, for second moments
+    reach: int = 0  # the lag beyond which rows are nearly independent
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def moments(
+        self, weights: Array | float = 1.0, *, location: Array | None = None, whole: Moments | None = None
+    ) -> RowMoments:
+        """Return the moments under further row weights (a fold, a kernel), about their own mean unless given one.
+
+        A variable can be constant or missing in a part of the rows; the moments of the `whole` then set its scale.
+        """
+        if location is None and self.centered:
+            location = np.zeros(self.shape[1])
+        floor = 0.0 if whole is None else 0.02 * whole.variances
+        return RowMoments(self.values, self.weights * weights, location, self.gappy, self.memory, floor)
+
+    def lags(self) -> Array:
+        """Return how many earlier rows each row has in its run."""
+        return np.arange(len(self.runs)) - np.searchsorted(self.runs, self.runs)
+
+    def probe(self) -> Array:
+        """Return a bounded sample of the columns as z-scores, with their gaps."""
+        block = read(self.values, sample(self.shape))
+        moments = RowMoments(block, self.weights, np.zeros(block.shape[1]) if self.centered else None, self.gappy)
+        return (block - moments.location) / moments.scale

@@ -1,0 +1,93 @@
+"""Choosing among families on shared folds, and blending the best."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from covtide.compute.memory import budget
+from covtide.compute.tasks import run
+from covtide.families.base import Estimate, Family
+from covtide.families.blend import Blend
+from covtide.selection.folds import Fold
+from covtide.selection.losses import Loss, likelihood
+from covtide.selection.search import Search, Trial
+
+_MOST_BLENDED = 2000  # variables; a blend is dense
+_MARGIN = 0.05  # in nats for each variable: how far behind a candidate may be and still help a blend
+_WEIGHTS = (0.15, 0.3, 0.5, 0.7)
+
+
+def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]:
+    """Tune any family. For a blend, also return a row for each candidate that says how it fared."""
+    if not isinstance(family, Blend):
+        return search.tune(family), []
+    size = search.whole.size
+    trials: dict[str, Trial] = {}
+    skipped = []
+    for label, member in family.members.items():
+        need = member.memory(round(search.whole.n_rows), size) * (len(search.folds) + 1)
+        if trials and need > budget():
+            skipped.append({"candidate": label, "weight": 0.0, "note": f"skipped: needs about {need / 1e9:.3g} GB"})
+            continue
+        leader = min((trial.loss for trial in trials.values()), default=np.inf)
+        start = len(search.curve)
+        trials[label] = search.tune(member, leader + _MARGIN if search.loss is likelihood else np.inf)
+        for row in search.curve[start:]:
+            row["family"] = label
+
+    trials = dict(sorted(trials.items(), key=lambda item: item[1].loss))
+    best = _blend(search, family, trials)
+    weights = best.family.settings()["weights"]
+    leader = next(iter(trials.values())).loss
+    ranking = [
+        {
+            "candidate": label,
+            "loss": trial.loss,
+            "behind": trial.loss - leader,
+            "weight": weights.get(label, 0.0),
+            "settings": trial.family.settings(),
+            "note": "used" if label in weights else "outscored" if trial.loss < leader + _MARGIN else "dropped",
+        }
+        for label, trial in trials.items()
+    ]
+    return best, ranking + skipped
+
+
+def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
+    """Start from the winner, and mix in each runner-up for as long as more of it lowers the held-out loss."""
+
+    def attempt(weights: dict[str, float]) -> Trial:
+        members = {label: trials[label].family for label in weights}
+        blend = replace(family, members=members, value=tuple(weights.values()))
+        jobs = [({label: trials[label].estimates[k] for label in weights}, fold) for k, fold in enumerate(search.folds)]
+        estimates, losses = zip(*run(_score, jobs, blend, search.loss, search.whole.scale), strict=True)
+        return Trial(blend, search.mean(losses), estimates)
+
+    def ready(label: str) -> bool:
+        if trials[label].estimates[0] is None:  # its whole path was scored without making the estimates
+            trials[label] = search.attempt(trials[label].family, trials[label].estimates)
+        return bool(np.isfinite(trials[label].loss))
+
+    winner, *others = trials
+    weights = {winner: 1.0}
+    if search.whole.size > _MOST_BLENDED or not ready(winner):
+        alone = replace(family, members={winner: trials[winner].family}, value=(1.0,))
+        return Trial(alone, trials[winner].loss, [None] * len(search.folds))
+    best = attempt(weights)
+    for label in filter(ready, others[:4]):
+        before = weights
+        for share in _WEIGHTS:
+            mixed = {**{name: weight * (1 - share) for name, weight in before.items()}, label: share}
+            trial = attempt(mixed)
+            # A gain this small is chance, and not worth the loss of a sparse winner's zeros.
+            if trial.loss > best.loss - 0.02 / search.whole.n_effective:
+                break
+            best, weights = trial, mixed
+    return best
+
+
+def _score(job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Any) -> tuple[Estimate, float]:
+    parts, fold = job
+    estimate = blend.combine(parts)
+    return estimate, loss(estimate.matrix, fold.test, scale)

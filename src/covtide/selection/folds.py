@@ -1,0 +1,65 @@
+"""Splitting rows into those that fit and those that judge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.moments.base import Moments
+from covtide.moments.rows import RowMoments
+from covtide.moments.series import Series
+
+Split = tuple[Array, Array]
+FEWEST_ROWS = 8  # with fewer, a formula chooses
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Moments to fit, and held-out moments to score the fit on."""
+
+    train: Moments
+    test: RowMoments
+    weight: float = 1.0
+
+
+def blocked_splits(series: Series, count: int | None = None) -> list[Split]:
+    """Hold out contiguous blocks of equal weight, with a gap of `series.reach` rows on each side.
+
+    Exchangeable rows are shuffled first. The loss of a larger matrix is less noisy, so it gets fewer folds.
+    """
+    n, p = series.shape
+    blocks = min(count or (6 if p < 150 else 4), n)
+    order = np.random.default_rng(0).permutation(n) if series.independent else np.arange(n)
+    weights = series.weights[order]
+    block_of = ((np.cumsum(weights) - weights / 2) / weights.sum() * blocks).astype(int)
+    gap = min(series.reach, n // (2 * blocks))
+    splits = []
+    for block in np.unique(block_of):
+        inside = np.flatnonzero(block_of == block)
+        nearest = np.clip(np.arange(n), inside[0], inside[-1])
+        apart = (np.abs(np.arange(n) - nearest) > gap) | (series.runs != series.runs[nearest])
+        splits.append((order[apart], order[inside]))
+    return splits[1::2] if count is None and p > 1500 else splits
+
+
+def random_splits(n_rows: int, count: int = 50) -> list[Split]:
+    """Fit on a random third and judge on the rest (Bickel and Levina 2008). For independent rows only."""
+    rng = np.random.default_rng(0)
+    orders = [rng.permutation(n_rows) for _ in range(count)]
+    return [(order[: n_rows // 3], order[n_rows // 3 :]) for order in orders]
+
+
+def membership(rows: Array, n_rows: int) -> Array:
+    """Return the row weights that pick out some rows."""
+    return np.bincount(rows, minlength=n_rows).astype(float)
+
+
+def make_folds(series: Series, splits: Sequence[Split], whole: Moments, own_means: bool = False) -> list[Fold]:
+    """Turn splits into moments. Held-out rows are centred on the training mean, unless `own_means`."""
+    folds = []
+    for train_rows, test_rows in splits:
+        train = series.moments(membership(train_rows, series.shape[0]), whole=whole)
+        test = series.moments(membership(test_rows, series.shape[0]), location=None if own_means else train.location)
+        folds.append(Fold(train, test, float(series.weights[test_rows].sum())))
+    return folds

@@ -1,0 +1,138 @@
+"""One search for every family: walk its path on all folds together, and stop once the held-out loss is rising."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import run
+from covtide.families.base import Estimate, Family
+from covtide.matrices.base import NotDefiniteError
+from covtide.moments.base import Moments
+from covtide.selection.folds import Fold
+from covtide.selection.losses import Loss, frobenius
+from covtide.solvers.glasso import ConvergenceError
+
+Starts = Sequence[Estimate | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A recipe, its mean held-out loss, and its estimate on each fold (None where none was needed)."""
+
+    family: Family
+    loss: float
+    estimates: Starts
+
+
+@dataclass(eq=False)
+class Search:
+    """Validates recipes for the moments `whole`, and records each trial in `curve`.
+
+    `match_share` adapts each recipe to the smaller number of rows in a fold.
+    """
+
+    whole: Moments
+    folds: Sequence[Fold]
+    loss: Loss
+    match_share: bool = True
+    curve: list[dict[str, Any]] = field(default_factory=list)
+
+    def tune(self, family: Family, rival: float = np.inf) -> Trial:
+        """Return the best recipe of a family and its followers. A path that cannot reach `rival` is cut short."""
+        trials = []
+        waiting: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
+        while waiting:
+            trial = self._walk(*waiting.pop(0), rival)
+            trials.append(trial)
+            if trial.loss < rival or trial.family.provisional:
+                waiting += [(follower, trial.estimates) for follower in trial.family.followers(self.whole)]
+        return min(trials, key=lambda trial: (trial.family.provisional, trial.loss))
+
+    def attempt(self, family: Family, starts: Starts) -> Trial:
+        """Fit and score one recipe on every fold. One that fails on any has an infinite loss, and a note says why."""
+        jobs = [(self.on_fold(family, fold), fold, start) for fold, start in zip(self.folds, starts, strict=True)]
+        try:
+            results = run(_fit_and_score, jobs, self.loss, self.scale(family), label=f"Validating {family.name}")
+        except (ConvergenceError, NotDefiniteError) as error:
+            note = "did not converge" if isinstance(error, ConvergenceError) else "not positive definite"
+            return Trial(family, self._record(family, np.full(len(jobs), np.inf), note), starts)
+        estimates, losses = zip(*results, strict=True)
+        return Trial(family, self._record(family, np.array(losses)), estimates)
+
+    def on_fold(self, family: Family, fold: Fold) -> Family:
+        """Return the recipe as a fold uses it."""
+        return family.for_share(fold.train.n_rows / self.whole.n_rows) if self.match_share else family
+
+    def scale(self, family: Family) -> Array:
+        """Return the units in which a family's errors are measured."""
+        return self.whole.scale if family.standardize else np.ones(self.whole.size)
+
+    def mean(self, losses: Sequence[float] | Array) -> float:
+        """Average one loss for each fold."""
+        return float(np.average(losses, weights=[fold.weight for fold in self.folds]))
+
+    def _walk(self, family: Family, starts: Starts, rival: float) -> Trial:
+        path = family.path(self.whole)
+        if self.loss is frobenius and (quick := self._whole_path(path)):
+            return quick
+        best = None
+        losses: list[float] = []
+        for recipe in path:
+            trial = self.attempt(recipe, starts)
+            starts = trial.estimates
+            losses.append(trial.loss)
+            if best is None or trial.loss < best.loss:
+                best = trial
+            if _has_turned(losses, family.patience) or _is_hopeless(losses, rival):
+                break
+        assert best is not None
+        return best
+
+    def _whole_path(self, path: list[Family]) -> Trial | None:
+        jobs = [([self.on_fold(recipe, fold) for recipe in path], fold) for fold in self.folds]
+        if type(path[0]).frobenius_curve is Family.frobenius_curve:
+            return None
+        curves = run(_frobenius_curve, jobs, self.scale(path[0]), label=f"Validating {path[0].name}")
+        if curves[0] is None:
+            return None
+        losses = [self._record(recipe, by_fold) for recipe, by_fold in zip(path, np.array(curves).T, strict=True)]
+        return Trial(path[np.argmin(losses)], min(losses), [None] * len(self.folds))
+
+    def _record(self, family: Family, losses: Array, note: str = "") -> float:
+        loss = self.mean(losses) if np.isfinite(losses).all() else np.inf
+        self.curve.append({"family": family.name, **family.settings(), "loss": loss, "note": note})
+        return loss
+
+
+def _fit_and_score(job: tuple[Family, Fold, Estimate | None], loss: Loss, scale: Array) -> tuple[Estimate, float]:
+    family, fold, start = job
+    estimate = family.estimate(fold.train, start)
+    return estimate, loss(estimate.matrix, fold.test, scale)
+
+
+def _frobenius_curve(job: tuple[list[Family], Fold], scale: Array) -> Array | None:
+    path, fold = job
+    return path[0].frobenius_curve(path, fold.train, fold.test, scale)
+
+
+def _has_turned(losses: list[float], patience: int) -> bool:
+    """Whether the loss has passed its minimum. A flat start, before anything enters the estimate, does not count."""
+    best = int(np.argmin(losses))
+    since = len(losses) - 1 - best
+    if np.isinf(losses[best]):
+        return since > 3 * patience
+    rise = losses[-1] - losses[best]
+    # The dearest fits lie at the far end, so after a long fall one clear rise is enough for a smooth family.
+    clear = patience <= 2 and rise > 0.02 * (losses[0] - losses[best]) > 0
+    return rise > 0 and (since >= patience or clear)
+
+
+def _is_hopeless(losses: list[float], rival: float) -> bool:
+    """Whether gains are dying away too fast to reach the rival."""
+    if len(losses) < 3 or not np.isfinite(losses[-3:]).all():
+        return False
+    earlier, latest = losses[-3] - losses[-2], losses[-2] - losses[-1]
+    return 0 < latest < 0.9 * earlier and losses[-1] - 2 * latest * earlier / (earlier - latest) > rival
