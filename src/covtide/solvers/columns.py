@@ -16,6 +16,9 @@ from covtide.solvers.simd import PANEL_COLUMNS, PANEL_ROWS, eliminate_panel
 
 SOLVED, FULL, INDEFINITE, STALLED = 0, -1, -2, -3
 _BOLD_ROUNDS = 6
+# A dependent variable then has a tiny pivot, and the long step that follows swaps another one out. The ridge is
+# centred on the current coefficients, so it leaves no bias.
+_RIDGE = 1e-11
 
 Fresh = tuple[int, int, int]
 Scratch = tuple[Array, Array, Array, Array, Array, Array]
@@ -74,11 +77,10 @@ def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, facto
                     factor[i, c] -= weight * factor[m, c]
             inverse = factor[i, i]
             if i >= left:
-                # A dependent variable gets a tiny pivot; the long step that follows swaps another one out.
-                variance = gram[rows[i], index[i]]
-                if not inverse > -1e-6 * variance:
+                pivot = inverse + _RIDGE * gram[rows[i], index[i]]
+                if not pivot > 0.0:
                     return False
-                inverse = 1.0 / np.sqrt(max(inverse, 1e-12 * variance))
+                inverse = 1.0 / np.sqrt(pivot)
             for c in range(uint64(start), uint64(right)):
                 factor[i, c] *= inverse
             factor[i, i] = inverse
@@ -180,7 +182,7 @@ def _lasso(
             if valid < k and not _factorise(gram, index, rows, valid, k, factor):
                 return INDEFINITE, 0
             for m in range(k):
-                trial[m] = b[index[m]] - penalty[index[m]] * sign[m]
+                trial[m] = b[index[m]] - penalty[index[m]] * sign[m] + _RIDGE * gram[rows[m], index[m]] * value[m]
             _substitute(factor, k, trial)
             before = k
             valid, k = _step(penalty, index, value, k, attempt < _BOLD_ROUNDS, scratch)
