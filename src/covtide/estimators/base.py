@@ -111,6 +111,13 @@ class CovarianceEstimator(CovarianceResults, SeriesEstimator):
         return self._frame("outliers", ["row", "time", "variable", "value"])
 
 
+def family_of(estimator: Any, layout: Layout, parameter: str) -> Family:
+    """Return the family of an estimator that was passed to another as `parameter`."""
+    if not isinstance(estimator, CovarianceEstimator):
+        raise TypeError(f"{parameter} takes a covtide covariance estimator, such as GraphicalLasso(); got {estimator!r}.")
+    return estimator.family(layout)
+
+
 def _outliers(result: Fit, table: Table | None) -> Any:
     wild = result.wild
     if wild is None or table is None or not len(wild.rows):

@@ -27,17 +27,23 @@ class Blend(Family):
     name = "best"
     setting = "weights"
 
-    def grid(self, moments: Moments) -> list[Any]:
-        raise TypeError("A blend has no path of its own: it is tuned by selection.contest.choose.")
+    def grid(self, moments: Moments) -> list[str]:
+        return list(self.members)
 
-    def formula(self, moments: Moments) -> tuple[float, ...]:
-        return (1.0,)
+    def formula(self, moments: Moments) -> str:
+        return next(iter(self.members))
+
+    def alone(self, label: str, member: Family) -> Self:
+        """Return the blend that is just one recipe."""
+        return replace(self, members={label: member}, value=(1.0,))
+
+    def path(self, moments: Moments) -> list[Self]:
+        """Inside another family there is no contest: each member is tried once, as its formula sets it."""
+        return [self.alone(label, self.members[label].by_formula(moments)) for label in self.grid(moments)]
 
     def by_formula(self, moments: Moments) -> Family:
-        if self.tuned:
-            return self
-        label, first = next(iter(self.members.items()))
-        return replace(self, value=self.formula(moments), members={label: first.by_formula(moments)})
+        label = self.formula(moments)
+        return self if self.tuned else self.alone(label, self.members[label].by_formula(moments))
 
     def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
         # Each member takes its own view of the moments.

@@ -72,7 +72,7 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
     winner, *others = trials
     weights = {winner: 1.0}
     if search.whole.size > _MOST_BLENDED or not ready(winner):
-        alone = replace(family, members={winner: trials[winner].family}, value=(1.0,))
+        alone = family.alone(winner, trials[winner].family)
         return Trial(alone, trials[winner].loss, [None] * len(search.folds))
     best = attempt(weights)
     for label in filter(ready, others[:4]):

@@ -1,0 +1,96 @@
+"""The estimator that chooses among the others."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from covtide.data.layout import Layout
+from covtide.estimators.base import CovarianceEstimator, family_of
+from covtide.estimators.factor import FactorCovariance
+from covtide.estimators.glasso import GraphicalLasso
+from covtide.estimators.shrinkage import ShrinkageCovariance
+from covtide.families.base import Family
+from covtide.families.blend import Blend
+
+
+class BestCovariance(CovarianceEstimator):
+    """Validate every family on the same held-out blocks of time, and blend the best. Start here.
+
+    Parameters
+    ----------
+    candidates : list or dict of estimators, optional
+        What to choose among. By default: nonlinear shrinkage, factor models, the graphical lasso with and without
+        factors, thresholding, and tapering and banded Cholesky where variables have places or an order.
+    coords, metric
+        Where the variables lie, as for `TaperedCovariance`. A DataArray's latitudes and longitudes are used unasked.
+    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+        As for every estimator; see the manual. The last four apply to all candidates, in place of their own.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> rows = ct.simulate.series(ct.simulate.design("factor", 50, random_state=0), 300, phi=0.5, random_state=1)
+    >>> ct.BestCovariance().fit(rows).ranking_.candidate[0].startswith("factor")
+    True
+    """
+
+    def __init__(
+        self,
+        candidates: Sequence[CovarianceEstimator] | Mapping[str, CovarianceEstimator] | None = None,
+        *,
+        coords: Any = None,
+        metric: str = "euclidean",
+        standardize: bool = True,
+        assume_centered: bool = False,
+        independent: bool = False,
+        prewhiten: bool | str = "auto",
+        robust: bool | str = "auto",
+        cv: Any = "auto",
+        loss: Any = "auto",
+    ) -> None:
+        self.candidates = candidates
+        self.coords = coords
+        self.metric = metric
+        self.standardize = standardize
+        self.assume_centered = assume_centered
+        self.independent = independent
+        self.prewhiten = prewhiten
+        self.robust = robust
+        self.cv = cv
+        self.loss = loss
+
+    def family(self, layout: Layout) -> Family:
+        candidates = self._defaults(layout) if self.candidates is None else self.candidates
+        if not len(candidates):
+            raise ValueError("candidates is empty: give at least one estimator, or None for the usual ones.")
+        if isinstance(candidates, Mapping):
+            members = {label: family_of(each, layout, "candidates") for label, each in candidates.items()}
+        else:
+            members = _labelled([family_of(each, layout, "candidates") for each in candidates])
+        return Blend(members=members, standardize=self.standardize)
+
+    def _defaults(self, layout: Layout) -> dict[str, CovarianceEstimator]:
+        """The cheap ones come first, so that their losses can cut the dear ones short."""
+        candidates = {
+            "shrinkage": ShrinkageCovariance(),
+            "factor": FactorCovariance(),
+            "factor + glasso": FactorCovariance(residual=GraphicalLasso()),
+            "glasso": GraphicalLasso(),
+        }
+        return {label: each.set_params(standardize=self.standardize) for label, each in candidates.items()}
+
+    @property
+    def ranking_(self) -> pd.DataFrame:
+        """Each `candidate`, best first: its held-out `loss`, how far it is `behind`, its `weight`, and a `note`."""
+        return self._frame("ranking", ["candidate", "loss", "behind", "weight", "settings", "note"])
+
+
+def _labelled(families: list[Family]) -> dict[str, Family]:
+    seen: Counter[str] = Counter()
+    labelled = {}
+    for family in families:
+        seen[family.name] += 1
+        labelled[family.name if seen[family.name] == 1 else f"{family.name} {seen[family.name]}"] = family
+    return labelled

@@ -1,0 +1,153 @@
+"""A few common factors, with any other family on what they leave."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.families.base import Estimate, Family
+from covtide.matrices.explicit import Diagonal
+from covtide.matrices.low_rank import LowRank
+from covtide.moments.base import GivenMoments, Moments
+from covtide.moments.rows import RowMoments
+
+_ITERATIONS = 6
+
+
+def _most_factors(moments: Moments) -> int:
+    return len(moments.spectrum[0]) - 1
+
+
+def extract(moments: Moments, count: int) -> Array:
+    """Return the loadings F of a factor analysis, such that S − FFᵀ is positive semidefinite. O(npk).
+
+    Principal components are the start. Each step weights the variables by their residual precision, which moves the
+    loadings towards maximum likelihood, and takes from each factor the variance that noise alone would give it.
+    """
+    values, vectors = moments.spectrum
+    rows, variances = moments.root, moments.variances
+    noise = 1 + moments.size / moments.n_effective
+    loadings = vectors[:, :count] * np.sqrt(values[:count] - values[count:].sum() / (moments.size - count))
+    for _ in range(_ITERATIONS):
+        residual = np.maximum(variances - np.einsum("jk,jk->j", loadings, loadings), 1e-6 * variances)[:, None]
+        projected = rows.T @ np.linalg.qr(rows @ (loadings / residual))[0]
+        strengths, rotation = np.linalg.eigh(projected.T @ (projected / residual))
+        loadings = projected @ (rotation * np.sqrt(np.maximum(1 - noise / np.maximum(strengths, 1e-12), 1e-3)))
+    return loadings[:, ::-1]
+
+
+def remainder(moments: Moments, loadings: Array) -> Moments:
+    """Return the moments S − FFᵀ: as rows, where there are rows."""
+    zeros, weights = np.zeros(moments.size), moments.weights
+    floor = 1e-8 * moments.variances
+    if weights is None:
+        values = moments.dense - loadings @ loadings.T
+        np.fill_diagonal(values, np.maximum(values.diagonal(), floor))
+        return GivenMoments(values, zeros, moments.n_rows, moments.memory)
+    # With F = ZᵀA, the rows (I − AAᵀ)^½ Z have the moments ZᵀZ − FFᵀ.
+    values, vectors = moments.spectrum
+    scores, shares, _ = np.linalg.svd(moments.rows @ (vectors @ (vectors.T @ loadings / values[:, None])), False)
+    taken = 1 - np.sqrt(np.maximum(1 - shares**2, 0))
+    rows = moments.rows - (scores * taken) @ (scores.T @ moments.rows)
+    return RowMoments(rows / np.sqrt(weights)[:, None], weights, zeros, False, moments.memory, floor)
+
+
+def count_by_gaps(values: Array) -> int:
+    """Count the eigenvalues that stand clear of the bulk, by the edge-distribution rule of Onatski (2010)."""
+    most = count = min(20, len(values) // 2, len(values) - 6)
+    if most < 1:
+        return int(len(values) > 2 and values[0] > 2 * values[1])
+    for _ in range(4):
+        bulk = np.arange(count, count + 5)
+        slope = np.polyfit(bulk ** (2 / 3), values[bulk], 1)[0]
+        count = int(np.flatnonzero(np.r_[True, -np.diff(values[: most + 1]) > -2 * slope])[-1])
+    return count
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Factor(Family):
+    """Σ = FFᵀ + the estimate that `residual` makes of S − FFᵀ, or its diagonal. `value` is the number of factors.
+
+    With both open, the residual is tuned at the count that the spectrum suggests, and the count is then validated.
+    """
+
+    residual: Family | None = None
+    recount: bool = False
+
+    name = "factor"
+    setting = "n_factors"
+    patience = 3
+
+    def grid(self, moments: Moments) -> list[int]:
+        counts = [0]
+        while counts[-1] < _most_factors(moments) * 0.6:
+            counts.append(counts[-1] + max(1, counts[-1] // (4 if self.residual is None else 2)))
+        return counts
+
+    def formula(self, moments: Moments) -> int:
+        return count_by_gaps(moments.spectrum[0])
+
+    def _split(self, moments: Moments) -> tuple[Array, Moments | None]:
+        count = min(self.value, _most_factors(moments))
+        if count == 0:
+            return np.zeros((moments.size, 0)), moments
+        loadings = moments.memo(("loadings", count), lambda: extract(moments, count))
+        if self.residual is None:
+            return loadings, None
+        return loadings, moments.memo(("remainder", count), lambda: remainder(moments, loadings))
+
+    def _rest(self, moments: Moments) -> Moments:
+        rest = self._split(self.view(moments))[1]
+        assert rest is not None
+        return rest
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        loadings, rest = self._split(moments)
+        if self.residual is None or rest is None:
+            variances = moments.variances - np.einsum("jk,jk->j", loadings, loadings)
+            inner = Estimate(Diagonal(np.maximum(variances, 1e-8 * moments.variances)))
+        else:
+            inner = self.residual.estimate(rest, start.state if start else None)
+        matrix = LowRank(loadings, inner.matrix) if loadings.shape[1] else inner.matrix
+        return Estimate(matrix, {"n_factors": loadings.shape[1]}, inner)
+
+    @property
+    def tuned(self) -> bool:
+        return self.value is not None and (self.residual is None or self.residual.tuned)
+
+    @property
+    def given(self) -> bool:
+        return self.value is not None
+
+    @property
+    def provisional(self) -> bool:
+        return self.residual is not None and self.residual.provisional
+
+    def path(self, moments: Moments) -> list[Self]:
+        if self.residual is None or self.residual.tuned:
+            return super().path(moments)
+        counted = self if self.given else replace(self, value=self.formula(self.view(moments)), recount=True)
+        return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._rest(moments))]
+
+    def followers(self, moments: Moments) -> list[Family]:
+        if self.recount:
+            return [replace(self, value=None, recount=False)]
+        if self.residual is None:
+            return []
+        return [replace(self, residual=follower) for follower in self.residual.followers(self._rest(moments))]
+
+    def by_formula(self, moments: Moments) -> Family:
+        counted = self if self.given else replace(self, value=self.formula(self.view(moments)))
+        return replace(counted, residual=self.residual and self.residual.by_formula(counted._rest(moments)))
+
+    def for_share(self, share: float) -> Self:
+        return replace(self, residual=self.residual and self.residual.for_share(share))
+
+    def settings(self) -> dict[str, Any]:
+        if self.residual is None:
+            return {"n_factors": self.value, "residual": "diagonal"}
+        return {"n_factors": self.value, "residual": self.residual.name, **self.residual.settings()}
+
+    def memory(self, n_rows: int, size: int) -> float:
+        return 5 * 8.0 * size * min(size, n_rows) + (self.residual.memory(n_rows, size) if self.residual else 0)
