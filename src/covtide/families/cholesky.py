@@ -1,0 +1,151 @@
+"""Precision matrices from regressing each variable on those before it: Θ = (I − A)ᵀD⁻¹(I − A)."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.families.base import Estimate, Family
+from covtide.matrices.explicit import Explicit
+from covtide.moments.base import Moments
+from covtide.solvers.lasso import neighborhoods
+
+_EXACT_FIT = 1e-9  # a residual variance this small a share of the variance means that S is singular
+_RIDGE = 1e-3  # the share of each variance that is then kept as noise
+_BANDS = np.unique(np.round(np.r_[0, 1.4 ** np.arange(40)]).astype(int))
+
+
+def _precision(filters: sparse.csr_array, residuals: Array) -> Explicit:
+    """Return Θ from I − A and the diagonal of D."""
+    root = sparse.csr_array(sparse.diags_array(residuals**-0.5) @ filters)
+    if root.nnz > len(residuals) ** 2 / 12:  # BLAS is quicker, even over the zeros
+        dense = root.toarray()
+        values = sparse.csr_array(dense.T @ dense)
+    else:
+        values = root.T.tocsr() @ root
+        values.sort_indices()
+    return Explicit(values, "precision", float(np.log(residuals).sum()))
+
+
+def _diagonals(moments: Moments, count: int) -> Array:
+    """Return the array whose entry (lag, j) is S[j, j − lag], for lags below `count`, from tiles on the diagonal."""
+    # Pairwise moments too large to repair are replaced by those of the zero-filled rows.
+    tile = partial(Moments.tile, moments) if moments.indefinite else moments.tile
+    step, lags = max(64, count), np.arange(count)[:, None]
+    diagonals = np.empty((count, moments.size))
+    for start in range(0, moments.size, step):
+        own = slice(start, min(start + step, moments.size))
+        first = max(0, start - count + 1)
+        block = tile(own, slice(first, own.stop))
+        rows = np.arange(len(block))
+        diagonals[:, own] = block[rows, np.maximum(rows + start - first - lags, 0)]
+    diagonals[0] = moments.variances
+    return diagonals
+
+
+class _Lattice:
+    """All the regressions at once, widened a lag at a time in O(p·band), as in Levinson's recursion.
+
+    Column j of `forward` filters variables j, j − 1, ..., j − band into the residual of the first on the others,
+    and column j of `backward` into that of the last. `ahead` and `behind` are the variances of those residuals.
+    """
+
+    def __init__(self, variances: Array, ridge: float) -> None:
+        self.ridge, self.band, self._least = ridge, 0, _EXACT_FIT * variances
+        self.forward = self.backward = np.ones((1, len(variances)))
+        self.ahead, self.behind = variances * (1 + ridge), variances * (1 + ridge)
+
+    def widen(self, diagonals: Array) -> bool:
+        """Add one lag. Return False if some regression now fits exactly."""
+        k, p = self.band + 1, len(self.ahead)
+        shared = sum(self.forward[lag, k:] * diagonals[k - lag, k - lag : p - lag] for lag in range(k))
+        ahead, behind = self.ahead[k:].copy(), self.behind[k - 1 : -1].copy()
+        forward, backward = np.zeros((2, k + 1, p))
+        forward[:k], backward[1:, k:] = self.forward, self.backward[:, k - 1 : -1]
+        forward[1:, k:] -= shared / behind * self.backward[:, k - 1 : -1]
+        backward[:k, k:] -= shared / ahead * self.forward[:, k:]
+        self.ahead[k:], self.behind[k:] = ahead - shared**2 / behind, behind - shared**2 / ahead
+        self.band, self.forward, self.backward = k, forward, backward
+        return bool((self.ahead > self._least).all() and (self.behind[k:] > self._least[:-k]).all())
+
+    def filters(self) -> sparse.csr_array:
+        p = len(self.ahead)
+        lags = range(self.band + 1)
+        return sparse.diags_array([self.forward[k, k:] for k in lags], offsets=[-k for k in lags], shape=(p, p)).tocsr()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BandedCholesky(Family):
+    """Regress each variable on the `value` before it (Wu and Pourahmadi 2003). A path costs O(p·band·(n + band)).
+
+    Where a regression would fit exactly, a small ridge is added to S and reported.
+    """
+
+    name = "cholesky"
+    setting = "band"
+    patience = 3
+
+    def grid(self, moments: Moments) -> list[int]:
+        widest = int(min(moments.size - 1, max(0, moments.n_rows / 2 - 1)))
+        return [*_BANDS[widest > _BANDS].tolist(), widest]
+
+    def formula(self, moments: Moments) -> int:
+        return int(min(moments.size - 1, moments.n_effective / 6))
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        band = min(self.value, moments.size - 1)
+        require(self.memory(0, moments.size), f"A band of {band} on {moments.size:,} variables", "Narrow the band.")
+        count = min(moments.size, 1 << max(3, band.bit_length()))  # doubling, so that a path reads few tiles
+        diagonals = moments.memo(("diagonals", count), lambda: _diagonals(moments, count))
+        # The moments keep the widest lattice so far, and the next step of a path carries on from it.
+        lattice = moments.memo("lattice", list)
+        current = lattice.pop() if lattice else None
+        if current is None or current.band > band:
+            current = _Lattice(moments.variances, 0.0)
+        while current.band < band:
+            if not current.widen(diagonals):
+                current = _Lattice(moments.variances, max(_RIDGE, 10 * current.ridge))
+        estimate = Estimate(_precision(current.filters(), current.ahead), {"ridge": current.ridge})
+        lattice.append(current)
+        return estimate
+
+    def memory(self, n_rows: int, size: int) -> float:
+        return 16 * 8.0 * size * min(size, 1 + (8 if self.value is None else self.value))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LassoCholesky(Family):
+    """Row j minimises ½ log d + (mean squared residual) / 2d + alpha·|a|₁ (Huang and others 2006, with λ = 2n·alpha).
+
+    That has no minimum once a variable has as many predecessors as there are rows; those get a plain lasso.
+    """
+
+    name = "lasso cholesky"
+    setting = "alpha"
+    rate = 0.5
+
+    def grid(self, moments: Moments) -> list[float]:
+        top = np.abs(np.tril(moments.dense, -1) / moments.variances[:, None]).max()
+        return list(max(top, 1e-3) * 0.65 ** np.arange(25))
+
+    def formula(self, moments: Moments) -> float:
+        return float(np.sqrt(2 * np.log(moments.size + 1) / moments.n_effective))
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        gram, variances, p = moments.dense, moments.variances, moments.size
+        bounded = np.arange(p) < moments.n_rows - 1.5
+        coefficients, levels = start.state if start else None, variances
+        # From the variances, alternation falls steadily to the sparsest local minimum, whatever the warm start.
+        for _ in range(200):
+            penalty = np.broadcast_to(self.value * levels[:, None], (p, p))
+            coefficients = neighborhoods(gram, penalty, start=coefficients, predecessors=True)
+            filters = sparse.eye_array(p, format="csr") - coefficients
+            residuals = filters.multiply(filters @ gram).sum(axis=1)
+            residuals = np.maximum(residuals, 0.1 * _RIDGE * variances)
+            previous, levels = levels, np.where(bounded, residuals, variances)
+            if np.allclose(levels, previous, rtol=1e-6, atol=0):
+                break
+        return Estimate(_precision(filters, residuals), state=coefficients)
