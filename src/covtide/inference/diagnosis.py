@@ -1,0 +1,212 @@
+"""What a table can and cannot tell about its covariance."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from covtide.data.table import ingest
+from covtide.inference import symptoms
+from covtide.moments.columns import read, sample
+from covtide.moments.dependence import autocorrelation, measured
+from covtide.moments.robust import wild_cells
+from covtide.theory.regime import Regime
+
+_MOST_CELLS = 2**20
+_FEWEST_ROWS = 20
+_REGIMES = {
+    "weak": "weak dependence, with the error rates of independent rows",
+    "boundary": "on the boundary between weak and strong dependence",
+    "strong": "strong dependence, with error rates that may be slower than those of independent rows",
+    "outside": "outside the theory, which needs short memory and more than four moments",
+    "unknown": "unknown, as there are too few rows",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """Rough measures of a table. `gist` says what matters in a few sentences, and `print` shows everything.
+
+    Attributes
+    ----------
+    n_rows, n_variables, excluded
+        The size of the table, and the names of its constant or empty variables.
+    n_examined
+        The variables on which everything below was measured: all the others, or a fixed sample of a large table.
+    missing
+        The share of cells that are gaps.
+    autocorrelation
+        At lag 1, pooled over the variables.
+    memory, effective_sample_size
+        The rows that are worth one independent row for a covariance, and the number of rows divided by that.
+    alpha
+        Dependence falls as lag^(−alpha). Infinite for geometric decay or none, and at most 0 for long memory.
+    tail_index
+        Moments exist below this order, as for a Student t with that many degrees of freedom. Infinite for light tails.
+    regime
+        "weak", "boundary" or "strong" (see `covtide.theory.Regime`), "outside" the theory, or "unknown".
+    wandering, trending, seasonal
+        The names of the variables that look like random walks, have a linear trend, or share a cycle.
+    period
+        The length of that cycle in rows, or None.
+    wild_cells
+        The `row`, `time`, `variable` and `value` of each cell that is far beyond the tails of the rest.
+    """
+
+    n_rows: int
+    n_variables: int
+    excluded: list[Any]
+    n_examined: int
+    missing: float
+    autocorrelation: float
+    memory: float
+    effective_sample_size: float
+    alpha: float
+    tail_index: float
+    regime: str
+    wandering: list[Any]
+    trending: list[Any]
+    seasonal: list[Any]
+    period: float | None
+    wild_cells: pd.DataFrame = field(repr=False)
+
+    @property
+    def gist(self) -> str:
+        """A few plain sentences, with a remedy where there is one."""
+        if self.regime == "unknown":
+            return f"{self.n_rows} rows are too few to judge memory, tails, trends or seasons."
+        if self.memory < 1.1:
+            sentences = [f"The {self.n_rows:,} rows are nearly uncorrelated in time."]
+        else:
+            sentences = [
+                f"The {self.n_rows:,} rows are worth about {self.effective_sample_size:,.0f} independent ones "
+                f"(lag-1 autocorrelation {self.autocorrelation:.2f})."
+            ]
+        if len(self.wandering) >= 0.2 * self.n_examined:
+            remedy = "try the log-returns or diff transform"
+            sentences.append(f"Values wander like prices in {self._some(self.wandering)}: {remedy}.")
+        elif len(self.trending) >= 0.05 * self.n_examined:
+            sentences.append(
+                f"A trend in {self._some(self.trending)} will count as covariance: try the diff transform."
+            )
+        if len(self.seasonal) >= 0.05 * self.n_examined:
+            cycle = f"a cycle of about {self.period:.3g} rows in {self._some(self.seasonal)}"
+            sentences.append(f"There is {cycle}: if it is the year, try the anomalies transform.")
+        if self.tail_index < 8:
+            sentences.append(f"The tails are heavy (index about {self.tail_index:.1f}).")
+        if count := len(self.wild_cells):
+            cells = "1 cell is" if count == 1 else f"{count:,} cells are"
+            sentences.append(f"{cells} wild, in {self._some(self.wild_cells['variable'].unique().tolist())}.")
+        if self.regime != "weak":
+            sentences.append(f"The likely regime is {_REGIMES[self.regime]}.")
+        return " ".join(sentences)
+
+    def _some(self, names: list[Any]) -> str:
+        if len(names) == 1:
+            return f"variable {names[0]}"
+        sampled = self.n_examined < self.n_variables - len(self.excluded)
+        return f"{len(names):,} of {self.n_examined:,} {'sampled ' * sampled}variables"
+
+    def __str__(self) -> str:
+        decay = (
+            "geometric, or none"
+            if self.alpha == np.inf
+            else "long memory"
+            if self.alpha <= 0
+            else f"polynomial, alpha about {self.alpha:.2g}"
+        )
+        lines = {
+            "size": f"{self.n_rows:,} rows, {self.n_variables:,} variables ({self.n_examined:,} examined)",
+            "constant or empty": _listed(self.excluded),
+            "gaps": f"{self.missing:.1%} of cells",
+            "lag-1 autocorrelation": f"{self.autocorrelation:.2f}",
+            "effective sample size": f"{self.effective_sample_size:,.0f}",
+            "decay of dependence": decay,
+            "tail index": "no sign of heavy tails" if self.tail_index == np.inf else f"about {self.tail_index:.1f}",
+            "likely regime": _REGIMES[self.regime],
+            "like random walks": _listed(self.wandering),
+            "trends": _listed(self.trending),
+            "season": f"{self.period:.3g} rows, in {_listed(self.seasonal)}" if self.seasonal else "none found",
+            "wild cells": f"{len(self.wild_cells):,}",
+        }
+        return "\n".join(f"{name:<23}{text}" for name, text in lines.items())
+
+
+def _listed(names: list[Any]) -> str:
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return ", ".join(map(str, names[:3])) + more if names else "none found"
+
+
+def diagnose(X: Any, groups: Any = None, *, independent: bool = False) -> Diagnosis:
+    """Measure the memory, tails, trends, seasons and wild cells of a table.
+
+    Parameters
+    ----------
+    X : array, data frame or DataArray of shape (n, p)
+        Rows are times, and NaN is a gap. At most 600 columns are examined, and fewer if they are very long.
+    groups : array of shape (n,), optional
+        Marks separate runs, across which rows are not neighbours.
+    independent : bool
+        True says that the order of the rows means nothing, so only tails and wild cells are looked for.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> rows = ct.simulate.series(ct.simulate.ar1(20, 0.5), 1000, phi=0.8, df=5, random_state=0)
+    >>> found = ct.diagnose(rows)
+    >>> round(found.autocorrelation, 1), round(found.tail_index), found.regime
+    (0.8, 5, 'weak')
+    """
+    table = ingest(X, groups=groups, independent=independent)
+    n, p = table.series.shape
+    columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, 600)))
+    names = table.layout.names(table.layout.kept[columns]).to_flat_index()
+    series = replace(table.series, values=read(table.series.values, columns))
+    wild = wild_cells(series)
+    series = measured(replace(series, values=wild.removed_from(series.values)))
+    scores = series.probe()
+    counts = np.isfinite(scores).sum(axis=0)
+
+    timed = not independent and n >= _FEWEST_ROWS and np.bincount(series.runs).max() > 1
+    phi, residuals = symptoms.innovations(scores, series.runs) if timed else (np.zeros(len(names)), scores)
+    wandering = trending = seasonal = np.zeros(len(names), dtype=bool)
+    period, alpha = None, np.inf
+    if timed:
+        trending, lines = symptoms.trends(scores, series.lags(), phi)
+        wandering = symptoms.wandering(phi, counts) & ~trending
+        period, seasonal, waves = symptoms.season(scores - lines, residuals)
+        if wandering.mean() >= 0.5:
+            alpha = 0.0
+        elif series.memory > 1 and np.nanstd(irregular := scores - lines - waves) > 1e-6:
+            alpha = symptoms.memory_exponent(autocorrelation(irregular, series.runs))
+    tail_index = symptoms.tail_index(residuals)
+
+    rows = table.order[wild.rows]
+    times = rows if table.index is None else table.index[wild.rows].to_flat_index()
+    return Diagnosis(
+        n_rows=n,
+        n_variables=table.layout.size,
+        excluded=table.layout.names(np.union1d(table.layout.constant, table.layout.unobserved)).tolist(),
+        n_examined=len(names),
+        missing=float(1 - counts.mean() / n),
+        autocorrelation=float(phi.mean()),
+        memory=series.memory,
+        effective_sample_size=n / series.memory,
+        alpha=alpha,
+        tail_index=tail_index,
+        regime=_regime(n, tail_index, alpha),
+        wandering=names[wandering].tolist(),
+        trending=names[trending].tolist(),
+        seasonal=names[seasonal].tolist(),
+        period=period,
+        wild_cells=pd.DataFrame({"row": rows, "time": times, "variable": names[wild.columns], "value": wild.values}),
+    )
+
+
+def _regime(n: int, tail_index: float, alpha: float) -> str:
+    if n < _FEWEST_ROWS:
+        return "unknown"
+    if tail_index <= 4 or alpha <= 0:
+        return "outside"
+    return Regime(n, min(tail_index, 100) / 2, alpha).name
