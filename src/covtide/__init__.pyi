@@ -37,3 +37,4 @@ from .io.storage import load as load
 from .io.storage import save as save
 from .solvers.clime import clime as clime
 from .solvers.glasso import graphical_lasso as graphical_lasso
+from .solvers.glasso import graphical_lasso_path as graphical_lasso_path

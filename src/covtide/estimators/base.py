@@ -114,7 +114,9 @@ class CovarianceEstimator(CovarianceResults, SeriesEstimator):
 def family_of(estimator: Any, layout: Layout, parameter: str) -> Family:
     """Return the family of an estimator that was passed to another as `parameter`."""
     if not isinstance(estimator, CovarianceEstimator):
-        raise TypeError(f"{parameter} takes a covtide covariance estimator, such as GraphicalLasso(); got {estimator!r}.")
+        raise TypeError(
+            f"{parameter} takes a covtide covariance estimator, such as GraphicalLasso(); got {estimator!r}."
+        )
     return estimator.family(layout)
 
 

@@ -1,6 +1,6 @@
 """Several recipes at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from covtide.families.base import Estimate, Family
@@ -23,6 +23,7 @@ class Blend(Family):
     """Named candidates; `value` holds a weight for each once `selection.contest` has chosen among them."""
 
     members: dict[str, Family]
+    needs: dict[str, str] = field(default_factory=dict)  # "order" or "factors", for members that are idle without it
 
     name = "best"
     setting = "weights"

@@ -80,6 +80,10 @@ class Factor(Family):
     patience = 3
 
     def grid(self, moments: Moments) -> list[int]:
+        if self.recount:  # the suggested count has been tried, and each further one costs a fit of the residual
+            count = self.formula(moments)
+            others = {(count + 1) // 2, 2 * count + 1, 4 * count + 3} - {count}
+            return sorted(other for other in others if other <= _most_factors(moments)) or [0]
         counts = [0]
         while counts[-1] < _most_factors(moments) * 0.6:
             counts.append(counts[-1] + max(1, counts[-1] // (4 if self.residual is None else 2)))
@@ -126,16 +130,16 @@ class Factor(Family):
 
     def path(self, moments: Moments) -> list[Self]:
         if self.residual is None or self.residual.tuned:
-            return super().path(moments)
+            return [replace(recipe, recount=False) for recipe in super().path(moments)]
         counted = self if self.given else replace(self, value=self.formula(self.view(moments)), recount=True)
         return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._rest(moments))]
 
     def followers(self, moments: Moments) -> list[Family]:
-        if self.recount:
-            return [replace(self, value=None, recount=False)]
         if self.residual is None:
             return []
-        return [replace(self, residual=follower) for follower in self.residual.followers(self._rest(moments))]
+        inner = self.residual.followers(self._rest(moments))
+        followers: list[Family] = [replace(self, residual=follower, recount=False) for follower in inner]
+        return [*followers, replace(self, value=None)] if self.recount else followers
 
     def by_formula(self, moments: Moments) -> Family:
         counted = self if self.given else replace(self, value=self.formula(self.view(moments)))

@@ -113,15 +113,15 @@ class ReweightedGlasso(Glasso):
         key = ("pilot", self.pilot, self.penalize_diagonal, self.tol)
         steps = [moments.memo(key, lambda: solve(values, self.pilot, tol=max(self.tol, 1e-6), start=earlier[0]))]
         for step in (1, 2):
-            penalty = self._penalty(steps[-1], moments.n_effective)
+            penalty = self._penalty(steps[-1], moments.n_rows)
             steps.append(solve(values, penalty, tol=self.tol, start=earlier[step] or steps[-1]))
         return as_estimate(steps[-1], steps)
 
-    def _penalty(self, solution: Solution, n_effective: float) -> Array:
+    def _penalty(self, solution: Solution, n_rows: float) -> Array:
         entries = solution.sparse_precision.tocoo()
         scale = np.sqrt(entries.diagonal())
         # The partial correlations, in standard errors.
-        strength = np.abs(entries.data) / (scale[entries.row] * scale[entries.col]) * np.sqrt(n_effective)
+        strength = np.abs(entries.data) / (scale[entries.row] * scale[entries.col]) * np.sqrt(n_rows)
         penalty = np.full(entries.shape, self.value)
         penalty[entries.row, entries.col] = 0.02 * self.pilot + self.value * np.exp(-strength / 1.4)
         np.fill_diagonal(penalty, 0)

@@ -67,10 +67,7 @@ class LinearShrinkage(Family):
         variances, scale = moments.variances, moments.scale
         gram = moments.root @ moments.root.T if _is_wide(moments) else moments.dense
         total, diagonal = np.vdot(gram, gram), variances @ variances
-        if self.target == "identity":
-            distance = total - variances.sum() ** 2 / moments.size
-        else:
-            distance = total - diagonal
+        distance = total - (variances.sum() ** 2 / moments.size if self.target == "identity" else diagonal)
         if correlation:
             aligned = np.square(moments.rows @ scale).sum() - diagonal
             distance += correlation**2 * (variances.sum() ** 2 - diagonal) - 2 * correlation * aligned
@@ -156,6 +153,8 @@ class NonlinearShrinkage(Family):
         p, total = moments.size, moments.variances.sum()
         if moments.n_rows < 6:  # too few eigenvalues to estimate their density
             return replace(LinearShrinkage(), standardize=False).estimate(moments)
+        if moments.weights is None:  # filling gaps adds small eigenvalues that no row has measured
+            values, vectors = values[: round(moments.n_rows) - 1], vectors[:, : round(moments.n_rows) - 1]
         memory = max(1.0, self.value * moments.memory)
         shrunk, rest = shrunk_eigenvalues(values, p, moments.n_rows - 1, memory)
         level = total / (shrunk.sum() + rest * (p - len(values)))

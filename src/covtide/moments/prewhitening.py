@@ -1,7 +1,8 @@
 """Taking the serial dependence out of the rows while keeping their covariance.
 
-One filter for all series keeps the covariance only if they share their dynamics. So the filter is checked: along
-each series and each principal component, the filtered and the raw variance must agree to within sampling error.
+One filter for all series keeps the covariance only if they share their dynamics. So the filter is checked: the
+covariances of the filtered and of the raw rows must agree to within sampling error. A weakened filter is no middle
+way, since its bias falls on the many fast directions and its gain on the few slow ones.
 """
 
 from dataclasses import dataclass
@@ -15,8 +16,6 @@ from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 
 _MOST_LAGS = 4
-# Free parameters for each variable in a sparse model: what the filter saves, in the units of `_distortion`.
-_SAVING = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,23 +54,41 @@ def _useful_lags(correlations: Array, shape: tuple[int, ...]) -> Array:
     return correlations[: order + 1]
 
 
-def _variance_ratios(scores: Array, whitener: Filter, weights: Array) -> tuple[Array, Array, Array]:
-    """Return raw over filtered variance for each series and each component, and the components' variances."""
-    filtered = whitener.matrix @ scores
-    missing = np.isnan(filtered)
-    raw, white = (RowMoments(np.where(missing, 0, table), weights) for table in (scores, filtered))
-    values, vectors = white.spectrum
-    return raw.variances / white.variances, np.square(raw.rows @ vectors).sum(axis=0) / values, values
+class _Comparison:
+    """Raw against filtered rows, along the principal components of the filtered ones."""
 
+    def __init__(self, scores: Array, whitener: Filter, weights: Array) -> None:
+        filtered = whitener.matrix @ scores
+        missing = np.isnan(filtered)
+        raw, white = (RowMoments(np.where(missing, 0, table), weights) for table in (scores, filtered))
+        self.by_series = raw.variances / white.variances
+        self.values, vectors = white.spectrum
+        self.raw, self.white = (moments.rows @ vectors / np.sqrt(self.values) for moments in (raw, white))
+        self.by_component = np.einsum("ij,ij->j", self.raw, self.raw)
 
-def _distortion(ratios: Array, noise: float) -> float:
-    """Return how far variance ratios spread beyond chance, in units of their sampling variance `noise`."""
-    spread = np.var(np.log(np.maximum(ratios, 1e-6))) / noise
-    return float(max(0.0, spread - 1 - 3 * np.sqrt(2 / len(ratios))))
+    def level(self) -> float:
+        """Raw over filtered variance, without letting the noise of a few dominant components set it."""
+        return float(np.average(self.by_component, weights=np.minimum(self.values, 2)))
+
+    def is_distorted(self, noise: float) -> bool:
+        """Whether the two differ by more than chance, and by enough to matter. `noise` is the variance of a ratio."""
+        for ratios in (self.by_series, self.by_component):
+            if np.var(np.log(np.maximum(ratios, 1e-6))) > noise * (1.5 + 3 * np.sqrt(2 / len(ratios))):
+                return True
+        # Off the diagonal, a difference is real if the two halves of the record agree on it.
+        n, count = len(self.raw), min(len(self.values), len(self.raw) // 4)
+        differences = []
+        for half in (slice(0, n * 9 // 20), slice(n * 11 // 20, n)):
+            # Apart, and each about its own mean, or a slow swing would pass for agreement.
+            raw, white = (np.atleast_2d(np.cov(rows[half, :count].T)) * n for rows in (self.raw, self.white))
+            differences.append(raw - white * (raw.trace() / white.trace()))
+        agreement = np.vdot(*differences)
+        chance = np.prod(np.linalg.norm(differences, axis=(1, 2))) * np.sqrt(2 / (count * (count + 1)))
+        return bool(agreement > max(3.5 * chance, count * noise))
 
 
 def common_filter(series: Series, insist: bool = False) -> Filter | None:
-    """Return the filter for all series: weakened where their dynamics differ, and None where it gains nothing."""
+    """Return one filter for all series, or None if they are white or, unless `insist`, differ in their dynamics."""
     scores, lags, n = series.probe(), series.lags(), series.shape[0]
     correlations = autocorrelation(scores, series.runs)
     lasting = significant(correlations, series.shape)
@@ -84,16 +101,7 @@ def common_filter(series: Series, insist: bool = False) -> Filter | None:
         return None
 
     whitener = whitening_filter(correlations, lags)
-    by_series, by_component, values = _variance_ratios(scores, whitener, series.weights)
-    noise = 2 * (max(memory_of(lasting), memory_of(correlations)) - 1) / n
-    distortion = 0.0 if insist else max(_distortion(by_series, noise), _distortion(by_component, noise))
-    if distortion > 0.5:
-        # Bias grows as the square of the strength s and the saving as 2s − s²; this s balances them.
-        strength = _SAVING / (_SAVING + distortion)
-        if strength < 0.25:
-            return None
-        whitener = whitening_filter(np.array([1, strength * correlations[1]]), lags)
-        by_series, by_component, values = _variance_ratios(scores, whitener, series.weights)
-    # Match the raw variance, without letting the noise of a few dominant components set the level.
-    level = np.average(by_component, weights=np.minimum(values, 2)) / (1 - lost)
-    return Filter(whitener.coefficients, whitener.matrix * np.sqrt(level))
+    comparison = _Comparison(scores, whitener, series.weights)
+    if not insist and comparison.is_distorted(2 * (max(memory_of(lasting), memory_of(correlations)) - 1) / n):
+        return None
+    return Filter(whitener.coefficients, whitener.matrix * np.sqrt(comparison.level() / (1 - lost)))

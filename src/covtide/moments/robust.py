@@ -108,7 +108,8 @@ def row_factors(series: Series) -> tuple[Array, float] | None:
             return None
         tails = 2 * optimize.brentq(lambda half, excess=excess: special.polygamma(1, half) - excess, 1e-3, 1e3)
         tails = max(tails, 3.0)
-        weights = (tails + freedom) / (tails + freedom * distances)
+        # Very quiet rows (holidays, closed markets) are mostly rounding and zeros, so they are not blown up.
+        weights = (tails + freedom) / (tails + freedom * np.maximum(distances, 0.7))
     # Scale back from a scatter matrix to the covariance; a wholly wild row counts only as a very large one.
     level = series.weights @ np.minimum(distances, 40) / (series.weights @ (weights * distances))
     return np.sqrt(weights * level), float(tails)

@@ -9,6 +9,7 @@ from covtide.compute.memory import budget
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.families.blend import Blend
+from covtide.moments.base import Moments
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, likelihood
 from covtide.selection.search import Search, Trial
@@ -22,13 +23,11 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
     """Tune any family. For a blend, also return a row for each candidate that says how it fared."""
     if not isinstance(family, Blend):
         return search.tune(family), []
-    size = search.whole.size
     trials: dict[str, Trial] = {}
     skipped = []
     for label, member in family.members.items():
-        need = member.memory(round(search.whole.n_rows), size) * (len(search.folds) + 1)
-        if trials and need > budget():
-            skipped.append({"candidate": label, "weight": 0.0, "note": f"skipped: needs about {need / 1e9:.3g} GB"})
+        if trials and (reason := _objection(search, member, family.needs.get(label))):
+            skipped.append({"candidate": label, "weight": 0.0, "note": f"skipped: {reason}"})
             continue
         leader = min((trial.loss for trial in trials.values()), default=np.inf)
         start = len(search.curve)
@@ -52,6 +51,26 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
         for label, trial in trials.items()
     ]
     return best, ranking + skipped
+
+
+def _objection(search: Search, member: Family, need: str | None) -> str | None:
+    """Return why a candidate is not worth validating, if it is not."""
+    whole = search.whole
+    size = member.memory(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
+    if size > budget():
+        return f"needs about {size / 1e9:.3g} GB of memory"
+    if need == "factors" and member.formula(member.view(whole)) == 0:
+        return "no factor stands out"
+    if need == "order" and not _is_ordered(whole):
+        return "neighbouring columns are no more alike than others"
+    return None
+
+
+def _is_ordered(moments: Moments) -> bool:
+    first = slice(0, min(moments.size, 500))
+    squares = moments.standardized.tile(first, first) ** 2
+    adjacent, pairs = squares.diagonal(1), squares[np.triu_indices(len(squares), 1)]
+    return bool(adjacent.mean() - pairs.mean() > 4 * pairs.std() / np.sqrt(len(adjacent)))
 
 
 def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
@@ -78,7 +97,7 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
     for label in filter(ready, others[:4]):
         before = weights
         for share in _WEIGHTS:
-            mixed = {**{name: weight * (1 - share) for name, weight in before.items()}, label: share}
+            mixed = {**{name: round(weight * (1 - share), 12) for name, weight in before.items()}, label: share}
             trial = attempt(mixed)
             # A gain this small is chance, and not worth the loss of a sparse winner's zeros.
             if trial.loss > best.loss - 0.02 / search.whole.n_effective:

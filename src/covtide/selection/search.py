@@ -7,15 +7,22 @@ from typing import Any
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.compute.memory import TooLargeError
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, frobenius
-from covtide.solvers.glasso import ConvergenceError
+from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 Starts = Sequence[Estimate | None]
+_FAILURES = {
+    ConvergenceError: "did not converge",
+    UnboundedError: "has no optimum",
+    NotDefiniteError: "not positive definite",
+    TooLargeError: "too large",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +52,10 @@ class Search:
         trials = []
         waiting: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
         while waiting:
-            trial = self._walk(*waiting.pop(0), rival)
+            standing = min((trial.loss for trial in trials if not trial.family.provisional), default=np.inf)
+            trial = self._walk(*waiting.pop(0), min(rival, standing))
             trials.append(trial)
-            if trial.loss < rival or trial.family.provisional:
+            if trial.loss < min(rival, standing) or (trial.family.provisional and trial.loss <= trials[0].loss):
                 waiting += [(follower, trial.estimates) for follower in trial.family.followers(self.whole)]
         return min(trials, key=lambda trial: (trial.family.provisional, trial.loss))
 
@@ -56,8 +64,8 @@ class Search:
         jobs = [(self.on_fold(family, fold), fold, start) for fold, start in zip(self.folds, starts, strict=True)]
         try:
             results = run(_fit_and_score, jobs, self.loss, self.scale(family), label=f"Validating {family.name}")
-        except (ConvergenceError, NotDefiniteError) as error:
-            note = "did not converge" if isinstance(error, ConvergenceError) else "not positive definite"
+        except tuple(_FAILURES) as error:
+            note = next(note for kind, note in _FAILURES.items() if isinstance(error, kind))
             return Trial(family, self._record(family, np.full(len(jobs), np.inf), note), starts)
         estimates, losses = zip(*results, strict=True)
         return Trial(family, self._record(family, np.array(losses)), estimates)
@@ -93,8 +101,6 @@ class Search:
 
     def _whole_path(self, path: list[Family]) -> Trial | None:
         jobs = [([self.on_fold(recipe, fold) for recipe in path], fold) for fold in self.folds]
-        if type(path[0]).frobenius_curve is Family.frobenius_curve:
-            return None
         curves = run(_frobenius_curve, jobs, self.scale(path[0]), label=f"Validating {path[0].name}")
         if curves[0] is None:
             return None

@@ -1,0 +1,45 @@
+"""The time of whole fits, tuning included, beside scikit-learn's."""
+
+import warnings
+
+import numpy as np
+from sklearn.covariance import GraphicalLassoCV, LedoitWolf
+
+import covtide as ct
+from benchmarks import real
+from benchmarks.harness import row, target, timed
+
+PEERS = ["scikit-learn"]
+
+
+def stocks() -> None:
+    """Seconds for a tuned fit of 1257 daily returns. The peer gets z-scores, on which it does best."""
+    returns = real.stock_returns()
+    returns /= returns.std(axis=0)
+    ct.GraphicalLasso().fit(returns[:, :20])
+    with warnings.catch_warnings(action="ignore"):
+        peer, _ = timed(lambda: GraphicalLassoCV().fit(returns[:, :200]))
+    some, _ = timed(lambda: ct.GraphicalLasso().fit(returns[:, :200]))
+    every, _ = timed(lambda: ct.GraphicalLasso().fit(returns))
+    best, _ = timed(lambda: ct.BestCovariance().fit(returns))
+    row("200 stocks", GraphicalLassoCV=peer, GraphicalLasso=some)
+    row("452 stocks", GraphicalLasso=every, BestCovariance=best)
+    target("speed-up on 200", peer / some, at_least=10)
+    target("peer on 200 over GraphicalLasso on 452", peer / every, at_least=1)
+    target("peer on 200 over BestCovariance on 452", peer / best, at_least=1)
+
+
+def linear_shrinkage() -> None:
+    """Milliseconds for linear shrinkage of independent rows, with the covariance built."""
+    estimator = ct.ShrinkageCovariance("linear", independent=True, robust=False)
+    excess = []
+    for shape in ((20, 5), (400, 100), (100_000, 3), (100_000, 10), (20_000, 200), (50, 2000)):
+        rows = np.random.default_rng(0).standard_normal(shape)
+        ours, _ = timed(lambda rows=rows: estimator.fit(rows).covariance_, repeats=9)
+        peer, _ = timed(lambda rows=rows: LedoitWolf().fit(rows), repeats=9)
+        excess.append(1e3 * (ours - peer))
+        row(f"{shape[0]} × {shape[1]}", covtide=1e3 * ours, LedoitWolf=1e3 * peer)
+    target("largest excess in ms", max(excess), at_most=2)
+
+
+CASES = [stocks, linear_shrinkage]
