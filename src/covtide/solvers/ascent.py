@@ -20,7 +20,7 @@ from covtide.solvers.coefficients import Coefficients
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 from covtide.solvers.sweeps import Sweeps
 
-T = dict(inner=1e-3, first=1e-3, w0=1.3, optimism=0.5, trace=False, fixed=None)
+T = dict(inner=3e-3, first=1e-2, w0=1.3, optimism=0.5, trace=False, fixed=None, cap=1.7,bold=True)
 
 
 @dataclass(frozen=True)
@@ -75,14 +75,13 @@ class Ascent:
         anchors = [origin] if start is None or start.dual is None else [start.dual, origin]
         for anchor in anchors:
             feasible = self.sweeps.reach(anchor)
-            bold = [start.follow] if start and anchor is not origin and start.follow > 1.001 * feasible else []
+            bold = [start.follow] if start and anchor is not origin and T['bold'] and start.follow > 1.001 * feasible else []
             for t in [*bold, feasible]:
                 self._begin(anchor, t, start)
                 try:
                     return self._converge(goal, self.diagonal, careful=False)
                 except _Breakdown:
-                    if T["trace"]:
-                        print("breakdown", t)
+                    T["brk"] = T.get("brk", 0) + 1
                     continue
         self._begin(origin, feasible, None)
         return self._lower_diagonal(goal)
@@ -105,7 +104,7 @@ class Ascent:
         """Sweep until the gap is certified."""
         p, log_units = len(diagonal), float(np.log(diagonal).sum())
         self.sweeps.set_diagonal(diagonal)
-        inner = 0.0 if careful else T["first"] * 1e-2
+        inner = 0.0 if careful else T["first"]
         relaxation, previous, gap_per_change, objective = 1.0, math.inf, T["optimism"] * 0.1, None
         for sweep in range(self.max_iter):
             outcome = self.sweeps.sweep(self.weight, inner, relaxation, careful)
@@ -135,7 +134,7 @@ class Ascent:
                         return Certified(precision, self.sweeps.host_dual(), log_det, objective, gap, self.n_iter)
                 gap_per_change = 0.7 * gap / change if change else 0.0
             if not careful:
-                inner = min(T["first"], T["inner"] * change / p)
+                inner = min(0.7 * inner, T["inner"] * change / p)
                 relaxation = T["fixed"] or _relax(relaxation, change / previous if previous else 0.0, sweep)
             previous = change
         raise ConvergenceError(
@@ -176,7 +175,7 @@ def _relax(relaxation: float, ratio: float, sweep: int) -> float:
         return relaxation
     jacobi = (rate + relaxation - 1) ** 2 / (rate * relaxation**2)
     best = 2 / (1 + math.sqrt(max(1 - jacobi, 0.0)))
-    return min(relaxation + 0.5 * (best - relaxation), 1.85)
+    return min(relaxation + 0.5 * (best - relaxation), T["cap"])
 
 
 def _unbounded(kind: str) -> UnboundedError:

@@ -4,7 +4,7 @@ A column's lasso is: minimise ½ βᵀGβ − bᵀβ + Σ penalty·|β|. It is s
 because coordinate descent stalls on the nearly singular G that small penalties give.
 
 The graphical lasso changes G as it goes. Writing a column of a large matrix is slow, so a block of new columns is
-kept as spare rows below G, and `commit` files them together. `fresh` is (first variable, how many, first spare row).
+kept as spare rows below G, and `_commit` files them together. `fresh` is (first variable, how many, first spare row).
 """
 
 import numpy as np
@@ -12,15 +12,19 @@ from numba import uint64
 
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
-from covtide.solvers.simd import PANEL_COLUMNS, PANEL_ROWS, eliminate_panel
+from covtide.solvers.intrinsics import PANEL_COLUMNS, PANEL_ROWS, atomic_advance, atomic_read, eliminate_panel
 
-SOLVED, FULL, INDEFINITE, STALLED = 0, -1, -2, -3
+PAUSED, SOLVED, FULL, FAILED = 1, 0, -1, -2
+CLAIMED, FINISHED, STATUS = 0, 1, 2  # slots of a sweep's ledger; there is one status for each lane
 _BOLD_ROUNDS = 6
+_PATIENCE = 10**9  # operations between returns to Python, which answers Ctrl-C
 # A dependent variable then has a tiny pivot, and the long step that follows swaps another one out. The ridge is
 # centred on the current coefficients, so it leaves no bias.
 _RIDGE = 1e-11
 
 Fresh = tuple[int, int, int]
+Problem = tuple[Array, Array, Array]
+State = tuple[Array, Array, Array, Array, Array, Array]
 Scratch = tuple[Array, Array, Array, Array, Array, Array]
 
 
@@ -51,7 +55,7 @@ def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array) 
 
 
 @kernel
-def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, factor: Array) -> bool:
+def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, ridge: float, factor: Array) -> bool:
     """Extend the upper Cholesky factor of the working set from `valid` variables to `k`; False if G is indefinite.
 
     The diagonal is stored inverted.
@@ -77,7 +81,7 @@ def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, facto
                     factor[i, c] -= weight * factor[m, c]
             inverse = factor[i, i]
             if i >= left:
-                pivot = inverse + _RIDGE * gram[rows[i], index[i]]
+                pivot = inverse + ridge * gram[rows[i], index[i]]
                 if not pivot > 0.0:
                     return False
                 inverse = 1.0 / np.sqrt(pivot)
@@ -179,8 +183,8 @@ def _lasso(
         for m in range(valid, k):
             rows[m] = index[m] - first + spare if first <= index[m] < first + done else index[m]
         while True:
-            if valid < k and not _factorise(gram, index, rows, valid, k, factor):
-                return INDEFINITE, 0
+            if valid < k and not _factorise(gram, index, rows, valid, k, _RIDGE, factor):
+                return FAILED, 0
             for m in range(k):
                 trial[m] = b[index[m]] - penalty[index[m]] * sign[m] + _RIDGE * gram[rows[m], index[m]] * value[m]
             _substitute(factor, k, trial)
@@ -213,7 +217,7 @@ def _lasso(
             new = violators[m]
             index[k], value[k], sign[k] = new, 0.0, -1.0 if b[new] < w[new] else 1.0
             k += 1
-    return STALLED, 0
+    return FAILED, 0
 
 
 @kernel
@@ -245,28 +249,14 @@ def regress(
 
 
 @kernel
-def update_block(
-    dual: Array,
-    S: Array,
-    penalty: Array,
-    weight: Array,
-    index: Array,
-    value: Array,
-    count: Array,
-    residual: Array,
-    change: Array,
-    tol: float,
-    relaxation: float,
-    first: int,
-    last: int,
-    spare: int,
-) -> int:
-    """Update columns `first` to `last` of the dual matrix in turn, into its rows from `spare` on; return the status.
+def _update_block(problem: Problem, state: State, tol: float, relaxation: float, block: Array, scratch: Scratch) -> int:
+    """Update the columns of a block (first, last, spare) in turn, into the spare rows; return the status.
 
     Each column also gets its residual variance, 1/θ_jj, and its squared change in units of `weight`.
     """
-    p = len(S)
-    scratch = _scratch(p, index.shape[1])
+    S, penalty, weight = problem
+    dual, index, value, count, residual, change = state
+    p, first, last, spare = len(S), block[0], block[1], block[2]
     for j in range(first, last):
         done = j - first
         s, bound, w, old = S[j], penalty[j % len(penalty)], dual[spare + done], scratch[5]
@@ -280,7 +270,7 @@ def update_block(
         for m in range(count[j]):
             variance -= value[j, m] * w[index[j, m]]
         if not variance > 0.0:
-            return INDEFINITE
+            return FAILED
 
         for c in range(p):
             old[c] = dual[j, c]
@@ -303,7 +293,7 @@ def update_block(
 
 
 @kernel
-def commit(dual: Array, blocks: Array, top: int, bottom: int) -> None:
+def _commit(dual: Array, blocks: Array, top: int, bottom: int) -> None:
     """File the spare rows of `blocks` (first, last, spare) in rows `top` to `bottom` of the dual matrix.
 
     Blocks that were updated side by side both have a value for the entries they share; these get the mean.
@@ -323,8 +313,62 @@ def commit(dual: Array, blocks: Array, top: int, bottom: int) -> None:
 
 
 @kernel
+def sweep(problem: Problem, state: State, tol: float, relaxation: float, rounds: Array, ledger: Array) -> int:
+    """Work on a sweep, beside any number of other threads; return its status, or PAUSED to be called again.
+
+    Each of `rounds` is a block for each lane: all are updated, and then all are committed. Waking a thread takes
+    longer than a round, so threads instead claim these steps from `ledger` as they become ready. A thread that gets
+    no processor then claims nothing, and holds nobody up.
+    """
+    dual, index, count = state[0], state[1], state[3]
+    p, lanes = dual.shape[1], rounds.shape[1]
+    scratch = _scratch(p, index.shape[1])
+    work = 0
+    while work < _PATIENCE:
+        ticket = atomic_read(ledger, CLAIMED)
+        phase, lane = ticket // lanes, ticket % lanes
+        if atomic_read(ledger, FINISHED) < phase * lanes:
+            work += _PATIENCE // 100_000
+            continue
+        if phase == 2 * len(rounds):
+            return SOLVED
+        status = SOLVED
+        for other in range(lanes if phase % 2 else 0):
+            status = min(status, atomic_read(ledger, STATUS + other))
+        if status != SOLVED and atomic_read(ledger, CLAIMED) == ticket:
+            return status
+        if not atomic_advance(ledger, CLAIMED, ticket):
+            continue
+        blocks = rounds[phase // 2]
+        if phase % 2:
+            _commit(dual, blocks, p * lane // lanes, p * (lane + 1) // lanes)
+        else:
+            ledger[STATUS + lane] = _update_block(problem, state, tol, relaxation, blocks[lane], scratch)
+            for j in range(blocks[lane, 0], blocks[lane, 1]):
+                work += (count[j] + 10) * (p + count[j] ** 2)
+        while not atomic_advance(ledger, FINISHED, atomic_read(ledger, FINISHED)):
+            pass
+    return PAUSED
+
+
+@kernel
 def defect(dual: Array, indptr: Array, indices: Array, data: Array, top: int, bottom: int, out: Array) -> None:
     """Set rows `top` to `bottom` of `out` to those of ΘW − I, for Θ in CSR form."""
     for j in range(top, bottom):
         combine(dual, indices[indptr[j] :], data[indptr[j] :], np.int64(indptr[j + 1] - indptr[j]), out[j])
         out[j, j] -= 1.0
+
+
+@kernel
+def dense_log_det(matrix: Array) -> float:
+    """Return log det, or NaN if the matrix is not positive definite."""
+    p = len(matrix)
+    factor, _, _, everyone, _, _ = _scratch(p, p)
+    for j in range(p):
+        everyone[j] = j
+    if not _factorise(matrix, everyone, everyone, np.int64(0), p, 0.0, factor):
+        return np.nan
+    total = 0.0
+    for j in range(p):
+        total -= 2.0 * np.log(factor[j, j])
+    return total

@@ -85,7 +85,7 @@ def _regress(
     with ThreadPoolExecutor(threads) as pool:
         while waiting:
             status = list(pool.map(chunk, waiting) if threads > 1 else map(chunk, waiting))
-            if min(status) < columns.FULL:
+            if min(status) == columns.FAILED:
                 raise ConvergenceError("The lasso has no solution, as the Gram matrix is indefinite. Repair it first.")
             waiting = [top for top, code in zip(waiting, status, strict=True) if code == columns.FULL]
             if waiting:

@@ -1,7 +1,9 @@
 """The dual matrix of a graphical lasso, and the passes over it, on the CPU."""
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -10,11 +12,19 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.settings import current
-from covtide.matrices.factorizations import factorize
-from covtide.solvers import columns, scans
+from covtide.solvers import columns, determinant, scans
 from covtide.solvers.coefficients import Coefficients
 
 _BLOCK = 32
+
+
+@lru_cache(maxsize=64)
+def _rounds(p: int, lanes: int) -> Array:
+    """Return, for each round and lane, a block's first and last column and its first spare row."""
+    edges = p * np.arange(lanes + 1) // lanes
+    first = np.minimum(edges[:-1] + np.arange(0, np.diff(edges).max(), _BLOCK)[:, None], edges[1:])
+    spare = np.broadcast_to(p + _BLOCK * np.arange(lanes), first.shape)
+    return np.stack([first, np.minimum(first + _BLOCK, edges[1:]), spare], axis=2)
 
 
 class Sweeps:
@@ -27,15 +37,16 @@ class Sweeps:
         # the result does not depend on the number of threads.
         self.lanes = 1 if p < 700 else 2 if p < 3000 else 4 if p < 6000 else 8
         self.threads = min(current().threads, self.lanes)
-        self.pool = ThreadPoolExecutor(self.threads - 1) if self.threads > 1 else None
+        self.pool = ThreadPoolExecutor(self.threads)
+        self.closed = False
         self.shares = list(pairwise(p * part // self.lanes for part in range(self.lanes + 1)))
         self.store = np.empty((p + self.lanes * _BLOCK, p))
         self.dual = self.store[:p]
         self.residual, self.change = np.empty(p), np.empty(p)
 
     def close(self) -> None:
-        if self.pool:
-            self.pool.shutdown()
+        self.closed = True
+        self.pool.shutdown(wait=False)
 
     def _together(self, call: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Return the results of all jobs, in order. This thread does a share, which saves waking another."""
@@ -43,7 +54,7 @@ class Sweeps:
         def share(part: int) -> list[Any]:
             return [call(*job) for job in jobs[len(jobs) * part // self.threads : len(jobs) * (part + 1) // self.threads]]
 
-        others = [self.pool.submit(share, part) for part in range(1, self.threads)] if self.pool else []
+        others = [self.pool.submit(share, part) for part in range(1, self.threads)]
         return share(0) + [result for other in others for result in other.result()]
 
     def reach(self, anchor: Array) -> float:
@@ -59,26 +70,24 @@ class Sweeps:
 
     def sweep(self, weight: Array, tol: float, relaxation: float, careful: bool) -> tuple[Array, float] | None:
         """Update every column; return the residual variances and the squared change, or None on a breakdown."""
-        p = len(self.S)
-        shares = [(0, p)] if careful else self.shares
-        for offset in range(0, shares[-1][1] - shares[-1][0], _BLOCK):
-            blocks = [
-                (min(top + offset, bottom), min(top + offset + _BLOCK, bottom), p + lane * _BLOCK)
-                for lane, (top, bottom) in enumerate(shares)
-            ]
-            while True:
-                sets = self.coefficients
-                state = self.store, self.S, self.penalty, weight, sets.index, sets.value, sets.count
-                common = (*state, self.residual, self.change, tol, relaxation)
-                status = min(self._together(columns.update_block, [common + block for block in blocks]))
-                if status != columns.FULL:
-                    break
-                sets.grow(p)
-            if status != columns.SOLVED:
-                return None
-            table = np.array(blocks)
-            self._together(columns.commit, [(self.store, table, *share) for share in self.shares])
-        return self.residual, float(self.change.sum())
+        rounds = _rounds(len(self.S), 1 if careful else self.lanes)
+        lanes, sets, begin = rounds.shape[1], self.coefficients, 0
+        while True:
+            ledger = np.array([begin, begin] + [columns.SOLVED] * lanes, np.int64)
+            state = self.store, sets.index, sets.value, sets.count, self.residual, self.change
+            arguments = (self.S, self.penalty, weight), state, tol, relaxation, rounds, ledger
+            for _ in range(min(self.threads, lanes) - 1):
+                self.pool.submit(self._work, arguments)
+            status = self._work(arguments)
+            if status != columns.FULL:
+                return (self.residual, float(self.change.sum())) if status == columns.SOLVED else None
+            sets.grow(len(self.S))
+            begin = ledger[columns.CLAIMED] - lanes
+
+    def _work(self, arguments: tuple[Any, ...]) -> int:
+        while (status := columns.sweep(*arguments)) == columns.PAUSED and not self.closed:
+            time.sleep(0)  # the thread that is waited for may need this processor
+        return int(status)
 
     def precision(self) -> sparse.csr_array:
         sets = self.coefficients
@@ -96,7 +105,7 @@ class Sweeps:
 
     def log_det(self, precision: sparse.csr_array) -> float:
         """Return log det Θ, or raise `NotDefiniteError`."""
-        return factorize(precision).log_det
+        return determinant.log_det(precision)
 
     def host_dual(self) -> Array:
         return self.dual

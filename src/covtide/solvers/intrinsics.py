@@ -1,8 +1,4 @@
-"""A register-blocked inner loop for small Cholesky factors.
-
-The compiler vectorises long loops well, but the rows of a factor are short, and it keeps their sums in memory.
-Spelling the vector type out holds them in registers. LLVM maps it to whatever the processor has.
-"""
+"""Machine operations that Numba has no words for: a vector type and atomic counters."""
 
 from typing import Any
 
@@ -17,9 +13,10 @@ PANEL_COLUMNS = 8
 
 @intrinsic
 def eliminate_panel(_: Any, factor: Any, row: Any, column: Any) -> Any:
-    """Compute `factor[row:row + 4, column:column + 8] -= factor[:row, row:row + 4].T @ factor[:row, column:column + 8]`.
+    """With r = row:row + 4 and c = column:column + 8, do `factor[r, c] -= factor[:row, r].T @ factor[:row, c]`.
 
-    `factor` is float64 in C order, with room for the whole panel.
+    The compiler vectorises long loops well, but keeps the sums of short ones in memory; a vector type holds them in
+    registers, on any processor. `factor` is float64 in C order, with room for the whole panel.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -48,3 +45,28 @@ def eliminate_panel(_: Any, factor: Any, row: Any, column: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(factor, types.intp, types.intp), generate
+
+
+def _slot(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.gep(context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]])
+
+
+@intrinsic
+def atomic_read(_: Any, counters: Any, at: Any) -> Any:
+    """Return `counters[at]`, an int64, and see all that was written before it was last advanced."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_slot(context, builder, signature, arguments), "acquire", 8)
+
+    return types.int64(counters, types.intp), generate
+
+
+@intrinsic
+def atomic_advance(_: Any, counters: Any, at: Any, expected: Any) -> Any:
+    """Add one to `counters[at]` if it equals `expected`; return whether it did."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        slot, old = _slot(context, builder, signature, arguments), arguments[2]
+        return builder.extract_value(builder.cmpxchg(slot, old, builder.add(old, old.type(1)), "seq_cst"), 1)
+
+    return types.boolean(counters, types.intp, types.int64), generate
