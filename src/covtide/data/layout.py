@@ -74,6 +74,10 @@ class Layout:
         parts = [dim + "=" + pd.Index(column.astype(str)) for dim, column in zip(dims, values, strict=True)]
         return parts[0].str.cat(parts[1:], sep=" ")[inverse]
 
+    def excluded(self) -> list[Any]:
+        """Return the labels of the variables that were not estimated."""
+        return self.names(np.union1d(self.constant, self.unobserved)).tolist()
+
     def sphere(self) -> Array | None:
         """Return the latitude and longitude of each kept variable, if the input had them."""
         grid = self.grid

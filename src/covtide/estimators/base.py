@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
@@ -37,7 +36,7 @@ class SeriesEstimator(BaseEstimator):
         self.n_features_in_ = layout.size
         if layout.columns is not None and layout.columns.inferred_type == "string":
             self.feature_names_in_ = layout.columns.to_numpy(dtype=object)
-        self.excluded_ = layout.names(np.union1d(layout.constant, layout.unobserved)).tolist()
+        self.excluded_ = layout.excluded()
 
 
 class CovarianceEstimator(CovarianceResults, SeriesEstimator):

@@ -91,9 +91,13 @@ class Family(ABC):
         """Return the matching recipe for `share` times as many rows, such as a fold has."""
         return replace(self, value=self.value * share**-self.rate) if self.rate else self
 
-    def frobenius_curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array) -> Array | None:
-        """Return the Frobenius loss of a whole path at once (up to a constant), if there is a quick way to."""
-        return None
+    def survey(self, moments: Moments, loss: str) -> list[Self]:
+        """Return the recipes that `curve` scores all at once under the named loss; none if there is no quick way."""
+        return []
+
+    def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
+        """Return the held-out loss of each recipe of a `survey`."""
+        raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
         """Return the choices that this recipe stands for, under the names users know."""

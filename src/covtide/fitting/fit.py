@@ -72,7 +72,7 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
         search, family, ranking = _select(family, prepared, whole, options, uses_em)
         curve = search.curve
         settings |= {"selection": "validation", "folds": len(search.folds), "fold_gap": prepared.series.reach}
-        settings["loss"] = getattr(search.loss, "__name__", "custom")
+        settings["loss"] = search.loss_name
 
     if uses_em:
         whole, estimate = complete((Completion(prepared, np.ones(n), whole), family, None), steps=15)

@@ -49,7 +49,7 @@ def _survives_gaps(raw: Series, filtered: Series) -> bool:
 
 
 def prepare(series: Series, prewhiten: Switch, robust: Switch) -> Prepared:
-    """Replace wild cells, filter out shared dynamics, and even out heavy-tailed rows, each where the data call for it."""
+    """Replace wild cells, filter out shared dynamics and even out heavy-tailed rows, where the data call for it."""
     enough = series.shape[0] >= _FEWEST_ROWS
     wild = wild_cells(series, eager=robust is True) if robust is True or (robust and enough) else None
     if wild is not None:

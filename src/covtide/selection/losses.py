@@ -31,7 +31,13 @@ def _error(matrix: Matrix, test: RowMoments, scale: Array) -> Array:
 
 def frobenius(matrix: Matrix, test: RowMoments, scale: Array) -> float:
     """The squared Frobenius distance to the held-out moments, for each variable."""
-    return float(np.square(_error(matrix, test, scale)).sum() / matrix.size)
+    held = matrix.held_sparse("covariance")
+    if held is None:
+        return float(np.square(_error(matrix, test, scale)).sum() / matrix.size)
+    entries, units = held.tocoo(), scale**-2
+    empty = test.memo(("squares", units.tobytes()), lambda: units @ test.dense**2 @ units)
+    gains = entries.data * (entries.data - 2 * test.dense[entries.row, entries.col])
+    return float((empty + gains @ (units[entries.row] * units[entries.col])) / matrix.size)
 
 
 def spectral(matrix: Matrix, test: RowMoments, scale: Array) -> float:

@@ -13,7 +13,7 @@ from covtide.families.base import Estimate, Family
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
 from covtide.selection.folds import Fold
-from covtide.selection.losses import Loss, frobenius
+from covtide.selection.losses import LOSSES, Loss
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 Starts = Sequence[Estimate | None]
@@ -46,6 +46,10 @@ class Search:
     loss: Loss
     match_share: bool = True
     curve: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def loss_name(self) -> str:
+        return next((name for name, loss in LOSSES.items() if loss is self.loss), "custom")
 
     def tune(self, family: Family, rival: float = np.inf) -> Trial:
         """Return the best recipe of a family and its followers. A path that cannot reach `rival` is cut short."""
@@ -83,12 +87,11 @@ class Search:
         return float(np.average(losses, weights=[fold.weight for fold in self.folds]))
 
     def _walk(self, family: Family, starts: Starts, rival: float) -> Trial:
-        path = family.path(self.whole)
-        if self.loss is frobenius and (quick := self._whole_path(path)):
-            return quick
+        if survey := family.survey(self.whole, self.loss_name):
+            return self._all_at_once(survey)
         best = None
         losses: list[float] = []
-        for recipe in path:
+        for recipe in family.path(self.whole):
             trial = self.attempt(recipe, starts)
             starts = trial.estimates
             losses.append(trial.loss)
@@ -99,11 +102,9 @@ class Search:
         assert best is not None
         return best
 
-    def _whole_path(self, path: list[Family]) -> Trial | None:
+    def _all_at_once(self, path: list[Family]) -> Trial:
         jobs = [([self.on_fold(recipe, fold) for recipe in path], fold) for fold in self.folds]
-        curves = run(_frobenius_curve, jobs, self.scale(path[0]), label=f"Validating {path[0].name}")
-        if curves[0] is None:
-            return None
+        curves = run(_curve, jobs, self.scale(path[0]), self.loss_name, label=f"Validating {path[0].name}")
         losses = [self._record(recipe, by_fold) for recipe, by_fold in zip(path, np.array(curves).T, strict=True)]
         return Trial(path[np.argmin(losses)], min(losses), [None] * len(self.folds))
 
@@ -119,9 +120,9 @@ def _fit_and_score(job: tuple[Family, Fold, Estimate | None], loss: Loss, scale:
     return estimate, loss(estimate.matrix, fold.test, scale)
 
 
-def _frobenius_curve(job: tuple[list[Family], Fold], scale: Array) -> Array | None:
+def _curve(job: tuple[list[Family], Fold], scale: Array, loss: str) -> Array:
     path, fold = job
-    return path[0].frobenius_curve(path, fold.train, fold.test, scale)
+    return path[0].curve(path, fold.train, fold.test, scale, loss)
 
 
 def _has_turned(losses: list[float], patience: int) -> bool:
