@@ -1,0 +1,98 @@
+"""Refusing data that would be misread: codes for gaps taken as values, and rows taken for columns."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from covtide.compute.arrays import Array
+from covtide.io import dates
+from covtide.io.options import ReadOptions
+
+_NINES = sorted({float("9" * whole + "." + "9" * part) for whole in range(2, 10) for part in range(5)})
+_CODES = [*_NINES, *(-code for code in _NINES), -9.99, -9.999, -888, -8888, -7777, -32767, -32768, 32767, 65535]
+_CODES += [-2147483647, -2147483648, 1e20, -1e20, 1e10, -1e10]
+_HUGE = 1e30  # fill values such as 9.97e36 and -1e34 lie beyond any measurement
+_TRANSPOSE = "Pass --transpose if each row is a variable, or --no-transpose to read it as it is."
+
+
+def check_codes(values: Array, names: Sequence[object] | None, options: ReadOptions) -> None:
+    """Stop at a value such as -9999 that stands apart from the rest of its column, or repeats as no other does."""
+    if "none" in options.missing:
+        return
+    known = np.array(_CODES, values.dtype if values.dtype.kind == "f" else float)
+    with np.errstate(invalid="ignore"):
+        size = np.abs(values, dtype=known.dtype)
+        large = size > 9.98
+        candidates = values[large].astype(known.dtype, copy=False)
+    coded = pd.Series(candidates).isin(known).to_numpy() | ((size[large] > _HUGE) & np.isfinite(candidates))
+    for code in np.unique(candidates[coded]):
+        hits = values == code
+        if hits.sum() < 2 and not (code <= -99 or code >= 999):
+            continue
+        for j in np.flatnonzero(hits.any(axis=0)):
+            if _stands_out(code, values[:, j]):
+                shown = str(code).removesuffix(".0")
+                where = "" if names is None else f", as in {str(names[j])!r},"
+                raise ValueError(
+                    f"The value {shown} occurs {hits.sum()} time(s){where} and looks like a code for a gap. "
+                    f"Pass --missing {shown} if it is, or --missing none if it is real."
+                )
+
+
+def _stands_out(code: float, column: Array) -> bool:
+    count = int((column == code).sum())
+    rest = column[np.isfinite(column) & ~np.isin(column, np.array(_CODES).astype(column.dtype))].astype(float)
+    rest = rest[rest != code]
+    if len(rest) < 2:
+        return count > 1
+    distance = max(rest.min() - code, code - rest.max())
+    if distance > 0 and code < 0 <= rest.min():
+        return True
+    if distance > (rest.std() if count > 1 else 2 * np.ptp(rest)):
+        return True
+    return code < 0 and count > 2 * np.unique(rest, return_counts=True)[1].max()
+
+
+def check_header(names: list[str]) -> None:
+    """Stop if the columns are named by dates."""
+    sample = names[-30:]
+    numbers = pd.to_numeric(pd.Series(sample), errors="coerce").dropna().to_numpy(float)
+    spelled = sum(bool(dates.DATE.fullmatch(name)) for name in sample)
+    if len(numbers) > 2 and (np.diff(numbers) > 0).all():
+        years = numbers[0] >= 1800 and numbers[-1] <= 2100 and (np.diff(numbers) == 1).all()
+        spelled += len(numbers) * bool(years or (numbers[0] > 1e5 and dates.from_digits(numbers) is not None))
+    if spelled > max(2, len(sample) / 2):
+        raise ValueError(
+            f"The file looks transposed: its columns are named by times, such as {names[-2]!r}. {_TRANSPOSE}"
+        )
+
+
+def check_orientation(values: Array, names: Sequence[object], notes: list[str]) -> None:
+    """Stop if a wide table without real names has time series in its rows; only say so where the signs are weak."""
+    n, p = values.shape
+    if (
+        not 3 <= n < p
+        or p < 20
+        or not all(re.fullmatch(r"(?i)([a-z]{0,6}[_ ]?)[\d.]+", str(name)) for name in names[:20])
+    ):
+        return
+    corner = np.array(values[:200, :2000], float)
+    corner = corner[:, np.isfinite(corner).all(axis=0)]
+    if corner.shape[1] < 20:
+        return
+    centred = corner - corner.mean(axis=1, keepdims=True)
+    down = _lag_one(corner)
+    along = min(_lag_one(centred.T), _lag_one((centred - centred.mean(axis=0)).T))
+    own_levels = corner.mean(axis=1).std() > 3 * centred.std() and down < 0.8
+    if own_levels or (along > 0.75 and down < along - 0.3 and p < 200 * n):
+        sign = "each row has a level of its own" if own_levels else "values vary smoothly along the rows, not down them"
+        raise ValueError(f"The file looks transposed: it has {n} rows and {p} columns, and {sign}. {_TRANSPOSE}")
+    if along > max(down, 0) + 0.25:
+        notes.append("Values are more alike along the rows than down them. If rows are variables, pass --transpose.")
+
+
+def _lag_one(values: Array) -> float:
+    centred = values - values.mean(axis=0)
+    return float(np.median((centred[1:] * centred[:-1]).sum(axis=0) / ((centred**2).sum(axis=0) + 1e-300)))

@@ -1,0 +1,291 @@
+"""Finding the table among the lines of a file: its separator, header and rows."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+
+from covtide.io.dates import DATE
+from covtide.io.numbers import GAPS, NUMBER
+from covtide.io.options import ReadOptions
+from covtide.io.sources import joined
+from covtide.io.wording import listing
+
+_COMMENT = re.compile(r"\s*(#(?![,;\t|]|[A-Z/0]+[!?]|N/A)|%(?![,;\t|\w])|//|```)\s*")
+_BLANK = re.compile(r"""[\s,;|"\x1a]*|[\s|:+]*[-=_]{3}[-=_\s|:+]*""")  # or a rule under a header
+_OPEN_QUOTE = re.compile(r'(^|[,;\t|]) *"([^"]|"")*$')
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|mean|average|avg|median|std|transform)\b[\w ]*:?$", re.I)
+_UNIT = re.compile(r"[(\[].*[)\]]|units?:?|.{0,4}[/°%].{0,5}|[kcm]?[mgsVW]|k?Pa|hPa|K|deg\w*|USD|EUR|pp[mb]")
+
+
+@dataclass
+class Layout:
+    """A table as text: every row has `width` cells, and `lines` holds each row's line number."""
+
+    separator: str
+    header: list[str] | None
+    rows: list[str]
+    lines: list[int]
+    width: int
+
+
+def split(line: str, separator: str) -> list[str]:
+    """Return the cells of a line, without the space around them."""
+    if '"' not in line:
+        return line.split() if separator == " " else [cell.strip() for cell in line.split(separator)]
+    if separator == " ":
+        line = line.replace("\t", " ").strip()
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def spread(items: Sequence[str], count: int) -> list[str]:
+    """Return up to `count` items from all over a sequence."""
+    return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, count).astype(int))] if items else []
+
+
+def find_table(lines: list[str], options: ReadOptions, notes: list[str]) -> Layout:
+    """Return the table that the options ask for, and note the lines around it."""
+    records = _records(lines)
+    separator = _separator([line for line in records.values() if not _COMMENT.match(line)])
+    if separator == " ":
+        records = {number: _tabbed(line) for number, line in records.items()}
+    finder = _Finder(records, separator)
+    tables = finder.tables()
+    if not 1 <= options.table <= len(tables):
+        raise ValueError(f"There is no table {options.table}: the file holds {len(tables)}.")
+    above, body, below = tables[options.table - 1]
+    if len(tables) > 1:
+        notes.append(f"The file holds {len(tables)} tables. Read table {options.table}; --table picks another.")
+    header, body, unused = finder.headed(above, body, None if options.transpose else options.header)
+    if skipped := sorted(unused + below):
+        shown = listing((records[number].strip() for number in skipped), 3)
+        notes.append(f"Skipped {len(skipped)} line(s) that are not data, from line {skipped[0]}: {shown}.")
+    layout = finder.squared(header, body, notes)
+    return _transposed(layout, options.header) if options.transpose else layout
+
+
+def _records(lines: list[str]) -> dict[int, str]:
+    """Number the lines that are not blank, joining those that a quoted cell runs across."""
+    records: dict[int, str] = {}
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        if '"' in line and line.count('"') % 2 and _OPEN_QUOTE.search(line):
+            for _, rest in numbered:
+                line += "\n" + rest
+                if rest.count('"') % 2:
+                    break
+            else:
+                raise ValueError(f"The quotation mark on line {number} is never closed.")
+        if not _BLANK.fullmatch(line):
+            records[number] = line
+    if not records:
+        raise ValueError("The file is empty.")
+    return records
+
+
+def _separator(lines: list[str]) -> str:
+    """Return the separator that leaves the most text inside cells that are numbers."""
+    sample = [line[:1000].replace("\n", " ") for line in spread(lines, 30)]
+
+    def coverage(separator: str) -> tuple[float, bool]:
+        rows = [cells for line in sample if len(cells := split(line, separator)) > 1]
+        if 2 * len(rows) < len(sample):
+            return 0, False
+        size = sum(len(cell) for cells in rows for cell in cells if _is_value(cell))
+        # Splitting at spaces also finds the numbers inside other cells, so it has to win clearly.
+        return (0.6 * size, False) if separator == " " else (size, True)
+
+    return max("\t;|, ", key=coverage)
+
+
+def _tabbed(line: str) -> str:
+    if _COMMENT.match(line):
+        return "# " + _tabbed(_COMMENT.sub("", line, count=1))
+    return joined(split(line, " "), "\t") if '"' in line else "\t".join(line.split())
+
+
+def _is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell))
+
+
+def _kind(cell: str) -> str:
+    return "gap" if cell in GAPS else "number" if NUMBER.fullmatch(cell) else "date" if DATE.fullmatch(cell) else "text"
+
+
+class _Finder:
+    """Tells rows of data from other lines by comparing them with a typical row."""
+
+    def __init__(self, records: dict[int, str], separator: str) -> None:
+        self.records = records
+        self.spaced = separator == " "
+        self.separator = mark = "\t" if self.spaced else separator
+        self.has_number = re.compile(rf'(?:^|[{mark}]) *"?{NUMBER.pattern}"? *(?:[{mark}]|$)').search
+        numeric = [line for line in records.values() if not _COMMENT.match(line) and self.has_number(line)]
+        if not numeric:
+            raise ValueError("No row of numbers was found.")
+        self.numeric = set(numeric)
+        sample = [split(line, mark) for line in spread(numeric[len(numeric) > 1 :], 15)]
+        self.width = Counter(map(len, reversed(sample))).most_common(1)[0][0]
+        sample = [cells for cells in sample if len(cells) == self.width]
+        # The kinds of the first columns are enough to tell a header or a footer from a row of data.
+        self.kinds = [
+            max(("number", "date", "text", "gap"), key=[_kind(cell) for cell in column if cell not in GAPS].count)
+            for column in zip(*(cells[:50] for cells in sample), strict=True)
+        ]
+
+    def cells(self, number: int) -> list[str]:
+        line = self.records[number]
+        return split(_COMMENT.sub("", line, count=1) if _COMMENT.match(line) else line, self.separator)
+
+    def fits(self, number: int) -> bool:
+        """Whether a line looks like a typical row."""
+        cells = self.cells(number)
+        pairs = [(want, _kind(cell)) for want, cell in zip(self.kinds, cells, strict=False)]
+        if 2 * len(cells) <= self.width or (self.spaced and len(cells) != self.width) or _SUMMARY.match(cells[0]):
+            return False
+        if any(want == "date" and got in ("text", "number") for want, got in pairs):
+            return False
+        found = [got for want, got in pairs if want == "number" and got != "gap"]
+        if found and found[0] == "text" and self.kinds[0] == "number":  # a label, unless the cell is merely spoilt
+            return bool(re.search(r"\d", cells[0])) and found.count("number") > 1
+        return found.count("text") <= found.count("number")
+
+    def is_row(self, number: int) -> bool:
+        """The quick test for the lines inside a table: they hold a number, or else nothing but dates and gaps."""
+        line = self.records[number]
+        if line in self.numeric:
+            return True
+        cells = self.cells(number)
+        return (
+            not _COMMENT.match(line)
+            and len(cells) == self.width
+            and all(_kind(cell) in ("gap", want) for want, cell in zip(self.kinds, cells, strict=False))
+            and (self.width == 1 or self.kinds.count("number") > 0)
+        )
+
+    def is_header(self, number: int) -> bool:
+        cells = self.cells(number)
+        named = sum(map(bool, cells))
+        return len(cells) >= self.width - 1 and 2 * named >= self.width and not _SUMMARY.match(cells[0])
+
+    def tables(self) -> list[tuple[list[int], list[int], list[int]]]:
+        """Return the line numbers above, in and below each table. A header under a title or a blank starts one."""
+        tables: list[tuple[list[int], list[int], list[int]]] = []
+        pending: list[int] = []
+        headers: set[str] = set()
+        for number, line in self.records.items():
+            if line in headers or not self.is_row(number) or ((pending or not tables) and not self.fits(number)):
+                pending.append(number)
+                continue
+            if not tables or (pending and self._starts_table(pending, tables[-1][1][-1], headers)):
+                headers.update(self.records[above] for above in pending)
+                tables.append((pending, [], []))
+            elif pending:  # lines with numbers stay, so that a spoilt cell is reported and not skipped
+                for other in pending:
+                    is_data = self.records[other] not in headers and self.is_row(other)
+                    tables[-1][1 if is_data else 2].append(other)
+            tables[-1][1].append(number)
+            pending = []
+        if not tables:
+            raise ValueError("No row of numbers was found.")
+        tables[-1][2].extend(pending)
+        while len(tables) > 1 and self._is_preamble(tables[0][1], tables[1][1]):
+            preamble = sorted(number for part in tables.pop(0) for number in part)
+            tables[0][0][:0] = preamble
+        for _, body, below in tables:
+            while len(body) > 1 and not self.fits(body[-1]):
+                below.append(body.pop())
+        return tables
+
+    def _is_preamble(self, body: list[int], following: list[int]) -> bool:
+        """Whether a table is only a few details of the next one, such as "Rows,40"."""
+        return 4 * len(body) < len(following) and all(sum(map(bool, self.cells(number))) <= 2 for number in body)
+
+    def _starts_table(self, between: list[int], last_row: int, headers: set[str]) -> bool:
+        names = [number for number in between if self.is_header(number) and not _COMMENT.match(self.records[number])]
+        return bool(names) and self.width > 1 and (names[-1] > last_row + 1 or self.records[names[-1]] not in headers)
+
+    def headed(
+        self, above: list[int], body: list[int], header: bool | None
+    ) -> tuple[list[str] | None, list[int], list[int]]:
+        """Return the names of the columns, the rows of data, and the lines above them that are neither."""
+        candidates = [number for number in above if self._could_name(number)]
+        if header is False:
+            return None, body, above
+        if not candidates:
+            if header or (len(body) > 2 and self._numeric_names(body)):
+                return self.cells(body[0]), body[1:], above
+            return None, body, above
+        rows = [self.cells(number) for number in candidates[-3:]]
+        best = max(range(len(rows)), key=lambda i: (_distinct_names(rows[i]), -i))
+        return rows[best], body, [number for number in above if number != candidates[-3:][best]]
+
+    def _could_name(self, number: int) -> bool:
+        if not self.is_header(number):
+            return False
+        exact = self.spaced or _COMMENT.match(self.records[number])  # else any sentence would do
+        return not exact or len(self.cells(number)) - self.width in (-int(not _COMMENT.match(self.records[number])), 0)
+
+    def _numeric_names(self, body: list[int]) -> bool:
+        """Whether a first row of numbers names the columns: it is quoted, evenly spaced or whole, unlike the rest."""
+        first, *rest = (self.cells(number) for number in body[:6])
+        names = first[max(first[0] in GAPS, [*self.kinds, "number"].index("number")) :]
+        if not names or len(set(names)) < len(names) or GAPS.intersection(names):
+            return False
+        if self.records[body[0]].count('"') >= 2 * len(names) > 2 * self.records[body[1]].count('"'):
+            return True
+        if first[0] == "" and all(cells[0] for cells in rest) and self.kinds[0] != "number":
+            return True
+        if _evenly_spaced(names) and not any(_evenly_spaced(cells[-len(names) :]) for cells in rest):
+            return True
+        whole = np.mean([cell.isdecimal() for cells in rest for cell in cells[1:]] or [1])
+        return len(names) > 1 and all(name.isdecimal() for name in names) and whole < 0.1
+
+    def squared(self, header: list[str] | None, body: list[int], notes: list[str]) -> Layout:
+        """Give the header and every row the same number of cells."""
+        mark = self.separator
+        rows = [self.records[number] for number in body]
+        width = Counter(len(split(row, mark)) for row in spread(rows, 15)).most_common(1)[0][0]
+        if header is not None:
+            if len(header) == width - 1:  # either each row ends in a separator, or it starts with a name, as in R
+                ends_bare = all(split(row, mark)[-1] == "" for row in spread(rows, 15))
+                header = [*header, ""] if ends_bare else ["", *header]
+            width = max(width, len(header))
+            header = header + [""] * (width - len(header))
+        short = []
+        for i, row in enumerate(rows):
+            if row.count(mark) == width - 1 and "\n" not in row:
+                continue
+            cells = split(row.replace("\n", " "), mark)
+            if any(cells[width:]) or (self.spaced and len(cells) < width):
+                raise ValueError(f"Line {body[i]} has {len(cells)} cells, and the table has {width} columns.")
+            if len(cells) < width and (header is None or any(header[len(cells) :])):
+                short.append(body[i])
+            rows[i] = joined((cells + [""] * width)[:width], mark)
+        if short:
+            notes.append(f"{len(short)} row(s) end early, from line {short[0]}; their last cells are gaps.")
+        return Layout(mark, header, rows, body, width)
+
+
+def _distinct_names(cells: list[str]) -> int:
+    """Rank the rows of a header: names differ from each other, while groups repeat and units look like units."""
+    return len({cell for cell in cells if cell and not _UNIT.fullmatch(cell)})
+
+
+def _evenly_spaced(cells: list[str]) -> bool:
+    try:
+        steps = np.diff(np.array(cells, float))
+    except ValueError:
+        return False
+    return len(steps) > 1 and steps[0] > 0 and bool(np.allclose(steps, steps[0]))
+
+
+def _transposed(layout: Layout, header: bool | None) -> Layout:
+    rows = [split(row, layout.separator) for row in layout.rows]
+    columns = zip_longest(*([layout.header, *rows] if layout.header else rows), fillvalue="")
+    lines = [joined(column, "\t") for column in columns]
+    return find_table(lines, ReadOptions(header=header), [])

@@ -1,0 +1,92 @@
+"""Numbers as people and spreadsheets write them."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covtide.compute.arrays import Array
+
+_SIGNS = r"[-+−–($€£¥]{0,3} ?"
+_DIGITS = r"(?:\d[\d.,]*\d|\d{1,3}(?:[ \u00a0\u202f'’]\d{3})+(?:[.,]\d+)?|\d|[.,]\d+)\.?"
+# Loose on purpose: it tells numbers from words, and `to_numbers` then holds them to one decimal mark.
+NUMBER = re.compile(rf"{_SIGNS}{_DIGITS}(?:[eEdD][-+]?\d+)?(?:\s?[-%)€]{{1,2}})?")
+
+_GAP_WORDS = ["NA", "N/A", "NaN", "NaT", "Null", "None", "Missing", "N.A.", "<NA>", "-nan"]
+_SHEET_ERRORS = ["#N/A", "#N/A N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"]
+GAPS = frozenset(
+    ["", ".", "..", "...", "-", "--", "---", "–", "—", "?", "\\N", *_SHEET_ERRORS]
+    + [spell(word) for word in _GAP_WORDS for spell in (str, str.lower, str.upper)]
+)
+
+_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+
+
+def decimal_mark(cells: Iterable[str]) -> str:
+    """Return the decimal mark that a sample of cells shows."""
+    votes, doubtful = {".": 0, ",": 0}, None
+    for cell in cells:
+        digits = re.search(r"[\d.,]*[.,]\d+", cell) if NUMBER.fullmatch(cell) else None
+        if digits is None:
+            continue
+        grouped = _THOUSANDS.fullmatch(digits[0])
+        if grouped is None:
+            votes[digits[0].rstrip("0123456789")[-1]] += 1
+        elif grouped[2]:  # a mark that repeats is not the decimal one
+            votes["," if grouped[1] == "." else "."] += 1
+        elif grouped[1] == ",":
+            doubtful = cell
+    if doubtful and not any(votes.values()):
+        raise ValueError(
+            f"The comma in {doubtful!r} could mark decimals or thousands. Pass --decimal , for decimals, "
+            "or --decimal . for thousands."
+        )
+    return "," if votes[","] > votes["."] else "."
+
+
+def to_numbers(cells: pa.ChunkedArray, decimal: str, gaps: pa.Array) -> tuple[Array, Array]:
+    """Return a column of text as floats, and the positions of the cells that are neither numbers nor gaps."""
+    nowhere = np.empty(0, int)
+    if decimal == "." and (values := _cast(cells)) is not None:
+        return values, nowhere
+    cells = pc.utf8_trim(cells, ' \t\u00a0"')
+    cells = pc.if_else(pc.is_in(cells, gaps), None, cells)
+    plain = cells
+    if decimal == ",":  # a point has no place here but between thousands, which are left to the slow path
+        plain = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
+    if (values := _cast(plain)) is not None:
+        return values, nowhere
+    return _spelled_out(cells, decimal)
+
+
+def _cast(cells: pa.ChunkedArray) -> Array | None:
+    try:
+        return cells.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def _spelled_out(cells: pa.ChunkedArray, decimal: str) -> tuple[Array, Array]:
+    """Read currency signs, percentages, accountants' negatives, grouped thousands and Fortran exponents."""
+    grouping = "." if decimal == "," else ","
+    cells = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))
+    percent = pc.fill_null(pc.match_substring(cells, "%"), False).to_numpy()
+    for pattern, replacement in [
+        (r"\s*[$€£¥%]\s*", ""),
+        (r"[−–]", "-"),
+        (r"^\((.+)\)$|^(.+)-$", r"-\1\2"),
+        (r"(\d)d([-+]?\d+)$", r"\1e\2"),
+    ]:
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    marks = f"[{grouping} '’]"
+    grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$")
+    cells = pc.if_else(
+        grouped, pc.replace_substring_regex(cells, marks, ""), pc.replace_substring(cells, grouping, "!")
+    )
+    cells = pc.replace_substring(cells, decimal, ".")
+    valid = pc.match_substring_regex(cells, _PLAIN)
+    values = pc.if_else(valid, cells, None).cast(pa.float64()).to_numpy()
+    return np.where(percent, values / 100, values), np.flatnonzero(~pc.fill_null(valid, True).to_numpy())

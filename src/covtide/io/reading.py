@@ -1,0 +1,115 @@
+"""Reading any ordinary file as rows of time."""
+
+import csv
+import logging
+import lzma
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from python_calamine import CalamineError
+
+from covtide.io.options import ReadOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+    from covtide.io.tables import Table
+
+Data: TypeAlias = "pd.DataFrame | xr.DataArray"
+
+_FIELDS = (".nc", ".nc4", ".nc3", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr")
+_ARRAYS = (".npy", ".npz", ".mat")
+_COLUMNAR = (".parquet", ".pq", ".feather")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError)
+
+
+def read(path: str | os.PathLike[str], **options: Any) -> Data:
+    """Read a file as a DataFrame or a DataArray whose rows are time.
+
+    Text tables (also compressed), workbooks and Parquet give a frame of their variables alone, oldest row first.
+    NetCDF and Zarr give a DataArray; .npy, .npz and .mat give a frame, or a DataArray beyond two dimensions. Large
+    arrays stay on disk. What was skipped or decided is logged, and listed in the result's `attrs["notes"]`.
+
+    Parameters
+    ----------
+    path
+        The file, or the folder of a Zarr store.
+    **options
+        The command line's reading options, as keywords: `variable`, `missing` and `drop` (each one value or a list),
+        `transpose`, `groups`, `time`, `dayfirst`, `decimal`, `header`, `table`, `sheet` and `encoding`. With
+        `groups`, the frame's index has two levels: the group, then the time.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or could be misread. The message names the option that settles it.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "rain.csv")
+    ...     _ = path.write_text("Datum;Bern;Genf\\n30.01.2024;0,5;-9999\\n31.01.2024;2,5;1,0\\n")
+    ...     read(path, missing=-9999).loc["2024-01-30"].tolist()
+    [0.5, nan]
+    """
+    for name in ("variable", "missing", "drop"):
+        given = options.pop(name, None)
+        if given is not None:
+            options[name] = tuple(map(str, given if isinstance(given, list | tuple | set) else [given]))
+    try:
+        data, notes = read_with_notes(Path(path), ReadOptions(**options))
+    except ValueError as error:
+        if " --" in str(error):
+            error.add_note(
+                "In Python these options are keywords: --missing -99 is missing=-99, --no-header is header=False."
+            )
+        raise
+    for note in notes:
+        logging.getLogger("covtide").warning("%s: %s", Path(path).name, note)
+    if notes:
+        data.attrs["notes"] = notes
+    return data
+
+
+def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
+    """Return the data, and sentences on what was skipped or decided."""
+    path = path.expanduser()
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {path}.")
+    notes: list[str] = []
+    suffix = path.suffix.lower()
+    try:
+        if suffix in _ARRAYS or suffix in _FIELDS or (path.is_dir() and suffix not in _COLUMNAR):
+            from covtide.io.arrays import read_array, read_field
+
+            return (read_array if suffix in _ARRAYS else read_field)(path, options, notes), notes
+        from covtide.io.frames import to_frame
+
+        return to_frame(read_table(path, options, notes), options, notes), notes
+    except PermissionError:
+        raise
+    except _DAMAGE as error:
+        kind = "a Zarr store" if path.is_dir() else f"a {suffix or 'text'} file"
+        raise ValueError(f"{path.name} is damaged, or is not {kind}: {error}") from error
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from None
+
+
+def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "Table":
+    """Return every column of a text table, a workbook or a Parquet file."""
+    from covtide.io import layout, sources, tables
+
+    suffix = path.suffix.lower()
+    if suffix in _COLUMNAR:
+        return tables.from_arrow(path, options)
+    if suffix in _WORKBOOKS:
+        lines = sources.sheet_lines(path, options.sheet, notes)
+    else:
+        lines = sources.text_lines(path, options.encoding)
+    return tables.from_layout(layout.find_table(lines, options, notes), options)

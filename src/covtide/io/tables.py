@@ -1,0 +1,107 @@
+"""A table's columns, as numbers or as text, before any has been given a role."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.io.formulas import unescape
+from covtide.io.layout import Layout, split, spread
+from covtide.io.numbers import GAPS, decimal_mark, to_numbers
+from covtide.io.options import ReadOptions
+from covtide.io.wording import listing
+
+
+@dataclass
+class Table:
+    """`values` is rows × columns, and NaN in the columns that `text` holds by position (as strings or times)."""
+
+    names: list[str] | None
+    values: Array
+    text: dict[int, pd.Series]
+    lines: Array
+    spoilt: dict[int, tuple[int, str]]  # the first row, and its cell, that is no number in a column of numbers
+
+    def name(self, column: int) -> str:
+        """Return a column's name, or else its number from 1."""
+        return (self.names and self.names[column]) or str(column + 1)
+
+    def column(self, column: int) -> pd.Series:
+        """Return a column, indexed by line number."""
+        return self.text[column] if column in self.text else pd.Series(self.values[:, column], self.lines)
+
+    def find(self, name: str, option: str) -> int:
+        """Return the position of the column that an option names."""
+        names = [self.name(column) for column in range(self.values.shape[1])]
+        for spell in (str, str.casefold):
+            if spell(name) in (spelled := [spell(other) for other in names]):
+                return spelled.index(spell(name))
+        raise ValueError(f"--{option} names {name!r}, but the columns are {listing(names, 12)}.")
+
+
+def from_layout(layout: Layout, options: ReadOptions) -> Table:
+    """Parse the cells of a text table."""
+    sample = spread(layout.rows, max(3, 3000 // layout.width))
+    decimal = options.decimal or decimal_mark(cell for row in sample for cell in split(row, layout.separator)[:3000])
+    raw = "\n".join(layout.rows).encode()
+    keys = [str(column) for column in range(layout.width)]
+    cells = pyarrow.csv.read_csv(
+        pa.py_buffer(raw + b"\n"),
+        pyarrow.csv.ReadOptions(column_names=keys, block_size=min(len(raw) + 1, 1 << 29), use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True, check_utf8=False
+        ),
+    )
+    if len(cells) != len(layout.rows):
+        raise ValueError("The quotation marks in the table do not pair up.")
+    names = layout.header and [unescape(name) for name in layout.header]
+    return _table(names, cells, np.array(layout.lines), decimal, options)
+
+
+def from_arrow(path: Path, options: ReadOptions) -> Table:
+    """Read a Parquet or Feather file."""
+    import pyarrow.dataset
+
+    dataset = pyarrow.dataset.dataset(path, format="feather" if path.suffix.lower() == ".feather" else "parquet")
+    size = 24 * dataset.count_rows() * len(dataset.schema)
+    require(size, "This table", "Store the data as .npy, NetCDF or Zarr, which are read in blocks.")
+    cells = dataset.to_table()
+    index = [name for name in (cells.schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
+    cells = cells.select(index + [name for name in cells.column_names if name not in index])
+    names = ["" if name.startswith("__index_level_") else name for name in cells.column_names]
+    return _table(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
+
+
+def _table(names: list[str] | None, cells: pa.Table, lines: Array, decimal: str, options: ReadOptions) -> Table:
+    floats = Counter(kind for kind in cells.schema.types if pa.types.is_floating(kind) or pa.types.is_integer(kind))
+    single = set(floats) == {pa.float32()}
+    values = np.full((len(cells), cells.num_columns), np.nan, np.float32 if single else float, order="F")
+    table = Table(names, values, {}, lines, {})
+    gaps = pa.array(sorted(GAPS.union(options.missing)))
+    for j, column in enumerate(cells.itercolumns()):
+        kind = column.type
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+            values[:, j] = column.cast(pa.float64(), safe=False).to_numpy()
+        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            table.text[j] = column.to_pandas(date_as_object=False).set_axis(lines)
+        elif isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind) or pa.types.is_binary(kind):
+            table.text[j] = column.to_pandas().astype(str).set_axis(lines)
+        else:
+            column = column.cast(pa.string())
+            numbers, others = to_numbers(column, decimal, gaps)
+            if len(others) and len(others) > np.isfinite(numbers).sum():
+                column = pc.utf8_trim(column, ' \t"')
+                table.text[j] = pc.if_else(pc.equal(column, ""), None, column).to_pandas().set_axis(lines)
+                continue
+            values[:, j] = numbers
+            if len(others):
+                table.spoilt[j] = int(others[0]), column[int(others[0])].as_py().strip()
+    return table

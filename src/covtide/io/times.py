@@ -1,0 +1,193 @@
+"""Finding the columns of a table that say when, or which row, and so are never data."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from covtide.compute.arrays import Array
+from covtide.io import dates
+from covtide.io.options import ReadOptions
+from covtide.io.tables import Table
+
+_TIME = re.compile(
+    r"(\w*[_ .]|sas|cal)?(date|datum|fecha|dates|timestamp|datetime)|date[_ ]\w+|y{2,4}-?mm(-?dd)?|year_?month"
+    r"|(time|zeit)([_ ]?(s|ms|secs?|seconds|min|h|utc|stamp|step|point|index))?"
+)
+# These could also name a variable (T is a ticker and a temperature), so the values must run like times too.
+_MAYBE_TIME = re.compile(r"t|tr|ts|epoch|period|step|frame|volume|scan|onset|week|seconds?|ms|days?|month|hour|year")
+_ROW = re.compile(
+    r"|#|unnamed: 0|\.\.\.1|x|n|no\.?|nr\.?|id|idx|index|obs|row|rownames|row[_ .]?(names|id|number)|sample"
+)
+_PARTS = {
+    "year": ("year|yr|yy|yyyy|jahr", 0, 9999),
+    "quarter": ("quarter|qtr", 1, 4),
+    "month": ("month|mon|mo|mm|mth|monat", 1, 12),
+    "day": ("day|dy|dd|da|tag", 1, 31),
+    "doy": ("doy|dayofyear|day_of_year|yday|jday|day", 1, 366),
+    "week": ("week|wk", 1, 53),
+    "hour": ("hour|hr|hh", 0, 24),
+    "minute": ("minute|min|mn|mm", 0, 59),
+    "second": ("second|sec|ss", 0, 60),
+}
+
+
+def find_times(
+    table: Table, free: list[int], options: ReadOptions, notes: list[str]
+) -> tuple[pd.Series | None, list[int]]:
+    """Return the rows' times, if `free` columns hold any, and the columns that hold times or row numbers."""
+    if options.time == "none":
+        return None, []
+    # A unit after the name does not change its meaning: "Time (s)".
+    words = {j: re.sub(r"\s*[(\[].*", "", table.names[j]).casefold() if table.names else "" for j in free}
+    parts = _calendar_parts(table, words)
+    counters = _counters(table, words)
+    if options.time is not None:
+        named = [table.find(options.time, "time")]
+    else:
+        named = [j for j in free if _is_time(table, j, words[j]) and j not in parts.values()]
+    spelled = [j for j in free if j in table.text and _spells(table.text[j], dates.DATE.pattern)]
+    clocks = [j for j in free if j in table.text and _spells(table.text[j], dates.CLOCK)]
+
+    times, source = None, None
+    if options.time is None and not spelled and "year" in parts and (len(parts) > 1 or not named):
+        times, source = _from_parts(table, parts), parts["year"]
+    else:
+        preferred = named if options.time else sorted(spelled, key=lambda j: j not in named) + named
+        for source in preferred + [j for j in clocks if options.time is None]:
+            if (times := _from_column(table, source, words.get(source, "date"), options, notes)) is not None:
+                break
+    if times is not None and times.dtype.kind == "M" and (times == times.dt.normalize()).all():
+        if clocks:
+            times = dates.with_clock(times, table.text[clocks[0]])
+        elif "hour" in parts and source != parts.get("year"):
+            times = times + pd.to_timedelta(table.values[:, parts["hour"]], "h")
+    if times is None and options.time is not None:
+        raise ValueError(f"--time names {options.time!r}, which holds neither dates nor numbers.")
+    if times is None and counters:
+        times, source = table.column(counters[0]), counters[0]
+    if times is None or source is None:
+        return None, []
+    dated = times.dtype.kind == "M" or "year" in parts
+    used = {
+        *(j for j in named if j not in table.text),
+        *spelled,
+        *clocks,
+        *counters,
+        *(parts.values() if dated else ()),
+    }
+    name = "time" if source == parts.get("year") and len(parts) > 1 else table.names and table.names[source]
+    return times.rename(name or None), [source, *sorted(used - {source})]
+
+
+def _spells(cells: pd.Series, pattern: str) -> bool:
+    if cells.dtype.kind == "M":
+        return pattern == dates.DATE.pattern
+    known = cells.dropna()
+    sample = known.iloc[:: len(known) // 20 + 1]
+    return 2 * sum(bool(re.fullmatch(pattern, cell, re.I)) for cell in sample) > len(sample)
+
+
+def _known(values: Array) -> Array:
+    return values[np.isfinite(values)]
+
+
+def _runs_like_time(values: Array) -> bool:
+    """Whether values only rise or only fall, apart from starting again for each of a few runs."""
+    steps = np.diff(_known(values))
+    return len(steps) > 1 and max((steps > 0).mean(), (steps < 0).mean()) > 0.9
+
+
+def _is_time(table: Table, j: int, word: str) -> bool:
+    values = table.values[:, j]
+    if _TIME.fullmatch(word):
+        return j in table.text or bool(np.isfinite(values).any())
+    if j in table.text or not (j == 0 or _MAYBE_TIME.fullmatch(word)) or not _runs_like_time(values):
+        return False
+    steps = np.diff(_known(values))
+    even = len(steps) >= 7 and np.isclose(steps, np.median(steps), rtol=0.02).mean() > 0.9
+    if word in ("t", "tr", "ts", "ms", "volume") or not _MAYBE_TIME.fullmatch(word):
+        return bool(even or (np.nanmin(values) > 1e5 and dates.from_digits(values) is not None))
+    return True
+
+
+def _counters(table: Table, words: dict[int, str]) -> list[int]:
+    """Return the columns of row numbers."""
+    values = table.values
+    if len(values) < 2:
+        return []
+    found = []
+    for j in np.flatnonzero(np.abs(values[1] - values[0]) >= 1):
+        word = words.get(j)
+        if word is None or (abs(values[1, j] - values[0, j]) > 1 and j > 0):
+            continue
+        column = _known(values[:, j])
+        steps = np.diff(column)
+        named = bool(table.names) and _ROW.fullmatch(word) and word not in ("x", "n")
+        counts = (steps == 1).all() or (steps == -1).all()
+        ordered = (steps > 0).all() or (steps < 0).all()
+        if not (column % 1).any() and ((counts and len(column) >= 8) or (named and ordered)):
+            found.append(int(j))
+    return found
+
+
+def _calendar_parts(table: Table, words: dict[int, str]) -> dict[str, int]:
+    """Return the columns of the year, the month and so on, by name or, without a header, by their values."""
+    if table.names is None:
+        leading = [j for j in range(3) if j in words]
+        words = dict(zip(leading, ["year", "month", "day"], strict=False))
+        years = _known(table.values[:, 0])
+        steps = np.abs(np.diff(years))
+        if not (len(steps) and years.min() >= 1600 and years.max() <= 2400 and steps.max() <= 1 and steps.min() == 0):
+            return {}
+    short = {j: word for j, word in words.items() if word.isalpha() or "_" in word}
+    parts: dict[str, int] = {}
+    for unit, (spellings, low, high) in _PARTS.items():
+        for j in (j for j, word in short.items() if word in spellings.split("|") and j not in parts.values()):
+            values = _known(_part(table, j))
+            if len(values) and not (values % 1).any() and low <= values.min() and values.max() <= high:
+                parts.setdefault(unit, j)
+    for unit, needs in (("minute", "hour"), ("second", "minute")):
+        if needs not in parts:
+            parts.pop(unit, None)
+    return parts
+
+
+def _part(table: Table, j: int) -> Array:
+    if j in table.text and table.text[j].dtype.kind != "M":
+        return dates.month_numbers(table.text[j]).to_numpy(float)
+    return table.values[:, j]
+
+
+def _from_parts(table: Table, parts: dict[str, int]) -> pd.Series:
+    values = {unit: _part(table, j) for unit, j in parts.items()}
+    if len(values) == 1:
+        return table.column(parts["year"])
+    quarter, week, day_of_year = (values.pop(unit, None) for unit in ("quarter", "week", "doy"))
+    if "month" not in values:
+        day_of_year = values.pop("day", day_of_year)
+        if day_of_year is None and week is not None:
+            day_of_year = 7 * week - 6
+        if day_of_year is not None:
+            return (dates.from_parts(**values) + pd.to_timedelta(day_of_year - 1, "D")).set_axis(table.lines)
+        if quarter is not None:
+            values["month"] = 3 * quarter - 2
+    return dates.from_parts(**values).set_axis(table.lines)
+
+
+def _from_column(table: Table, j: int, word: str, options: ReadOptions, notes: list[str]) -> pd.Series | None:
+    cells = table.column(j)
+    if cells.dtype.kind == "M":
+        return cells
+    if j in table.text:
+        if _spells(cells, dates.CLOCK):
+            clock = dates.with_clock(pd.Series(pd.Timestamp(0), cells.index), cells)
+            return clock - clock.dt.normalize() if clock.is_monotonic_increasing else None  # else it passes midnight
+        times = dates.from_text(cells, options.dayfirst, notes)
+        return times if times.count() else None
+    values = cells.to_numpy()
+    is_date = bool(re.search("dat|fecha|stamp|yy|month", word))
+    times = dates.from_digits(values) if is_date or np.nanmin(values) > 1e5 else None
+    if times is None and (is_date or np.nanmin(values) > 1e8) and (times := dates.from_count(values)) is not None:
+        notes.append(f"Read the numbers in {table.name(j)!r} as dates: {values[0]:.15g} is {times.iloc[0]}.")
+    return cells if times is None else times.set_axis(table.lines)
