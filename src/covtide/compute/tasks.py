@@ -30,3 +30,9 @@ def run(task: Callable[..., T], items: Iterable[Any], *shared: Any, label: str |
     with config(threads=1), _pools().limit(limits=1), ThreadPoolExecutor(workers) as pool:
         futures = [pool.submit(copy_context().run, task, item, *shared) for item in items]
         return [future.result() for future in futures]
+
+
+def run_here(task: Callable[..., T], items: Iterable[Any], *shared: Any, label: str | None = None) -> list[T]:
+    """Like `run`, but always on this machine's threads, so that tasks may write into shared arrays."""
+    with config(client=None):
+        return run(task, items, *shared, label=label)

@@ -24,6 +24,15 @@ class Table:
     order: Array
     index: pd.Index | None
 
+    def cells(self, rows: Array, columns: Array, values: Array) -> dict[str, Any]:
+        """Label some cells of the series: `row` (position in the input), `time`, `variable` and `value`."""
+        return {
+            "row": self.order[rows],
+            "time": self.order[rows] if self.index is None else self.index[rows].to_flat_index(),
+            "variable": self.layout.names(self.layout.kept[columns]).to_flat_index(),
+            "value": values,
+        }
+
 
 def ingest(
     X: Any,
@@ -37,7 +46,7 @@ def ingest(
     source = unpack(X)
     n = source.values.shape[0]
     weights = _weights(sample_weight, n)
-    order, runs = _row_order(source.index, groups, n, independent)
+    order, runs = row_order(source.index, groups, n, independent)
     if not weights.all():
         used = weights[order] > 0
         order, runs = order[used], (runs + np.cumsum(~used))[used]
@@ -105,7 +114,7 @@ def _weights(sample_weight: Any, n: int) -> Array:
     return weights / weights.max()
 
 
-def _row_order(index: pd.Index | None, groups: Any, n: int, independent: bool) -> tuple[Array, Array]:
+def row_order(index: pd.Index | None, groups: Any, n: int, independent: bool) -> tuple[Array, Array]:
     """Return the order of the rows by group and then time, and the group of each in that order."""
     codes = np.zeros(n, dtype=int)
     if groups is not None:

@@ -123,10 +123,4 @@ def _outliers(result: Fit, table: Table | None) -> Any:
     wild = result.wild
     if wild is None or table is None or not len(wild.rows):
         return []
-    rows = table.order[wild.rows]
-    return {
-        "row": rows,
-        "time": rows if table.index is None else table.index[wild.rows].to_flat_index(),
-        "variable": table.layout.names(table.layout.kept[wild.columns]).to_flat_index(),
-        "value": wild.values,
-    }
+    return table.cells(wild.rows, wild.columns, wild.values)

@@ -1,0 +1,143 @@
+"""Banding and tapering: each covariance is multiplied by a weight that falls with distance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import budget
+from covtide.families.base import MOST_REPAIRED, Estimate, Family
+from covtide.families.tapering import curves
+from covtide.families.tapering.geometry import ENTRY_BYTES, MOST_DENSE, Geometry
+from covtide.families.tapering.kernels import KERNELS, Kernel
+from covtide.families.tapering.products import tapered
+from covtide.matrices.explicit import Explicit
+from covtide.matrices.repair import repaired
+from covtide.moments.base import Moments
+
+_STEP = 1.25
+_CROWDED = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
+_NUGGET = 1e-6
+# The narrowest width worth trying, in units of the spacing; and the widest, in units of the diameter.
+_RANGES = {"gaspari-cohn": (1.4, 50), "band": (1, 1), "triangular": (1.1, 200), "exponential": (0.3, 200)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Taper(Family):
+    """S ∘ R, where R falls with distance (Bickel and Levina 2008). `value` is the width. O(n) for each pair kept.
+
+    `every_band` is their rule for a band: try every width, and score it before any repair.
+    """
+
+    geometry: Geometry
+    kernel: str = "gaspari-cohn"
+    repair: str | None = "auto"
+    every_band: bool = False
+    wider_than: float = -1.0  # narrower widths have been scored already
+
+    name = "taper"
+    setting = "width"
+    loss = "frobenius"
+    patience = 3
+    takes_indefinite = True
+
+    @property
+    def _kernel(self) -> Kernel:
+        return KERNELS[self.kernel]
+
+    def grid(self, moments: Moments) -> list[float]:
+        spacing, farthest = self.geometry.extent
+        narrowest, widest = _RANGES[self.kernel]
+        if self.geometry.size > MOST_DENSE:
+            widest = 1 / self._kernel.stretch  # the patches say nothing of pairs farther apart
+        if self.every_band:
+            spans = np.arange(1, min(np.ceil(farthest / spacing), 2 * MOST_DENSE) + 1)
+        else:
+            spans = _rising(narrowest, farthest / spacing, widest * farthest / spacing)
+            spans = np.unique(np.ceil(spans - 1e-6)) if self.kernel == "band" else spans
+        widths = [0.0 if spacing >= self._kernel.offset else spacing - 1, *(spacing * spans - self._kernel.offset)]
+        return [width for width in self._affordable(list(map(float, widths))) if width > self.wider_than]
+
+    def _affordable(self, widths: list[float]) -> list[float]:
+        """Drop the widths whose estimate would take over a quarter of the memory."""
+        patches, p = self.geometry.patches, self.geometry.size
+        most = budget() / (4 * ENTRY_BYTES * p)
+        if most >= patches[0].distances.shape[1]:
+            return widths
+        reach = np.median([np.partition(patch.distances, int(most))[:, int(most)] for patch in patches])
+        return [widths[0], *(width for width in widths[1:] if self._kernel.reach(width) < reach)]
+
+    def formula(self, moments: Moments) -> float:
+        # Bickel and Levina's rate for correlations that fall as 1/d², scaled to where each kernel has lost half.
+        band = np.ceil((moments.n_effective / np.log(moments.size + 1)) ** 0.25)
+        factor = {"gaspari-cohn": 3, "band": 1, "triangular": 2, "exponential": 1.5}[self.kernel]
+        return self._affordable([0.0, float(factor * band * self.geometry.extent[0] - self._kernel.offset)])[-1]
+
+    def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
+        # A taper commutes with a change of units, so only a floor on the eigenvalues needs correlations.
+        return super().estimate(moments, start) if self.repair == "floor" else self._estimate(moments, start)
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        weights = self.geometry.taper(self._kernel, self.value)
+        definite = self._is_definite(moments)
+        if self.repair == "auto" and definite:
+            _separate(weights.matrix)
+        values = tapered(weights, moments)
+        if self._is_repaired(moments):
+            unit = float(moments.variances.mean()) if self.repair == "floor" else 1.0
+            values = repaired(values, self.repair, unit * min(0.25, moments.n_effective**-0.5))
+        return Estimate(Explicit(values))
+
+    def _is_definite(self, moments: Moments) -> bool:
+        """Whether Schur's theorem makes the product positive semidefinite."""
+        pairwise = moments.indefinite and (moments.size <= MOST_REPAIRED or moments.weights is None)
+        return not pairwise and self.geometry.is_definite(self._kernel, self.value)
+
+    def _is_repaired(self, moments: Moments) -> bool:
+        return self.repair == "floor" or (self.repair == "auto" and not self._is_definite(moments))
+
+    def survey(self, moments: Moments, loss: str) -> list[Self]:
+        if loss != "frobenius" and (loss, self.kernel) != ("l1", "band"):
+            return []
+        path = self.path(moments)
+        if self.every_band or moments.size > MOST_DENSE:
+            return path
+        # A width that may need a repair is scored after it, one at a time, by a follower.
+        return [recipe for recipe in path if not recipe._is_repaired(moments)]
+
+    def followers(self, moments: Moments) -> list[Family]:
+        wider = replace(self, value=None, wider_than=self.value)
+        following = [] if self.geometry.size > MOST_DENSE or self._is_repaired(moments) else wider.path(moments)
+        return [wider] if following and following[0]._is_repaired(moments) else []
+
+    def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
+        widths = np.array([recipe.value for recipe in path])
+        if loss == "l1":
+            return curves.band_l1_curve(self.geometry.patches, self._kernel.stretch * widths, train, test, scale)
+        return curves.frobenius_curve(self.geometry, self._kernel, widths, train, test, scale)
+
+    def settings(self) -> dict[str, Any]:
+        whole = self.kernel in ("band", "triangular") and self.tuned and float(self.value).is_integer()
+        return {"width": int(self.value) if whole else self.value, "kernel": self.kernel}
+
+    def memory(self, n_rows: int, size: int) -> float:
+        entries = self.geometry.least_entries(self._kernel.reach(self.value)) if self.tuned else size
+        return ENTRY_BYTES * entries + 64.0 * size
+
+
+def _rising(low: float, knee: float, high: float) -> Array:
+    """Return a geometric sequence from `low` to at least `high`, whose steps lengthen after `knee`."""
+    values = [low]
+    while values[-1] < high:
+        values.append(min(high, values[-1] * (_STEP if values[-1] < 3 * knee else 2)))
+    return np.array(values, dtype=float)
+
+
+def _separate(weights: sparse.csr_array) -> None:
+    """Keep a taper strictly definite where variables (nearly) coincide, by shrinking all but its diagonal a little."""
+    if np.count_nonzero(weights.data > _CROWDED) > weights.shape[0]:
+        weights.data *= 1 - _NUGGET
+        weights.setdiag(1)

@@ -1,0 +1,214 @@
+"""Where the variables lie."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.families.tapering.cells import sort_into_cells
+from covtide.families.tapering.kernels import Kernel
+from covtide.moments.base import lazy
+from covtide.moments.columns import Index
+
+EARTH_RADIUS = 6371.0  # km
+ENTRY_BYTES = 12  # a value and its column
+MOST_DENSE = 2048  # up to this many variables, all their distances are kept
+_KEPT_ENTRIES = 2**25  # the most entries of earlier tapers that a geometry remembers
+_BIN_BITS = 10  # distances that agree to this many bits, or 0.1%, share a bin
+_PATCHES, _PATCH_ROWS, _PATCH_COLUMNS = 24, 64, 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A taper as a CSR matrix. In `order`, where the numbering will not do, neighbours come close together."""
+
+    matrix: sparse.csr_array
+    order: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """The distances from some variables (`left`) to those around them (`right`)."""
+
+    left: Index
+    right: Index
+    distances: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry(ABC):
+    """The distances between variables. It never changes, so fits may share one and the tapers that it remembers."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of variables."""
+
+    @abstractmethod
+    def between(self, left: Index, right: Index) -> Array:
+        """Return the distances from some variables to others."""
+
+    @abstractmethod
+    def subset(self, variables: Array) -> "Geometry":
+        """Return the geometry of some of the variables."""
+
+    def is_definite(self, kernel: Kernel, width: float) -> bool:
+        """Whether this taper is known to be positive semidefinite."""
+        return False
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # scikit-learn's clone would otherwise drop the remembered tapers
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
+
+    @lazy
+    def patches(self) -> list[Patch]:
+        """All the pairs; or, of many variables, those in a fixed random sample of neighbourhoods."""
+        if self.size <= MOST_DENSE:
+            return [Patch(slice(None), slice(None), self.between(slice(None), slice(None)))]
+        patches = []
+        for anchor in np.random.default_rng(0).choice(self.size, _PATCHES, replace=False):
+            distances = self.between(np.array([anchor]), slice(None))[0]
+            near = np.argpartition(distances, _PATCH_COLUMNS)[:_PATCH_COLUMNS]
+            left, right = np.sort(near[np.argsort(distances[near])[:_PATCH_ROWS]]), np.sort(near)
+            patches.append(Patch(left, right, self.between(left, right)))
+        return patches
+
+    @lazy
+    def extent(self) -> tuple[float, float]:
+        """The distance at which variables begin to have neighbours, and the farthest that the patches cover."""
+        tables = [patch.distances for patch in self.patches]
+        nearest = np.concatenate([table.min(axis=1, where=table > 0, initial=np.inf) for table in tables])
+        if np.isinf(nearest).all():
+            return 1.0, 1.0
+        spacing = float(np.quantile(nearest[np.isfinite(nearest)], 0.1, method="lower"))
+        return spacing, float(np.median([table.max(where=np.isfinite(table), initial=spacing) for table in tables]))
+
+    @lazy
+    def bins(self) -> tuple[Array, list[Array]]:
+        """The mean distance in each narrow bin of distances, and the bin of each pair of each patch."""
+        # The leading bits of a float number its bin, which saves a sort.
+        distances = np.concatenate([patch.distances.ravel() for patch in self.patches])
+        codes = distances.astype(np.float32).view(np.int32) >> (23 - _BIN_BITS)
+        counts = np.bincount(codes)
+        used = counts > 0
+        numbers = np.cumsum(used, dtype=np.int32) - 1
+        return np.bincount(codes, distances)[used] / counts[used], np.split(numbers[codes], len(self.patches))
+
+    def least_entries(self, radius: float) -> float:
+        """Return a number that the ordered pairs within a radius almost surely exceed, from a sample of them."""
+        if self.size <= MOST_DENSE:
+            return np.count_nonzero(self.patches[0].distances <= radius)
+        left, right = np.split(np.random.default_rng(0).integers(self.size, size=256 + 2048), [256])
+        hits = np.count_nonzero(self.between(left, right) <= radius)
+        return max(self.size, (hits - 3 * hits**0.5 - 3) / (len(left) * len(right)) * self.size**2)
+
+    def taper(self, kernel: Kernel, width: float) -> Weights:
+        """Return the nonzero weights, as a matrix that the caller may change."""
+        known = vars(self).get("_tapers", {})
+        weights = known.get((kernel, width))
+        if weights is None:
+            weights = self._within(kernel.reach(width))
+            kernel.weigh(weights.matrix.data, float(width))
+            if weights.matrix.nnz > _KEPT_ENTRIES:
+                return weights
+            full = len(known) > 64 or sum(old.matrix.nnz for old in known.values()) > _KEPT_ENTRIES - weights.matrix.nnz
+            # A new dict each time, so that other threads never see one change.
+            vars(self)["_tapers"] = ({} if full else known) | {(kernel, width): weights}
+        return Weights(weights.matrix.copy(), weights.order)
+
+    def _within(self, radius: float) -> Weights:
+        """Return the distances up to a radius, zeros included."""
+        distances = self.patches[0].distances if self.size <= MOST_DENSE else self.between(slice(None), slice(None))
+        near = distances <= radius
+        columns = np.broadcast_to(np.arange(self.size, dtype=np.int32), near.shape)[near]
+        starts = np.cumsum(np.r_[0, near.sum(axis=1)], dtype=sparse.get_index_dtype(maxval=len(columns)))
+        return Weights(sparse.csr_array((distances[near], columns, starts), shape=near.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Points(Geometry):
+    """Points in a Euclidean space. `points` is d × p; an axis with a finite entry in `periods` wraps around."""
+
+    points: Array
+    periods: Array
+
+    @classmethod
+    def at(cls, coords: Any, period: Any = None) -> Self:
+        """Place variables at coordinates of shape (p,) or (p, d). `period` is one for all axes, or one for each."""
+        points = np.array(np.reshape(coords, (len(coords), -1)).T, dtype=float, order="C")
+        periods = np.full(len(points), np.inf if period is None else period, dtype=float)
+        for axis in np.flatnonzero(np.isfinite(periods)):
+            points[axis] %= periods[axis]
+        return cls(points, periods)
+
+    @classmethod
+    def on_sphere(cls, degrees: Array) -> Self:
+        """Place variables on the Earth by latitude and longitude. Distances are chords, in km."""
+        latitude, longitude = np.radians(np.asarray(degrees, dtype=float).T)
+        ring = np.where(np.abs(degrees[:, 0]) == 90, 0, np.cos(latitude))
+        points = np.array([np.sin(latitude), ring * np.cos(longitude), ring * np.sin(longitude)])
+        return cls(EARTH_RADIUS * points, np.full(3, np.inf))
+
+    @property
+    def size(self) -> int:
+        return self.points.shape[1]
+
+    def between(self, left: Index, right: Index) -> Array:
+        squares: Any = 0.0
+        for along, period in zip(self.points, self.periods, strict=True):
+            gaps = along[left, None] - along[right]
+            if np.isfinite(period):
+                gaps = np.minimum(np.abs(gaps), period - np.abs(gaps))
+            gaps *= gaps
+            squares += gaps
+        return np.sqrt(squares, out=squares)
+
+    def subset(self, variables: Array) -> "Points":
+        return Points(np.ascontiguousarray(self.points[:, variables]), self.periods)
+
+    def is_definite(self, kernel: Kernel, width: float) -> bool:
+        # A taper that does not meet itself round the back is a sum of shifted copies of the one on open axes.
+        unwrapped = kernel.reach(width) <= self.periods.min() / 2
+        on_a_ring = len(self.periods) == 1 and kernel.dimensions == np.inf
+        return bool(len(self.periods) <= kernel.dimensions and (unwrapped or on_a_ring))
+
+    def _within(self, radius: float) -> Weights:
+        p = self.size
+        if p <= MOST_DENSE:
+            return super()._within(radius)
+        cells = sort_into_cells(self.points, self.periods, radius)
+        starts = np.zeros(p + 1, np.int64)
+        cells.sweep(starts, np.empty(0, np.int32), np.empty(0))
+        total = int(np.cumsum(starts, out=starts)[-1])
+        require(
+            ENTRY_BYTES * total,
+            f"A taper that gives each of {p:,} variables {total // p:,} neighbours",
+            "Choose a smaller width, and a kernel other than the exponential.",
+        )
+        columns, distances = np.empty(total, np.int32), np.empty(total)
+        cells.sweep(starts, columns, distances)
+        starts = starts.astype(sparse.get_index_dtype(maxval=total))
+        return Weights(sparse.csr_array((distances, columns, starts), shape=(p, p)), cells.order)
+
+
+@dataclass(frozen=True, eq=False)
+class Given(Geometry):
+    """Distances given as a symmetric matrix with a zero diagonal. Infinity keeps a pair apart at any width."""
+
+    distances: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.distances)
+
+    def between(self, left: Index, right: Index) -> Array:
+        return self.distances[left][:, right]
+
+    def subset(self, variables: Array) -> "Given":
+        return Given(self.between(variables, variables))
