@@ -5,18 +5,21 @@ Numba's CUDA simulator (NUMBA_ENABLE_CUDASIM=1), where the real kernels run on t
 """
 
 import os
+from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import TooLargeError, budget
 from covtide.compute.settings import current
 
 DeviceArray = Any  # an array of `namespace()`
+_FEWEST_RESIDENT = 2**22  # cells; a smaller table is sent whenever it is needed
 
 
 class DeviceError(RuntimeError, ValueError):
@@ -84,3 +87,57 @@ def require_on_device(size: float, what: str, remedy: str = 'Use device="cpu".')
         raise TooLargeError(
             f"{what} needs about {size / 1e9:.3g} GB on the GPU, which has {free / 1e9:.3g} GB. {remedy}"
         )
+
+
+def sparse_to_device(values: sparse.csr_array) -> Any:
+    """Return a copy of a CSR array on the configured device, with its entries in the same order."""
+    if namespace() is np:
+        return values.copy()
+    from cupyx.scipy.sparse import csr_matrix
+
+    return csr_matrix(tuple(map(to_device, (values.data, values.indices, values.indptr))), shape=values.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceTable:
+    """A table that lies on the GPU. Device code reads `array`; indexing gives all other code a copy in main memory."""
+
+    array: DeviceArray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.array.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def __getitem__(self, key: Any) -> Array:
+        return to_host(self.array[key])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(to_host(self.array), dtype=dtype)
+
+    def plain(self) -> Array:
+        """Say of each column whether it is surely finite and not constant."""
+        table = self.array
+        sums = namespace().ones(len(table), table.dtype) @ table
+        return to_host(namespace().isfinite(sums) & (table[0] != table[len(table) // 2]))
+
+
+def resident(X: Any) -> Any:
+    """Put input where the fit will read it: a large array on the configured GPU if it fits, and otherwise at home."""
+    if hasattr(X, "detach"):  # a torch tensor
+        X = X.detach()
+    if hasattr(X, "__cuda_array_interface__"):
+        X = _cupy().asarray(X)
+    elif not isinstance(X, np.ndarray) or isinstance(X, np.ma.MaskedArray):
+        return X
+    large = X.ndim == 2 and X.dtype in (np.float32, np.float64) and X.size >= _FEWEST_RESIDENT
+    if not (on_gpu() and large) or (isinstance(X, np.ndarray) and X.nbytes > free_memory() / 3):
+        return to_host(X)
+    return DeviceTable(to_device(X))

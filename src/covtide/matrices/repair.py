@@ -1,4 +1,9 @@
-"""Making an indefinite matrix definite."""
+"""Making an indefinite matrix definite.
+
+The automatic repair works on the off-diagonal part A of the matrix scaled to a unit diagonal. It moves the nonzero
+entries of A towards the nearest for which I + A has no eigenvalue below a floor, and then shrinks them all by the
+little that is still needed. So the result is definite however far the first stage got.
+"""
 
 from typing import Any
 
@@ -6,35 +11,147 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import DeviceArray, namespace, namespace_of, sparse_to_device, to_device, to_host
+from covtide.compute.memory import budget, require
 from covtide.matrices.base import symmetrized
+from covtide.matrices.krylov import Lanczos, filtered
+from covtide.matrices.products import paired_products
+
+REPAIRS = ("auto", "floor", None)
+_ALWAYS_DECOMPOSED = 200  # variables
+_MOST_DECOMPOSED = 5000
+_STIFFNESS, _RELAXATION = 10.0, 1.8  # of the alternating directions; tuned on sea temperatures and smooth fields
+_MOST_WORK = 3e11  # multiply-adds in sparse products, after which a repair stops refining
 
 
-def floor_eigenvalues(values: Array, floor: float) -> Array:
+def floor_eigenvalues(values: DeviceArray, floor: float) -> DeviceArray:
     """Raise every eigenvalue below `floor` to it (Chen, Xu and Wu 2013, eq. 32)."""
-    eigenvalues, vectors = np.linalg.eigh(values)
-    low = eigenvalues < floor
-    return symmetrized(values + (vectors[:, low] * (floor - eigenvalues[low])) @ vectors[:, low].T)
+    return symmetrized(values + _shortfall(values, floor))
+
+
+def _shortfall(values: DeviceArray, floor: float) -> DeviceArray:
+    """Return the positive part of floor·I − values."""
+    xp = namespace_of(values)
+    eigenvalues, vectors = xp.linalg.eigh(values)
+    low = int((eigenvalues < floor).sum())
+    root = vectors[:, :low] * xp.sqrt(floor - eigenvalues[:low])
+    return root @ root.T
 
 
 def keep_variances(values: Array, floor: float) -> Array:
     """Floor the eigenvalues of the correlation matrix, then restore the variances. Zeros fill in."""
     scale = np.sqrt(values.diagonal())
-    repaired = floor_eigenvalues(values / np.outer(scale, scale), floor)
-    scale = scale / np.sqrt(repaired.diagonal())
-    return repaired * np.outer(scale, scale)
+    floored = floor_eigenvalues(values / np.outer(scale, scale), floor)
+    scale = scale / np.sqrt(floored.diagonal())
+    return floored * np.outer(scale, scale)
 
 
-def repaired(values: Any, method: str | None, floor: float = 0.05) -> Any:
-    """Repair a symmetric array or CSR array."""
+def repaired(values: Any, method: str | None, floor: float = 0.05, enough: float | None = None) -> Any:
+    """Return a symmetric array or CSR array with a positive diagonal, made positive definite.
+
+    "auto" keeps the zeros, the diagonal and the kind of array. On the scale of correlations, a matrix whose least
+    eigenvalue is `enough` (a quarter of `floor` unless given) comes back as it is, and any other gets at least half
+    of `floor`. "floor" raises the eigenvalues to `floor`, in the units of the matrix, and gives a dense array.
+    """
     if method is None:
         return values
-    dense = values.toarray() if sparse.issparse(values) else values
+    p = values.shape[0]
     if method == "floor":
-        return floor_eigenvalues(dense, floor)
-    scale = np.sqrt(dense.diagonal())
-    lowest = np.linalg.eigvalsh(dense / np.outer(scale, scale))[0]
-    if lowest >= floor / 4:
+        require(40 * p**2, f'repair="floor" on {p:,} variables', 'Use repair="auto", which keeps the matrix sparse.')
+        return to_host(floor_eigenvalues(to_device(values.toarray() if sparse.issparse(values) else values), floor))
+
+    held = sparse.csr_array(values)
+    rows, columns = np.repeat(np.arange(p), np.diff(held.indptr)), held.indices
+    scale = np.sqrt(held.diagonal())
+    units = scale[rows] * scale[columns]
+    links = np.where(rows == columns, 0, held.data / units)
+    enough = floor / 4 if enough is None else enough
+    sums = np.bincount(rows, np.abs(links), p)
+    if sums.max() <= 1 - enough:  # Gershgorin's circles settle it
         return values
-    result = dense * ((1 - floor) / (1 - lowest))
-    np.fill_diagonal(result, dense.diagonal())
-    return sparse.csr_array(result) if sparse.issparse(values) else result
+    linked = np.flatnonzero(sums)
+    matrix = sparse.csr_array((links, columns, held.indptr), shape=held.shape)
+    if is_decomposed(len(linked), held.nnz - p):
+        dense = _by_projection(to_device(matrix[linked][:, linked].toarray()), floor, enough)
+        if dense is None:
+            return values
+        places = np.searchsorted(linked, np.arange(p)).clip(max=len(linked) - 1)
+        mended = to_host(dense)[places[rows], places[columns]]
+    elif (mended := _by_probing(matrix, rows, floor, enough)) is None:
+        return values
+    data = np.where(links == 0, held.data, mended * units)
+    result = sparse.csr_array((data, columns, held.indptr), shape=held.shape)
+    return result if sparse.issparse(values) else result.toarray()
+
+
+def is_decomposed(size: int, entries: float) -> bool:
+    """Whether the repair of a matrix with so many off-diagonal entries takes eigendecompositions, at O(size³) each."""
+    crowded = entries > size * max(20, size / 100)
+    return size <= _ALWAYS_DECOMPOSED or (crowded and size <= _MOST_DECOMPOSED and 80 * size**2 <= budget())
+
+
+def _exceeds(links: DeviceArray, least: float) -> bool:
+    """Whether every eigenvalue of I + links is above `least`."""
+    xp = namespace_of(links)
+    try:
+        root = xp.linalg.cholesky(links + (1 - least) * xp.eye(len(links)))
+    except np.linalg.LinAlgError:
+        return False
+    return bool(xp.isfinite(root.diagonal()).all())  # CuPy reports failure as NaN
+
+
+def _by_projection(links: DeviceArray, floor: float, enough: float) -> DeviceArray | None:
+    """Alternate between the definite matrices and those with the given zeros (ADMM). None if all is well."""
+    if _exceeds(links, enough):
+        return None
+    xp = namespace_of(links)
+    pattern = links != 0
+    patterned, definite, lift = links, links, 0.0
+    for _ in range(10 if len(links) <= 1500 else 6):
+        aim = _RELAXATION * patterned + (1 - _RELAXATION) * definite - lift
+        lift = _shortfall(aim, floor - 1)
+        definite = aim + lift
+        patterned = pattern * (links + _STIFFNESS * (definite + lift)) / (1 + _STIFFNESS)
+        if _exceeds(patterned, floor / 2):
+            return symmetrized(patterned)
+    return symmetrized(patterned) * _shrinkage(float(xp.linalg.eigvalsh(patterned)[0]), floor)
+
+
+def _shrinkage(lowest: float, floor: float) -> float:
+    """Return the factor on links with this least eigenvalue that brings that of I + links to half the floor."""
+    return min(1.0, (1 - floor / 2) / -lowest)
+
+
+def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: float) -> Array | None:
+    """Return new entries for a matrix too large to decompose, from products with it alone. None if all is well.
+
+    A polynomial turns random vectors Y into mixtures of the offending eigenvectors, wherever those lie. Each round
+    then moves the entries along YYᵀ, the quickest way to raise tr YᵀAY, a little beyond where that is high enough.
+    """
+    xp, p = namespace(), links.shape[0]
+    matrix = sparse_to_device(links)
+    i, j, free = to_device(rows), to_device(links.indices, np.intp), to_device(links.data != 0)
+    most_steps = int(np.clip(_MOST_WORK / 10 / links.nnz, 100, 2000))
+    lanczos = Lanczos(matrix)
+    if lanczos.ends(30)[0] >= enough - 1 and lanczos.lower_bound(enough / 2, most_steps) >= enough / 2 - 1:
+        return None
+    count = 8 * int(np.clip(links.nnz / p / 16, 1, 12))
+    rng, work = np.random.default_rng(0), 0
+    for _ in range(12):
+        low, high = lanczos.ends(30)
+        if low >= floor / 2 - 1 or work > _MOST_WORK:
+            break
+        # Deep eigenvalues come first: a few vectors cannot tell them from a crowd of shallow ones.
+        level = min(floor - 1, low / 2 - 0.2)
+        span = low - 0.2 * (level - low) - 0.002 * (high - low), high + 0.03 * (high - low)
+        degree = int(min(3 * np.sqrt((span[1] - span[0]) / (level - span[0])), 100)) + 1
+        signs = np.unpackbits(rng.integers(256, size=(p, count // 8), dtype=np.uint8), axis=1)
+        probes = filtered(
+            matrix, lambda x, top=level: np.sqrt(np.maximum(top - x, 0)), span, degree, to_device(signs) - 0.5
+        )
+        probes = xp.ascontiguousarray(probes)
+        slope = paired_products(probes, probes, xp.minimum(i, j), xp.maximum(i, j)) * free
+        missing = float((floor - 1) * (probes * probes).sum() - slope @ matrix.data)
+        matrix.data += 1.5 * max(missing, 0.0) / float(slope @ slope) * slope
+        lanczos, work = Lanczos(matrix), work + degree * count * links.nnz
+    return to_host(matrix.data) * _shrinkage(lanczos.lower_bound(floor / 4, most_steps), floor)

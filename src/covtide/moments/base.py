@@ -8,7 +8,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import namespace, require_on_device, to_device, to_host
 from covtide.compute.memory import require
+from covtide.matrices.products import Vectors
 from covtide.matrices.repair import keep_variances
 from covtide.moments.columns import Index
 
@@ -61,6 +63,14 @@ class Moments(ABC):
         """Return S[left][:, right]."""
         return self.block(left).T @ self.block(right)
 
+    def vectors(self, columns: Index = slice(None)) -> Vectors:
+        """Return some variables, on the configured device, as new vectors whose products are the entries of S."""
+        return Vectors(to_device(np.array(self.block(columns).T, order="C")))
+
+    def part(self, columns: slice) -> "Moments":
+        """Return the moments of some variables. They travel to a cluster without the data of the others."""
+        return GivenMoments(self.tile(columns, columns), self.location[columns], self.n_rows, self.memory)
+
     def _dense(self) -> Array:
         return self.rows.T @ self.rows
 
@@ -97,11 +107,14 @@ class Moments(ABC):
     @lazy
     def spectrum(self) -> tuple[Array, Array]:
         """The nonzero eigenvalues of S, falling, and their eigenvectors as columns. Costs O(np·min(n, p))."""
-        wide = self._wide()
-        values, vectors = np.linalg.eigh(self.rows @ self.rows.T if wide else self.dense)
-        keep = np.flatnonzero(values > 1e-13 * values[-1])[::-1]
+        xp, wide = namespace(), self._wide()
+        side = len(self.rows) if wide else self.size
+        require_on_device(8 * side * (2 * self.size + 4 * side), f"The spectrum of {self.size:,} variables")
+        held = to_device(self.rows if wide else self.dense)
+        values, vectors = xp.linalg.eigh(held @ held.T if wide else held)
+        keep = xp.flatnonzero(values > 1e-13 * values[-1])[::-1]
         values, vectors = values[keep], vectors[:, keep]
-        return values, self.rows.T @ (vectors / np.sqrt(values)) if wide else vectors
+        return to_host(values), to_host(held.T @ (vectors / xp.sqrt(values)) if wide else vectors)
 
     @lazy
     def root(self) -> Array:
@@ -167,10 +180,19 @@ class Standardized(Moments):
         return np.ones(self.size)
 
     def _dense(self) -> Array:
-        return self.source.dense / np.outer(self._divisor, self._divisor)
+        units = np.outer(self._divisor, self._divisor)
+        return np.divide(self.source.dense, units, out=units)
 
     def block(self, columns: Index) -> Array:
         return self.source.block(columns) / self._divisor[columns]
 
     def tile(self, left: Index, right: Index) -> Array:
         return self.source.tile(left, right) / np.outer(self._divisor[left], self._divisor[right])
+
+    def vectors(self, columns: Index = slice(None)) -> Vectors:
+        vectors = self.source.vectors(columns)
+        namespace().multiply(vectors.rows, to_device(1 / self._divisor[columns, None]), out=vectors.rows)
+        return vectors
+
+    def part(self, columns: slice) -> Moments:
+        return Standardized(self.source.part(columns), self._divisor[columns])

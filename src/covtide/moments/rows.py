@@ -1,11 +1,26 @@
 """The moments of weighted rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import (
+    DeviceArray,
+    DeviceTable,
+    namespace,
+    namespace_of,
+    on_gpu,
+    require_on_device,
+    to_device,
+    to_host,
+)
 from covtide.matrices.base import symmetrized
+from covtide.matrices.products import Vectors, squared_norms
 from covtide.moments.base import Moments, lazy
 from covtide.moments.columns import Columns, Index, blocks, read
+
+_DEVICE_CELLS = 2**26  # in one block on a GPU
 
 
 class RowMoments(Moments):
@@ -32,48 +47,91 @@ class RowMoments(Moments):
         self.size, self.n_rows = values.shape[1], float(1 / (self.weights @ self.weights))
         self.memory, self.indefinite = memory, gappy
 
-    def _coverage(self, block: Array) -> Array:
-        """The weight of the observed cells of each column."""
-        return np.maximum(self.weights @ ~np.isnan(block), 1e-300)
+    def _cells(self, columns: Index) -> DeviceArray:
+        """Return the used rows of some columns, on whichever device holds the table."""
+        if isinstance(self.values, DeviceTable):
+            return self.values.array[:, columns][self.used].astype(float, copy=False)
+        return read(self.values, columns)[self.used]
 
-    def _mean(self, block: Array) -> Array:
+    def _by_column(self, measure: Callable[[Index], DeviceArray]) -> Array:
+        n, p = self.values.shape
+        width = max(1, _DEVICE_CELLS // n)
+        resident = isinstance(self.values, DeviceTable)
+        pieces = [slice(start, start + width) for start in range(0, p, width)] if resident else blocks((n, p))
+        return np.concatenate([to_host(measure(piece)) for piece in pieces])
+
+    def _coverage(self, block: DeviceArray) -> DeviceArray:
+        """The weight of the observed cells of each column."""
+        xp = namespace_of(block)
+        return xp.maximum(xp.asarray(self.weights) @ ~xp.isnan(block), 1e-300)
+
+    def _mean(self, columns: Index) -> DeviceArray:
+        block = self._cells(columns)
+        xp = namespace_of(block)
         if self.indefinite:
-            return self.weights @ np.where(np.isnan(block), 0, block) / self._coverage(block)
-        return self.weights @ block
+            return xp.asarray(self.weights) @ xp.where(xp.isnan(block), 0, block) / self._coverage(block)
+        return xp.asarray(self.weights) @ block
 
     @lazy
     def location(self) -> Array:  # type: ignore[override]
-        if self._location is not None:
-            return self._location
-        return np.concatenate([self._mean(read(self.values, part)[self.used]) for part in blocks(self.values.shape)])
+        return self._by_column(self._mean) if self._location is None else self._location
 
     @lazy
     def variances(self) -> Array:  # type: ignore[override]
-        parts = blocks(self.values.shape)
-        pieces = [self.rows] if len(parts) == 1 else map(self.block, parts)
-        variances = np.concatenate([np.einsum("ij,ij->j", piece, piece) for piece in pieces])
+        if len(blocks(self.values.shape)) == 1:
+            variances = squared_norms(self.rows.T)
+        else:
+            variances = self._by_column(lambda columns: squared_norms(self._weighted(columns).T))
         return np.maximum(variances, self._floor + np.finfo(float).tiny)
+
+    def _centred(self, columns: Index) -> DeviceArray:
+        block = self._cells(columns)
+        return block - namespace_of(block).asarray(self.location[columns])
 
     def deviations(self, columns: Index = slice(None)) -> Array:
         """Return the centred rows, unweighted and with their gaps."""
-        return read(self.values, columns)[self.used] - self.location[columns]
+        return to_host(self._centred(columns))
 
-    def block(self, columns: Index) -> Array:
-        if "rows" in vars(self):
-            return self.rows[:, columns]
-        block = self.deviations(columns)
+    def _weighted(self, columns: Index) -> DeviceArray:
+        block = self._centred(columns)
+        xp = namespace_of(block)
         if self.indefinite:
-            block = np.where(np.isnan(block), 0, block / np.sqrt(self._coverage(block)))
-        block *= np.sqrt(self.weights)[:, None]
+            block = xp.where(xp.isnan(block), 0, block / xp.sqrt(self._coverage(block)))
+        block *= xp.asarray(np.sqrt(self.weights)[:, None])
         return block
 
-    def tile(self, left: Index, right: Index) -> Array:
+    def block(self, columns: Index) -> Array:
+        return self.rows[:, columns] if "rows" in vars(self) else to_host(self._weighted(columns))
+
+    def vectors(self, columns: Index = slice(None)) -> Vectors:
+        xp, cells = namespace(), to_device(self._cells(columns)).T
+        rows = xp.subtract(cells, to_device(self.location[columns, None]), out=xp.empty(cells.shape))
+        roots = to_device(np.sqrt(self.weights))
+        rows *= roots
         if not self.indefinite:
+            return Vectors(rows)
+        missing = xp.isnan(rows)
+        xp.copyto(rows, 0.0, where=missing)
+        return Vectors(rows, ~missing * roots)
+
+    def part(self, columns: slice) -> "RowMoments":
+        table = self.values
+        values = DeviceTable(table.array[:, columns]) if isinstance(table, DeviceTable) else table[:, columns]
+        floor = self._floor[columns] if isinstance(self._floor, np.ndarray) else self._floor
+        result = RowMoments(values, self.weights, self.location[columns], self.indefinite, self.memory, floor)
+        result.used = self.used
+        return result
+
+    def tile(self, left: Index, right: Index) -> Array:
+        if not (self.indefinite or on_gpu()):
             return super().tile(left, right)
-        a, b = self.deviations(left), self.deviations(right)
-        weights = self.weights[:, None]
-        shared = (~np.isnan(a) * weights).T @ ~np.isnan(b)
-        return (np.nan_to_num(a) * weights).T @ np.nan_to_num(b) / np.maximum(shared, 1e-300)
+        a = self.vectors(left)
+        return to_host(a.products(a if right is left else self.vectors(right)))
 
     def _dense(self) -> Array:
-        return symmetrized(self.tile(slice(None), slice(None))) if self.indefinite else super()._dense()
+        if not (self.indefinite or on_gpu()):
+            return super()._dense()
+        n, p = len(self.weights), self.size
+        require_on_device(8 * (1 + self.indefinite) * p * (2 * n + 2 * p), f"The moments of {p:,} variables")
+        vectors = self.vectors()
+        return to_host(symmetrized(vectors.products(vectors)))

@@ -1,0 +1,83 @@
+"""Thresholding."""
+
+from typing import Any
+
+from covtide.data.layout import Layout
+from covtide.estimators.base import CovarianceEstimator
+from covtide.estimators.parameters import auto_or_number, one_of, switch
+from covtide.families.base import Family
+from covtide.families.threshold import Threshold
+from covtide.families.threshold_rules import RULES
+from covtide.matrices.repair import REPAIRS
+
+
+class ThresholdedCovariance(CovarianceEstimator):
+    """A sparse covariance matrix: small entries are set to zero. It suits data in which most pairs are uncorrelated.
+
+    Beyond a few thousand variables the work goes tile by tile, and only `sparse_covariance_` is ever formed.
+
+    Parameters
+    ----------
+    threshold : "auto" or float
+        The size that a correlation (a covariance, if not `standardize`) must reach. The one used is `threshold_`.
+    rule : "hard", "soft" or "scad"
+        Keep the entries that reach it, shrink them by it, or shrink only the smaller of them.
+    adaptive : "auto", True or False
+        Multiply the threshold of each correlation by the long-run standard deviation of the product of its two series,
+        which is 1 for independent Gaussian noise. "auto" validates this where tails, memory or gaps call for it.
+    threshold_diagonal : bool
+        Apply the rule to the variances too.
+    repair : "auto", "floor" or None
+        "auto" makes the estimate safely positive definite and keeps its zeros and variances. "floor" raises its small
+        eigenvalues, which fills the zeros in. None leaves it as it is.
+    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+        As for every estimator; see the manual.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> rows = ct.simulate.series(ct.simulate.design("banded", 50), 2000, phi=0.5, random_state=0)
+    >>> fitted = ct.ThresholdedCovariance().fit(rows)
+    >>> fitted.covariance_[0, :6].round(1)
+    array([1. , 0.5, 0.3, 0.2, 0. , 0. ])
+    """
+
+    def __init__(
+        self,
+        threshold: float | str = "auto",
+        *,
+        rule: str = "hard",
+        adaptive: bool | str = "auto",
+        threshold_diagonal: bool = False,
+        repair: str | None = "auto",
+        standardize: bool = True,
+        assume_centered: bool = False,
+        independent: bool = False,
+        prewhiten: bool | str = "auto",
+        robust: bool | str = "auto",
+        cv: Any = "auto",
+        loss: Any = "auto",
+    ) -> None:
+        self.threshold = threshold
+        self.rule = rule
+        self.adaptive = adaptive
+        self.threshold_diagonal = threshold_diagonal
+        self.repair = repair
+        self.standardize = standardize
+        self.assume_centered = assume_centered
+        self.independent = independent
+        self.prewhiten = prewhiten
+        self.robust = robust
+        self.cv = cv
+        self.loss = loss
+
+    def family(self, layout: Layout) -> Family:
+        value = auto_or_number("threshold", self.threshold)
+        return Threshold(
+            value=value,
+            rule=one_of("rule", self.rule, tuple(RULES)),
+            adaptive=switch("adaptive", self.adaptive, automatic=value is None),
+            threshold_diagonal=bool(one_of("threshold_diagonal", self.threshold_diagonal, (False, True))),
+            repair=one_of("repair", self.repair, REPAIRS),
+            standardize=self.standardize,
+        )

@@ -1,0 +1,170 @@
+"""Setting the small entries of S to zero."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.families.base import Estimate, Family
+from covtide.families.threshold_rules import frobenius_curve, shrunk
+from covtide.matrices.explicit import Explicit
+from covtide.matrices.repair import is_decomposed, repaired
+from covtide.moments.base import Moments
+from covtide.moments.noise import LEAST_NOISE, is_uneven
+from covtide.moments.pairs import Pairs, is_dense, sampled_sizes, upper_pairs
+
+_MOST_RECHECKED = 1000  # variables; beyond this, eigendecompositions on every fold would take minutes
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Threshold(Family):
+    """Apply a `rule` to each entry of S off the diagonal, then `repair` the result. `value` is the threshold.
+
+    Under the Frobenius loss, one pass scores a fine grid before repair, and the repaired estimates are then scored
+    from the best threshold down. Under any other loss, repaired estimates are scored along a coarser grid, and the
+    floor of the repair is tuned next.
+    """
+
+    rule: str = "hard"
+    adaptive: bool | str = False  # True, False or "auto"
+    threshold_diagonal: bool = False
+    repair: str | None = "auto"
+    floor: float | None = None  # of the automatic repair; None leaves it to the number of rows
+    stage: str = "given"  # how `value` was scored: "surveyed", "walked", or "rechecked" and "floored" after those
+
+    name = "threshold"
+    setting = "threshold"
+    loss = "frobenius"
+    rate = 0.5
+    takes_indefinite = True
+
+    @property
+    def patience(self) -> int:  # type: ignore[override]
+        return 3 if self.stage == "given" else 1
+
+    @property
+    def provisional(self) -> bool:
+        return self.stage == "surveyed" and self.repair is not None
+
+    def _subject(self, moments: Moments) -> Moments:
+        """Return the moments in the units of the threshold: an adaptive one always applies to correlations."""
+        return moments.standardized if self.adaptive is True and not self.standardize else moments
+
+    def _grid(self, moments: Moments, step: float) -> list[float]:
+        moments = self._subject(moments)
+        variances = moments.variances
+        if is_dense(moments):
+            top = moments.memo("largest", lambda: np.abs(moments.dense - np.diag(variances)).max())
+        else:  # a sample lacks the largest entries that chance makes
+            chance = np.median(variances) * min(1, np.sqrt(4 * np.log(moments.size) / moments.n_effective))
+            top = max(sampled_sizes(moments).max(), chance)
+        noise = np.quantile(variances, 0.1) / np.sqrt(moments.n_effective)
+        top = 1.01 * max(top, noise) / (LEAST_NOISE if self.adaptive is True else 1)
+        count = int(np.clip(np.log(noise / top) / np.log(step), 1, 200))
+        return [*np.geomspace(top, noise, count + 1).tolist(), *(noise * np.array([0.75, 0.5, 0.25, 0])).tolist()]
+
+    def grid(self, moments: Moments) -> list[float]:
+        return self._grid(moments, 0.8)
+
+    def formula(self, moments: Moments) -> float:
+        level = np.median(self._subject(moments).variances)
+        return float(2 * level * np.sqrt(np.log(moments.size + 1) / moments.n_effective))
+
+    def survey(self, moments: Moments, loss: str) -> list[Self]:
+        if loss != "frobenius" or self.stage != "given" or self.tuned or self.threshold_diagonal:
+            return []
+        kinds = [self.adaptive is True]
+        if self.adaptive == "auto" and (not self.standardize or is_uneven(moments.standardized)):
+            kinds.append(True)
+        variants = [replace(self, adaptive=kind, stage="surveyed") for kind in kinds]
+        return [replace(each, value=value) for each in variants for value in each._grid(self.view(moments), 0.97)]
+
+    def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
+        curves = []
+        for adaptive in dict.fromkeys(bool(recipe.adaptive) for recipe in path):
+            thresholds = [recipe.value for recipe in path if recipe.adaptive == adaptive]
+            standardized = self.standardize or adaptive
+            subject, units = (train.standardized, train.scale) if standardized else (train, np.ones(train.size))
+            curves.append(frobenius_curve(subject, units, test, scale, thresholds, self.rule, adaptive))
+        return np.concatenate(curves)
+
+    def path(self, moments: Moments) -> list[Self]:
+        if self.stage == "rechecked":
+            shares = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0) if self.value else (1,)
+            return [replace(self, value=self.value * share) for share in shares]
+        if self.stage == "floored":
+            return [replace(self, floor=floor) for floor in (0.6, 0.4, 0.25, 0.15, 0.08, 0.04, 0.02, 0.005, 0.001)]
+        if self.tuned:
+            return [self]
+        return [replace(each, adaptive=self.adaptive is True, stage="walked") for each in super().path(moments)]
+
+    def followers(self, moments: Moments) -> list[Family]:
+        if self.stage == "walked" and self.repair == "auto":
+            return [replace(self, stage="floored")]
+        if self.provisional and self._can_recheck(self.view(moments)):
+            return [replace(self, stage="rechecked")]
+        return []
+
+    def _can_recheck(self, moments: Moments) -> bool:
+        if moments.size <= _MOST_RECHECKED:
+            return True
+        if not is_dense(moments) or self.repair == "floor":
+            return False
+        return not is_decomposed(moments.size, 2 * len(self._pairs(moments).values))
+
+    def _pairs(self, moments: Moments) -> Pairs:
+        """Return the entries that the rule leaves, as it leaves them."""
+        subject = self._subject(moments)
+        pairs = upper_pairs(subject, self.value, self.adaptive is True)
+        values = pairs.values if self.rule == "hard" else shrunk(pairs.values, pairs.levels, self.rule)
+        if subject is not moments:
+            values = values * moments.scale[pairs.rows] * moments.scale[pairs.columns]
+        return replace(pairs, values=values)
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        diagonal, unit = moments.variances, moments.variances / self._subject(moments).variances
+        if self.threshold_diagonal:
+            diagonal = shrunk(diagonal, self.value * unit, self.rule)
+            if self.repair == "auto":  # no definite matrix has a variance of zero
+                diagonal = np.where(diagonal > 0, diagonal, self._floor(moments) * moments.variances)
+        values = self._pairs(moments).matrix(moments.size, diagonal)
+        values.eliminate_zeros()
+        if self.repair == "floor":  # Chen, Xu and Wu (2013) suggest u·√(m/p), for m entries that reach u
+            reached = values.nnz - np.count_nonzero(diagonal) + np.count_nonzero(moments.variances >= self.value * unit)
+            floor = self.value * np.median(unit) * np.sqrt(reached / moments.size)
+            result = repaired(values, "floor", max(floor, 1e-4 * np.median(moments.variances)))
+        else:
+            result = repaired(values, self.repair, self._floor(moments), self.repair and self._enough(moments))
+        return Estimate(Explicit(sparse.csr_array(result)), {"repaired": result is not values})
+
+    def _floor(self, moments: Moments) -> float:
+        """The sampling error of a correlation: no smaller eigenvalue of a thresholded matrix means anything."""
+        return self.floor or min(0.25, moments.n_effective**-0.5)
+
+    def _enough(self, moments: Moments) -> float:
+        """The least eigenvalue that needs no repair. Where rows are plenty, a tiny one of S is real, and allowed."""
+        enough = self._floor(moments) / (4 if self.floor is None else 2)
+        if self.floor is None and 2 * moments.size < moments.n_rows and is_dense(moments):
+            units = moments.scale
+            lowest = moments.memo("lowest", lambda: np.linalg.eigvalsh(moments.dense / np.outer(units, units))[0])
+            return min(enough, lowest / 2) if lowest > 1e-8 else enough
+        return enough
+
+    def settings(self) -> dict[str, Any]:
+        settings = {
+            "threshold": self.value,
+            "rule": self.rule,
+            "adaptive": self.adaptive is True,
+            "repair": self.repair,
+        }
+        if self.floor is not None:
+            settings["floor"] = self.floor
+        if self.repair is not None and self.stage != "given":
+            settings["scored"] = "before repair" if self.provisional else "after repair"
+        return settings
+
+    def memory(self, n_rows: int, size: int) -> float:
+        return 500.0 * size  # what is kept depends on the data, and is checked once that can be predicted

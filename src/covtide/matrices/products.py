@@ -1,0 +1,170 @@
+"""Finding the large inner products among many vectors, a tile at a time.
+
+Tiles are multiplied in low precision, and everything within a rigorous bound on the rounding error of the cut is
+computed again in float64. So the result is that of float64 throughout, at the speed of float32 (float16 on a GPU).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.compute.device import DeviceArray, namespace_of, on_gpu, to_device, to_host
+from covtide.compute.jit import kernel
+
+Entries = tuple[DeviceArray, DeviceArray, DeviceArray]  # rows, columns, values
+
+_CROWDED = 0.08  # with this share of a tile's entries wanted, one matrix product beats separate inner products
+_GATHERED_CELLS = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    """One float64 vector to a row, in C order. With `masks`, a product of two rows is divided by that of their masks."""
+
+    rows: DeviceArray
+    masks: DeviceArray | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def products(self, other: "Vectors", i: DeviceArray = None, j: DeviceArray = None) -> DeviceArray:
+        """Return the products of the pairs (i, j), or else the table of them all."""
+        values = paired_products(self.rows, other.rows, i, j)
+        if self.masks is not None:
+            values /= paired_products(self.masks, other.masks, i, j).clip(1e-300)
+        return values
+
+
+def paired_products(left: DeviceArray, right: DeviceArray, i: DeviceArray = None, j: DeviceArray = None) -> DeviceArray:
+    """Return left[i[k]] · right[j[k]] for each k, or else left @ right.T."""
+    if i is None:
+        return left @ right.T
+    xp = namespace_of(left)
+    if not len(i):
+        return xp.zeros(0)
+    if len(i) > 1000:
+        top, bottom, first, last = int(i.min()), int(i.max()) + 1, int(j.min()), int(j.max()) + 1
+        if len(i) > _CROWDED * (bottom - top) * (last - first):
+            return (left[top:bottom] @ right[first:last].T)[i - top, j - first]
+    if not on_gpu():
+        return _paired_products(left, right, i.astype(np.intp, copy=False), j.astype(np.intp, copy=False))
+    step = max(1, _GATHERED_CELLS // left.shape[1])
+    return xp.concatenate(
+        [(left[i[k : k + step]] * right[j[k : k + step]]).sum(axis=1) for k in range(0, len(i), step)]
+    )
+
+
+@kernel
+def _paired_products(left: Array, right: Array, i: Array, j: Array) -> Array:
+    values = np.empty(len(i))
+    for k in range(len(i)):
+        a, b = left[i[k]], right[j[k]]
+        total = 0.0
+        for t in range(len(a)):
+            total += a[t] * b[t]
+        values[k] = total
+    return values
+
+
+def rounding_margin(length: int, precision: Any) -> float:
+    """Bound the error in a product of two vectors of norm at most 1, stored in `precision` and summed in float32.
+
+    By Cauchy–Schwarz, rounding the vectors costs one epsilon in all, and each addition one of float32 even if it
+    truncates, as tensor cores do. The other epsilons cover the rounding of the result, of partial sums of it, and of
+    the cut. The last term is for numbers too small to be normal.
+    """
+    stored = np.finfo(precision)
+    return 5 * float(stored.eps) + length * 2.0**-23 + 2 * length**0.5 * float(stored.smallest_subnormal)
+
+
+def _coarse(rows: DeviceArray, precision: Any) -> tuple[DeviceArray, float]:
+    """Return rows over the largest of their norms, in low precision, and that norm. Zeros pad it for vector units."""
+    xp = namespace_of(rows)
+    count, length = rows.shape
+    norm = float(squared_norms(rows).max()) ** 0.5 or 1.0
+    coarse = xp.zeros((count + -count % 8, length + -length % 8), precision)
+    xp.multiply(rows, 1 / norm, out=coarse[:count, :length], casting="same_kind")
+    return coarse, norm
+
+
+def squared_norms(rows: DeviceArray) -> DeviceArray:
+    """Return the sum of the squares in each row."""
+    return np.einsum("ij,ij->i", rows, rows) if isinstance(rows, np.ndarray) else (rows * rows).sum(axis=1)
+
+
+def _any_reaches(words: DeviceArray, magnitudes: Any, lift: Any, signs: Any) -> DeviceArray:
+    return ((words & magnitudes) + lift) & signs != 0
+
+
+@cache
+def _fused(xp: Any) -> Any:
+    return _any_reaches if xp is np else xp.fuse(_any_reaches)
+
+
+def _reaching(tile: DeviceArray, cut: float) -> DeviceArray:
+    """Return the flat positions of the entries of size `cut` or more. The tile is overwritten."""
+    xp, flat = namespace_of(tile), tile.ravel()
+    if tile.dtype != np.float16:
+        return xp.flatnonzero(xp.abs(flat, out=flat) >= cut)
+    # Without their signs, floats are ordered as their bits are. So four are tested at once: adding the distance from
+    # the cut to the sign bit carries into that bit in just the lanes that reach the cut.
+    bits = int(np.float16(cut).view(np.uint16))
+    in_lanes = (np.uint64(value * 0x0001_0001_0001_0001) for value in (0x7FFF, 0x8000 - bits, 0x8000))
+    words = xp.flatnonzero(_fused(xp)(flat.view(np.uint64), *in_lanes))
+    lanes = (4 * words[:, None] + xp.arange(4)).ravel()
+    return lanes[flat.view(np.uint16)[lanes] & 0x7FFF >= bits]
+
+
+def large_products(left: Vectors, right: Vectors, least: float, width: int = 1024) -> Iterator[Entries]:
+    """Yield every nonzero product of size `least` or more, in batches. Of vectors with themselves, only i < j."""
+    same = left is right
+    xp = namespace_of(left.rows)
+    precision = np.float16 if on_gpu() else np.float32
+    a, a_norm = _coarse(left.rows, precision)
+    b, b_norm = (a, a_norm) if same else _coarse(right.rows, precision)
+    cut = least / a_norm / b_norm
+    if left.masks is not None:
+        a_masks, a_norm = _coarse(left.masks, precision)
+        b_masks, b_norm = (a_masks, a_norm) if same else _coarse(right.masks, precision)
+        cut = min(cut * a_norm * b_norm, 1e30)
+    elif cut > 1.001:
+        return
+    margin = rounding_margin(a.shape[1], precision)
+    space = xp.empty(min(width, len(a)) * min(width, len(b)), precision)
+    for top in range(0, len(left), width):
+        for first in range(top if same else 0, len(right), width):
+            down, across = slice(top, top + width), slice(first, first + width)
+            shape = len(a[down]), len(b[across])
+            tile = xp.dot(a[down], b[across].T, out=space[: shape[0] * shape[1]].reshape(shape))
+            if left.masks is None:
+                found = _reaching(tile, max(cut - margin, 0.0))
+            else:
+                needed = (a_masks[down] @ b_masks[across].T).astype(np.float32, copy=False)
+                needed *= cut
+                needed -= margin * (1 + cut)
+                found = xp.flatnonzero(xp.abs(tile, out=tile) >= needed)
+            if len(found):
+                i, j = top + found // shape[1], first + found % shape[1]
+                wanted = (j < len(right)) & (i < (j if same else len(left)))
+                i, j = i[wanted], j[wanted]
+                values = left.products(right, i, j)
+                kept = (xp.abs(values) >= least) & (values != 0)
+                yield i[kept], j[kept], values[kept]
+
+
+def joined(batches: Any) -> Entries:
+    """Return batches of entries as one, in main memory."""
+    parts = [tuple(map(to_host, batch)) for batch in batches]
+    nothing = np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0)
+    i, j, values = map(np.concatenate, zip(nothing, *parts, strict=True))
+    return i, j, values
+
+
+def products_above(left: Array, right: Array, least: float) -> Entries:
+    """Return i, j and left[:, i] · right[:, j] wherever that is of size `least` or more, for (n, a) and (n, b) arrays."""
+    sides = (Vectors(to_device(np.ascontiguousarray(side.T, dtype=float))) for side in (left, right))
+    return joined(large_products(next(sides), next(sides), least))

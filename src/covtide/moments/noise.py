@@ -1,0 +1,65 @@
+"""How noisy each sample correlation is, for thresholds that adapt entry by entry.
+
+The noise of an entry is the long-run standard deviation of the product of its two standardised series. That is the
+plain standard deviation (Cai and Liu 2011) times the root of 1 + 2 Σ ρ_j(l) ρ_k(l) (Bartlett's formula). It is 1 for
+independent Gaussian series. Both parts are inner products of vectors that belong to single variables.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.compute.device import DeviceArray, namespace_of, to_device, to_host
+from covtide.matrices.products import Vectors, paired_products, squared_norms
+from covtide.moments.base import Moments
+from covtide.moments.columns import Index, sample
+
+# Less than this is chance rather than quiet, and the bound lets tiles be screened before any noise is computed.
+LEAST_NOISE = 0.7
+_MOST_LAGS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Each variable's squares and its autocorrelations at lags 1, 2, ..., one variable to a row."""
+
+    squares: Vectors
+    echoes: DeviceArray
+
+    @classmethod
+    def of(cls, vectors: Vectors, weights: Array) -> "Noise":
+        """Measure standardised variables."""
+        rows, xp = vectors.rows, namespace_of(vectors.rows)
+        lags = range(1, max(1, min(_MOST_LAGS, len(weights) // 8)) + 1)
+        echoes = xp.stack([xp.einsum("jt,jt->j", rows[:, lag:], rows[:, :-lag]) for lag in lags], axis=1)
+        echoes /= xp.maximum(squared_norms(rows), 1e-300)[:, None]
+        return cls(Vectors(rows * rows * to_device(weights**-0.5), vectors.masks), echoes)
+
+    def between(self, other: "Noise", values: DeviceArray, i: DeviceArray = None, j: DeviceArray = None) -> DeviceArray:
+        """Return the noise of the correlations `values`: of the pairs (i, j), or else of them all."""
+        variances = self.squares.products(other.squares, i, j) - values**2
+        variances *= 1 + 2 * paired_products(self.echoes, other.echoes, i, j)
+        if self.squares.masks is not None:  # fewer rows have both variables
+            variances /= paired_products(self.squares.masks, other.squares.masks, i, j).clip(1e-300)
+        return variances.clip(LEAST_NOISE**2) ** 0.5
+
+
+def noise_tile(moments: Moments, left: Index, right: Index, values: Array) -> Array:
+    """Return the noise of a tile of standardised moments. Without rows, they are taken as Gaussian and independent."""
+    if moments.weights is None:
+        return np.sqrt(1 + values**2)
+    a = Noise.of(moments.vectors(left), moments.weights)
+    b = a if right is left else Noise.of(moments.vectors(right), moments.weights)
+    return to_host(a.between(b, to_device(values)))
+
+
+def is_uneven(moments: Moments) -> bool:
+    """Whether the tails, the memory or the gaps of standardised series could make some entries noisier than others."""
+    if moments.weights is None or moments.indefinite:
+        return moments.weights is not None
+    noise = Noise.of(moments.vectors(sample((len(moments.weights), moments.size), 200)), moments.weights)
+    kurtosis = float(squared_norms(noise.squares.rows).mean())
+    memory = to_host(1 + 2 * squared_norms(noise.echoes))
+    chance = np.sqrt(8 * noise.echoes.shape[1]) / moments.n_rows
+    return kurtosis > 3.5 or float(np.std(np.log(memory))) > 0.05 + chance

@@ -1,0 +1,177 @@
+"""The large entries of S, found without forming it.
+
+Variables are cut into panels, and each pair of panels is a task that needs the data of those two alone.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.device import free_memory, on_gpu, require_on_device, to_host
+from covtide.compute.memory import budget, require
+from covtide.compute.settings import config, current
+from covtide.compute.tasks import run
+from covtide.matrices.products import Vectors, large_products
+from covtide.moments.base import Moments
+from covtide.moments.noise import LEAST_NOISE, Noise, noise_tile
+
+_MOST_DENSE = 3000  # variables
+_PAIR_BYTES = 160  # at the peak, while a kept pair is stored twice and repaired
+_CELL_BYTES = 64  # for each cell of a panel, in a task with two
+_SAMPLED = 1024  # variables on each side of the tile that predicts the rest
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Entries above the diagonal, and the level that each had to reach."""
+
+    rows: Array
+    columns: Array
+    values: Array
+    levels: Array | float
+
+    def matrix(self, size: int, diagonal: Array | None = None) -> sparse.csr_array:
+        """Return the symmetric matrix with these entries."""
+        index = np.int32 if 2 * len(self.rows) + size < 2**31 else np.int64
+        own = np.zeros(0, dtype=index) if diagonal is None else np.flatnonzero(diagonal)
+        rows = np.concatenate([self.columns, own, self.rows], dtype=index)
+        columns = np.concatenate([self.rows, own, self.columns], dtype=index)
+        values = np.concatenate([self.values, np.zeros(0) if diagonal is None else diagonal[own], self.values])
+        return sparse.csr_array((values, (rows, columns)), shape=(size, size))
+
+
+def is_dense(moments: Moments) -> bool:
+    """Whether S is small enough to be kept whole, so that each step of a path can read it again."""
+    return moments.weights is None or (moments.size <= _MOST_DENSE and 64 * moments.size**2 <= budget())
+
+
+def strong_pairs(moments: Moments, least: float) -> sparse.csr_array:
+    """Return the nonzero entries of S of size `least` or more, off the diagonal, as a symmetric matrix."""
+    return upper_pairs(moments, least).matrix(moments.size)
+
+
+def upper_pairs(moments: Moments, least: float, adaptive: bool = False) -> Pairs:
+    """Return the nonzero entries of size `least` or more; if `adaptive`, `least` times the noise of each correlation."""
+    if is_dense(moments):
+        return _from_dense(moments, least, adaptive)
+    _refuse_if_too_many(moments, least, adaptive)
+    panels = _panels(moments, adaptive)
+    # The half-size tasks on the diagonal come last, where they fill the idle time of some workers.
+    jobs = sorted(combinations_with_replacement(panels, 2), key=lambda job: job[0] is job[1])
+    with config(**{"threads": 1, "client": None} if on_gpu() else {}):
+        found = run(_between, jobs, least, adaptive, label="Thresholding")
+    _require_room(sum(len(pairs.values) for pairs in found), least)
+    return _merged(found, least, adaptive)
+
+
+def _merged(found: list[Pairs], least: float, adaptive: bool) -> Pairs:
+    def together(name: str, kind: Any) -> Array:
+        return np.concatenate([np.zeros(0, kind), *(getattr(pairs, name) for pairs in found)], dtype=kind)
+
+    levels = together("levels", float) if adaptive else least
+    return Pairs(together("rows", np.int32), together("columns", np.int32), together("values", float), levels)
+
+
+def dense_noise(moments: Moments) -> Array:
+    """Return the noise of every entry of standardised moments."""
+    everything = slice(None)
+    return moments.memo("noise", lambda: noise_tile(moments, everything, everything, moments.dense))
+
+
+def _from_dense(moments: Moments, least: float, adaptive: bool) -> Pairs:
+    values = moments.dense
+    levels = least * dense_noise(moments) if adaptive else least
+    rows, columns = np.divmod(np.flatnonzero((values >= levels) | (values <= -levels)), moments.size)
+    kept = rows < columns if least else (rows < columns) & (values[rows, columns] != 0)
+    rows, columns = rows[kept], columns[kept]
+    return Pairs(rows, columns, values[rows, columns], levels[rows, columns] if np.ndim(levels) else least)
+
+
+@dataclass(eq=False)
+class _Panel:
+    """Neighbouring variables. With `keeps`, their vectors are made once for all tasks."""
+
+    moments: Moments
+    start: int
+    keeps: bool
+    kept: tuple[Vectors, Noise | None] | None = None
+
+    def load(self, adaptive: bool) -> tuple[Vectors, Noise | None]:
+        if self.kept is not None:
+            return self.kept
+        vectors, weights = self.moments.vectors(), self.moments.weights
+        loaded = vectors, Noise.of(vectors, weights) if adaptive and weights is not None else None
+        self.kept = loaded if self.keeps else None
+        return loaded
+
+
+def _panels(moments: Moments, adaptive: bool) -> list[_Panel]:
+    """Choose panels that fit in memory, are wide enough to repay their reading, and give every worker several tasks."""
+    assert moments.weights is not None
+    n, p = len(moments.weights), moments.size
+    per_variable = n * _CELL_BYTES * (1 + moments.indefinite + adaptive) / 2
+    if on_gpu():
+        require_on_device(256 * per_variable, f"Thresholding {n:,} rows")
+        width, keeps = min(2**17, free_memory() / 4 / per_variable), p * per_variable < free_memory()
+    else:
+        threads = current().threads
+        spread = p / np.sqrt(16 * threads) if threads > 1 or current().client else p
+        width, keeps = min(max(2**22 / n, 1024), max(spread, 512), 2**15, budget() / 4 / threads / per_variable), False
+    count = -(-p // max(64, int(width)))
+    width = 64 * -(-p // (64 * count))
+    return [_Panel(moments.part(slice(start, start + width)), start, keeps) for start in range(0, p, width)]
+
+
+def _between(job: tuple[_Panel, _Panel], least: float, adaptive: bool) -> Pairs:
+    left, right = job
+    a, a_noise = left.load(adaptive)
+    b, b_noise = (a, a_noise) if left.start == right.start else right.load(adaptive)
+    tile = 64 * int(np.clip((free_memory() / 4000) ** 0.5 / 16, 1, 256)) if on_gpu() else 1024
+    found, count = [], 0
+    for i, j, values in large_products(a, b, least * LEAST_NOISE if adaptive else least, tile):
+        levels: Any = least
+        if a_noise and b_noise:
+            levels = least * a_noise.between(b_noise, values, i, j)
+            kept = abs(values) >= levels
+            i, j, values, levels = i[kept], j[kept], values[kept], to_host(levels[kept])
+        found.append(Pairs(to_host(i) + left.start, to_host(j) + right.start, to_host(values), levels))
+        count += len(values)
+        _require_room(count, least)
+    return _merged(found, least, adaptive)
+
+
+def sampled_sizes(moments: Moments, adaptive: bool = False) -> Array:
+    """Return the sizes of the entries in a random tile off the diagonal, over their noise if `adaptive`."""
+
+    def measure() -> Array:
+        assert moments.weights is not None
+        count = int(min(np.clip(2**22 // len(moments.weights), 64, _SAMPLED), moments.size // 2))
+        left, right = np.sort(np.random.default_rng(0).choice(moments.size, (2, count), replace=False))
+        values = moments.tile(left, right)
+        return np.abs(values / noise_tile(moments, left, right, values) if adaptive else values).ravel()
+
+    return moments.memo(("sampled sizes", adaptive), measure)
+
+
+def _refuse_if_too_many(moments: Moments, least: float, adaptive: bool) -> None:
+    everything = moments.size * (moments.size - 1) / 2
+    room = budget() / _PAIR_BYTES / everything
+    if room >= 1:
+        return
+    sizes = sampled_sizes(moments, adaptive)
+    hits = np.count_nonzero((sizes >= least) & (sizes > 0))
+    share = (hits - 2 * hits**0.5) / len(sizes)  # a few hits by chance must not refuse a job that fits
+    if share > room:
+        _require_room(share * everything, least, f" A threshold of {1.02 * np.quantile(sizes, 1 - room / 2):.2g} fits.")
+
+
+def _require_room(count: float, least: float, hint: str = "") -> None:
+    require(
+        count * _PAIR_BYTES,
+        f"Keeping the {count:,.0f} or so pairs that reach {least:.3g}",
+        f"Raise the threshold, or take out what the variables share with FactorCovariance(residual=...).{hint}",
+    )
