@@ -1,0 +1,133 @@
+"""The analysis step of an ensemble Kalman filter, on checked input."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from covtide.applications.iterative import conjugate_gradients
+from covtide.compute.arrays import Array
+from covtide.data.containers import time_dimension, unpack
+from covtide.data.table import Table, ingest
+from covtide.matrices.base import Matrix, symmetrized
+from covtide.matrices.factorizations import Cholesky
+from covtide.moments.columns import read
+
+METHODS = ("denkf", "stochastic")
+_MOST_DIRECT = 1500  # observations; more are solved for iteratively, which is linear in their number
+_MOST_CELLS = 2**24  # of a dense PHᵀ
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """An ensemble and the observations that bear on it. Only the `columns` of `members` that vary can be updated."""
+
+    table: Table
+    members: Array
+    columns: Array
+    operator: sparse.csr_array  # H, on `columns`
+    noise: Array
+    innovation: Array  # the observations, less their ensemble mean
+    spread: Array  # observations × members: what each member predicts, less the mean
+
+
+def checked_forecast(ensemble: Any, observations: Any, observe: Any, noise: Any) -> Forecast:
+    """Check the input, and drop observations that are missing or that look at a masked variable."""
+    table = ingest(ensemble, independent=True)
+    if table.series.gappy:
+        raise ValueError("The ensemble contains NaN in some members only; its model run may have blown up.")
+    layout, members = table.layout, read(unpack(ensemble).values)
+    columns = layout.kept if layout.grid is None else layout.grid.cells[layout.kept]
+    operator = _operator(observe, members.shape[1])
+    count = operator.shape[0]
+    values = np.ma.filled(np.ma.asarray(observations, dtype=float), np.nan).ravel()
+    if len(values) != count or np.isinf(values).any():
+        raise ValueError(f"observations must be {count} numbers, one for each entry of observe, with NaN for a gap.")
+    variances = np.asarray(noise, dtype=float)
+    if variances.shape not in ((), (count,)):
+        raise ValueError(f"noise must be one variance, or {count} of them; got shape {variances.shape}.")
+    predicted = np.stack([operator @ member for member in members], axis=1)
+    used = np.flatnonzero(~np.isnan(values + predicted[:, 0]))
+    variances, predicted, operator = np.broadcast_to(variances, count)[used], predicted[used], operator[used]
+    if not (np.isfinite(variances).all() and (variances > 0).all()):
+        raise ValueError("noise holds the variances of the observation errors, so it must be positive and finite.")
+    if len(columns) < members.shape[1]:
+        operator = operator[:, columns]
+    mean = predicted.mean(axis=1)
+    return Forecast(table, members, columns, operator, variances, values[used] - mean, predicted - mean[:, None])
+
+
+def _operator(observe: Any, size: int) -> sparse.csr_array:
+    if sparse.issparse(observe) or np.ndim(observe) == 2:
+        operator = sparse.csr_array(observe, dtype=float)
+        if operator.shape[1] != size or not np.isfinite(operator.data).all():
+            raise ValueError(f"observe must be a finite matrix with {size} columns; got shape {operator.shape}.")
+        return operator
+    indices = np.atleast_1d(observe)
+    if indices.dtype == bool and len(indices) == size:
+        indices = np.flatnonzero(indices)
+    if len(indices) and (indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= size):
+        raise ValueError(f"observe must be positions from 0 to {size - 1}, or a matrix with {size} columns.")
+    count = len(indices)
+    return sparse.csr_array((np.ones(count), indices.astype(np.intp), np.arange(count + 1)), shape=(count, size))
+
+
+def checked_inflation(inflation: Any) -> float:
+    if isinstance(inflation, bool) or not isinstance(inflation, Real) or not 0 < float(inflation) < np.inf:
+        raise ValueError(f"inflation must be a positive number, such as 1.02; got {inflation!r}.")
+    return float(inflation)
+
+
+def analysis(forecast: Forecast, matrix: Matrix, inflation: float, method: str, rng: np.random.Generator) -> Array:
+    """Return the updated members, given an estimate of their covariance with divisor n."""
+    members, n = forecast.members, len(forecast.members)
+    if inflation == 1:
+        updated = members.copy()
+    else:
+        mean = members.mean(axis=0)
+        updated = members - mean
+        updated *= inflation - 1
+        updated += members
+    if not len(forecast.noise):
+        return updated
+    spread = inflation * forecast.spread
+    if method == "denkf":  # half the gain shrinks the spread about as a square root would (Sakov and Oke 2008)
+        misfits = forecast.innovation[:, None] - spread / 2
+    else:
+        errors = rng.standard_normal(spread.shape) * np.sqrt(forecast.noise)[:, None]
+        misfits = forecast.innovation[:, None] - spread + errors - errors.mean(axis=1, keepdims=True)
+    # Scaling P leaves the same gain as dividing R.
+    increments = _gain_times(misfits, matrix, forecast.operator, forecast.noise * (n - 1) / (n * inflation**2))
+    updated[:, forecast.columns if len(forecast.columns) < members.shape[1] else slice(None)] += increments.T
+    return updated
+
+
+def _gain_times(misfits: Array, matrix: Matrix, operator: sparse.csr_array, noise: Array) -> Array:
+    """Return PHᵀ(HPHᵀ + R)⁻¹ @ misfits. P is only ever multiplied."""
+    count, size = operator.shape
+    if count <= _MOST_DIRECT and count * size <= _MOST_CELLS and (size <= 500 or count <= 4 * misfits.shape[1]):
+        cross = matrix.dot(operator.T.toarray())
+        return cross @ Cholesky(symmetrized(operator @ cross) + np.diag(noise)).solve(misfits)
+    held = matrix.held_sparse("covariance")
+    if held is None:
+        rough = 1 / (operator.power(2) @ matrix.diagonal() + noise)
+        solved = conjugate_gradients(lambda b: operator @ matrix.dot(operator.T @ b) + (b.T * noise).T, misfits, rough)
+        return matrix.dot(operator.T @ solved)
+    reached = operator @ held
+    system = reached @ operator.T + sparse.diags_array(noise)
+    if count <= _MOST_DIRECT:
+        return reached.T @ Cholesky(system.toarray()).solve(misfits)
+    return reached.T @ conjugate_gradients(system.__matmul__, misfits, 1 / system.diagonal())
+
+
+def labelled_like(ensemble: Any, members: Array) -> Any:
+    """Return updated members as the same kind of thing as the ensemble."""
+    if isinstance(ensemble, pd.DataFrame):
+        return pd.DataFrame(members, ensemble.index, ensemble.columns)
+    if hasattr(ensemble, "dims"):
+        ordered = ensemble.transpose(time_dimension(ensemble), ...)
+        return ordered.copy(data=members.reshape(ordered.shape)).transpose(*ensemble.dims)
+    return members

@@ -1,0 +1,107 @@
+"""Centred rows without gaps, multiplied a block of columns at a time so that a large field is never copied."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.moments.columns import Columns, Index, blocks, read
+from covtide.moments.series import Series
+
+_LARGEST_GRAM = 3000  # beyond this side, Lanczos steps cost less than the Gram matrix
+_FILLING_STEPS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Anomalies:
+    """The n × p matrix Z = `values` − `location`.
+
+    `variances` are those of the observed cells, with divisor n. `unfilled` is the part of each that filling the gaps
+    with expected values has left out.
+    """
+
+    values: Columns
+    location: Array
+    variances: Array
+    unfilled: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def block(self, columns: Index = slice(None)) -> Array:
+        """Return some columns of Z."""
+        return read(self.values, columns) - self.location[columns]
+
+    def times(self, vectors: Array) -> Array:
+        """Return Z @ vectors."""
+        return sum(read(self.values, part) @ vectors[part] for part in blocks(self.shape)) - self.location @ vectors
+
+    def against(self, scores: Array) -> Array:
+        """Return Zᵀ @ scores."""
+        raw = np.concatenate([(scores.T @ read(self.values, part)).T for part in blocks(self.shape)])
+        return raw - np.multiply.outer(self.location, scores.sum(axis=0))
+
+    def axes(self, count: int, weights: Array) -> Array:
+        """Return the leading right singular vectors of Z·diag(weights), as columns. O(np·min(n, p)) at most."""
+        n, p = self.shape
+        side = min(n, p)
+        if side > max(_LARGEST_GRAM, 20 * count):
+            operator = LinearOperator((n, n), lambda u: self.times(weights**2 * self.against(u)), dtype=float)
+            left = eigsh(operator, count, which="LA", v0=np.random.default_rng(0).standard_normal(n))[1]
+        elif p <= n:
+            weighted = self.block() * weights
+            return linalg.eigh(weighted.T @ weighted, subset_by_index=(p - count, p - 1))[1][:, ::-1]
+        else:
+            gram = np.zeros((n, n))
+            for part in blocks(self.shape):
+                weighted = self.block(part)
+                weighted *= weights[part]
+                gram += weighted @ weighted.T
+            left = linalg.eigh(gram, subset_by_index=(n - count, n - 1))[1]
+        return linalg.svd(self.against(left) * weights[:, None], full_matrices=False)[0]
+
+
+def anomalies(series: Series, rank: int) -> Anomalies:
+    """Centre a series, and fill any gaps in a way that keeps its `rank` leading modes."""
+    moments = series.moments()
+    if not series.gappy:
+        return Anomalies(series.values, moments.location, moments.variances, np.zeros(moments.size))
+    n, p = series.shape
+    require(4 * 8.0 * n * p, f"Filling the gaps of {n:,} × {p:,} values", "Fill them beforehand, or coarsen the data.")
+    filled = _filled(moments.deviations() / moments.scale, min(2 * rank + 5, min(n, p) - 1))
+    kept = np.minimum(filled.var(axis=0), 1)
+    values = filled * moments.scale + moments.location
+    return Anomalies(values, values.mean(axis=0), moments.variances, (1 - kept) * moments.variances)
+
+
+def _filled(scores: Array, rank: int) -> Array:
+    """Fill the gaps of z-scores by iterated PCA, shrinking each mode by its share of noise (Josse and Husson)."""
+    missing = np.isnan(scores)
+    scores[missing] = 0
+    if rank == 0:
+        return scores
+    n, p = scores.shape
+    observed = 1 - missing.mean()
+    left = np.random.default_rng(0).standard_normal((n, rank))
+    for _ in range(3):
+        left = linalg.qr(scores @ (left.T @ scores).T, mode="economic")[0]
+    for _ in range(_FILLING_STEPS):
+        mean = scores.mean(axis=0)
+        scores -= mean
+        loadings = left.T @ scores
+        values, turn = linalg.eigh(loadings @ loadings.T)
+        left, loadings = left @ turn, turn.T @ loadings
+        # Filled cells have no residual, so the observed ones carry all of the noise.
+        noise = max(np.vdot(scores, scores) - values.sum(), 0) / (min(n, p) - rank) / observed
+        shares = np.clip(1 - noise / np.maximum(values, 1e-300), 0, 1)
+        change = ((left * shares) @ loadings)[missing] - scores[missing]
+        scores[missing] += change
+        left = linalg.qr(scores @ loadings.T, mode="economic")[0]
+        scores += mean
+        if np.sqrt(np.mean(change**2)) < 1e-3 * observed:
+            break
+    return scores

@@ -1,0 +1,113 @@
+"""What the transformers share: projecting new rows, and putting labels back on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from covtide.applications.anomalies import Anomalies
+from covtide.applications.modes import Projection, factor_model
+from covtide.compute.arrays import Array
+from covtide.data.layout import Layout
+from covtide.data.table import Table, align
+from covtide.estimators.base import SeriesEstimator
+from covtide.moments.columns import read
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def is_field(X: Any) -> bool:
+    """Whether X is a DataArray."""
+    return hasattr(X, "dims") and hasattr(X, "coords") and not hasattr(X, "data_vars")
+
+
+def mode_numbers(count: int) -> dict[str, Array]:
+    return {"mode": np.arange(1, count + 1)}
+
+
+def time_labels(layout: Layout, index: pd.Index | None, n_rows: int) -> dict[str, Any]:
+    """Return the name and labels of the time dimension."""
+    name = "time" if layout.grid is None else layout.grid.time
+    return {name: np.arange(n_rows) if index is None else index.to_flat_index().rename(name)}
+
+
+def labelled_scores(scores: Array, layout: Layout, index: pd.Index | None) -> xr.DataArray:
+    import xarray as xr
+
+    coords = time_labels(layout, index, len(scores)) | mode_numbers(scores.shape[1])
+    return xr.DataArray(scores, coords=coords, dims=list(coords), name="scores")
+
+
+def restored(rows: Array, layout: Layout) -> Array:
+    """Go from rows of the kept variables to rows of all, with each constant at its level."""
+    full = layout.expand(rows, axes=(1,))
+    full[:, layout.constant] = layout.levels
+    return full
+
+
+class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SeriesEstimator):
+    """A transformer whose scores are linear in the rows. A subclass finds the modes and calls `_store_modes`."""
+
+    def _store_modes(self, table: Table, data: Anomalies, components: Array, filters: Array, patterns: Array) -> Array:
+        """Record modes of the kept variables, each of shape (p, k), and return the scores of the fitted rows."""
+        self._store_layout(table.layout)
+        scores = data.times(filters)
+        self.projection_ = Projection(data.location, filters, patterns, factor_model(data, scores))
+        self.components_ = table.layout.expand(components).T
+        self.mean_ = restored(data.location[None], table.layout)[0]
+        if table.series.gappy:  # so that they equal what transform gives
+            scores = self.projection_.scores(read(table.series.values))
+        self._scores, self._index = scores, table.index
+        return scores
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    @property
+    def scores_(self) -> xr.DataArray:
+        """The scores of the fitted rows in time order, by time and mode."""
+        check_is_fitted(self)
+        return labelled_scores(self._scores, self.layout_, self._index)
+
+    @property
+    def maps_(self) -> Any:
+        """`components_` as a DataArray: by mode on the grid of the input, or by mode and variable."""
+        check_is_fitted(self)
+        return self._labelled(self.components_, mode_numbers(len(self.components_)))
+
+    def _labelled(self, values: Array, leading: dict[str, Any]) -> Any:
+        return self.layout_.to_map(values, leading)
+
+    def _aligned(self, X: Any) -> tuple[Array, pd.Index | None, bool]:
+        """Return the kept variables of new rows, their index, and whether they came as xarray."""
+        return *align(X, self.layout_, type(self).__name__), is_field(X)
+
+    def transform(self, X: Any) -> Any:
+        """Return the scores of the rows of X, of shape (n, k): a DataArray if X is one.
+
+        A gap is replaced by its expectation given the rest of its row.
+        """
+        check_is_fitted(self)
+        rows, index, labelled = self._aligned(X)
+        scores = self.projection_.scores(rows)
+        return labelled_scores(scores, self.layout_, index) if labelled else scores
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the rows that scores of shape (n, k) stand for, in the original units: labelled if X is a DataArray."""
+        check_is_fitted(self)
+        labelled = is_field(X)
+        if labelled and "mode" in X.dims:
+            X = X.transpose(..., "mode")
+        scores = np.asarray(X, dtype=float)
+        if scores.ndim != 2 or scores.shape[1] != len(self.components_):
+            raise ValueError(f"The scores must have shape (n, {len(self.components_)}); got {scores.shape}.")
+        rows = restored(self.projection_.rows(scores), self.layout_)
+        if not labelled:
+            return rows
+        return self._labelled(rows, time_labels(self.layout_, X.indexes.get(X.dims[0]), len(rows)))

@@ -1,0 +1,187 @@
+"""Empirical orthogonal functions."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from covtide.applications.anomalies import anomalies
+from covtide.applications.decomposition import Decomposition, is_field, mode_numbers
+from covtide.applications.fields import as_fields, check_same_rows, joined
+from covtide.applications.modes import checked_count, principal_axes, signs
+from covtide.applications.significance import above_noise, effective_rows
+from covtide.compute.arrays import Array
+from covtide.data.layout import Layout
+from covtide.data.table import align
+from covtide.estimators.parameters import is_auto
+
+_MOST_AUTOMATIC = 30
+
+
+class EOF(Decomposition):
+    """The leading patterns of a field: principal components with area weights, masks, gaps and error bars.
+
+    Parameters
+    ----------
+    n_modes : int or "auto"
+        "auto" keeps the modes above the noise edge: at least 1 and at most 30.
+    covariance : estimator, optional
+        The modes are the eigenvectors of its estimate. The default is the sample covariance, which is never formed.
+    weights : "auto", None, array or DataArray
+        What each variable is multiplied by. "auto" is √cos(latitude) where there are latitudes. For several fields,
+        a dict gives each its own.
+    standardize : bool
+        Divide each variable by its standard deviation first.
+    balance : bool
+        Give each of several fields the same total variance, so that their units do not matter.
+    independent : bool
+        The rows are exchangeable.
+
+    Attributes
+    ----------
+    components_ : array of shape (k, p)
+        Orthonormal patterns of the weighted field, each with its largest entry positive. `maps_` has them on the grid,
+        and `scores_` holds their time series.
+    explained_variance_, explained_variance_ratio_ : arrays of shape (k,)
+        The variance of the data along each mode (divisor n − 1), and its share of the total.
+    variance_error_, effective_sample_size_ : arrays of shape (k,)
+        North's standard error of each variance, and the number of independent rows behind it.
+    noise_edge_, n_significant_
+        The largest variance that independent series would show, and how many of the modes exceed it.
+    estimator_
+        The fitted copy of `covariance`.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> rng = np.random.default_rng(0)
+    >>> field = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 50)) + rng.normal(size=(200, 50))
+    >>> ct.EOF().fit(field).components_.shape
+    (2, 50)
+    """
+
+    def __init__(
+        self,
+        n_modes: int | str = "auto",
+        covariance: Any = None,
+        weights: Any = "auto",
+        *,
+        standardize: bool = False,
+        balance: bool = True,
+        independent: bool = False,
+    ) -> None:
+        self.n_modes = n_modes
+        self.covariance = covariance
+        self.weights = weights
+        self.standardize = standardize
+        self.balance = balance
+        self.independent = independent
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Find the modes of an array, frame or DataArray, or of several fields in a Dataset, dict or list."""
+        fields = as_fields(X)
+        tables = {name: self._ingest(field, groups=groups) for name, field in (fields or {None: X}).items()}
+        layouts = {name: table.layout for name, table in tables.items()}
+        table = joined(tables)
+        n, p = shape = table.series.shape
+        automatic = is_auto(self.n_modes)
+        most = min(n, p) if self.covariance is None else p
+        count = min(_MOST_AUTOMATIC, n - 1, p) if automatic else checked_count("n_modes", self.n_modes, most, shape)
+
+        data = anomalies(table.series, count)
+        weights = self._weights(layouts, data.variances)
+        vectors, estimator = principal_axes(table, data, count, self.covariance, weights)
+        scores = data.times(vectors * weights[:, None])
+        variances = scores.var(axis=0) + (data.unfilled * weights**2) @ vectors**2
+        order = np.argsort(-variances, kind="stable")
+        significant, edge = above_noise(data, weights, scores[:, order[: n - 1]])
+        order = order[: max(significant, 1)] if automatic else order
+        vectors, variances = vectors[:, order] * signs(vectors[:, order]), variances[order]
+
+        inverse = np.divide(1, weights, out=np.zeros(p), where=weights > 0)
+        scores = self._store_modes(table, data, vectors, vectors * weights[:, None], vectors * inverse[:, None])
+        self.fields_ = layouts if fields else None
+        self.estimator_ = estimator
+        self.n_modes_, self.n_significant_ = len(order), significant
+        self.weights_ = table.layout.expand(weights)
+        self.explained_variance_, self.noise_edge_ = variances * n / (n - 1), edge * n / (n - 1)
+        self.explained_variance_ratio_ = variances / (data.variances @ weights**2)
+        self.effective_sample_size_ = effective_rows(scores, table.series)
+        self.variance_error_ = self.explained_variance_ * np.sqrt(2 / self.effective_sample_size_)
+        return self
+
+    def summary(self) -> pd.DataFrame:
+        """Return a row for each mode. It is `separated` if its neighbours' variances lie beyond its error."""
+        check_is_fitted(self)
+        variances, errors = self.explained_variance_, self.variance_error_
+        gaps = np.r_[np.inf, -np.diff(variances), np.inf]
+        columns = {
+            "variance": variances,
+            "ratio": self.explained_variance_ratio_,
+            "error": errors,
+            "effective_rows": self.effective_sample_size_,
+            "separated": np.minimum(gaps[:-1], gaps[1:]) > errors,
+            "significant": np.arange(self.n_modes_) < self.n_significant_,
+        }
+        return pd.DataFrame(columns, index=pd.Index(mode_numbers(self.n_modes_)["mode"], name="mode"))
+
+    def _weights(self, layouts: dict[Any, Layout], variances: Array) -> Array:
+        parts = []
+        starts = np.cumsum([len(layout.kept) for layout in layouts.values()])[:-1]
+        for (name, layout), own in zip(layouts.items(), np.split(variances, starts), strict=True):
+            given = self.weights.get(name, "auto") if isinstance(self.weights, dict) else self.weights
+            weights = _field_weights(given, layout) / (np.sqrt(own) if self.standardize else 1)
+            parts.append(weights / np.sqrt(own @ weights**2) if self.balance and len(layouts) > 1 else weights)
+        return np.concatenate(parts)
+
+    def _labelled(self, values: Array, leading: dict[str, Any]) -> Any:
+        if self.fields_ is None:
+            return super()._labelled(values, leading)
+        parts = np.split(values, np.cumsum([layout.size for layout in self.fields_.values()])[:-1], axis=1)
+        return {
+            name: layout.to_map(part, leading) for (name, layout), part in zip(self.fields_.items(), parts, strict=True)
+        }
+
+    def _aligned(self, X: Any) -> tuple[Array, pd.Index | None, bool]:
+        if self.fields_ is None:
+            return super()._aligned(X)
+        fields = as_fields(X) or {}
+        if not self.fields_.keys() <= fields.keys():
+            raise ValueError(f"X must hold the fields of the fit: {list(self.fields_)}.")
+        parts = {name: align(fields[name], layout, "EOF") for name, layout in self.fields_.items()}
+        check_same_rows({name: (len(rows), index) for name, (rows, index) in parts.items()})
+        blocks, indexes = zip(*parts.values(), strict=True)
+        return np.hstack(blocks), indexes[0], any(map(is_field, fields.values()))
+
+
+def _field_weights(given: Any, layout: Layout) -> Array:
+    """Return the weight of each kept variable of one field."""
+    grid = layout.grid
+    if is_auto(given) and grid is not None and grid.latitude is not None:
+        latitudes = grid.coordinate(grid.latitude, layout.kept).astype(float)
+        if not np.abs(latitudes).max() <= 90.001:
+            raise ValueError(f"{grid.latitude} is not in degrees from −90 to 90. Pass weights, or weights=None.")
+        return np.sqrt(np.maximum(np.cos(np.deg2rad(latitudes)), 0))
+    if given is None or is_auto(given):
+        return np.ones(len(layout.kept))
+    try:
+        weights = _for_each_variable(given, layout)[layout.kept]
+    except (KeyError, ValueError):
+        raise ValueError('weights must be "auto", None, or numbers that match the variables of X.') from None
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError("weights must be finite, not negative, and not all zero.")
+    return weights
+
+
+def _for_each_variable(given: Any, layout: Layout) -> Array:
+    """Spread weights over the variables: by label where both have labels, and otherwise by broadcasting."""
+    grid = layout.grid
+    if isinstance(given, pd.Series) and layout.columns is not None:
+        given = given.loc[layout.columns]
+    if grid is None:
+        return np.broadcast_to(np.asarray(given, dtype=float), layout.size)
+    if is_field(given):
+        given = given.sel({dim: grid.coords[dim][1] for dim in given.indexes})
+        given = given.expand_dims([dim for dim in grid.dims if dim not in given.dims]).transpose(*grid.dims)
+    return np.broadcast_to(np.asarray(given, dtype=float), grid.shape).ravel()[grid.cells]

@@ -1,0 +1,95 @@
+"""Getting a structured matrix out of whichever estimator an application was given."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import column_or_1d
+
+from covtide.compute.arrays import Array
+from covtide.data.layout import Layout
+from covtide.data.table import Table
+from covtide.estimators.base import CovarianceEstimator, SeriesEstimator
+from covtide.estimators.parameters import is_auto
+from covtide.matrices.base import Matrix, symmetrized
+from covtide.matrices.explicit import Explicit
+from covtide.moments.columns import read
+from covtide.selection.losses import Loss
+
+
+def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> Any:
+    """Return a fitted copy of an estimator, tuned by the application's `loss` unless the user chose one.
+
+    An estimator from another library sees the kept variables as a plain array.
+    """
+    if isinstance(estimator, type) or not hasattr(estimator, "fit"):
+        raise ValueError(f"Expected a covariance estimator, such as covtide.ShrinkageCovariance(); got {estimator!r}.")
+    fitted, series = clone(estimator), table.series
+    if not isinstance(fitted, SeriesEstimator):
+        if series.centered and "assume_centered" in fitted.get_params(deep=False):
+            fitted.set_params(assume_centered=True)
+        return fitted.fit(read(series.values))
+    if not hasattr(fitted, "fit_table"):
+        raise ValueError(_no_covariance(fitted))
+    series = replace(
+        series,
+        independent=series.independent or fitted.independent,
+        centered=series.centered or fitted.assume_centered,
+    )
+    table = replace(table, series=series)
+    if not (isinstance(fitted, CovarianceEstimator) and is_auto(fitted.loss)):
+        return fitted.fit_table(table)
+    fitted.loss = loss
+    fitted.fit_table(table)
+    fitted.loss = "auto"  # a function could not be saved; settings_ names the loss that was used
+    return fitted
+
+
+def latest(fitted: Any) -> Any:
+    """Return the fit itself, or the forecast of one that varies in time."""
+    return fitted.forecast() if hasattr(fitted, "forecast") else fitted
+
+
+def matrix_of(fitted: Any) -> Matrix:
+    """Return the estimate for the kept variables."""
+    fitted = latest(fitted)
+    if hasattr(fitted, "matrix_"):
+        return fitted.matrix_
+    if hasattr(fitted, "covariance_"):
+        return Explicit(symmetrized(np.asarray(fitted.covariance_, dtype=float)))
+    if hasattr(fitted, "n_features_in_") or not hasattr(fitted, "fit"):
+        raise ValueError(_no_covariance(fitted))
+    raise NotFittedError(f"This {type(fitted).__name__} is not fitted yet: call fit first.")
+
+
+def _no_covariance(estimator: Any) -> str:
+    return f"{type(estimator).__name__} does not estimate a covariance. Use an estimator such as BestCovariance."
+
+
+def narrowed(table: Table, columns: Array) -> Table:
+    """Return a table that keeps only some of its kept variables; the layout treats the rest as constant."""
+    layout: Layout = table.layout
+    dropped = np.delete(layout.kept, columns)
+    layout = replace(
+        layout,
+        kept=layout.kept[columns],
+        constant=np.r_[layout.constant, dropped],
+        levels=np.r_[layout.levels, np.zeros(len(dropped))],
+    )
+    values = read(table.series.values, columns)
+    return replace(table, layout=layout, series=replace(table.series, values=values, gappy=np.isnan(values).any()))
+
+
+def targets_of(owner: Any, y: Any, table: Table) -> Array:
+    """Return one checked target for each row of a table, in its order."""
+    if y is None:
+        raise ValueError(f"{type(owner).__name__} requires y to be passed, but the target y is None.")
+    y = column_or_1d(y, warn=True)
+    if len(y) != len(table.order):
+        raise ValueError(f"X has {len(table.order)} rows, but y has {len(y)}.")
+    if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
+        raise ValueError("y contains NaN or infinity. Drop the rows that have no target.")
+    return y[table.order]

@@ -1,0 +1,70 @@
+"""A few linear modes of a table: finding them, measuring them, and projecting rows that may have gaps."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from covtide.applications.anomalies import Anomalies
+from covtide.applications.estimates import fit_covariance, matrix_of
+from covtide.applications.iterative import conditional_mean
+from covtide.compute.arrays import Array
+from covtide.data.table import Table
+from covtide.matrices.explicit import Diagonal
+from covtide.matrices.low_rank import LowRank
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Scores are (x − location) @ filters, and x is about location + scores @ patternsᵀ; both have shape (p, k).
+
+    `model` is the covariance under which the gaps of a row are filled first.
+    """
+
+    location: Array
+    filters: Array
+    patterns: Array
+    model: LowRank
+
+    def scores(self, rows: Array) -> Array:
+        return conditional_mean(self.model, rows - self.location, self.model.base.diagonal()) @ self.filters
+
+    def rows(self, scores: Array) -> Array:
+        return scores @ self.patterns.T + self.location
+
+
+def factor_model(data: Anomalies, scores: Array) -> LowRank:
+    """Return the covariance of the data as its regression on some scores, plus independent residuals."""
+    basis, sizes, _ = np.linalg.svd(scores, full_matrices=False)
+    factors = data.against(basis * (sizes > 1e-10 * sizes[0])) / np.sqrt(len(scores))
+    residual = data.variances - np.einsum("jk,jk->j", factors, factors)
+    return LowRank(factors, Diagonal(np.maximum(residual, 1e-4 * data.variances)))
+
+
+def principal_axes(table: Table, data: Anomalies, count: int, covariance: Any, weights: Array) -> tuple[Array, Any]:
+    """Return the leading eigenvectors of the weighted covariance, and the fitted estimator (None for the plain one)."""
+    if covariance is None:
+        return data.axes(count, weights), None
+    # Likelihood attends to the smallest eigenvalues, and a matrix tuned by it has poor leading vectors.
+    fitted = fit_covariance(covariance, table, "frobenius")
+    # An estimate that is held as a precision cannot be scaled by zero.
+    matrix = matrix_of(fitted).scaled(np.maximum(weights, 1e-12 * weights.max()))
+    return matrix.eigenpairs(count)[1], fitted
+
+
+def signs(vectors: Array) -> Array:
+    """Return the sign for each column that makes its largest entry positive; of near ties, the first."""
+    sizes = np.abs(vectors)
+    largest = np.argmax(sizes >= (1 - 1e-9) * sizes.max(axis=0), axis=0)
+    return np.where(vectors[largest, np.arange(vectors.shape[1])] < 0, -1.0, 1.0)
+
+
+def checked_count(name: str, value: Any, most: int, shape: tuple[int, ...]) -> int:
+    """Return a number of modes, if a table of this shape can have that many."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise ValueError(
+            f"{name} must be a whole number from 1 to {most} for {shape[0]} rows and {shape[1]} varying "
+            f"feature(s); got {value!r}."
+        )
+    return int(value)

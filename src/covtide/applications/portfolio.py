@@ -1,0 +1,186 @@
+"""Minimum-variance portfolios, and a walk-forward test of them."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from covtide.applications.estimates import fit_covariance, latest, matrix_of
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import run
+from covtide.data.containers import is_time, unpack
+from covtide.data.table import ingest
+from covtide.matrices.base import Matrix, NotDefiniteError
+from covtide.moments.columns import read
+
+_RECENT = 5  # an asset with no return in this many rows has stopped trading
+_LOSS = "likelihood"
+
+
+def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
+    """Return the weights, summing to 1, of the portfolio with the least variance under a fitted estimate.
+
+    Parameters
+    ----------
+    fitted : a fitted covariance estimator
+        One that varies in time gives its forecast. Assets that it excluded get no weight.
+    long_only : bool
+        Allow no negative weight.
+
+    Returns
+    -------
+    A Series if the assets had names, and otherwise an array of shape (p,).
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> returns = [[0.01, 0.02], [-0.01, 0.02], [0.01, -0.02], [-0.01, -0.02]]
+    >>> ct.minimum_variance(ct.SampleCovariance().fit(returns)).round(6)
+    array([0.8, 0.2])
+    """
+    fitted = latest(fitted)
+    weights = _least_variance(matrix_of(fitted), long_only)
+    layout = getattr(fitted, "layout_", None)
+    if layout is None:
+        return pd.Series(weights, fitted.feature_names_in_) if hasattr(fitted, "feature_names_in_") else weights
+    weights = np.nan_to_num(layout.expand(weights))
+    return weights if layout.columns is None and layout.grid is None else pd.Series(weights, layout.names())
+
+
+def _least_variance(matrix: Matrix, long_only: bool) -> Array:
+    weights = _long_only(matrix) if long_only else matrix.solve(np.ones(matrix.size))
+    return weights / weights.sum()
+
+
+def _long_only(matrix: Matrix) -> Array:
+    """Minimise ½wᵀΣw − Σwⱼ over w ≥ 0, whose solution is a multiple of the portfolio, from products with Σ alone."""
+    scale = np.sqrt(matrix.diagonal())
+    gains = scale.min() / scale
+
+    def objective(risks: Array) -> tuple[float, Array]:  # of weight × volatility, which takes the units out
+        pull = matrix.dot(risks / scale) / scale
+        return risks @ (pull / 2 - gains), pull - gains
+
+    options = {"ftol": 0.0, "gtol": 1e-10, "maxcor": 20}
+    bounds = optimize.Bounds(0, np.inf)
+    result = optimize.minimize(objective, 0 * gains, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+    # A matrix that lets some portfolio have no risk leaves the problem without a minimum.
+    if not np.abs(np.minimum(result.x, result.jac)).max() < 1e-4:
+        raise NotDefiniteError
+    return result.x / scale
+
+
+@dataclass(frozen=True, eq=False)
+class Backtest:
+    """What a portfolio would have done. The tables are pandas objects if the returns had labels, else arrays."""
+
+    returns: Any  # one for each row after the first window
+    weights: Any  # rebalancings × assets, labelled by the first row for which they were held
+    trades: Any  # Σ|change of weight| at each rebalancing after the first
+
+    @property
+    def volatility(self) -> float:
+        """The standard deviation of the returns, per period."""
+        return float(np.std(np.asarray(self.returns), ddof=min(1, len(self.returns) - 1)))
+
+    @property
+    def turnover(self) -> float:
+        """The mean of `trades`."""
+        return float(np.mean(self.trades)) if len(self.trades) else 0.0
+
+
+def backtest(
+    returns: Any,
+    estimator: Any,
+    window: int = 252,
+    step: int = 21,
+    *,
+    long_only: bool = False,
+    min_history: int | None = None,
+) -> Backtest:
+    """Walk forward: fit on the last `window` rows, hold the minimum-variance weights for `step` rows, and repeat.
+
+    Every choice, including which assets to hold, is made from the window alone. A held asset earns nothing in a row
+    where its return is missing, and with no asset to hold the portfolio is in cash.
+
+    Parameters
+    ----------
+    returns : array, data frame or DataArray of shape (n, p)
+        NaN marks an asset that is not listed.
+    estimator : an unfitted covariance estimator, or None for equal weights
+    window, step : int
+    long_only : bool
+    min_history : int, optional
+        The returns that an asset needs in the window to be held; by default a quarter of it. It also needs one in the
+        last five rows.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> returns = np.random.default_rng(0).normal(0, 0.01, (100, 5))
+    >>> result = ct.backtest(returns, ct.ShrinkageCovariance(), window=60, step=20)
+    >>> result.returns.shape, result.weights.shape
+    ((40,), (2, 5))
+    """
+    frame, labelled = _returns_frame(returns)
+    n = len(frame)
+    _check_rows("window", window, 2, n - 1, f", since there are {n} rows and one must be left to test on")
+    _check_rows("step", step, 1, np.inf)
+    least = max(2, window // 4) if min_history is None else min_history
+    _check_rows("min_history", least, 2, window)
+
+    starts = range(window, n, step)
+    windows = [frame.iloc[start - window : start] for start in starts]
+    weights = np.array(run(_rebalance, windows, estimator, least, long_only, label="Walking forward"))
+    if not weights.any():
+        raise ValueError(f"No asset ever has {least} varying returns in a window. Lower min_history.")
+    held = weights[np.arange(n - window) // step]
+    earned = np.nansum(frame.to_numpy()[window:] * held, axis=1)
+    trades = np.abs(np.diff(weights, axis=0)).sum(axis=1)
+    if not labelled:
+        return Backtest(earned, weights, trades)
+    days = frame.index[window::step]
+    return Backtest(
+        pd.Series(earned, frame.index[window:], name="return"),
+        pd.DataFrame(weights, days, frame.columns),
+        pd.Series(trades, days[1:], name="traded"),
+    )
+
+
+def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool]:
+    """Return checked returns in time order, and whether they came with labels."""
+    table = ingest(returns)
+    layout, values = table.layout, read(unpack(returns).values)[table.order]
+    if layout.grid is not None:
+        values = values[:, layout.grid.cells]
+    scores = np.nan_to_num(table.series.probe())
+    persistence = np.median((scores[1:] * scores[:-1]).sum(axis=0) / np.square(scores).sum(axis=0))
+    if np.nanmin(values) > 0 and persistence > 0.8:
+        raise ValueError('These look like prices, not returns. Convert them with covtide.transform(X, "returns").')
+    return pd.DataFrame(values, table.index, layout.names()), layout.columns is not None or layout.grid is not None
+
+
+def _check_rows(name: str, value: Any, least: int, most: float, why: str = "") -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        bound = "" if most == np.inf else f" to {most}"
+        raise ValueError(f"{name} must be a whole number of rows from {least}{bound}{why}; got {value!r}.")
+
+
+def _rebalance(past: pd.DataFrame, estimator: Any, least: int, long_only: bool) -> Array:
+    """Return the weights that one window calls for. It sees no other rows, so it cannot look ahead."""
+    values = past.to_numpy()
+    listed = ~np.isnan(values)
+    varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+    eligible = (listed.sum(axis=0) >= least) & listed[-_RECENT:].any(axis=0) & varies
+    weights = np.zeros(len(eligible))
+    if estimator is None or eligible.sum() < 2:
+        weights[eligible] = 1 / max(1, eligible.sum())
+        return weights
+    # Blanking the others keeps the columns in place, for an estimator that has a setting for each.
+    index = past.index if is_time(past.index) else None
+    table = ingest(pd.DataFrame(np.where(eligible, values, np.nan), index, past.columns))
+    weights[eligible] = _least_variance(matrix_of(fit_covariance(estimator, table, _LOSS)), long_only)
+    return weights

@@ -1,0 +1,77 @@
+"""Which modes stand out from noise, and how well each variance is known."""
+
+import numpy as np
+from scipy import fft
+
+from covtide.applications.anomalies import Anomalies
+from covtide.compute.arrays import Array
+from covtide.moments.columns import sample
+from covtide.moments.dependence import autocorrelation, memory_of, significant
+from covtide.moments.series import Series
+
+_TRACY_WIDOM = 2.4  # about the 99.5th percentile
+_LEVELS = 200
+
+
+def effective_rows(scores: Array, series: Series) -> Array:
+    """Return how many independent rows would estimate the variance of each column of scores as well."""
+    n = len(scores)
+    counts = np.full(scores.shape[1], float(n))
+    if not series.independent:
+        for mode in np.flatnonzero(scores.any(axis=0)):
+            column = scores[:, [mode]]
+            counts[mode] /= memory_of(significant(autocorrelation(column / column.std(), series.runs), (n, 1)))
+    return np.maximum(counts, 2)
+
+
+def noise_edge(variances: Array, spectrum: Array) -> float:
+    """Return the largest sample eigenvalue that independent series would give, 99 times in 100.
+
+    They have these `variances` and share a power `spectrum`, with one value for each row and a mean of 1. With
+    ψ(u) = Σ su/(1 − su) / n over either set, the limit is the least m/(uv) for which ψ(u) = ψ(v) = m. For equal white
+    series that is the Marchenko–Pastur edge.
+    """
+    n, p = len(spectrum), len(variances)
+    levels = np.geomspace(1e-3 / n, 30 * np.sqrt(p / n), _LEVELS)
+    limit = np.min(levels / (_inverse_transform(variances, levels, n) * _inverse_transform(spectrum, levels, n)))
+    rows, columns = np.sqrt(n / np.mean(spectrum**2)), variances.sum() / np.linalg.norm(variances)
+    return float(limit * (1 + _TRACY_WIDOM * (1 / rows + 1 / columns) ** (1 / 3) / (rows + columns)))
+
+
+def _inverse_transform(values: Array, levels: Array, n: int) -> Array:
+    """Solve ψ(u) = m for each level m, by interpolation. Close values are pooled, so the cost does not grow."""
+    top = values.max()
+    pools = (values / top * 1000).astype(int)
+    counts = np.bincount(pools)
+    shares = np.bincount(pools, values / top)[counts > 0] / counts[counts > 0]
+    odds = np.geomspace(1e-10, 1e8, 2 * _LEVELS)
+    products = np.outer(odds / (1 + odds), shares)
+    transform = products / (1 - products) @ counts[counts > 0] / n
+    odds = np.exp(np.interp(np.log(levels), np.log(transform), np.log(odds)))
+    return odds / (1 + odds) / top
+
+
+def above_noise(data: Anomalies, weights: Array, scores: Array) -> tuple[int, float]:
+    """Count the leading modes that exceed the noise edge of what they leave, and return that edge (divisor n)."""
+    n, p = data.shape
+    variances = scores.var(axis=0)
+    basis = np.linalg.qr(scores)[0]
+    loadings = data.against(basis) * weights[:, None]
+    columns = sample(data.shape)
+    # Cosines nearly diagonalise the covariance of a persistent series, whose ends a Fourier basis would join.
+    waves = fft.dct(data.block(columns) * weights[columns], axis=0, norm="ortho")
+    basis_waves = fft.dct(basis, axis=0, norm="ortho")
+    total = data.variances * weights**2
+    count = 0
+    while True:
+        residual = total - np.square(loadings[:, :count]).sum(axis=1) / n
+        if count >= min(n - 1, p) or residual.sum() <= 1e-12 * total.sum():
+            return count, 0.0
+        power = np.square(waves - basis_waves[:, :count] @ loadings[columns, :count].T).sum(axis=1) + 1e-300
+        # The modes that were taken out took some of the noise with them.
+        restored = (n - 1) / (n - 1 - count) * p / (p - count)
+        edge = noise_edge(np.maximum(residual, 0) * restored, power / power.mean())
+        passed = int(np.argmin(np.append(variances > edge, False)))
+        if passed <= count:
+            return count, edge
+        count = passed
