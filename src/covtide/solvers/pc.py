@@ -1,0 +1,127 @@
+"""The PC algorithm (Spirtes, Glymour and Scheines 2000), with a result that does not depend on the order of columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import run
+from covtide.moments.bands import Bands, is_white
+from covtide.moments.series import Series
+from covtide.solvers.conditioning import Evidence, separate
+from covtide.solvers.orientation import orient
+
+_PART_TESTS = 3e7  # in one call of the kernel; Ctrl-C is seen between calls
+_MOST_TESTS = 3e11  # at one depth: about ten minutes
+_ROW_COST = 0.5  # a test that reads the rows counts as this many plain tests for each row
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """A partly directed graph. Each of `pairs` points from its first variable to its second if it is `directed`.
+
+    `weights` are the partial correlations in the tests that came nearest to removing each edge.
+    """
+
+    pairs: Array
+    weights: Array
+    directed: Array
+    depth: int  # the largest number of conditions in a test
+    serial: bool  # whether the tests allowed for dependence that was left in the rows
+
+
+def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
+    """Remove each edge that some set of neighbours explains at the two-sided `level`, and orient the rest."""
+    evidence, p = _evidence(series), series.shape[1]
+    critical = float(-special.ndtri(level / 2))
+    pairs = np.column_stack(np.triu_indices(p, 1))
+    weakest = np.full((len(pairs), 2), np.inf)
+    removed_at = np.zeros((p, p), dtype=np.int16)
+    for depth in range(p):
+        # The neighbours are frozen within a depth, so no removal depends on another (Colombo and Maathuis 2014).
+        found, _ = _search(evidence, pairs, _adjacency(pairs, p), depth, critical)
+        weakest = np.where(found[:, :1] < weakest[:, :1], found, weakest)
+        kept = weakest[:, 0] > critical
+        if depth:
+            removed_at[*pairs[~kept].T] = depth
+        pairs, weakest = pairs[kept], weakest[kept]
+        if depth == max_depth or np.bincount(pairs.ravel(), minlength=1).max() < depth + 2:
+            break
+    graph = _adjacency(pairs, p)
+    arrows = orient(graph, _colliders(evidence, graph, removed_at, depth, critical))
+    forwards = np.array([(a, b) in arrows for a, b in pairs.tolist()], dtype=bool)
+    backwards = np.array([(b, a) in arrows for a, b in pairs.tolist()], dtype=bool)
+    pairs[backwards] = pairs[backwards, ::-1]
+    return Pattern(pairs, weakest[:, 1], forwards | backwards, depth, len(evidence[3]) > 0)
+
+
+def _evidence(series: Series) -> Evidence:
+    moments = series.moments()
+    standard, nothing = moments.standardized, np.empty((0, 0))
+    columns, waves, runs, rows, n_rows = nothing, nothing, series.runs, standard.rows, moments.n_rows
+    if series.gappy:
+        gaps = np.isnan(moments.deviations())
+        seen = ~gaps.all(axis=1)
+        columns = np.ascontiguousarray(np.where(gaps, np.nan, rows)[seen].T)
+        runs, rows, n_rows = runs[seen], rows[seen], n_rows * seen.mean()
+    bands = Bands.of(runs)
+    if not (series.independent or is_white(rows, standard.dense.clip(-1, 1))):
+        waves = np.ascontiguousarray(bands.waves(rows).T)
+    return np.ascontiguousarray(standard.dense), float(n_rows), columns, waves, bands.edges
+
+
+def _adjacency(pairs: Array, p: int) -> sparse.csr_array:
+    ends = np.r_[pairs, pairs[:, ::-1]].astype(np.int32).T
+    return sparse.csr_array((np.ones(ends.shape[1], dtype=bool), tuple(ends)), shape=(p, p))
+
+
+def _search(
+    evidence: Evidence, pairs: Array, graph: sparse.csr_array, depth: int, enough: float
+) -> tuple[Array, Array]:
+    """Run `separate` on parts of similar cost, or refuse if the whole could not finish."""
+    degrees = np.diff(graph.indptr)
+    each = max(1.0, _ROW_COST * max(evidence[2].shape[1], evidence[3].shape[1]))
+    sets = np.maximum(special.comb(degrees, depth), 1) * each
+    costs = sets[pairs[:, 0]] + sets[pairs[:, 1]]
+    # Most edges fall to an early test, but some of each crowded variable's will have to face every set.
+    if depth > 1 and sets @ np.minimum(degrees, 2 * depth) > _MOST_TESTS:
+        raise ValueError(
+            f"Variables still have up to {degrees.max()} neighbours, and the sets of {depth} of them are too many to "
+            f"test. Set max_depth={depth - 1} or a smaller level, or remove what the variables have in common."
+        )
+    parts = np.split(pairs, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // _PART_TESTS)))
+    found = run(_separate, parts, evidence, graph.indptr, graph.indices, depth, enough, label=f"PC, depth {depth}")
+    best, sets = map(np.concatenate, zip(*found, strict=True))
+    return best, sets
+
+
+def _separate(
+    pairs: Array, evidence: Evidence, starts: Array, neighbors: Array, depth: int, enough: float
+) -> tuple[Array, Array]:
+    return separate(evidence, np.ascontiguousarray(pairs, np.int64), starts, neighbors, depth, enough)
+
+
+def _colliders(
+    evidence: Evidence, graph: sparse.csr_array, removed_at: Array, deepest: int, critical: float
+) -> set[tuple[int, int]]:
+    """Return the arrows of every a → c ← b, with a and b apart and c outside the set that separates them.
+
+    The first such set to be found would depend on the order of the columns. So this takes the one with the largest
+    p-value, among the smallest sets of remaining neighbours that separate the pair. With none, it draws no arrow.
+    """
+    waiting = np.column_stack(sparse.triu((graph @ graph) > graph, 1).nonzero())
+    arrows: set[tuple[int, int]] = set()
+    for depth in range(deepest + 1):
+        due = np.flatnonzero(removed_at[*waiting.T] <= depth)
+        if not len(due):
+            continue
+        best, sets = _search(evidence, waiting[due], graph, depth, -1.0)
+        separated = best[:, 0] <= critical
+        pairs, sets = waiting[due[separated]], sets[separated]
+        which, middles = (graph[pairs[:, 0]] * graph[pairs[:, 1]]).nonzero()
+        outside = (sets[which] != middles[:, None]).all(axis=1)
+        for ends in pairs[which[outside]].T:
+            arrows.update(zip(ends.tolist(), middles[outside].tolist(), strict=True))
+        waiting = np.delete(waiting, due[separated], axis=0)
+    return arrows
