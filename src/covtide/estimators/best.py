@@ -8,9 +8,12 @@ import pandas as pd
 
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator, family_of
+from covtide.estimators.cholesky import CholeskyPrecision
 from covtide.estimators.factor import FactorCovariance
 from covtide.estimators.glasso import GraphicalLasso
 from covtide.estimators.shrinkage import ShrinkageCovariance
+from covtide.estimators.taper import TaperedCovariance
+from covtide.estimators.threshold import ThresholdedCovariance
 from covtide.families.base import Family
 from covtide.families.blend import Blend
 
@@ -63,21 +66,28 @@ class BestCovariance(CovarianceEstimator):
 
     def family(self, layout: Layout) -> Family:
         candidates = self._defaults(layout) if self.candidates is None else self.candidates
+        needs = {}
+        if self.candidates is None:
+            placed = self.coords is not None or layout.sphere() is not None
+            needs = {"factor + glasso": "factors", "cholesky": "order"} | ({} if placed else {"taper": "order"})
         if not len(candidates):
             raise ValueError("candidates is empty: give at least one estimator, or None for the usual ones.")
         if isinstance(candidates, Mapping):
             members = {label: family_of(each, layout, "candidates") for label, each in candidates.items()}
         else:
             members = _labelled([family_of(each, layout, "candidates") for each in candidates])
-        return Blend(members=members, standardize=self.standardize)
+        return Blend(members=members, needs=needs, standardize=self.standardize)
 
     def _defaults(self, layout: Layout) -> dict[str, CovarianceEstimator]:
-        """The cheap ones come first, so that their losses can cut the dear ones short."""
+        """The cheap and the likely come first, so that their losses can cut the others short."""
         candidates = {
             "shrinkage": ShrinkageCovariance(),
             "factor": FactorCovariance(),
-            "factor + glasso": FactorCovariance(residual=GraphicalLasso()),
+            "cholesky": CholeskyPrecision(),
             "glasso": GraphicalLasso(),
+            "factor + glasso": FactorCovariance(residual=GraphicalLasso()),
+            "taper": TaperedCovariance(coords=self.coords, metric=self.metric),
+            "threshold": ThresholdedCovariance(rule="soft"),
         }
         return {label: each.set_params(standardize=self.standardize) for label, each in candidates.items()}
 

@@ -70,17 +70,19 @@ class GraphicalLasso(CovarianceEstimator):
         alpha = self._penalty_matrix(layout) if np.ndim(self.alpha) else auto_or_number("alpha", self.alpha)
         given = alpha is not None or self.n_edges is not None
         refit = switch("refit", self.refit, automatic=not given)
-        shared: dict[str, Any] = {
-            "penalize_diagonal": self.penalize_diagonal,
-            "standardize": self.standardize,
-            "refit": refit and ("support" if given else "try" if refit == "auto" else "insist"),
-        }
+        plain = Glasso(
+            value=alpha,
+            penalize_diagonal=self.penalize_diagonal,
+            standardize=self.standardize,
+            refit=refit and ("support" if given else "try" if refit == "auto" else "insist"),
+        )
         if self.n_edges is None:
-            return Glasso(value=alpha, **shared)
+            return plain
         if alpha is not None:
             raise ValueError("Give alpha or n_edges, not both.")
         pairs = len(layout.kept) * (len(layout.kept) - 1) // 2
-        return SizedGlasso(value=auto_or_number("n_edges", self.n_edges, whole=True, most=pairs), **shared)
+        count = auto_or_number("n_edges", self.n_edges, whole=True, most=pairs)
+        return SizedGlasso(value=count, plain=plain, standardize=self.standardize)
 
     def _penalty_matrix(self, layout: Layout) -> Any:
         alpha = self.alpha

@@ -57,7 +57,14 @@ class Family(ABC):
 
     def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
         """Return the estimate in the units of the moments. `start` is this family's estimate of a nearby problem."""
-        estimate = self._estimate(self.view(moments), start)
+        return self.in_units(self._estimate(self.view(moments), start), moments)
+
+    def estimate_together(self, jobs: Sequence["Job"]) -> list[Estimate]:
+        """Run like recipes on many moments. A family overrides this where a GPU can take them as one stack."""
+        return [recipe.estimate(moments, start) for recipe, moments, start in jobs]
+
+    def in_units(self, estimate: Estimate, moments: Moments) -> Estimate:
+        """Scale an estimate made on the `view` back to the moments."""
         return replace(estimate, matrix=estimate.matrix.scaled(moments.scale)) if self.standardize else estimate
 
     @property
@@ -106,3 +113,6 @@ class Family(ABC):
     def memory(self, n_rows: int, size: int) -> float:
         """Return the bytes that one estimate needs, beyond the data."""
         return 6 * 8.0 * size**2
+
+
+Job = tuple[Family, Moments, Estimate | None]

@@ -1,18 +1,25 @@
 """The graphical lasso, and two ways of undoing its shrinkage of real edges."""
 
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.families.base import Estimate, Family
+from covtide.compute.memory import budget
+from covtide.families.base import Estimate, Family, Job
+from covtide.families.components import by_components
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
-from covtide.solvers.glasso import Solution, solve
+from covtide.solvers.glasso import Solution, solve, solve_many
 
 TOL = 1e-8  # at 1e-6 about one edge in a hundred is still wrong
 FOLD_TOL = 1e-4
+_MOST_DENSE = 5000  # variables; beyond, S is never formed whole
+
+# A recipe yields each problem (S, penalty, start), is sent its solution, and returns the estimate.
+Steps = Generator[tuple[Array, Any, Solution | None], Solution, Estimate]
 
 
 def as_estimate(solution: Solution, state: Any = None) -> Estimate:
@@ -20,13 +27,34 @@ def as_estimate(solution: Solution, state: Any = None) -> Estimate:
     return Estimate(matrix, {"gap": solution.gap, "n_iter": solution.n_iter}, state or (solution,))
 
 
-def refit_support(
-    values: Array, support: Array, alpha: float | Array, tol: float = TOL, start: Solution | None = None
-) -> Solution:
-    """Fit again on a fixed graph. A tenth of the penalty stays, since with none a singular S may have no optimum."""
+def support_penalty(support: Array, alpha: float | Array) -> Array:
+    """Return the penalty that refits a fixed graph. A tenth stays, since with none a singular S may have no optimum."""
     penalty = np.where(support, 0.1 * alpha, np.inf)
     np.fill_diagonal(penalty, 0)
-    return solve(values, penalty, tol=tol, start=start)
+    return penalty
+
+
+def refit_support(values: Array, support: Array, alpha: float | Array, tol: float, start: Solution | None) -> Solution:
+    return solve(values, support_penalty(support, alpha), tol=tol, start=start)
+
+
+def _in_lockstep(recipes: list[Steps], tol: float) -> list[Estimate]:
+    """Run recipes that take equally many steps, solving their problems side by side."""
+    solutions: Sequence[Any] = [None] * len(recipes)
+    while True:
+        problems, estimates = [], []
+        for recipe, solution in zip(recipes, solutions, strict=True):
+            try:
+                problems.append(recipe.send(solution))
+            except StopIteration as finished:
+                estimates.append(finished.value)
+        if estimates:
+            return estimates
+        values, penalties, starts = zip(*problems, strict=True)
+        if len(problems) == 1:
+            solutions = [solve(values[0], penalties[0], tol=tol, start=starts[0])]
+        else:
+            solutions = solve_many(values, penalties, starts, tol=tol)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,27 +74,58 @@ class Glasso(Family):
     rate = 0.5
 
     def grid(self, moments: Moments) -> list[float]:
+        if moments.size > _MOST_DENSE:
+            # Below the level that chance correlations reach, all variables join in one component.
+            chance = min(0.9, np.sqrt(2.2 * np.log(moments.size) / moments.n_effective))
+            return (np.geomspace(1, chance, 4)[1:] * np.quantile(moments.variances, 0.9)).tolist()
         top = _largest_covariance(moments)
-        least = 1e-4 * min(top, np.median(moments.variances))
+        least = 1e-5 * min(top, np.median(moments.variances))
         return (top * 0.65 ** np.arange(np.log(least / top) / np.log(0.65))).tolist()
 
     def formula(self, moments: Moments) -> float:
+        if moments.size > _MOST_DENSE:
+            return self.grid(moments)[-1]
         return float(np.median(moments.variances) * min(0.9, np.sqrt(np.log(moments.size + 1) / moments.n_effective)))
+
+    @property
+    def _first_alpha(self) -> Any:
+        return self.value
 
     def _values(self, moments: Moments) -> Array:
         """Return S, with any penalty on the diagonal added to it."""
         if not self.penalize_diagonal:
             return moments.dense
-        return moments.dense + np.diag(np.broadcast_to(self.value, moments.dense.shape).diagonal())
+        return moments.dense + np.diag(np.broadcast_to(self._first_alpha, moments.dense.shape).diagonal())
 
-    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+    def _steps(self, moments: Moments, start: Estimate | None) -> Steps:
         values, alpha = self._values(moments), self.value
         if np.ndim(alpha):
             alpha = np.where(np.eye(moments.size, dtype=bool), 0, alpha)
-        solution = solve(values, alpha, tol=self.tol, start=start.state[0] if start else None)
+        solution = yield values, alpha, start.state[0] if start and start.state else None
         if self.refit != "support":
             return as_estimate(solution)
-        return as_estimate(refit_support(values, solution.precision != 0, alpha, self.tol, solution), (solution,))
+        refitted = yield values, support_penalty(solution.precision != 0, alpha), solution
+        return as_estimate(refitted, (solution,))
+
+    def _splits(self, size: int) -> bool:
+        """Whether to find the components from tiles, and never form S."""
+        too_large = size > _MOST_DENSE or (self.tuned and Family.memory(self, 0, size) > budget())
+        return too_large and not np.ndim(self.value)
+
+    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        if self._splits(moments.size):
+            added = self._first_alpha if self.penalize_diagonal else 0.0
+            return by_components(moments, self._first_alpha, self._whole, moments.variances + added)
+        return self._whole(moments, start)
+
+    def _whole(self, moments: Moments, start: Estimate | None = None) -> Estimate:
+        return _in_lockstep([self._steps(moments, start)], self.tol)[0]
+
+    def estimate_together(self, jobs: Sequence[Job]) -> list[Estimate]:
+        if self._splits(jobs[0][1].size):
+            return super().estimate_together(jobs)
+        estimates = _in_lockstep([each._steps(self.view(moments), start) for each, moments, start in jobs], self.tol)
+        return [self.in_units(estimate, job[1]) for estimate, job in zip(estimates, jobs, strict=True)]
 
     @property
     def provisional(self) -> bool:
@@ -88,6 +147,10 @@ class Glasso(Family):
     def settings(self) -> dict[str, Any]:
         return {"alpha": self.value, "refit": self.refit == "support"}
 
+    def memory(self, n_rows: int, size: int) -> float:
+        # Each component is checked against the limit once its size is known.
+        return 200.0 * size if self._splits(size) else super().memory(n_rows, size)
+
 
 def _largest_covariance(moments: Moments) -> float:
     """Return the least penalty that leaves no edge."""
@@ -107,23 +170,30 @@ class ReweightedGlasso(Glasso):
     def grid(self, moments: Moments) -> list[float]:
         return (self.pilot * 8 * 0.7 ** np.arange(14)).tolist()
 
-    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        values = replace(self, value=self.pilot)._values(moments)
-        earlier = [*start.state, None, None] if start else [None] * 3
-        key = ("pilot", self.pilot, self.penalize_diagonal, self.tol)
-        steps = [moments.memo(key, lambda: solve(values, self.pilot, tol=max(self.tol, 1e-6), start=earlier[0]))]
+    @property
+    def _first_alpha(self) -> float:
+        return self.pilot
+
+    def _steps(self, moments: Moments, start: Estimate | None) -> Steps:
+        values = self._values(moments)
+        earlier = [*(start.state if start and start.state else ()), None, None, None]
+        # Every step of a path starts from the same pilot.
+        pilots = moments.memo(("pilot", self.pilot, self.penalize_diagonal, self.tol), list)
+        if not pilots:
+            pilots.append((yield values, self.pilot, earlier[0]))
+        steps = pilots[:1]
         for step in (1, 2):
-            penalty = self._penalty(steps[-1], moments.n_rows)
-            steps.append(solve(values, penalty, tol=self.tol, start=earlier[step] or steps[-1]))
+            steps.append((yield values, self._penalty(steps[-1], moments.n_rows), earlier[step] or steps[-1]))
         return as_estimate(steps[-1], steps)
 
     def _penalty(self, solution: Solution, n_rows: float) -> Array:
-        entries = solution.sparse_precision.tocoo()
-        scale = np.sqrt(entries.diagonal())
+        theta = solution.sparse_precision
+        rows, columns = np.repeat(np.arange(theta.shape[0]), np.diff(theta.indptr)), theta.indices
+        scale = np.sqrt(theta.data[rows == columns])
         # The partial correlations, in standard errors.
-        strength = np.abs(entries.data) / (scale[entries.row] * scale[entries.col]) * np.sqrt(n_rows)
-        penalty = np.full(entries.shape, self.value)
-        penalty[entries.row, entries.col] = 0.02 * self.pilot + self.value * np.exp(-strength / 1.4)
+        strength = np.abs(theta.data) / (scale[rows] * scale[columns]) * np.sqrt(n_rows)
+        penalty = np.full(theta.shape, self.value)
+        penalty[rows, columns] = 0.02 * self.pilot + self.value * np.exp(-strength / 1.4)
         np.fill_diagonal(penalty, 0)
         return penalty
 
@@ -135,29 +205,39 @@ class ReweightedGlasso(Glasso):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SizedGlasso(Glasso):
-    """The graphical lasso at whichever alpha gives `value` edges, or the nearest count that any alpha gives."""
+class SizedGlasso(Family):
+    """`plain` at whichever alpha gives `value` edges, or the nearest count that any alpha gives."""
 
+    plain: Glasso
+
+    name = "glasso"
     setting = "n_edges"
     reported = ("alpha",)
-    rate = 0.0
+
+    def grid(self, moments: Moments) -> list[int]:
+        return [self.value]
+
+    def formula(self, moments: Moments) -> int:
+        return self.value
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        plain = Glasso(penalize_diagonal=self.penalize_diagonal, tol=self.tol)
-        high = _largest_covariance(moments)
+        high = float(moments.variances.max()) if moments.size > _MOST_DENSE else _largest_covariance(moments)
         least, low, alpha = 1e-6 * high, 0.0, high
         tried = []
         for _ in range(60):
-            start = replace(plain, value=alpha)._estimate(moments, start)
+            start = replace(self.plain, value=alpha, refit=False)._estimate(moments, start)
             excess = start.matrix.graph().nnz - self.value
             tried.append((abs(excess), alpha))
             low, high = (alpha, high) if excess > 0 else (low, alpha)
             if excess == 0 or alpha < least or low > high * (1 - 1e-7):
                 break
-            alpha = float(np.sqrt(low * high)) if low else 0.6 * high
+            alpha = float(np.sqrt(low * high)) if low else 0.7 * high
         alpha = min(tried)[1]
-        estimate = replace(plain, value=alpha, refit=self.refit)._estimate(moments, start)
+        estimate = replace(self.plain, value=alpha)._estimate(moments, start)
         return replace(estimate, details=estimate.details | {"alpha": alpha})
 
     def settings(self) -> dict[str, Any]:
-        return {"n_edges": self.value, "refit": self.refit == "support"}
+        return {"n_edges": self.value, "refit": self.plain.refit == "support"}
+
+    def memory(self, n_rows: int, size: int) -> float:
+        return self.plain.memory(n_rows, size)

@@ -114,7 +114,7 @@ def shrunk_eigenvalues(values: Array, size: int, n_rows: float, memory: float) -
     For `memory` = 1 this is the quadratic-inverse shrinkage of Ledoit and Wolf (2022). Otherwise the Marchenko–Pastur
     relation is replaced by that of rows with exponentially decaying dependence (Burda and Jarosz 2022).
     """
-    rank = len(values)
+    rank, n_rows = len(values), round(n_rows, 6)
     n = rank if size >= n_rows else max(n_rows, rank)
     ratio = (size if size >= n_rows else rank) / n
     width = min(ratio, 1 / ratio) ** 0.7 / size**0.35
@@ -125,10 +125,14 @@ def shrunk_eigenvalues(values: Array, size: int, n_rows: float, memory: float) -
     )
     root = np.sqrt(1 + (memory**2 - 1) * transform**2)
     shrunk = values * (transform / (root + memory * transform)).imag / transform.imag
+    # Where p is near n the least eigenvalues lie too far apart to give a density, so they follow their neighbours.
+    sparse = int(np.clip(3 / width - abs(size - n_rows) / 2, 0, rank // 3))
+    shrunk[rank - sparse :] = shrunk[rank - sparse - 1]
     shrunk = np.maximum(isotonic_regression(shrunk, increasing=False).x, values[-1] / 2)
     if size < n_rows:  # any null space is real: some columns are combinations of others
         return shrunk, 0.01 * shrunk[-1]
-    return shrunk, min(shrunk[-1], memory / (max(ratio - 1, 1 / n) * np.mean(1 / values)))
+    null = np.inf if sparse else memory / (max(ratio - 1, 1 / n) * np.mean(1 / values))
+    return shrunk, min(shrunk[-1], null)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

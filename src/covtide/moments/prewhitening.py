@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import spsolve_triangular
 
 from covtide.compute.arrays import Array
 from covtide.moments.dependence import autocorrelation, memory_of, significant
@@ -59,8 +60,11 @@ class _Comparison:
 
     def __init__(self, scores: Array, whitener: Filter, weights: Array) -> None:
         filtered = whitener.matrix @ scores
-        missing = np.isnan(filtered)
-        raw, white = (RowMoments(np.where(missing, 0, table), weights) for table in (scores, filtered))
+        if np.isnan(filtered).any():
+            # Filter the zero-filled rows back, so that the gaps add the same noise to both sides.
+            filtered = np.nan_to_num(filtered)
+            scores = spsolve_triangular(whitener.matrix, filtered)
+        raw, white = RowMoments(scores, weights), RowMoments(filtered, weights)
         self.by_series = raw.variances / white.variances
         self.values, vectors = white.spectrum
         self.raw, self.white = (moments.rows @ vectors / np.sqrt(self.values) for moments in (raw, white))
@@ -102,6 +106,7 @@ def common_filter(series: Series, insist: bool = False) -> Filter | None:
 
     whitener = whitening_filter(correlations, lags)
     comparison = _Comparison(scores, whitener, series.weights)
-    if not insist and comparison.is_distorted(2 * (max(memory_of(lasting), memory_of(correlations)) - 1) / n):
+    noise = 2 * (max(memory_of(lasting), memory_of(correlations)) - 1) * np.mean(1 / np.isfinite(scores).sum(axis=0))
+    if not insist and comparison.is_distorted(noise):
         return None
     return Filter(whitener.coefficients, whitener.matrix * np.sqrt(comparison.level() / (1 - lost)))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import on_gpu
 from covtide.compute.memory import TooLargeError
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
@@ -67,7 +68,11 @@ class Search:
         """Fit and score one recipe on every fold. One that fails on any has an infinite loss, and a note says why."""
         jobs = [(self.on_fold(family, fold), fold, start) for fold, start in zip(self.folds, starts, strict=True)]
         try:
-            results = run(_fit_and_score, jobs, self.loss, self.scale(family), label=f"Validating {family.name}")
+            if on_gpu():
+                stack = jobs[0][0].estimate_together([(recipe, fold.train, start) for recipe, fold, start in jobs])
+                results = run(_score, zip(stack, self.folds, strict=True), self.loss, self.scale(family))
+            else:
+                results = run(_fit_and_score, jobs, self.loss, self.scale(family), label=f"Validating {family.name}")
         except tuple(_FAILURES) as error:
             note = next(note for kind, note in _FAILURES.items() if isinstance(error, kind))
             return Trial(family, self._record(family, np.full(len(jobs), np.inf), note), starts)
@@ -116,7 +121,11 @@ class Search:
 
 def _fit_and_score(job: tuple[Family, Fold, Estimate | None], loss: Loss, scale: Array) -> tuple[Estimate, float]:
     family, fold, start = job
-    estimate = family.estimate(fold.train, start)
+    return _score((family.estimate(fold.train, start), fold), loss, scale)
+
+
+def _score(job: tuple[Estimate, Fold], loss: Loss, scale: Array) -> tuple[Estimate, float]:
+    estimate, fold = job
     return estimate, loss(estimate.matrix, fold.test, scale)
 
 

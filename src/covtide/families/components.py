@@ -1,0 +1,43 @@
+"""A sparse precision matrix, one connected component at a time, so that memory is set by the largest."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.compute.tasks import run
+from covtide.families.base import MOST_REPAIRED, Estimate
+from covtide.matrices.base import symmetrized
+from covtide.matrices.explicit import Explicit
+from covtide.moments.base import GivenMoments, Moments
+from covtide.moments.pairs import strong_pairs
+from covtide.solvers.components import assemble, bundles
+
+
+def by_components(moments: Moments, alpha: float, solve: Callable[[Moments], Estimate], variances: Array) -> Estimate:
+    """Apply `solve` to each component of |S| > alpha, between which the graphical lasso has only zeros.
+
+    A variable on its own gets its entry of `variances`.
+    """
+    alone, groups = bundles(connected_components(strong_pairs(moments, alpha), directed=False)[1])
+    groups.sort(key=len, reverse=True)
+    largest = len(groups[0]) if groups else 1
+    require(3 * 8 * largest**2, f"At alpha = {alpha:.3g}, a component of {largest:,} variables", "Raise alpha.")
+    parts = run(_solve_part, groups, moments, solve, label="Solving components")
+    precision = assemble(alone, variances, groups, [part.matrix.held_sparse("precision") for part in parts])
+    log_det = sum(part.matrix.log_det for part in parts) + float(np.log(variances[alone]).sum())
+    details = {
+        "gap": float(sum(part.details["gap"] for part in parts)),
+        "n_iter": max((part.details["n_iter"] for part in parts), default=0),
+        "largest_component": largest,
+    }
+    return Estimate(Explicit(precision, "precision", log_det), details)
+
+
+def _solve_part(members: Array, moments: Moments, solve: Callable[[Moments], Estimate]) -> Estimate:
+    values = symmetrized(moments.tile(members, members))
+    part = GivenMoments(values, moments.location[members], moments.n_rows, moments.memory, moments.indefinite)
+    return replace(solve(part.definite if part.indefinite and part.size <= MOST_REPAIRED else part), state=None)

@@ -1,0 +1,68 @@
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import covtide as ct
+from covtide.data.table import ingest
+from covtide.families.glasso import Glasso
+from covtide.matrices.explicit import Explicit
+from covtide.selection.folds import blocked_splits, make_folds
+from covtide.selection.losses import LOSSES, likelihood
+from covtide.selection.search import Search
+from covtide.solvers.errors import ConvergenceError
+
+
+@given(n=st.integers(8, 200), reach=st.integers(0, 30), run_length=st.integers(5, 200))
+def test_folds_are_contiguous_cover_all_rows_and_keep_their_distance(n, reach, run_length):
+    rows = np.random.default_rng(0).standard_normal((n, 2))
+    series = replace(ingest(rows, groups=np.arange(n) // run_length).series, reach=reach)
+    splits = blocked_splits(series)
+    np.testing.assert_array_equal(np.concatenate([test for _, test in splits]), np.arange(n))
+    for train, test in splits:
+        same_run = series.runs[train][:, None] == series.runs[test]
+        assert np.abs(train[:, None] - test)[same_run].min(initial=n) > min(reach, n // 12)
+        assert len(train) >= n // 2
+
+
+def test_the_gap_follows_the_dependence(rng):
+    fits = [
+        ct.GraphicalLasso(prewhiten=False).fit(ct.simulate.series(np.eye(8), 900, phi, random_state=rng))
+        for phi in (0, 0.9)
+    ]
+    assert fits[0].settings_["fold_gap"] == 0 and 10 < fits[1].settings_["fold_gap"] < 30
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stubborn(Glasso):
+    def _estimate(self, moments, start):
+        if self.value < 0.2:
+            raise ConvergenceError
+        return super()._estimate(moments, start)
+
+
+def test_a_fit_that_does_not_converge_is_recorded_and_cannot_win(rng):
+    series = ingest(ct.simulate.series(ct.simulate.design("chain", 10), 300, random_state=rng)).series
+    whole = series.moments()
+    search = Search(whole, make_folds(series, blocked_splits(series), whole), likelihood, match_share=False)
+    assert search.tune(Stubborn()).family.value >= 0.2
+    failed = [row for row in search.curve if row["alpha"] < 0.2]
+    assert failed and all(row["loss"] == np.inf and row["note"] == "did not converge" for row in failed)
+
+
+@pytest.mark.parametrize("n", [12, 90])
+def test_losses_equal_their_definitions(n, rng):
+    sigma, rows, scale = ct.simulate.design("chain", 6), rng.standard_normal((n, 6)), rng.uniform(1, 2, 6)
+    sample = np.cov(rows.T, bias=True)
+    error, weights = (sigma - sample) / np.outer(scale, scale), np.linalg.solve(sigma, np.ones(6))
+    expected = {
+        "likelihood": (np.trace(np.linalg.solve(sigma, sample)) + np.linalg.slogdet(sigma / scale**2)[1]) / 12,
+        "frobenius": np.linalg.norm(error) ** 2 / 6,
+        "spectral": np.linalg.norm(error, 2),
+        "l1": np.linalg.norm(error, 1),
+        "portfolio": np.log(np.std(rows @ weights / weights.sum())),
+    }
+    test = ingest(rows).series.moments()
+    assert {name: loss(Explicit(sigma), test, scale) for name, loss in LOSSES.items()} == pytest.approx(expected)
