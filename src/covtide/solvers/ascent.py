@@ -5,29 +5,72 @@ The dual is: maximise log det W + p, subject to |W − S| ≤ penalty. For a fea
     Σ (penalty·|θ| + (s − w)·θ)  +  Σ (μ − log(1 + μ)),   μ the eigenvalues of E = ΘW − I.
 
 With e² = tr(E²) < 1, W is positive definite too, and the second sum is at most −e − log(1 − e). So a gap costs one
-sparse product, and only Θ is ever factorised.
+product, and only Θ is ever factorised.
+
+The driver yields each sweep that it wants and is sent the outcome, so that a GPU can sweep many problems at once.
 """
 
 import math
+from collections.abc import Generator
 from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg, sparse
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import DeviceArray, to_host
 from covtide.matrices.base import NotDefiniteError
 from covtide.solvers.coefficients import Coefficients
 from covtide.solvers.errors import ConvergenceError, UnboundedError
-from covtide.solvers.sweeps import Sweeps
 
-T = dict(inner=3e-3, first=1e-2, w0=1.3, optimism=0.5, trace=False, fixed=None, cap=1.7,bold=True)
+
+class Pace(IntEnum):
+    """Only the safe pace is proven to keep W positive definite: one exact column at a time, not over-relaxed."""
+
+    QUICK = 0
+    WARY = 1
+    SAFE = 2
+
+
+class Sweep(NamedTuple):
+    """A request to update every column. `weight` is about √θ_jj, and makes `tol` and the change free of units."""
+
+    weight: Array
+    tol: float
+    relaxation: float
+    pace: Pace
+
+
+Outcome = tuple[Array, float] | None  # the residual variances 1/θ_jj and the squared change; None if W is indefinite
+
+
+class Dual(Protocol):
+    """W, and the regression of each variable on the others under W, on some device."""
+
+    matrix: DeviceArray
+
+    def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> None:
+        """Set W, off the diagonal, to the feasible point nearest to `anchor` (or zero) on the line from S."""
+
+    def set_diagonal(self, diagonal: Array) -> None: ...
+
+    def precision(self) -> sparse.csr_array: ...
+
+    def mismatch(self, precision: sparse.csr_array) -> tuple[float, float, float]:
+        """Return the first sum of the gap, tr(E) and tr(E²)."""
+
+    def log_det(self, precision: sparse.csr_array) -> float:
+        """Return log det Θ, or raise `NotDefiniteError`."""
 
 
 @dataclass(frozen=True)
 class Goal:
-    """Stop at a gap of `tol`·max(`floor`, |objective|), and of at most `cap`."""
+    """Stop at a gap of `tol`·max(`floor`, |objective|), and of at most `cap`; give up after `max_iter` sweeps."""
 
     tol: float
+    max_iter: int
     floor: float = 1.0
     cap: float = math.inf
 
@@ -36,150 +79,155 @@ class Goal:
         return min(self.cap, self.tol * max(self.floor, min(abs(objective), abs(objective - log_units))))
 
 
-@dataclass(frozen=True)
-class Start:
-    """A positive definite guess at W (or None), how far to follow it from S, and a guess at Θ."""
+class Start(NamedTuple):
+    """A positive definite guess at W, and a guess at Θ."""
 
-    dual: Array | None
+    dual: DeviceArray | None
     precision: sparse.csr_array
-    follow: float = 1.0
 
 
-@dataclass(frozen=True)
-class Certified:
-    """The solution of one block."""
+class Block(NamedTuple):
+    """One problem. `penalty` is a matrix, or one row for all; `diagonal` is that of S plus its penalty."""
+
+    S: Array
+    penalty: Array
+    diagonal: Array
+    goal: Goal
+    start: Start | None
+
+
+class Certified(NamedTuple):
+    """The solution of a `Block`."""
 
     precision: sparse.csr_array
-    dual: Array | None
+    dual: DeviceArray
     log_det: float
     objective: float
     gap: float
     n_iter: int
 
 
+Steps = Generator[Sweep, Outcome, Certified]
+
+
 class _Breakdown(Exception):
     """W is not positive definite."""
 
 
-class Ascent:
-    """Solves one problem; `diagonal` is that of W, which is the diagonal of S plus its penalty."""
+class _Relaxation:
+    """The over-relaxation factor, which adapts to the rate of convergence."""
 
-    def __init__(self, sweeps: Sweeps, penalty: Array, diagonal: Array, max_iter: int) -> None:
-        self.sweeps, self.penalty, self.diagonal, self.max_iter = sweeps, penalty, diagonal, max_iter
+    def __init__(self, ceiling: float) -> None:
+        self.value, self.ceiling = 1.0, ceiling
+        self.changes: list[float] = []
+
+    def update(self, change: float) -> None:
+        changes = self.changes
+        changes.append(change)
+        if len(changes) > 10 and min(changes[-8:]) >= min(changes[:-8]):
+            # Long steps that are clipped to narrow bounds can cycle.
+            self.ceiling = 1 + 0.75 * (self.value - 1)
+            changes.clear()
+        elif self.value == 1:
+            self.value = 1.3
+        elif len(changes) > 2 and (self.value - 1) ** 2 * changes[-2] < change < changes[-2]:
+            rate = math.sqrt(change / changes[-2])
+            plain_rate = (rate + self.value - 1) ** 2 / (rate * self.value**2)  # Young's formula
+            self.value = (self.value + 2 / (1 + math.sqrt(max(1 - plain_rate, 0)))) / 2
+        self.value = min(self.value, self.ceiling)
+
+
+class Ascent:
+    """Solves one block."""
+
+    def __init__(self, block: Block, dual: Dual) -> None:
+        self.block, self.dual = block, dual
         self.n_iter = 0
 
-    def solve(self, goal: Goal, start: Start | None) -> Certified:
-        """Try the quickest start first. Each later one assumes less."""
-        p = len(self.diagonal)
-        origin = np.zeros((1, p))
-        anchors = [origin] if start is None or start.dual is None else [start.dual, origin]
-        for anchor in anchors:
-            feasible = self.sweeps.reach(anchor)
-            bold = [start.follow] if start and anchor is not origin and T['bold'] and start.follow > 1.001 * feasible else []
-            for t in [*bold, feasible]:
-                self._begin(anchor, t, start)
-                try:
-                    return self._converge(goal, self.diagonal, careful=False)
-                except _Breakdown:
-                    T["brk"] = T.get("brk", 0) + 1
-                    continue
-        self._begin(origin, feasible, None)
-        return self._lower_diagonal(goal)
+    def steps(self) -> Steps:
+        """Try the quickest way first. Each later one assumes less."""
+        start = self.block.start
+        attempts = [(start, Pace.QUICK)] if start else []
+        for guess, pace in [*attempts, (None, Pace.QUICK), (None, Pace.WARY)]:
+            self._begin(guess)
+            try:
+                return (yield from self._converge(self.block.goal, self.block.diagonal, pace))
+            except _Breakdown:
+                continue
+        self._begin(None)
+        return (yield from self._lower_diagonal())
 
-    def _begin(self, anchor: Array, t: float, start: Start | None) -> None:
-        p = len(self.diagonal)
+    def _begin(self, start: Start | None) -> None:
+        penalty, diagonal = self.block.penalty, self.block.diagonal
+        shape = len(diagonal), len(diagonal)
         if start is None:
-            self.weight = self.diagonal**-0.5
-            self.sweeps.begin(anchor, t, Coefficients.empty((p, p)))
+            self.weight = diagonal**-0.5
+            self.dual.begin(None, Coefficients.empty(shape))
             return
         theta = start.precision
-        rows, pivots = np.repeat(np.arange(p), np.diff(theta.indptr)), theta.diagonal()
-        keep = rows != theta.indices
-        keep &= np.isfinite(self.penalty[rows if len(self.penalty) > 1 else 0, theta.indices])
+        rows, pivots = np.repeat(np.arange(len(diagonal)), np.diff(theta.indptr)), theta.diagonal()
+        keep = (rows != theta.indices) & np.isfinite(penalty[rows if len(penalty) > 1 else 0, theta.indices])
         rows = rows[keep]
-        self.weight = np.sqrt(np.clip(pivots * self.diagonal, 1, 1e4) / self.diagonal)
-        self.sweeps.begin(anchor, t, Coefficients.of(rows, theta.indices[keep], -theta.data[keep] / pivots[rows], (p, p)))
+        self.weight = np.sqrt(np.clip(pivots * diagonal, 1, 1e4) / diagonal)
+        self.dual.begin(start.dual, Coefficients.of(rows, theta.indices[keep], -theta.data[keep] / pivots[rows], shape))
 
-    def _converge(self, goal: Goal, diagonal: Array, careful: bool) -> Certified:
+    def _converge(self, goal: Goal, diagonal: Array, pace: Pace) -> Steps:
         """Sweep until the gap is certified."""
         p, log_units = len(diagonal), float(np.log(diagonal).sum())
-        self.sweeps.set_diagonal(diagonal)
-        inner = 0.0 if careful else T["first"]
-        relaxation, previous, gap_per_change, objective = 1.0, math.inf, T["optimism"] * 0.1, None
-        for sweep in range(self.max_iter):
-            outcome = self.sweeps.sweep(self.weight, inner, relaxation, careful)
+        self.dual.set_diagonal(diagonal)
+        inner, relaxation = (1e-2, 1e-8, 0.0)[pace], _Relaxation((1.75, 1.4, 1.0)[pace])
+        gap_per_change, objective = 0.012, None  # the gap is computed only when it is likely to pass
+        for _ in range(goal.max_iter):
+            outcome = yield Sweep(self.weight, inner, relaxation.value, pace)
             self.n_iter += 1
             if outcome is None:
                 raise _Breakdown
             residual, change = outcome
-            self.weight = residual**-0.5
             # Until Θ has been factorised, its diagonal gives a rough objective.
             rough = p + 0.3 * log_units + 0.7 * float(np.log(residual).sum())
             allowed = goal.gap(rough if objective is None else objective, log_units)
-            if T["trace"]:
-                a, b, c = self.sweeps.mismatch(self.sweeps.precision())
-                print(f"{sweep} w={relaxation:.2f} change={change:.2e} slack={a:.2e} e2/2={c/2:.2e} allowed={allowed:.1e} k={self.sweeps.coefficients.count.mean():.1f}")
-            if gap_per_change * change <= min(allowed, 0.3):
-                precision = self.sweeps.precision()
-                slack, trace, square = self.sweeps.mismatch(precision)
+            if gap_per_change * change <= min(allowed, 0.3) or self.n_iter == goal.max_iter:
+                precision = self.dual.precision()
+                slack, trace, square = self.dual.mismatch(precision)
                 e = math.sqrt(abs(square))
-                gap = max(slack, 0.0) + (max(-e - math.log1p(-e), 0.0) if e < 1 else square)
+                gap = max(slack, 0.0) + (max(-e - math.log1p(-e), 0.0) if e < 1 else e * e)
                 if e < 1 and gap <= allowed:
                     try:
-                        log_det = self.sweeps.log_det(precision)
+                        log_det = self.dual.log_det(precision)
                     except NotDefiniteError:
                         raise _Breakdown from None
                     objective = p + trace + slack - log_det
                     if gap <= goal.gap(objective, log_units):
-                        return Certified(precision, self.sweeps.host_dual(), log_det, objective, gap, self.n_iter)
+                        return Certified(precision, self.dual.matrix, log_det, objective, gap, self.n_iter)
                 gap_per_change = 0.7 * gap / change if change else 0.0
-            if not careful:
-                inner = min(0.7 * inner, T["inner"] * change / p)
-                relaxation = T["fixed"] or _relax(relaxation, change / previous if previous else 0.0, sweep)
-            previous = change
+            self.weight = residual**-0.5
+            inner = min(0.7 * inner, 3e-3 * change / p)
+            relaxation.update(change)
         raise ConvergenceError(
-            f"The graphical lasso did not reach its tolerance in {self.max_iter} sweeps. "
+            f"The graphical lasso did not reach its tolerance in {goal.max_iter} sweeps. "
             "Raise max_iter or tol, or use a larger alpha."
         )
 
-    def _lower_diagonal(self, goal: Goal) -> Certified:
+    def _lower_diagonal(self) -> Steps:
         """Solve with a raised diagonal, which makes any S definite, and lower it for as long as W stays so."""
-        scale = self.diagonal**-0.5
-        shift, rough = 0.0, Goal(math.inf, cap=0.1)
-        self.sweeps.set_diagonal(self.diagonal)
+        diagonal, goal = self.block.diagonal, self.block.goal
+        scale = diagonal**-0.5
+        shift, rough = 0.0, Goal(math.inf, goal.max_iter, cap=0.1)
+        self.dual.set_diagonal(diagonal)
         while True:
-            least = linalg.eigvalsh(self.sweeps.host_dual() * scale * scale[:, None], subset_by_index=(0, 0))[0]
-            if least > 1e-9:
+            least = linalg.eigvalsh(to_host(self.dual.matrix) * scale * scale[:, None], subset_by_index=(0, 0))[0]
+            if least > 1e-8:
                 shift = max(0.0, shift - 0.7 * least)
             elif shift == 0:
                 shift = 0.1 - 2 * least
             else:
-                raise _unbounded("singular")
+                raise UnboundedError.of("singular")
             try:
-                result = self._converge(rough if shift else goal, (1 + shift) * self.diagonal, careful=True)
+                result = yield from self._converge(rough if shift else goal, (1 + shift) * diagonal, Pace.SAFE)
             except _Breakdown:
-                raise _unbounded("singular") from None
+                raise UnboundedError.of("singular") from None
             if shift == 0:
                 return result
             # The objective falls without bound along any Θ ≻ 0 whose linear part is negative.
-            if result.objective + result.log_det < shift * self.diagonal @ result.precision.diagonal():
-                raise _unbounded("indefinite")
-
-
-def _relax(relaxation: float, ratio: float, sweep: int) -> float:
-    """Return the next over-relaxation, from the `ratio` of the last two squared changes (Young's formula)."""
-    if sweep == 0:
-        return T["w0"]
-    rate = math.sqrt(ratio)
-    if sweep < 2 or rate >= 1 or rate <= relaxation - 1:
-        return relaxation
-    jacobi = (rate + relaxation - 1) ** 2 / (rate * relaxation**2)
-    best = 2 / (1 + math.sqrt(max(1 - jacobi, 0.0)))
-    return min(relaxation + 0.5 * (best - relaxation), T["cap"])
-
-
-def _unbounded(kind: str) -> UnboundedError:
-    return UnboundedError(
-        f"S is {kind} and no positive definite matrix lies within alpha of it, so the problem is unbounded. "
-        "Use a larger alpha, or repair S first."
-    )
+            if result.objective + result.log_det < shift * diagonal @ result.precision.diagonal():
+                raise UnboundedError.of("indefinite")

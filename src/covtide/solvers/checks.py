@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import to_host
 from covtide.solvers import scans
 
 _ROUNDING = 1e-6  # asymmetry up to this, on the scale of correlations, is averaged away; float32 input has some
 
 
 def _real(values: ArrayLike, name: str) -> Array:
-    array = np.asarray(values)
+    array = np.asarray(to_host(values))
     if array.dtype.kind in "biufO":
         try:
             return np.require(array.T if array.flags.f_contiguous else array, float, "CWE")

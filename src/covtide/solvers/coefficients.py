@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import namespace_of
+from covtide.solvers import scans
 
 _ROOM = 64
 
@@ -38,9 +40,14 @@ class Coefficients:
 
     def grow(self, p: int) -> None:
         """Double the room, up to `p` variables a row."""
-        room = self.index.shape[1]
-        extra = (0, 0), (0, min(room, p - room))
-        self.index, self.value = np.pad(self.index, extra), np.pad(self.value, extra)
+        room, xp = self.index.shape[-1], namespace_of(self.index)
+        extra = [(0, 0)] * self.count.ndim + [(0, min(room, p - room))]
+        self.index, self.value = xp.pad(self.index, extra), xp.pad(self.value, extra)
+
+    def to_precision(self, residual: Array) -> sparse.csr_array:
+        """Return the Θ that regressions of each variable on the others imply, given their residual variances."""
+        parts = scans.symmetric_precision(self.index, self.value, self.count, residual)
+        return sparse.csr_array(parts, (len(residual), len(residual)))
 
     def to_csr(self, p: int) -> sparse.csr_array:
         used = self.used()

@@ -16,11 +16,11 @@ from covtide.solvers.intrinsics import PANEL_COLUMNS, PANEL_ROWS, atomic_advance
 
 PAUSED, SOLVED, FULL, FAILED = 1, 0, -1, -2
 CLAIMED, FINISHED, STATUS = 0, 1, 2  # slots of a sweep's ledger; there is one status for each lane
-_BOLD_ROUNDS = 6
+BOLD_ROUNDS = 6
 _PATIENCE = 10**9  # operations between returns to Python, which answers Ctrl-C
 # A dependent variable then has a tiny pivot, and the long step that follows swaps another one out. The ridge is
 # centred on the current coefficients, so it leaves no bias.
-_RIDGE = 1e-11
+RIDGE = 1e-11
 
 Fresh = tuple[int, int, int]
 Problem = tuple[Array, Array, Array]
@@ -107,21 +107,21 @@ def _substitute(factor: Array, k: int, x: Array) -> None:
 
 
 @kernel
-def _step(penalty: Array, index: Array, value: Array, k: int, bold: bool, scratch: Scratch) -> tuple[int, int]:
-    """Move towards the trial coefficients and drop those that change sign; return the first dropped and the new size.
+def step(
+    penalty: Array, index: Array, value: Array, k: int, bold: bool, trial: Array, sign: Array, rows: Array
+) -> tuple[int, int]:
+    """Move towards the trial coefficients until one is zero, and drop it; return the first dropped and the new size.
 
-    A bold step drops them all. Otherwise the step ends at the first zero, so that the objective always falls.
+    A bold step drops all that would change sign. That saves factorisations, but the objective may not fall.
     """
-    _, trial, sign, rows, _, _ = scratch
     length = 1.0
-    if not bold:
-        for m in range(k):
-            if trial[m] * sign[m] < 0.0 and penalty[index[m]] > 0.0:
-                length = min(length, value[m] / (value[m] - trial[m]))
+    for m in range(k):
+        if trial[m] * sign[m] < 0.0 and penalty[index[m]] > 0.0:
+            length = min(length, value[m] / (value[m] - trial[m]))
     first, kept = k, 0
     for m in range(k):
         crosses = trial[m] * sign[m] < 0.0 and penalty[index[m]] > 0.0
-        if crosses and value[m] / (value[m] - trial[m]) <= length * (1.0 + 1e-12):
+        if crosses and (bold or value[m] / (value[m] - trial[m]) <= length * (1.0 + 1e-12)):
             first = min(first, m)
         else:
             value[kept] = value[m] + length * (trial[m] - value[m])
@@ -183,13 +183,13 @@ def _lasso(
         for m in range(valid, k):
             rows[m] = index[m] - first + spare if first <= index[m] < first + done else index[m]
         while True:
-            if valid < k and not _factorise(gram, index, rows, valid, k, _RIDGE, factor):
+            if valid < k and not _factorise(gram, index, rows, valid, k, RIDGE, factor):
                 return FAILED, 0
             for m in range(k):
-                trial[m] = b[index[m]] - penalty[index[m]] * sign[m] + _RIDGE * gram[rows[m], index[m]] * value[m]
+                trial[m] = b[index[m]] - penalty[index[m]] * sign[m] + RIDGE * gram[rows[m], index[m]] * value[m]
             _substitute(factor, k, trial)
             before = k
-            valid, k = _step(penalty, index, value, k, attempt < _BOLD_ROUNDS, scratch)
+            valid, k = step(penalty, index, value, k, attempt < BOLD_ROUNDS, trial, sign, rows)
             if k == before:
                 break
 

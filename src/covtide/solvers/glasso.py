@@ -1,7 +1,6 @@
 """The graphical lasso: minimise tr(SΘ) − log det Θ + Σ penalty·|θ_jk|."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,18 +9,18 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import DeviceArray, namespace, namespace_of, on_gpu, to_host
 from covtide.compute.tasks import run
 from covtide.matrices.factorizations import factorize
-from covtide.solvers import scans
-from covtide.solvers.ascent import Ascent, Certified, Goal, Start
+from covtide.solvers import scans, sweeps
+from covtide.solvers.ascent import Block, Certified, Goal, Start
 from covtide.solvers.checks import checked_covariance, checked_penalty, checked_stopping
+from covtide.solvers.components import assemble, bundles, submatrix
 from covtide.solvers.errors import ConvergenceError, UnboundedError
-from covtide.solvers.sweeps import Sweeps
 
 __all__ = ["ConvergenceError", "Solution", "graphical_lasso", "graphical_lasso_path", "solve", "solve_many"]
 
 MAX_ITER = 2000
-_BUNDLE = 128  # small components are solved together, about this many variables at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +40,7 @@ class Solution:
     objective: float
     gap: float
     n_iter: int
-    # What a warm start needs: W by blocks, and the penalty if it was a number.
-    duals: Sequence[tuple[Array, Array]] = field(default=(), repr=False)
-    alpha: float | None = field(default=None, repr=False)
+    duals: Sequence[tuple[Array, DeviceArray]] = field(default=(), repr=False)  # W by blocks, for warm starts
 
     @cached_property
     def precision(self) -> Array:
@@ -104,7 +101,7 @@ def graphical_lasso_path(
     path, last = [], None
     for penalty in penalties:
         on_diagonal = np.broadcast_to(penalty, matrix.shape).diagonal() if penalize_diagonal else 0.0
-        last = _solve(matrix, penalty, matrix.diagonal() + on_diagonal, tol, last, max_iter)
+        last = _solve(_Problem.of(matrix, penalty, on_diagonal), Goal(tol, max_iter), last)
         path.append(replace(last, duals=()))
     return path
 
@@ -116,9 +113,7 @@ def solve(
 
     `start` is the solution for any other penalty or S of the same size. It changes only the time taken.
     """
-    if np.ndim(penalty) == 0:
-        return _solve(_plain(S), float(penalty), S.diagonal(), tol, start, max_iter)
-    return _solve(_plain(S), _plain(penalty), S.diagonal() + np.diagonal(penalty), tol, start, max_iter)
+    return _solve(_Problem.of(S, penalty), Goal(tol, max_iter), start)
 
 
 def solve_many(
@@ -128,115 +123,104 @@ def solve_many(
     *,
     tol: float,
 ) -> list[Solution]:
-    """Solve independent problems side by side."""
-    return run(_solve_one, zip(covariances, penalties, starts or [None] * len(penalties), strict=True), tol)
+    """Solve independent problems side by side: on the configured workers, or as one stack on a GPU."""
+    jobs = list(zip(covariances, penalties, starts or [None] * len(penalties), strict=True))
+    if not on_gpu():
+        return run(_solve_job, jobs, tol)
+    problems = [_Problem.of(S, penalty) for S, penalty, _ in jobs]
+    wholes = [np.arange(len(problem.S)) for problem in problems]
+    goal = Goal(tol, MAX_ITER)
+    parts = _certify([x.block(whole, goal, job[2]) for x, whole, job in zip(problems, wholes, jobs, strict=True)])
+    return [x.joined(whole[:0], [whole], [part]) for x, whole, part in zip(problems, wholes, parts, strict=True)]
 
 
-def _solve_one(problem: tuple[Array, float | Array, Solution | None], tol: float) -> Solution:
-    return solve(problem[0], problem[1], tol=tol, start=problem[2])
+def _solve_job(job: tuple[Array, float | Array, Solution | None], tol: float) -> Solution:
+    return solve(job[0], job[1], tol=tol, start=job[2])
 
 
-def _plain(matrix: ArrayLike) -> Array:
-    """Return the one layout that the kernels are compiled for."""
-    return np.require(matrix, float, "CWE")
+@dataclass(frozen=True)
+class _Problem:
+    """S and the penalty in the one layout that the kernels are compiled for, and the diagonal of W."""
 
+    S: Array
+    penalty: Array
+    diagonal: Array
 
-def _solve(
-    S: Array, penalty: float | Array, diagonal: Array, tol: float, start: Solution | None, max_iter: int
-) -> Solution:
-    """Split into the components of |S| > penalty, between which Θ is zero, and solve each."""
-    p, diagonal = len(S), np.array(diagonal, float)
-    if not np.all((diagonal > 0) & (diagonal < np.inf)):
-        j = int(np.argmin((diagonal > 0) & (diagonal < np.inf)))
-        raise UnboundedError(
-            f"Variable {j} has variance {diagonal[j]:g}, with its penalty, so the problem is unbounded. "
-            "Every variance must be positive and finite: drop that variable."
-        )
-    alpha = penalty if isinstance(penalty, float) else None
-    rows = np.full((1, p), penalty) if isinstance(penalty, float) else penalty
-    alone, bundles = _bundles(scans.components(S, rows))
-    log_units, free = float(np.log(diagonal).sum()), float(np.log(diagonal[alone]).sum())
-    goals = [Goal(tol, floor=len(members) / p) for members in bundles]
-    while True:
-        jobs = [
-            (members, goal, _restrict(start, members, alpha)) for members, goal in zip(bundles, goals, strict=True)
-        ]
-        parts = [_solve_bundle(job, S, rows, diagonal, max_iter) for job in jobs]
-        start = Solution(
-            _assemble(alone, diagonal, bundles, parts),
+    @classmethod
+    def of(cls, S: Array, penalty: float | Array, on_diagonal: float | Array | None = None) -> "_Problem":
+        S = np.require(S, float, "CWE")
+        if on_diagonal is None:
+            on_diagonal = np.diagonal(penalty) if np.ndim(penalty) else 0.0
+        diagonal = S.diagonal() + on_diagonal
+        proper = (diagonal > 0) & (diagonal < np.inf)
+        if not proper.all():
+            j = int(proper.argmin())
+            raise UnboundedError(
+                f"Variable {j} has variance {diagonal[j]:g}, with any penalty on it, so the problem is unbounded. "
+                "Every variance must be positive and finite: drop that variable."
+            )
+        rows = np.require(penalty, float, "CWE") if np.ndim(penalty) else np.full((1, len(S)), penalty, float)
+        return cls(S, rows, diagonal)
+
+    def block(self, members: Array, goal: Goal, start: Solution | None) -> Block:
+        penalty = submatrix(self.penalty, members) if len(self.penalty) > 1 else self.penalty[:, : len(members)].copy()
+        diagonal = self.diagonal[members]
+        return Block(submatrix(self.S, members), penalty, diagonal, goal, start and _guess(start, members, diagonal))
+
+    def joined(self, alone: Array, groups: list[Array], parts: list[Certified]) -> Solution:
+        free = float(np.log(self.diagonal[alone]).sum())
+        return Solution(
+            assemble(alone, self.diagonal, groups, [part.precision for part in parts]),
             sum(part.log_det for part in parts) - free,
             sum(part.objective for part in parts) + free + len(alone),
             float(sum(part.gap for part in parts)),
             max((part.n_iter for part in parts), default=0),
-            [(members, part.dual) for members, part in zip(bundles, parts, strict=True) if part.dual is not None],
-            alpha,
+            [(members, part.dual) for members, part in zip(groups, parts, strict=True)],
         )
-        allowed = Goal(tol).gap(start.objective, log_units)
+
+
+def _solve(problem: _Problem, goal: Goal, start: Solution | None) -> Solution:
+    """Split into the components of |S| > penalty, between which Θ is zero, and solve each."""
+    p, labels = len(problem.S), scans.components(problem.S, problem.penalty)
+    alone, groups = bundles(labels, 2048 if on_gpu() else 128)
+    if groups and max(map(len, groups)) > 0.95 * p:  # splitting off a few would not repay a copy of S
+        alone, groups = alone[:0], [np.arange(p)]
+    goals = [replace(goal, floor=len(members) / p) for members in groups]
+    while True:
+        parts = _certify([problem.block(members, own, start) for members, own in zip(groups, goals, strict=True)])
+        start = problem.joined(alone, groups, parts)
+        allowed = goal.gap(start.objective, float(np.log(problem.diagonal).sum()))
         if start.gap <= allowed:
             return start
         # The objectives of the components have cancelled, so each needs a smaller gap than its own would ask.
-        goals = [replace(goal, cap=0.5 * allowed * goal.floor) for goal in goals]
+        goals = [replace(own, cap=0.5 * allowed * own.floor) for own in goals]
 
 
-def _bundles(labels: Array) -> tuple[Array, list[Array]]:
-    """Return the isolated variables, and sorted sets of variables that are each made of whole components."""
-    sizes = np.bincount(labels, minlength=len(labels))
-    size = sizes[labels]
-    alone = np.flatnonzero(size == 1)
-    if len(labels) <= _BUNDLE:
-        return alone, [np.arange(len(labels))[size > 1]] if len(alone) < len(labels) else []
-    small = np.cumsum(np.where((sizes > 1) & (sizes < _BUNDLE), sizes, 0))
-    bundle = np.where(size < _BUNDLE, -1 - small[labels] // _BUNDLE, labels)
-    joined = np.flatnonzero(size > 1)
-    order = joined[np.argsort(bundle[joined], kind="stable")]
-    return alone, np.split(order, np.flatnonzero(np.diff(bundle[order])) + 1) if len(order) else []
+def _certify(blocks: list[Block]) -> list[Certified]:
+    if on_gpu():
+        namespace()  # without a GPU, this is the error to give
+        from covtide.solvers import cuda_sweeps
+
+        return cuda_sweeps.certify(blocks)
+    return sweeps.certify(blocks)
 
 
-def _restrict(start: Solution | None, members: Array, alpha: float | None) -> Start | None:
-    """Return the part of an earlier solution that concerns `members`."""
-    if start is None:
-        return None
+def _guess(start: Solution, members: Array, diagonal: Array) -> Start:
+    """Return the part of an earlier solution that concerns `members`, with W scaled to the new `diagonal`."""
     theta = start.sparse_precision
     p = theta.shape[0]
     theta = theta if len(members) == p else theta[members][:, members]
-    # Along a path W − S shrinks with alpha, since its entries on the support are ±alpha.
-    follow = min(1.0, alpha / start.alpha) if alpha is not None and start.alpha else 1.0
-    if not start.duals:
-        return Start(None, theta)
-    for variables, dual in start.duals:
-        if np.array_equal(variables, members):
-            return Start(dual, theta, follow)
-    position = np.full(p, -1)
-    position[members] = np.arange(len(members))
-    whole = np.diag(1 / theta.diagonal())
-    for variables, dual in start.duals:
-        shared = np.flatnonzero(position[variables] >= 0)
-        at = position[variables[shared]]
-        whole[np.ix_(at, at)] = _block(dual, shared)
-    return Start(whole, theta, follow)
-
-
-def _block(matrix: Array, members: Array) -> Array:
-    return matrix if len(members) == len(matrix) else scans.submatrix(matrix, members)
-
-
-def _solve_bundle(
-    job: tuple[Array, Goal, Start | None], S: Array, penalty: Array, diagonal: Array, max_iter: int
-) -> Certified:
-    members, goal, start = job
-    bounds = _block(penalty, members) if len(penalty) > 1 else penalty[:, : len(members)].copy()
-    with closing(Sweeps(_block(S, members), bounds)) as sweeps:
-        return Ascent(sweeps, bounds, diagonal[members], max_iter).solve(goal, start)
-
-
-def _assemble(alone: Array, diagonal: Array, bundles: list[Array], parts: list[Certified]) -> sparse.csr_array:
-    p = len(diagonal)
-    if bundles and len(bundles[0]) == p:
-        return parts[0].precision
-    rows, columns, values = [alone], [alone], [1 / diagonal[alone]]
-    for members, part in zip(bundles, parts, strict=True):
-        rows.append(np.repeat(members, np.diff(part.precision.indptr)))
-        columns.append(members[part.precision.indices])
-        values.append(part.precision.data)
-    where = np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
-    return sparse.csr_array((np.concatenate(values), where), (p, p))
+    dual = next((dual for variables, dual in start.duals if np.array_equal(variables, members)), None)
+    if dual is None:
+        position = np.full(p, -1)
+        position[members] = np.arange(len(members))
+        dual = np.diag(diagonal)
+        for variables, earlier in start.duals:
+            shared = np.flatnonzero(position[variables] >= 0)
+            at = position[variables[shared]]
+            dual[np.ix_(at, at)] = submatrix(to_host(earlier), shared)
+    ratio = diagonal / to_host(dual.diagonal())
+    if abs(ratio - 1).max() > 1e-12:
+        scale = namespace_of(dual).asarray(np.sqrt(ratio))
+        dual = dual * (scale * scale[:, None])
+    return Start(dual, theta)

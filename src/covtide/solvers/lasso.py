@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import namespace, on_gpu, require_on_device, to_device, to_host
 from covtide.compute.settings import current
 from covtide.solvers import columns
 from covtide.solvers.coefficients import Coefficients
@@ -62,7 +63,13 @@ def _weights(gram: Array) -> Array:
 
 
 def _regress(
-    gram: Array, targets: Array, alpha: float | Array, tol: Array, own: Array, limit: Array, start: sparse.csr_array | None
+    gram: Array,
+    targets: Array,
+    alpha: float | Array,
+    tol: Array,
+    own: Array,
+    limit: Array,
+    start: sparse.csr_array | None,
 ) -> sparse.csr_array:
     p, weight = len(gram), _weights(gram)
     penalty = np.require(alpha, float, "CWE") if np.ndim(alpha) == 2 else np.full((1, p), alpha, float)
@@ -74,22 +81,43 @@ def _regress(
         keep &= weight[start.indices] > 0
         sets = Coefficients.of(rows[keep], start.indices[keep], start.data[keep], targets.shape)
 
+    attempt = _on_device if on_gpu() else _on_host
+    while (status := attempt(gram, targets, penalty, weight, tol, own, limit, sets)) == columns.FULL:
+        sets.grow(p)
+    if status == columns.FAILED:
+        raise ConvergenceError("The lasso has no solution, as the Gram matrix is indefinite. Repair it first.")
+    result = sets.to_csr(p)
+    result.sort_indices()
+    return result
+
+
+def _on_host(
+    gram: Array, targets: Array, penalty: Array, weight: Array, tol: Array, own: Array, limit: Array, sets: Coefficients
+) -> int:
     def chunk(top: int) -> int:
         at = slice(top, top + _CHUNK)
         bound = penalty[at] if len(penalty) > 1 else penalty
         state = sets.index[at], sets.value[at], sets.count[at]
         return columns.regress(gram, targets[at], bound, weight, tol[at], own[at], limit[at], *state)
 
-    waiting = list(range(0, len(targets), _CHUNK))
-    threads = min(current().threads, len(waiting))
+    tops = range(0, len(targets), _CHUNK)
+    threads = min(current().threads, len(tops))
     with ThreadPoolExecutor(threads) as pool:
-        while waiting:
-            status = list(pool.map(chunk, waiting) if threads > 1 else map(chunk, waiting))
-            if min(status) == columns.FAILED:
-                raise ConvergenceError("The lasso has no solution, as the Gram matrix is indefinite. Repair it first.")
-            waiting = [top for top, code in zip(waiting, status, strict=True) if code == columns.FULL]
-            if waiting:
-                sets.grow(p)
-    result = sets.to_csr(p)
-    result.sort_indices()
-    return result
+        return min(pool.map(chunk, tops) if threads > 1 else map(chunk, tops))
+
+
+def _on_device(
+    gram: Array, targets: Array, penalty: Array, weight: Array, tol: Array, own: Array, limit: Array, sets: Coefficients
+) -> int:
+    xp = namespace()
+    from covtide.solvers.cuda_columns import BLOCKS, THREADS, argument, regress, scratch
+
+    require_on_device(gram.nbytes + penalty.nbytes, f"The Gram matrix of {len(gram):,} variables")
+    blocks, matrix = min(len(targets), BLOCKS), to_device(gram)
+    given = [matrix, matrix if targets is gram else targets, penalty, weight, tol, own, limit]
+    state = [to_device(array) for array in (sets.index, sets.value, sets.count)]
+    status = xp.empty(len(targets), np.int64)
+    space = xp.empty((blocks, len(gram))), *scratch(blocks, sets.index.shape[1])
+    regress[blocks, THREADS](*(argument(array) for array in (*map(to_device, given), *state, *space, status)))
+    sets.index, sets.value, sets.count = map(to_host, state)
+    return int(status.min())

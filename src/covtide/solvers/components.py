@@ -1,0 +1,47 @@
+"""Splitting a graphical lasso into independent parts, and putting their solutions together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.solvers import scans
+
+
+def bundles(labels: Array, size: int = 128) -> tuple[Array, list[Array]]:
+    """Return the isolated variables, and sorted groups of the rest that are each made of whole components.
+
+    `labels` numbers each variable's component. Small components share a group of about `size` variables, since a
+    solve has a fixed cost.
+    """
+    sizes = np.bincount(labels)
+    own = sizes[labels]
+    alone, joined = np.flatnonzero(own == 1), np.flatnonzero(own > 1)
+    if len(joined) <= size:
+        return alone, [joined] if len(joined) else []
+    small = np.cumsum(np.where((sizes > 1) & (sizes < size), sizes, 0))
+    group = np.where(own < size, -1 - small[labels] // size, labels)
+    order = joined[np.argsort(group[joined], kind="stable")]
+    return alone, np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+
+
+def submatrix(matrix: Array, members: Array) -> Array:
+    """Return the rows and columns of sorted `members`; no copy is made if they are all."""
+    return matrix if len(members) == len(matrix) else scans.submatrix(matrix, members)
+
+
+def assemble(
+    alone: Array, variances: Array, groups: Sequence[Array], precisions: Sequence[sparse.csr_array]
+) -> sparse.csr_array:
+    """Return the whole Θ from that of each group. An isolated variable gets the inverse of its variance."""
+    p = len(variances)
+    if groups and len(groups[0]) == p:
+        return precisions[0]
+    rows, columns, values = [alone], [alone], [1 / variances[alone]]
+    for members, precision in zip(groups, precisions, strict=True):
+        rows.append(np.repeat(members, np.diff(precision.indptr)))
+        columns.append(members[precision.indices])
+        values.append(precision.data)
+    where = np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
+    return sparse.csr_array((np.concatenate(values), where), (p, p))
