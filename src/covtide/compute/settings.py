@@ -1,39 +1,143 @@
 """The resources that a fit may use."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import cache
+from numbers import Integral, Real
+from threading import Event
 from typing import Any
 
-import psutil
+from covtide.compute import blas
+from covtide.compute.progress import Reporter, bar
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The values that `config` sets."""
+    """The values that `config` sets, and what a task inherits from the runs that it is part of."""
 
-    threads: int = field(default_factory=lambda: psutil.cpu_count() or 1)
+    threads: int
     client: Any = None
     device: str = "cpu"
     memory_limit: int | None = None
-    progress: bool | Callable[[str, int, int], None] = False
+    progress: Reporter | None = None
+    stops: tuple[Event, ...] = field(default=(), repr=False)  # one for each enclosing run; set once it is abandoned
+    durations: dict[Any, float] = field(default_factory=dict, repr=False)  # seconds that each kind of task last took
 
 
-_DEFAULTS = Settings()
-_current: ContextVar[Settings] = ContextVar("covtide_settings", default=_DEFAULTS)
+_current: ContextVar[Settings | None] = ContextVar("covtide_settings", default=None)
+
+
+@cache
+def _defaults() -> Settings:
+    import joblib  # its count allows for CPU affinity and container quotas
+
+    # Batch systems, joblib and Dask all tell their processes their share through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    cores = joblib.cpu_count()
+    return Settings(threads=min(cores, int(share) or cores) if share.isdigit() else cores)
 
 
 def current() -> Settings:
     """Return the settings in force."""
-    return _current.get()
+    return _current.get() or _defaults()
 
 
 @contextmanager
-def config(**changes: Any) -> Iterator[Settings]:
-    """Set `threads`, `client`, `device`, `memory_limit` or `progress` for the block."""
-    token = _current.set(replace(current(), **changes))
+def using(settings: Settings) -> Iterator[Settings]:
+    """Put settings in force for this thread, as they are."""
+    token = _current.set(settings)
     try:
-        yield current()
+        yield settings
     finally:
         _current.reset(token)
+
+
+def config(
+    *, threads: Any = ..., client: Any = ..., device: Any = ..., memory_limit: Any = ..., progress: Any = ...
+) -> AbstractContextManager[Settings]:
+    """Set the resources of the fits within a `with` block, in this thread.
+
+    A parameter that is left out keeps its present value, and None restores its default.
+
+    Parameters
+    ----------
+    threads : int
+        The most threads to use, those of BLAS included. By default, or if -1, the cores that this process may use, up
+        to OMP_NUM_THREADS.
+    client : dask.distributed.Client
+        Spread tiles, components, columns, folds and time points over its workers.
+    device : "cpu" or "cuda"
+    memory_limit : bytes, or a size such as "4GB" or "512MiB"
+        Work that would need more is refused before it starts. By default, the memory of the machine or container.
+    progress : bool, or a function of (label, done, total)
+        True shows a bar on standard error.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> with ct.config(threads=1, memory_limit="4GB") as settings:
+    ...     settings.memory_limit
+    4000000000
+    """
+    given = {"threads": threads, "client": client, "device": device, "memory_limit": memory_limit, "progress": progress}
+    return _applied({name: _CHECKS[name](value) for name, value in given.items() if value is not ...})
+
+
+@contextmanager
+def _applied(changes: dict[str, Any]) -> Iterator[Settings]:
+    with ExitStack() as stack:
+        if "threads" in changes:
+            stack.enter_context(blas.capped(changes["threads"]))
+        if changes.get("progress") is True:
+            changes["progress"] = stack.enter_context(bar())
+        if "client" in changes:
+            changes["durations"] = {}
+        settings = stack.enter_context(using(replace(current(), **changes)))
+        if changes.get("device") == "cuda":
+            from covtide.compute import device
+
+            device.namespace()  # raises now if there is no GPU
+        yield settings
+
+
+def _threads(value: Any) -> int:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value == 0 or value < -1):
+        raise ValueError(f"threads must be a whole number from 1, or None for all cores; got {value!r}.")
+    return _defaults().threads if value in (None, -1) else int(value)
+
+
+def _client(value: Any) -> Any:
+    if value is not None and not (hasattr(value, "submit") and hasattr(value, "nthreads")):
+        raise ValueError(f"client must be a dask.distributed.Client, such as Client(address); got {value!r}.")
+    return value
+
+
+def _device(value: Any) -> str:
+    if value not in (None, "cpu", "cuda"):
+        raise ValueError(f'device must be "cpu" or "cuda"; got {value!r}.')
+    return value or "cpu"
+
+
+def _bytes(value: Any) -> int | None:
+    size = value
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
+        number, prefix, binary = match.groups()
+        size = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())
+    if size is not None and (isinstance(size, bool) or not isinstance(size, Real) or not 1 <= float(size) < 2**63):
+        raise ValueError(f'memory_limit must be a number of bytes, or a size such as "4GB"; got {value!r}.')
+    return None if size is None else int(float(size))
+
+
+def _progress(value: Any) -> Any:
+    if not (value is None or isinstance(value, bool) or callable(value)):
+        raise ValueError(f"progress must be True, False or a function of (label, done, total); got {value!r}.")
+    return None if value is False else value
+
+
+_CHECKS = {"threads": _threads, "client": _client, "device": _device, "memory_limit": _bytes, "progress": _progress}

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from covtide.data.layout import Grid
+from covtide.data.spool import is_lazy, spooled, unmasked
 from covtide.moments.columns import Columns
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class NotNumbersError(ValueError, TypeError):
 
 @dataclass(frozen=True, eq=False)
 class Unpacked:
-    """An n × p table of floats in the order given, and its labels. `grid` has every cell, masked or not."""
+    """An n × p table of numbers in the order given, and its labels. `grid` has every cell, masked or not."""
 
     values: Columns
     index: pd.Index | None = None
@@ -35,7 +36,7 @@ class Unpacked:
 
 
 def unpack(X: Any, time: str | None = None) -> Unpacked:
-    """Accept an array, a memory map, a Dask array, a data frame or a DataArray, without copying where possible."""
+    """Accept an array, a data frame or a DataArray, in memory or on disk, without copying or reading where possible."""
     xarray = sys.modules.get("xarray")
     if xarray and isinstance(X, xarray.Dataset):
         raise TypeError(f"X is a Dataset. Pass one of its variables: {', '.join(map(str, X.data_vars))}.")
@@ -57,21 +58,24 @@ def _from_array(X: Any) -> Columns:
     if sparse.issparse(X):
         raise TypeError("X is a sparse matrix, but dense data is required: pass X.toarray().")
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
-    values = X if hasattr(X, "chunks") and hasattr(X, "dtype") else np.asarray(X)  # Dask and Zarr stay lazy
+        X = unmasked(X)
+    values = X if is_lazy(X) else np.asarray(X)
     if values.ndim != 2:
         raise ValueError(
             f"X must have 2 dimensions, rows as time, but has {values.ndim}. Reshape your data: "
             "X.reshape(len(X), -1) makes a column of each variable."
         )
-    return values if values.dtype.kind in "fiub" else _numbers(pd.DataFrame(np.asarray(values)))
+    if values.dtype.kind not in "fiub":
+        return _numbers(pd.DataFrame(np.asarray(values)))
+    return spooled(values) if is_lazy(values) else values
 
 
 def _numbers(frame: pd.DataFrame) -> np.ndarray:
-    """Return the frame as floats, or name the first column that is not real numbers."""
-    if all(dtype.kind in "fiub" for dtype in set(frame.dtypes)):
-        narrow = set(frame.dtypes) == {np.dtype(np.float32)}
-        return frame.to_numpy(np.float32 if narrow else float, na_value=np.nan)
+    """Return the frame as numbers, or name the first column that is not real numbers."""
+    dtypes = set(frame.dtypes)
+    if all(dtype.kind in "fiub" for dtype in dtypes):
+        uniform = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
+        return frame.to_numpy() if uniform else frame.to_numpy(float, na_value=np.nan)
     values = np.empty(frame.shape)
     for position, (name, column) in enumerate(frame.items()):
         if column.dtype.kind == "c":
@@ -112,12 +116,16 @@ def _from_field(field: xr.DataArray, time: str | None) -> Unpacked:
     if field.ndim < 2:
         raise ValueError("A DataArray needs a time dimension and at least one other.")
     time = time if time in field.dims else time_dimension(field)
-    field = field.transpose(time, ...)
-    dims, shape = tuple(map(str, field.dims[1:])), field.shape[1:]
+    dims = tuple(str(dim) for dim in field.dims if dim != time)
+    shape = tuple(field.sizes[dim] for dim in dims)
     coords = {dim: ((dim,), np.arange(length)) for dim, length in zip(dims, shape, strict=True)} | {
         str(name): (tuple(map(str, coord.dims)), coord.to_numpy())
         for name, coord in field.coords.items()
         if coord.dims and time not in coord.dims
     }
     grid = Grid(str(time), dims, shape, coords, np.arange(np.prod(shape)))
-    return Unpacked(_from_array(field.data.reshape(field.shape[0], -1)), field.indexes.get(time), grid=grid)
+    if not field._in_memory and field.dtype.kind in "fiub":
+        values = spooled(field.variable, field.get_axis_num(time))
+    else:
+        values = _from_array(field.transpose(time, ...).to_numpy().reshape(field.sizes[time], len(grid.cells)))
+    return Unpacked(values, field.indexes.get(time), grid=grid)

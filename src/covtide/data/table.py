@@ -1,6 +1,7 @@
 """Checking input, and reducing it to a bare series and a layout."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,10 +10,13 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
+from covtide.compute.memory import TooLargeError, require
 from covtide.data.containers import Unpacked, is_time, unpack
 from covtide.data.layout import Layout
-from covtide.moments.columns import Columns, Index, blocks, derive, read
+from covtide.moments.columns import Columns, Index, blocks, derive, read, stored
 from covtide.moments.series import Series
+
+_QUICK_CELLS = 2**24  # this many are surveyed before anyone could notice
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +45,12 @@ def ingest(
     *,
     independent: bool = False,
     assume_centered: bool = False,
+    admit: Callable[[Layout, int], None] | None = None,
 ) -> Table:
-    """Check X, put its rows in order of group and time, and set aside weightless rows and uninformative columns."""
+    """Check X, put its rows in order of group and time, and set aside weightless rows and uninformative columns.
+
+    Before a large X is read, `admit(layout, n_rows)` may raise `TooLargeError` on what its shape alone tells.
+    """
     source = unpack(X)
     n = source.values.shape[0]
     weights = _weights(sample_weight, n)
@@ -57,6 +65,8 @@ def ingest(
     runs = np.cumsum(np.diff(runs, prepend=runs[0]) != 0)
     rows = slice(None) if np.array_equal(order, np.arange(n)) else order
 
+    if admit is not None and n * source.values.shape[1] > _QUICK_CELLS:
+        _admit(source, len(order), admit)
     layout, gappy, kept = _survey(source, rows)
     _warn_if_square(source.values)
     values = _subset(source.values, rows, kept)
@@ -65,7 +75,7 @@ def ingest(
 
 
 def align(X: Any, layout: Layout, owner: str = "the fit") -> tuple[Array, pd.Index | None]:
-    """Return the kept variables of new rows, in the order given, and their index. Labels are matched where they exist."""
+    """Return the kept variables of new rows, in the order given, and their index. Labels are matched if they exist."""
     source = unpack(X, None if layout.grid is None else layout.grid.time)
     values, wanted = source.values, layout.kept
     if layout.grid is not None and source.grid is not None:
@@ -80,6 +90,7 @@ def align(X: Any, layout: Layout, owner: str = "the fit") -> tuple[Array, pd.Ind
         wanted = source.columns.get_indexer(layout.columns[wanted])
     elif values.shape[1] != layout.size:
         raise ValueError(f"X has {values.shape[1]} features, but {owner} is expecting {layout.size} features as input.")
+    require(16 * values.shape[0] * len(wanted), "Holding these rows", "Pass fewer rows at a time.")
     rows = read(values, wanted)
     _refuse_infinity(rows, layout, layout.kept)
     return rows, source.index
@@ -133,7 +144,8 @@ def row_order(index: pd.Index | None, groups: Any, n: int, independent: bool) ->
     repeats = np.flatnonzero((np.diff(times[order]) == 0) & (np.diff(codes[order]) == 0))
     if len(repeats) and not independent:
         raise ValueError(
-            f"The time {index[order[repeats[0]]]} is repeated. Remove the duplicate rows, or mark separate runs with groups."
+            f"The time {index[order[repeats[0]]]} is repeated. "
+            "Remove the duplicate rows, or mark separate runs with groups."
         )
     return order, codes[order]
 
@@ -145,15 +157,31 @@ def _refuse_infinity(block: Array, layout: Layout, variables: Array) -> None:
         raise ValueError(f"Column {name!r} contains infinity. Use NaN for a value that is missing.")
 
 
+def _unread(source: Unpacked, kept: Array | None = None) -> Layout:
+    """Return the layout of a table that has no constant or empty columns."""
+    p, nothing = source.values.shape[1], np.zeros(0, dtype=int)
+    return Layout(p, np.arange(p) if kept is None else kept, nothing, np.zeros(0), nothing, source.columns, source.grid)
+
+
+def _admit(source: Unpacked, n_rows: int, admit: Callable[[Layout, int], None]) -> None:
+    try:
+        admit(_unread(source), n_rows)
+    except TooLargeError:
+        if source.grid is None:
+            raise
+        # Much of a grid may be masked, and one map shows cells that are not.
+        observed = np.flatnonzero(~np.isnan(source.values[:1, :]))
+        if len(observed):
+            admit(_unread(source, observed), n_rows)
+
+
 def _survey(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
     """Read every cell once. Return the layout, whether there are gaps, and the columns of the source to estimate."""
-    p = source.values.shape[1]
-    nothing = np.zeros(0, dtype=int)
-    layout = Layout(p, np.arange(p), nothing, np.zeros(0), nothing, source.columns, source.grid)
+    p, layout = source.values.shape[1], _unread(source)
     levels = np.full(p, np.nan)
     empty, gappy = np.zeros(p, dtype=bool), np.zeros(p, dtype=bool)
     for part in blocks(source.values.shape):
-        block = np.asarray(source.values[:, part])[rows]
+        block = stored(source.values, part)[rows]
         # Sums and two rows clear most columns at the speed of BLAS; only the others are looked at closely.
         with np.errstate(invalid="ignore", over="ignore"):
             plain = np.isfinite(np.ones(len(block), np.float32) @ block) & (block[0] != block[len(block) // 2])
@@ -165,6 +193,8 @@ def _survey(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
             levels[suspects] = np.where(low == high, low, np.nan)
             empty[suspects], gappy[suspects] = np.isnan(low), np.isnan(block).any(axis=0)
     varying = np.isnan(levels) & ~empty
+    if varying.all():
+        return layout, bool(gappy.any()), layout.kept
     if not varying.any():
         raise ValueError("Every column of X is constant or empty, so there is no covariance to estimate.")
     variables = np.arange(p) if source.grid is None else np.flatnonzero(~empty)
@@ -187,7 +217,7 @@ def _take(rows: Index, kept: Array, table: Columns, columns: Index) -> Array:
 
 def _subset(table: Columns, rows: Index, kept: Array) -> Columns:
     if isinstance(rows, slice) and len(kept) == table.shape[1]:
-        return table if isinstance(table, np.ndarray) else derive(table, read)
+        return table
     n = table.shape[0] if isinstance(rows, slice) else len(rows)
     return derive(table, partial(_take, rows, kept), (n, len(kept)))
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
-from covtide.families.base import MOST_REPAIRED, Estimate, Family
+from covtide.families.base import Estimate, Family
 from covtide.families.tapering import curves
 from covtide.families.tapering.geometry import ENTRY_BYTES, MOST_DENSE, Geometry
 from covtide.families.tapering.kernels import KERNELS, Kernel
@@ -21,6 +21,9 @@ from covtide.moments.base import Moments
 _STEP = 1.25
 _CROWDED = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
 _NUGGET = 1e-6
+_MOST_PAIRWISE = 250_000  # with more variables, gaps count as the mean, which needs no repair
+_REPAIR_BYTES = 100  # for each entry
+_VARIABLE_BYTES = 120.0
 # The narrowest width worth trying, in units of the spacing; and the widest, in units of the diameter.
 _RANGES = {"gaspari-cohn": (1.4, 50), "band": (1, 1), "triangular": (1.1, 200), "exponential": (0.3, 200)}
 
@@ -41,8 +44,12 @@ class Taper(Family):
     name = "taper"
     setting = "width"
     loss = "frobenius"
-    patience = 3
     takes_indefinite = True
+
+    @property
+    def patience(self) -> int:  # type: ignore[override]
+        # A narrow band needs the deepest repair, so its loss can rise for a while before it falls again.
+        return 8 if self.kernel == "band" else 3
 
     @property
     def _kernel(self) -> Kernel:
@@ -64,7 +71,7 @@ class Taper(Family):
     def _affordable(self, widths: list[float]) -> list[float]:
         """Drop the widths whose estimate would take over a quarter of the memory."""
         patches, p = self.geometry.patches, self.geometry.size
-        most = budget() / (4 * ENTRY_BYTES * p)
+        most = budget() / (4 * self._entry_bytes(0) * p)
         if most >= patches[0].distances.shape[1]:
             return widths
         reach = np.median([np.partition(patch.distances, int(most))[:, int(most)] for patch in patches])
@@ -82,22 +89,21 @@ class Taper(Family):
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         weights = self.geometry.taper(self._kernel, self.value)
-        definite = self._is_definite(moments)
-        if self.repair == "auto" and definite:
+        repairs = self._is_repaired(moments)
+        if self.repair and not repairs:
             _separate(weights.matrix)
-        values = tapered(weights, moments)
-        if self._is_repaired(moments):
+        values = tapered(weights, moments, pairwise=repairs or not self.repair)
+        if repairs:
             unit = float(moments.variances.mean()) if self.repair == "floor" else 1.0
-            values = repaired(values, self.repair, unit * min(0.25, moments.n_effective**-0.5))
+            floor = unit * min(0.25, moments.n_effective**-0.5)
+            values = repaired(values, self.repair, floor)
         return Estimate(Explicit(values))
 
-    def _is_definite(self, moments: Moments) -> bool:
-        """Whether Schur's theorem makes the product positive semidefinite."""
-        pairwise = moments.indefinite and (moments.size <= MOST_REPAIRED or moments.weights is None)
-        return not pairwise and self.geometry.is_definite(self._kernel, self.value)
-
     def _is_repaired(self, moments: Moments) -> bool:
-        return self.repair == "floor" or (self.repair == "auto" and not self._is_definite(moments))
+        """A definite taper of definite moments is definite (Schur), and needs no repair."""
+        pairwise = moments.indefinite and (moments.size <= _MOST_PAIRWISE or moments.weights is None)
+        definite = not pairwise and self.geometry.is_definite(self._kernel, self.value)
+        return self.repair == "floor" or (self.repair == "auto" and not definite)
 
     def survey(self, moments: Moments, loss: str) -> list[Self]:
         if loss != "frobenius" and (loss, self.kernel) != ("l1", "band"):
@@ -124,8 +130,13 @@ class Taper(Family):
         return {"width": int(self.value) if whole else self.value, "kernel": self.kernel}
 
     def memory(self, n_rows: int, size: int) -> float:
-        entries = self.geometry.least_entries(self._kernel.reach(self.value)) if self.tuned else size
-        return ENTRY_BYTES * entries + 64.0 * size
+        if not self.tuned:
+            return _VARIABLE_BYTES * size
+        neighbours = self.geometry.least_entries(self._kernel.reach(self.value)) / self.geometry.size
+        return size * (_VARIABLE_BYTES + self._entry_bytes(self.value) * min(neighbours, size))
+
+    def _entry_bytes(self, width: float) -> int:
+        return _REPAIR_BYTES if self.repair and not self.geometry.is_definite(self._kernel, width) else ENTRY_BYTES
 
 
 def _rising(low: float, knee: float, high: float) -> Array:

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.compute.memory import budget
+from covtide.compute.tasks import checkpoint
 
 Index = slice | Array
 _BLOCK_CELLS = 2**21
@@ -14,7 +16,7 @@ _EAGER_CELLS = 2**24
 
 
 class Columns(Protocol):
-    """An n × p table: an array, a memory map, a Dask array, or a `Derived` table."""
+    """An n × p table: an array, a memory map, or anything else whose `[:, columns]` gives an array."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -24,7 +26,15 @@ class Columns(Protocol):
 
 def read(table: Columns, columns: Index = slice(None)) -> Array:
     """Return some columns as float64. The result may be a view, so it must not be changed."""
-    return np.asarray(table[:, columns], dtype=float)
+    return np.asarray(stored(table, columns), dtype=float)
+
+
+def stored(table: Columns, columns: Index = slice(None)) -> Array:
+    """Like `read`, but in the type that the table has."""
+    checkpoint()
+    if type(table) is np.ndarray and table.flags.c_contiguous and not isinstance(columns, slice):
+        return table.take(columns, axis=1)  # row by row, which is several times quicker than indexing
+    return np.asarray(table[:, columns])
 
 
 def blocks(shape: tuple[int, ...]) -> list[slice]:
@@ -55,4 +65,34 @@ class Derived:
 def derive(source: Columns, function: Callable[[Columns, Index], Array], shape: tuple[int, ...] = ()) -> Columns:
     """Return the table of `function(source, columns)`: at once if it is small, else on demand."""
     shape = shape or source.shape
-    return function(source, slice(None)) if shape[0] * shape[1] <= _EAGER_CELLS else Derived(source, function, shape)
+    small = shape[0] * shape[1] <= min(_EAGER_CELLS, max(_BLOCK_CELLS, budget() / 128))
+    return function(source, slice(None)) if small else Derived(source, function, shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some columns of a table. It is pickled as an array of these columns alone, which is all that a worker gets."""
+
+    source: Columns
+    columns: Index
+    shape: tuple[int, ...]
+
+    def __getitem__(self, key: tuple[slice, Index]) -> Array:
+        rows, columns = key
+        if isinstance(self.columns, slice) and isinstance(columns, slice):
+            span = range(self.source.shape[1])[self.columns][columns]
+            return stored(self.source, slice(span.start, span.stop, span.step))[rows]
+        own = (
+            np.arange(*self.columns.indices(self.source.shape[1])) if isinstance(self.columns, slice) else self.columns
+        )
+        return stored(self.source, own[columns])[rows]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        block = self[:, :]
+        return np.asarray, (block if block.flags.forc else block.copy("K"),)
+
+
+def part(table: Columns, columns: Index) -> Columns:
+    """Return some columns of a table without reading them."""
+    count = len(range(table.shape[1])[columns] if isinstance(columns, slice) else columns)
+    return Part(table, columns, (table.shape[0], count))

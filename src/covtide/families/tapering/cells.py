@@ -79,15 +79,18 @@ def _surrounding(key: int, counts: Array, wraps: Array, around: Array) -> int:
 
 
 @kernel
-def _squared_distances(points: Array, i: int, others: Array, count: int, periods: Array, squares: Array) -> None:
+def _sort(values: Array, count: int, spare: Array) -> None:
+    """Sort the first `count` distinct values. Counting smaller ones has no branches, and wins on short lists."""
+    if count > 400:
+        values[:count].sort()
+        return
     for k in range(count):
-        squares[k] = 0
-    for a in range(len(periods)):
-        here, period = points[a, i], periods[a]
-        for k in range(count):
-            gap = abs(others[a, k] - here)
-            gap = min(gap, period - gap)
-            squares[k] += gap * gap
+        spare[k] = values[k]
+    for k in range(count):
+        value, rank = spare[k], 0
+        for other in range(count):
+            rank += spare[other] < value
+        values[rank] = value
 
 
 @kernel
@@ -106,7 +109,9 @@ def _sweep(
     distances: Array,
 ) -> None:
     around, cells = np.empty(3**_AXES, np.int64), np.zeros(3**_AXES, np.int64)
-    members, others, squares = np.empty(0, np.int64), np.empty((len(periods), 0)), np.empty(0)
+    members, found = np.empty(0, np.int32), np.empty(0, np.int32)
+    others, squares = np.empty((len(periods), 0)), np.empty(0)
+    limit = radius * radius
     for cell in range(span[0], span[1]):
         count = 0
         for k in range(_surrounding(keys[cell], counts, wraps, around)):
@@ -118,27 +123,35 @@ def _sweep(
             if keys[other] == around[k]:
                 needed = count + starts[other + 1] - starts[other]
                 if needed > len(members):
-                    members = np.concatenate((members, np.empty(needed, np.int64)))
+                    members = np.concatenate((members, np.empty(needed, np.int32)))
+                    found = np.empty_like(members)
                     others, squares = np.empty((len(periods), len(members))), np.empty(len(members))
                 for place in range(starts[other], starts[other + 1]):
                     members[count] = order[place]
                     count += 1
         if len(indices):
-            members[:count].sort()
+            _sort(members, count, found)
         for a in range(len(periods)):
             for k in range(count):
                 others[a, k] = points[a, members[k]]
         for place in range(starts[cell], starts[cell + 1]):
             i = order[place]
-            _squared_distances(points, i, others, count, periods, squares)
+            for a in range(len(periods)):
+                here, period = points[a, i], periods[a]
+                for k in range(count):
+                    gap = abs(others[a, k] - here)
+                    gap = min(gap, period - gap)
+                    squares[k] = gap * gap + (squares[k] if a else 0.0)
+            within = 0
             if len(indices):
-                slot = indptr[i]
                 for k in range(count):
-                    if squares[k] <= radius * radius:
-                        indices[slot], distances[slot] = members[k], np.sqrt(squares[k])
-                        slot += 1
+                    found[np.uint64(within)] = k  # overwritten unless it is kept, which saves a branch
+                    within += squares[k] <= limit
+                first = indptr[i]
+                for step in range(within):
+                    slot, near = np.uint64(first + step), np.uint64(found[step])
+                    indices[slot], distances[slot] = members[near], np.sqrt(squares[near])
             else:
-                within = 0
                 for k in range(count):
-                    within += squares[k] <= radius * radius
+                    within += squares[k] <= limit
                 indptr[i + 1] = within
