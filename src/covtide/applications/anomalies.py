@@ -32,6 +32,11 @@ class Anomalies:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    def subset(self, columns: Index) -> "Anomalies":
+        return Anomalies(
+            read(self.values, columns), self.location[columns], self.variances[columns], self.unfilled[columns]
+        )
+
     def block(self, columns: Index = slice(None)) -> Array:
         """Return some columns of Z."""
         return read(self.values, columns) - self.location[columns]

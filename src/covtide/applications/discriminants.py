@@ -1,6 +1,5 @@
 """Gaussian classifiers on regularised covariances."""
 
-from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from covtide.applications.classes import Classes, Overlap, split_classes
 from covtide.applications.decomposition import restored
 from covtide.applications.estimates import fit_covariance, matrix_of, targets_of
 from covtide.applications.iterative import conditional_mean
@@ -16,78 +16,13 @@ from covtide.applications.modes import signs
 from covtide.compute.arrays import Array
 from covtide.data.table import Table, align
 from covtide.estimators.base import SeriesEstimator
+from covtide.estimators.parameters import auto_or_number
 from covtide.estimators.shrinkage import ShrinkageCovariance
-from covtide.matrices.base import Matrix
 from covtide.matrices.gaussian import log_likelihood
 from covtide.moments.columns import read
-from covtide.moments.rows import RowMoments
 
-_STILL = 1e-3  # the spread, beside the total, given to a variable that varies between classes only
-
-
-@dataclass(frozen=True, eq=False)
-class Classes:
-    """Rows split into class means and within-class `contrasts`: independent rows of mean zero, one fewer a class."""
-
-    table: Table
-    counts: Array
-    means: Array
-    contrasts: list[Array]
-
-    def within(self, rows: Array, stand_in: Array) -> Table:
-        """Return contrasts as a table. A variable with no spread in them gets noise, of the scale `stand_in`."""
-        still = np.flatnonzero(~(np.fmax.reduce(np.abs(rows)) > 1e-9 * stand_in))
-        if len(still):
-            rows = rows.copy()
-            rows[:, still] = np.random.default_rng(0).standard_normal((len(rows), len(still))) * stand_in[still]
-        n, gappy = len(rows), bool(np.isnan(rows).any())
-        series = replace(
-            self.table.series, values=rows, weights=np.ones(n), runs=np.zeros(n, int), centered=True, gappy=gappy
-        )
-        return Table(series, self.table.layout, np.arange(n), None)
-
-    def pooled(self) -> Table:
-        return self.within(np.concatenate(self.contrasts), _STILL * self.table.series.moments().scale)
-
-
-def _split(table: Table, codes: Array) -> Classes:
-    """Subtract from each row the mean of the earlier ones in its class (Helmert's contrasts).
-
-    Plain residuals sum to zero in each class, so with many variables the held-out ones could be read off the rest.
-    """
-    location = table.series.moments().location
-    deviations = read(table.series.values) - location
-    means, contrasts = [], []
-    for code in range(codes.max() + 1):
-        rows = deviations[codes == code]
-        seen, sums = np.cumsum(~np.isnan(rows), axis=0), np.nancumsum(rows, axis=0)
-        means.append(location + sums[-1] / np.maximum(seen[-1], 1))
-        earlier = np.where(seen[:-1] > 0, seen[:-1], np.nan)
-        contrasts.append((rows[1:] - sums[:-1] / earlier) * np.sqrt(earlier / (earlier + 1)))
-    return Classes(table, np.bincount(codes), np.array(means), contrasts)
-
-
-@dataclass(frozen=True, eq=False)
-class Overlap:
-    """A loss: how close the linear rule brings the classes, in held-out standard deviations along its directions."""
-
-    means: Array
-    counts: Array
-    __name__ = "overlap"
-
-    def __call__(self, matrix: Matrix, test: RowMoments, scale: Array) -> float:
-        means = self.means - self.means.mean(axis=0)
-        directions = matrix.solve(means.T)
-        projected = test.rows @ directions
-        first, second = np.triu_indices(len(means), 1)
-
-        def between(gram: Array) -> Array:
-            return gram[first, first] + gram[second, second] - 2 * gram[first, second]
-
-        # The noise in two sample means lengthens the distance between them by this much.
-        chance = matrix.quadratic(test.rows).sum() * (1 / self.counts[first] + 1 / self.counts[second])
-        margins = (between(means @ directions) - chance) / np.sqrt(between(projected.T @ projected) + 1e-300)
-        return float(special.logsumexp(special.log_ndtr(-margins / 2)) - np.log(len(margins)))
+_POOLINGS = np.array([0, 0.25, 0.5, 0.75, 0.9, 0.97, 1])
+_FOLDS = 4
 
 
 class _Discriminant(ClassifierMixin, SeriesEstimator):
@@ -108,7 +43,7 @@ class _Discriminant(ClassifierMixin, SeriesEstimator):
             raise ValueError(f"{type(self).__name__} needs at least two classes, but y has one class.")
         if len(y) < len(labels) + 2:
             raise ValueError(f"{len(y)} samples are too few for {len(labels)} classes: at least two more are needed.")
-        classes = _split(table, codes)
+        classes = split_classes(table, codes)
         priors = np.asarray(classes.counts if self.priors is None else self.priors, dtype=float)
         if priors.shape != labels.shape or not (np.isfinite(priors).all() and priors.min() > 0):
             raise ValueError(f"priors must be {len(labels)} positive numbers, one for each class in sorted order.")
@@ -176,7 +111,8 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Dis
     def fit(self, X: Any, y: Any) -> Self:
         """Fit rows X, of shape (n, p), to their labels y."""
         classes = self._classes(X, y)
-        covariance = ShrinkageCovariance() if self.covariance is None else self.covariance
+        # A wild cell moves its class mean, so it should also widen its variable.
+        covariance = ShrinkageCovariance(robust=False) if self.covariance is None else self.covariance
         self.estimator_ = fit_covariance(covariance, classes.pooled(), Overlap(classes.means, classes.counts))
         self._centre, self._scale = self.priors_ @ classes.means, classes.table.series.moments().scale
         self._offsets = classes.means - self._centre
@@ -228,10 +164,13 @@ class QuadraticDiscriminant(_Discriminant):
     covariance : estimator, optional
         By default, validated shrinkage. It is tuned for each class by held-out likelihood.
     priors : array of shape (classes,), optional
+    pooling : "auto" or a number from 0 to 1
+        The weight of the linear rule in the log-odds. Small classes in many variables need it. "auto" validates it
+        for the default covariance, and is 0 for one that is given.
 
     Attributes
     ----------
-    classes_, priors_, means_
+    classes_, priors_, means_, pooling_
     estimators_
         The fitted copy of `covariance` for each class. A class of fewer than three rows has the pooled one.
 
@@ -244,16 +183,54 @@ class QuadraticDiscriminant(_Discriminant):
     1.0
     """
 
+    def __init__(self, covariance: Any = None, *, priors: Any = None, pooling: float | str = "auto") -> None:
+        super().__init__(covariance, priors=priors)
+        self.pooling = pooling
+
     def fit(self, X: Any, y: Any) -> Self:
         """Fit rows X, of shape (n, p), to their labels y."""
+        pooling = auto_or_number("pooling", self.pooling, most=1)
         classes = self._classes(X, y)
-        covariance = ShrinkageCovariance() if self.covariance is None else self.covariance
-        pooled = classes.pooled()
-        spread = pooled.series.moments().scale
-        tables = [classes.within(rows, spread / 3) if len(rows) > 1 else pooled for rows in classes.contrasts]
-        self.estimators_ = [fit_covariance(covariance, table, "likelihood") for table in tables]
+        if pooling is None:
+            pooling = self._validated_pooling(classes) if self.covariance is None else 0.0
+        self.pooling_ = pooling
+        self.estimators_ = [self._fitted(table) for table in classes.separate()]
+        self._pooled = self._fitted(classes.pooled()) if pooling else None
         return self
 
+    def _fitted(self, table: Table) -> Any:
+        return fit_covariance(ShrinkageCovariance() if self.covariance is None else self.covariance, table, "likelihood")
+
+    def _validated_pooling(self, classes: Classes) -> float:
+        codes, counts = classes.codes, classes.counts
+        if counts.max() < _FOLDS:
+            return 1.0
+        order = np.lexsort((np.random.default_rng(0).random(len(codes)), codes))
+        folds = np.where(counts[codes] >= _FOLDS, np.argsort(order) % _FOLDS, -1)  # a tiny class is never held out
+        scores = np.zeros((2, len(codes), len(counts)))
+        for fold in range(_FOLDS):
+            train = split_classes(classes.table, codes, folds != fold)
+            rows = read(classes.table.series.values)[folds == fold]
+            own, pooled = list(map(self._fitted, train.separate())), [self._fitted(train.pooled())] * len(counts)
+            scores[:, folds == fold] = [_log_densities(fits, train.means, rows) for fits in (own, pooled)]
+        quadratic, linear = scores[:, folds >= 0] + np.log(self.priors_)
+        losses = [_least_brier((1 - share) * quadratic + share * linear, codes[folds >= 0]) for share in _POOLINGS]
+        return float(_POOLINGS[np.argmin(losses)])
+
     def _log_densities(self, rows: Array) -> Array:
-        pairs = zip(self.estimators_, self.means_[:, self.layout_.kept], strict=True)
-        return np.column_stack([log_likelihood(matrix_of(fitted), rows - mean) for fitted, mean in pairs])
+        means = self.means_[:, self.layout_.kept]
+        scores = (1 - self.pooling_) * _log_densities(self.estimators_, means, rows)
+        if self.pooling_:
+            scores += self.pooling_ * _log_densities([self._pooled] * len(means), means, rows)
+        return scores
+
+
+def _log_densities(fits: list[Any], means: Array, rows: Array) -> Array:
+    pairs = zip(fits, means, strict=True)
+    return np.column_stack([log_likelihood(matrix_of(fitted), rows - mean) for fitted, mean in pairs])
+
+
+def _least_brier(scores: Array, codes: Array) -> float:
+    """Return the Brier score at the best temperature, so that a rule is not marked down for mere overconfidence."""
+    truth = np.eye(scores.shape[1])[codes]
+    return min(np.square(special.softmax(scores / heat, axis=1) - truth).sum() for heat in 2.0 ** np.arange(12))

@@ -10,13 +10,11 @@ from covtide.applications.anomalies import anomalies
 from covtide.applications.decomposition import Decomposition, is_field, mode_numbers
 from covtide.applications.fields import as_fields, check_same_rows, joined
 from covtide.applications.modes import checked_count, principal_axes, signs
-from covtide.applications.significance import above_noise, effective_rows
+from covtide.applications.significance import MOST_AUTOMATIC, above_noise, effective_rows
 from covtide.compute.arrays import Array
 from covtide.data.layout import Layout
 from covtide.data.table import align
 from covtide.estimators.parameters import is_auto
-
-_MOST_AUTOMATIC = 30
 
 
 class EOF(Decomposition):
@@ -87,7 +85,7 @@ class EOF(Decomposition):
         n, p = shape = table.series.shape
         automatic = is_auto(self.n_modes)
         most = min(n, p) if self.covariance is None else p
-        count = min(_MOST_AUTOMATIC, n - 1, p) if automatic else checked_count("n_modes", self.n_modes, most, shape)
+        count = min(MOST_AUTOMATIC, n - 1, p) if automatic else checked_count("n_modes", self.n_modes, most, shape)
 
         data = anomalies(table.series, count)
         weights = self._weights(layouts, data.variances)

@@ -32,7 +32,7 @@ def candidate_widths(geometry: Geometry) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
+class Sighting:
     """Neighbouring observations, in units of their noise, and the variables that they see."""
 
     innovation: Array
@@ -52,7 +52,7 @@ class Patch:
         return np.where(signs > 0, -(distances + log_dets) / 2, -1e300)
 
 
-def patches(forecast: Forecast, geometry: Geometry, rng: np.random.Generator) -> list[Patch]:
+def patches(forecast: Forecast, geometry: Geometry, rng: np.random.Generator) -> list[Sighting]:
     """Return all the observations as one patch, or of many, those around a few drawn at random."""
     operator = forecast.operator
     counts = np.diff(operator.indptr)
@@ -68,13 +68,13 @@ def patches(forecast: Forecast, geometry: Geometry, rng: np.random.Generator) ->
     return [_patch(forecast, geometry, rows) for rows in groups]
 
 
-def _patch(forecast: Forecast, geometry: Geometry, rows: Array) -> Patch:
+def _patch(forecast: Forecast, geometry: Geometry, rows: Array) -> Sighting:
     operator = forecast.operator[rows]
     while len(variables := np.unique(operator.indices)) > _MOST_VARIABLES:
         rows = rows[: len(rows) // 2]
         operator = forecast.operator[rows]
     scale = np.sqrt(forecast.noise[rows])
-    return Patch(
+    return Sighting(
         forecast.innovation[rows] / scale,
         operator[:, variables].toarray() / scale[:, None],
         np.atleast_2d(np.cov(forecast.members[:, forecast.columns[variables]].T)),
@@ -82,7 +82,7 @@ def _patch(forecast: Forecast, geometry: Geometry, rows: Array) -> Patch:
     )
 
 
-def spread_correction(seen: list[Patch], width: float, factor: float) -> tuple[float, float]:
+def spread_correction(seen: list[Sighting], width: float, factor: float) -> tuple[float, float]:
     """Return a cautious step for log `factor`, and the log of a further factor that this one cycle demands."""
     spectra = [np.linalg.eigh(factor * patch.signal(width)) for patch in seen]
     signals = np.maximum(np.concatenate([values for values, _ in spectra]), 0)

@@ -68,3 +68,8 @@ def checked_count(name: str, value: Any, most: int, shape: tuple[int, ...]) -> i
             f"feature(s); got {value!r}."
         )
     return int(value)
+
+
+def subset_sizes(least: int, most: int, step: float) -> Array:
+    """Return numbers of variables to try, rising by about a factor of `step`."""
+    return np.unique(np.geomspace(least, most, int(np.log(most / least) / np.log(step)) + 2).round().astype(int))

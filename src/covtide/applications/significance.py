@@ -9,6 +9,7 @@ from covtide.moments.columns import sample
 from covtide.moments.dependence import autocorrelation, memory_of, significant
 from covtide.moments.series import Series
 
+MOST_AUTOMATIC = 30  # modes that are tested against the edge, where the user gives no number
 _TRACY_WIDOM = 2.4  # about the 99.5th percentile
 _LEVELS = 200
 
