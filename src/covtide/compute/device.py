@@ -17,9 +17,11 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.memory import TooLargeError, budget
 from covtide.compute.settings import current
+from covtide.compute.tasks import run_here
 
 DeviceArray = Any  # an array of `namespace()`
 _FEWEST_RESIDENT = 2**22  # cells; a smaller table is sent whenever it is needed
+_STAGED_CELLS = 2**20
 
 
 class DeviceError(RuntimeError, ValueError):
@@ -40,7 +42,7 @@ def simulated() -> bool:
 def _cupy() -> ModuleType:
     if not (find_spec("cupy") and find_spec("numba_cuda")):
         raise DeviceError(
-            'device="cuda" needs an NVIDIA GPU, CuPy and numba-cuda. Run pip install "covtide[cuda]", or use device="cpu".'
+            'device="cuda" needs an NVIDIA GPU and the cuda extra. Run pip install "covtide[cuda]", or use device="cpu".'
         )
     try:
         import cupy
@@ -103,6 +105,7 @@ class DeviceTable:
     """A table that lies on the GPU. Device code reads `array`; indexing gives all other code a copy in main memory."""
 
     array: DeviceArray
+    stays_here = True  # it is never sent to a cluster
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -140,4 +143,28 @@ def resident(X: Any) -> Any:
     large = X.ndim == 2 and X.dtype in (np.float32, np.float64) and X.size >= _FEWEST_RESIDENT
     if not (on_gpu() and large) or (isinstance(X, np.ndarray) and X.nbytes > free_memory() / 3):
         return to_host(X)
-    return DeviceTable(to_device(X))
+    staged = isinstance(X, np.ndarray) and X.flags.forc and not simulated()
+    return DeviceTable(_upload(X) if staged else to_device(X))
+
+
+def _upload(table: Array) -> DeviceArray:
+    """Copy through pinned buffers on several threads. One thread alone fills a fraction of the bus."""
+    cupy, lanes = _cupy(), min(current().threads, 8)
+    result = cupy.empty(table.size, table.dtype)
+    cupy.cuda.Device().synchronize()  # the memory may just have been another array's
+    shares = zip(np.array_split(table.ravel("K"), lanes), cupy.array_split(result, lanes), strict=True)
+    run_here(_send, shares)
+    return result.reshape(table.shape) if table.flags.c_contiguous else result.reshape(table.shape[::-1]).T
+
+
+def _send(share: tuple[Array, DeviceArray]) -> None:
+    from cupyx import empty_pinned
+
+    source, target = share
+    with target.device:
+        buffer, stream = empty_pinned(_STAGED_CELLS, source.dtype), _cupy().cuda.Stream(non_blocking=True)
+        for start in range(0, len(source), _STAGED_CELLS):
+            piece = source[start : start + _STAGED_CELLS]
+            buffer[: len(piece)] = piece
+            target[start : start + len(piece)].set(buffer[: len(piece)], stream)
+            stream.synchronize()

@@ -17,15 +17,18 @@ from covtide.moments.noise import LEAST_NOISE, is_uneven
 from covtide.moments.pairs import Pairs, is_dense, sampled_sizes, upper_pairs
 
 _MOST_RECHECKED = 1000  # variables; beyond this, eigendecompositions on every fold would take minutes
+# Hard thresholds of middling size leave nearly singular matrices. Under a low floor a walk would turn back at them.
+_WALKING_FLOOR = 0.3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Threshold(Family):
     """Apply a `rule` to each entry of S off the diagonal, then `repair` the result. `value` is the threshold.
 
-    Under the Frobenius loss, one pass scores a fine grid before repair, and the repaired estimates are then scored
-    from the best threshold down. Under any other loss, repaired estimates are scored along a coarser grid, and the
-    floor of the repair is tuned next.
+    Under the Frobenius loss, one pass scores a fine grid before repair ("surveyed"), and repaired estimates are then
+    scored from the best threshold down ("rechecked"). Under any other loss, repaired estimates are scored along a
+    coarser grid ("walked"). Last comes the floor of the repair: thresholding scatters the small eigenvalues, and only
+    held-out rows can say where they belong.
     """
 
     rule: str = "hard"
@@ -33,7 +36,8 @@ class Threshold(Family):
     threshold_diagonal: bool = False
     repair: str | None = "auto"
     floor: float | None = None  # of the automatic repair; None leaves it to the number of rows
-    stage: str = "given"  # how `value` was scored: "surveyed", "walked", or "rechecked" and "floored" after those
+    stage: str = "given"
+    floors: tuple[float, ...] = ()  # to be tried, at the last stage
 
     name = "threshold"
     setting = "threshold"
@@ -43,7 +47,9 @@ class Threshold(Family):
 
     @property
     def patience(self) -> int:  # type: ignore[override]
-        return 3 if self.stage == "given" else 1
+        if self.stage != "given":
+            return 1
+        return 4 if self.rule == "hard" else 2
 
     @property
     def provisional(self) -> bool:
@@ -92,18 +98,22 @@ class Threshold(Family):
         return np.concatenate(curves)
 
     def path(self, moments: Moments) -> list[Self]:
+        if self.floors:
+            return [replace(self, floor=floor, floors=(), stage="floored") for floor in self.floors]
         if self.stage == "rechecked":
             shares = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0) if self.value else (1,)
             return [replace(self, value=self.value * share) for share in shares]
-        if self.stage == "floored":
-            return [replace(self, floor=floor) for floor in (0.6, 0.4, 0.25, 0.15, 0.08, 0.04, 0.02, 0.005, 0.001)]
         if self.tuned:
             return [self]
-        return [replace(each, adaptive=self.adaptive is True, stage="walked") for each in super().path(moments)]
+        floor = _WALKING_FLOOR if self.repair == "auto" else None
+        walker = replace(self, adaptive=self.adaptive is True, floor=floor, stage="walked")
+        return [replace(walker, value=value) for value in walker.grid(self.view(moments))]
 
     def followers(self, moments: Moments) -> list[Family]:
         if self.stage == "walked" and self.repair == "auto":
-            return [replace(self, stage="floored")]
+            return [replace(self, floors=(0.7, 0.45, 0.2, 0.1, 0.05, 0.02, 0.005, 0.001))]
+        if self.stage == "rechecked" and self.repair == "auto" and moments.size <= _MOST_RECHECKED:
+            return [replace(self, floors=(0.2, 0.4))]
         if self.provisional and self._can_recheck(self.view(moments)):
             return [replace(self, stage="rechecked")]
         return []

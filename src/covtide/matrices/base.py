@@ -9,6 +9,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.matrices.strongest import MOST_LISTED, by_solving
 
 Side = Literal["covariance", "precision"]
 
@@ -70,8 +71,20 @@ class Matrix(ABC):
         return None
 
     def graph(self) -> sparse.coo_array:
-        """Return the weights of the edges above the diagonal: partial correlations, unless Σ is held sparse."""
-        return edge_weights(self.dense("precision"), "precision")
+        """Return the weights of the edges above the diagonal: partial correlations, unless Σ is held sparse.
+
+        Of a graph that is not held sparse and has over 2,000 variables, only the strongest million are returned.
+        """
+        if self.size <= MOST_LISTED:
+            return edge_weights(self.dense("precision"), "precision")
+        return self._strongest()
+
+    def _strongest(self) -> sparse.coo_array:
+        return by_solving(self.solve, self.size)
+
+    def sparse_inverse(self) -> sparse.csr_array | None:
+        """Return Σ⁻¹ if it is known to be sparse."""
+        return self.held_sparse("precision")
 
     def quadratic(self, rows: Array) -> Array:
         """Return xᵀΣ⁻¹x for each row x."""
@@ -90,11 +103,13 @@ class Matrix(ABC):
 
 def edge_weights(values: Array | sparse.csr_array, side: Side) -> sparse.coo_array:
     """Return the nonzero correlations of a covariance, or partial correlations of a precision, above the diagonal."""
-    upper = sparse.coo_array(sparse.triu(values, 1))
-    upper.eliminate_zeros()
+    entries = sparse.coo_array(values)
+    kept = (entries.row < entries.col) & (entries.data != 0)
+    i, j, weights = entries.row[kept], entries.col[kept], entries.data[kept]
     scale = np.sqrt(values.diagonal())
-    upper.data = upper.data / (scale[upper.row] * scale[upper.col]) * (1 if side == "covariance" else -1)
-    return upper
+    with np.errstate(divide="ignore"):  # an unrepaired estimate can have lost a variance
+        weights /= scale[i] * scale[j] * (1 if side == "covariance" else -1)
+    return sparse.coo_array((weights, (i, j)), shape=values.shape)
 
 
 def symmetrized(values: Array) -> Array:

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix, NotDefiniteError, Side, edge_weights
-from covtide.matrices.factorizations import Cholesky, SparseLU, factorize
+from covtide.matrices.factorizations import Solver, factorize
+
+_MOST_INVERTED = 2**25  # entries of the inverse of a block-diagonal matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +31,7 @@ class Explicit(Matrix):
         return {name: value for name, value in vars(self).items() if name != "_factor"}
 
     @cached_property
-    def _factor(self) -> Cholesky | SparseLU:
+    def _factor(self) -> Solver:
         return factorize(self.values)
 
     @property
@@ -48,7 +51,7 @@ class Explicit(Matrix):
         return self.values @ b if self.side == "precision" else self._factor.solve(b)
 
     def diagonal(self) -> Array:
-        return (self.values if self.side == "covariance" else self.dense()).diagonal()
+        return self.values.diagonal() if self.side == "covariance" else self._factor.inverse_diagonal
 
     def scaled(self, scale: Array) -> "Explicit":
         factor = scale if self.side == "covariance" else 1 / scale
@@ -73,6 +76,21 @@ class Explicit(Matrix):
     def graph(self) -> sparse.coo_array:
         held = self.held_sparse(self.side)
         return super().graph() if held is None else edge_weights(held, self.side)
+
+    def sparse_inverse(self) -> sparse.csr_array | None:
+        if self.held_sparse("covariance") is None:
+            return super().sparse_inverse()
+        labels = connected_components(self.values, directed=False)[1]
+        sizes = np.bincount(labels)
+        if self.size * sizes.max() > _MOST_INVERTED:
+            return None
+        # Separate components do not disturb each other, so one solve gives a column of every block.
+        members, firsts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
+        picks = np.zeros((self.size, sizes.max()))
+        picks[members, np.arange(self.size) - firsts[labels[members]]] = 1
+        blocks = sparse.coo_array(self.solve(picks))
+        columns = members[firsts[labels[blocks.row]] + blocks.col]
+        return sparse.csr_array((blocks.data, (blocks.row, columns)), shape=self.values.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,3 +130,12 @@ class Diagonal(Matrix):
 
     def graph(self) -> sparse.coo_array:
         return sparse.coo_array((self.size, self.size))
+
+    def sparse_inverse(self) -> sparse.csr_array:
+        return sparse.diags_array(self._precisions, format="csr")
+
+    def eigenpairs(self, count: int) -> tuple[Array, Array]:
+        largest = np.argsort(-self.variances, kind="stable")[:count]
+        vectors = np.zeros((self.size, count))
+        vectors[largest, np.arange(count)] = 1
+        return self.variances[largest], vectors

@@ -1,13 +1,18 @@
-"""Factorisations that certify a matrix positive definite, and then solve with it."""
+"""Solving with a symmetric matrix: by a factorisation, which also certifies it definite, or else by iteration."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from covtide.compute.arrays import Array
+from covtide.compute.jit import kernel
+from covtide.compute.memory import TooLargeError, budget
 from covtide.matrices.base import NotDefiniteError
+from covtide.matrices.fill import can_factorize
+from covtide.matrices.strongest import inverse_strips
 
 # A pivot this small beside its diagonal entry is rounding error on a singular matrix.
 _SINGULAR = 1e-12
@@ -31,8 +36,19 @@ class Cholesky:
 
     @cached_property
     def inverse(self) -> Array:
-        half = linalg.lapack.dpotri(self.lower.T)[0]
-        return half + np.triu(half, 1).T
+        return _mirrored(linalg.lapack.dpotri(self.lower.T)[0])
+
+    @property
+    def inverse_diagonal(self) -> Array:
+        return self.inverse.diagonal()
+
+
+def _mirrored(upper: Array) -> Array:
+    return np.triu(upper) + np.triu(upper, 1).T
+
+
+def _lu(values: sparse.csr_array) -> Any:
+    return splu(values.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
 
 class SparseLU:
@@ -40,29 +56,103 @@ class SparseLU:
 
     def __init__(self, values: sparse.csr_array) -> None:
         try:
-            self.lu = splu(values.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+            self.values, self.lu = values, _lu(values)
         except RuntimeError:
             raise NotDefiniteError from None
-        pivots = self.lu.U.diagonal()[self.lu.perm_c]
-        if not np.array_equal(self.lu.perm_r, self.lu.perm_c) or not np.all(
-            pivots > _SINGULAR * abs(values.diagonal())
-        ):
+        self.pivots = self.lu.U.diagonal()
+        sound = self.pivots[self.lu.perm_c] > _SINGULAR * abs(values.diagonal())
+        if not (np.array_equal(self.lu.perm_r, self.lu.perm_c) and sound.all()):
             raise NotDefiniteError
-        self.log_det = float(np.log(pivots).sum())
+        self.log_det = float(np.log(self.pivots).sum())
 
     def solve(self, b: Array) -> Array:
         return self.lu.solve(np.asarray(b, dtype=float))
 
     @cached_property
     def inverse(self) -> Array:
-        half = np.triu(self.solve(np.eye(self.lu.shape[0])))
-        return half + np.triu(half, 1).T
+        return _mirrored(self.solve(np.eye(self.lu.shape[0])))
+
+    @cached_property
+    def inverse_diagonal(self) -> Array:
+        """Costs about as much as two more factorisations."""
+        # SciPy omits entries of L that cancel exactly, but their places are needed. None cancel in a Laplacian.
+        laplacian = self.values.copy()
+        laplacian.data[:] = -1
+        laplacian.setdiag(np.diff(laplacian.indptr) - 0.999)
+        places = _lu(laplacian).L
+        places.data[:] = 1e-300
+        lower = sparse.tril(self.lu.L + places, -1, format="csc")
+        return _selected_inverse(lower.indptr, lower.indices, lower.data, self.pivots)[self.lu.perm_c]
 
 
-def factorize(values: Array | sparse.csr_array) -> Cholesky | SparseLU:
-    """Factorise a symmetric matrix in the quicker way, or raise `NotDefiniteError`."""
+@kernel
+def _selected_inverse(starts: Array, rows: Array, lower: Array, pivots: Array) -> Array:
+    """Return the diagonal of (LDLᵀ)⁻¹, from its entries on the pattern of L alone (Takahashi's recursion)."""
+    size = len(pivots)
+    inverse, diagonal, place = np.zeros(len(lower)), np.zeros(size), np.full(size, len(lower))
+    for j in range(size - 1, -1, -1):
+        first, last = starts[j], starts[j + 1]
+        for a in range(first, last):
+            place[rows[a]] = a
+        for a in range(first, last):
+            k = rows[a]
+            inverse[a] -= diagonal[k] * lower[a]
+            for c in range(starts[k], starts[k + 1]):
+                b = place[rows[c]]
+                if b < last:  # places left over from later columns lie beyond this one
+                    inverse[b] -= inverse[c] * lower[a]
+                    inverse[a] -= inverse[c] * lower[b]
+        diagonal[j] = 1 / pivots[j]
+        for a in range(first, last):
+            diagonal[j] -= lower[a] * inverse[a]
+    return diagonal
+
+
+class ConjugateGradients:
+    """A sparse matrix whose factors would not fit. It is taken to be definite, as its estimator made it."""
+
+    def __init__(self, values: sparse.csr_array) -> None:
+        self.values, self.diagonal = values, values.diagonal()
+        if self.diagonal.min() <= 0:
+            raise NotDefiniteError
+
+    @property
+    def log_det(self) -> float:
+        raise TooLargeError(
+            f"This sparse matrix of {len(self.diagonal):,} variables is too large to factorise, so its determinant, "
+            "and with it the score, cannot be computed. solve(), mahalanobis() and edges() still work."
+        )
+
+    def solve(self, b: Array) -> Array:
+        if b.ndim == 2:
+            return np.reshape([self.solve(column) for column in b.T], b.T.shape).T
+        # Scaling to a unit diagonal is the preconditioner, and makes one tolerance suit all units.
+        scale = self.diagonal**-0.5
+        system = LinearOperator(self.values.shape, lambda x: scale * (self.values @ (scale * x)), dtype=float)
+        solution, failed = cg(system, scale * b, rtol=1e-11, maxiter=10_000)
+        if failed or solution @ (scale * b) < 0:
+            raise NotDefiniteError
+        return scale * solution
+
+    @cached_property
+    def inverse(self) -> Array:
+        return _mirrored(self.solve(np.eye(len(self.diagonal))))
+
+    @cached_property
+    def inverse_diagonal(self) -> Array:
+        """Costs one solve for each variable."""
+        strips = inverse_strips(self.solve, len(self.diagonal))
+        return np.concatenate([strip.diagonal(-start).copy() for start, strip in strips])
+
+
+Solver = Cholesky | SparseLU | ConjugateGradients
+
+
+def factorize(values: Array | sparse.csr_array) -> Solver:
+    """Prepare to solve with a symmetric matrix in the quickest way that fits, or raise `NotDefiniteError`."""
     if isinstance(values, np.ndarray):
         return Cholesky(values)
     p = values.shape[0]
-    fills_in = p <= 600 or (p <= 8000 and values.nnz > 12 * p + p**2 / 200)
-    return Cholesky(values.toarray()) if fills_in else SparseLU(values)
+    if p <= 600 or (p <= 8000 and values.nnz > 12 * p + p**2 / 200 and 24 * p**2 <= budget()):
+        return Cholesky(values.toarray())
+    return SparseLU(values) if can_factorize(values) else ConjugateGradients(values)

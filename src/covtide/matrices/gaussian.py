@@ -71,6 +71,11 @@ def marginal_terms(matrix: Matrix, rows: Array, gaps: Gaps | None = None) -> tup
     return np.einsum("ij,ij->i", filled, filled @ precision), log_dets - conditional.log_dets(len(rows))
 
 
+def squared_distances(matrix: Matrix, rows: Array) -> Array:
+    """Return xᵀΣ⁻¹x for each centred row x, over its observed cells. It needs no determinant."""
+    return marginal_terms(matrix, rows)[0] if np.isnan(rows).any() else matrix.quadratic(rows)
+
+
 def log_likelihood(matrix: Matrix, rows: Array) -> Array:
     """Return the Gaussian log-density of the observed cells of each centred row."""
     distances, log_dets = marginal_terms(matrix, rows)

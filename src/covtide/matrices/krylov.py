@@ -10,6 +10,7 @@ from scipy import linalg
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace_of, to_host
+from covtide.compute.tasks import checkpoint
 
 _RISK = 1e-9  # the chance that a bound from `Lanczos` is wrong
 
@@ -29,6 +30,7 @@ class Lanczos:
         vector /= xp.sqrt(vector @ vector)
         previous, coupling = vector, 0.0
         while True:
+            checkpoint()
             following = matrix @ vector
             following -= coupling * previous
             own = following @ vector
@@ -69,6 +71,7 @@ def filtered(
     earlier, latest = vectors, (matrix @ vectors - middle * vectors) / half
     result = terms[0] * earlier + terms[1] * latest
     for term in terms[2:]:
+        checkpoint()
         following = matrix @ latest
         following -= middle * latest
         following *= 2 / half

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix, Side, symmetrized
+from covtide.matrices.explicit import Diagonal
 from covtide.matrices.factorizations import Cholesky
+from covtide.matrices.strongest import by_tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,21 @@ class LowRank(Matrix):
 
     def scaled(self, scale: Array) -> "LowRank":
         return LowRank(self.factors * scale[:, None], self.base.scaled(scale))
+
+    def _strongest(self) -> sparse.coo_array:
+        precision = self.base.sparse_inverse()
+        return super()._strongest() if precision is None else by_tiles(precision, self._woodbury[0])
+
+    def eigenpairs(self, count: int) -> tuple[Array, Array]:
+        level = self.base.diagonal() if isinstance(self.base, Diagonal) else None
+        if level is None or np.ptp(level) > 1e-14 * level.max() or not 0 < self.factors.shape[1] < self.size:
+            return super().eigenpairs(count)
+        # A constant diagonal shifts the spectrum of FFᵀ, which is that of the small FᵀF.
+        strengths, rotation = np.linalg.eigh(self.factors.T @ self.factors)
+        leading = np.flatnonzero(strengths > 1e-13 * strengths[-1])[::-1][:count]
+        others = np.random.default_rng(0).standard_normal((self.size, count - len(leading)))
+        vectors = np.linalg.qr(np.c_[self.factors @ rotation[:, leading], others])[0]
+        return np.pad(strengths[leading], (0, others.shape[1])) + level[0], vectors
 
     def _dense(self, side: Side) -> Array:
         if side == "covariance":

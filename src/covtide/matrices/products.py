@@ -14,6 +14,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace_of, on_gpu, to_device, to_host
 from covtide.compute.jit import kernel
+from covtide.compute.tasks import checkpoint
 
 Entries = tuple[DeviceArray, DeviceArray, DeviceArray]  # rows, columns, values
 
@@ -23,7 +24,7 @@ _GATHERED_CELLS = 2**26
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
-    """One float64 vector to a row, in C order. With `masks`, a product of two rows is divided by that of their masks."""
+    """One float64 vector to a row, in C order. A product of two rows is divided by that of their `masks`, if any."""
 
     rows: DeviceArray
     masks: DeviceArray | None = None
@@ -50,7 +51,7 @@ def paired_products(left: DeviceArray, right: DeviceArray, i: DeviceArray = None
         top, bottom, first, last = int(i.min()), int(i.max()) + 1, int(j.min()), int(j.max()) + 1
         if len(i) > _CROWDED * (bottom - top) * (last - first):
             return (left[top:bottom] @ right[first:last].T)[i - top, j - first]
-    if not on_gpu():
+    if xp is np and not on_gpu():
         return _paired_products(left, right, i.astype(np.intp, copy=False), j.astype(np.intp, copy=False))
     step = max(1, _GATHERED_CELLS // left.shape[1])
     return xp.concatenate(
@@ -137,6 +138,7 @@ def large_products(left: Vectors, right: Vectors, least: float, width: int = 102
     space = xp.empty(min(width, len(a)) * min(width, len(b)), precision)
     for top in range(0, len(left), width):
         for first in range(top if same else 0, len(right), width):
+            checkpoint()
             down, across = slice(top, top + width), slice(first, first + width)
             shape = len(a[down]), len(b[across])
             tile = xp.dot(a[down], b[across].T, out=space[: shape[0] * shape[1]].reshape(shape))
@@ -165,6 +167,6 @@ def joined(batches: Any) -> Entries:
 
 
 def products_above(left: Array, right: Array, least: float) -> Entries:
-    """Return i, j and left[:, i] · right[:, j] wherever that is of size `least` or more, for (n, a) and (n, b) arrays."""
+    """Return i, j and left[:, i] · right[:, j] wherever that reaches `least` in size, for two arrays of n rows."""
     sides = (Vectors(to_device(np.ascontiguousarray(side.T, dtype=float))) for side in (left, right))
     return joined(large_products(next(sides), next(sides), least))

@@ -13,6 +13,7 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace, namespace_of, sparse_to_device, to_device, to_host
 from covtide.compute.memory import budget, require
+from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import symmetrized
 from covtide.matrices.krylov import Lanczos, filtered
 from covtide.matrices.products import paired_products
@@ -108,6 +109,7 @@ def _by_projection(links: DeviceArray, floor: float, enough: float) -> DeviceArr
     pattern = links != 0
     patterned, definite, lift = links, links, 0.0
     for _ in range(10 if len(links) <= 1500 else 6):
+        checkpoint()
         aim = _RELAXATION * patterned + (1 - _RELAXATION) * definite - lift
         lift = _shortfall(aim, floor - 1)
         definite = aim + lift

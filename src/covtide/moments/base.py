@@ -67,7 +67,7 @@ class Moments(ABC):
         """Return some variables, on the configured device, as new vectors whose products are the entries of S."""
         return Vectors(to_device(np.array(self.block(columns).T, order="C")))
 
-    def part(self, columns: slice) -> "Moments":
+    def part(self, columns: Index) -> "Moments":
         """Return the moments of some variables. They travel to a cluster without the data of the others."""
         return GivenMoments(self.tile(columns, columns), self.location[columns], self.n_rows, self.memory)
 
@@ -194,5 +194,5 @@ class Standardized(Moments):
         namespace().multiply(vectors.rows, to_device(1 / self._divisor[columns, None]), out=vectors.rows)
         return vectors
 
-    def part(self, columns: slice) -> Moments:
+    def part(self, columns: Index) -> Moments:
         return Standardized(self.source.part(columns), self._divisor[columns])

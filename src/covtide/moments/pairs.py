@@ -14,7 +14,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.device import free_memory, on_gpu, require_on_device, to_host
 from covtide.compute.memory import budget, require
 from covtide.compute.settings import config, current
-from covtide.compute.tasks import run
+from covtide.compute.tasks import run, workers
 from covtide.matrices.products import Vectors, large_products
 from covtide.moments.base import Moments
 from covtide.moments.noise import LEAST_NOISE, Noise, noise_tile
@@ -55,14 +55,14 @@ def strong_pairs(moments: Moments, least: float) -> sparse.csr_array:
 
 
 def upper_pairs(moments: Moments, least: float, adaptive: bool = False) -> Pairs:
-    """Return the nonzero entries of size `least` or more; if `adaptive`, `least` times the noise of each correlation."""
+    """Return the nonzero entries of size `least` or more: times the noise of each correlation, if `adaptive`."""
     if is_dense(moments):
         return _from_dense(moments, least, adaptive)
     _refuse_if_too_many(moments, least, adaptive)
     panels = _panels(moments, adaptive)
     # The half-size tasks on the diagonal come last, where they fill the idle time of some workers.
     jobs = sorted(combinations_with_replacement(panels, 2), key=lambda job: job[0] is job[1])
-    with config(**{"threads": 1, "client": None} if on_gpu() else {}):
+    with config(threads=1 if on_gpu() else current().threads):
         found = run(_between, jobs, least, adaptive, label="Thresholding")
     _require_room(sum(len(pairs.values) for pairs in found), least)
     return _merged(found, least, adaptive)
@@ -118,9 +118,9 @@ def _panels(moments: Moments, adaptive: bool) -> list[_Panel]:
         require_on_device(256 * per_variable, f"Thresholding {n:,} rows")
         width, keeps = min(2**17, free_memory() / 4 / per_variable), p * per_variable < free_memory()
     else:
-        threads = current().threads
-        spread = p / np.sqrt(16 * threads) if threads > 1 or current().client else p
-        width, keeps = min(max(2**22 / n, 1024), max(spread, 512), 2**15, budget() / 4 / threads / per_variable), False
+        spread = p / np.sqrt(16 * workers()) if workers() > 1 else p
+        room = budget() / 4 / current().threads / per_variable
+        width, keeps = min(max(2**22 / n, 1024), max(spread, 512), 2**15, room), False
     count = -(-p // max(64, int(width)))
     width = 64 * -(-p // (64 * count))
     return [_Panel(moments.part(slice(start, start + width)), start, keeps) for start in range(0, p, width)]

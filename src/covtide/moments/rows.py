@@ -18,7 +18,7 @@ from covtide.compute.device import (
 from covtide.matrices.base import symmetrized
 from covtide.matrices.products import Vectors, squared_norms
 from covtide.moments.base import Moments, lazy
-from covtide.moments.columns import Columns, Index, blocks, read
+from covtide.moments.columns import Columns, Index, blocks, part, read
 
 _DEVICE_CELLS = 2**26  # in one block on a GPU
 
@@ -114,9 +114,9 @@ class RowMoments(Moments):
         xp.copyto(rows, 0.0, where=missing)
         return Vectors(rows, ~missing * roots)
 
-    def part(self, columns: slice) -> "RowMoments":
+    def part(self, columns: Index) -> "RowMoments":
         table = self.values
-        values = DeviceTable(table.array[:, columns]) if isinstance(table, DeviceTable) else table[:, columns]
+        values = DeviceTable(table.array[:, columns]) if isinstance(table, DeviceTable) else part(table, columns)
         floor = self._floor[columns] if isinstance(self._floor, np.ndarray) else self._floor
         result = RowMoments(values, self.weights, self.location[columns], self.indefinite, self.memory, floor)
         result.used = self.used

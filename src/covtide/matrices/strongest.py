@@ -1,0 +1,89 @@
+"""The strongest edges of a graph that is too large to list."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.device import to_device, to_host
+from covtide.matrices.products import Vectors, large_products, paired_products, squared_norms
+
+MOST_LISTED = 2000  # variables whose pairs are all listed, even if none is zero
+MOST_EDGES = 1_000_000  # of a dense graph on more variables than that
+_PANEL = 2048
+
+
+class Strongest:
+    """Keeps the largest weights of all that it is given. Those up to `least` can no longer get in."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.least = size, 0.0
+        self._batches = [(np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0))]
+        self._count = 0
+
+    def add(self, i: Array, j: Array, weights: Array) -> None:
+        kept = np.abs(weights) > self.least
+        self._batches.append((np.minimum(i, j)[kept], np.maximum(i, j)[kept], weights[kept]))
+        self._count += np.count_nonzero(kept)
+        if self._count > 2 * MOST_EDGES:
+            self._prune()
+
+    def _prune(self) -> tuple[Array, Array, Array]:
+        i, j, weights = map(np.concatenate, zip(*self._batches, strict=True))
+        if len(weights) > MOST_EDGES:
+            kept = np.argpartition(-np.abs(weights), MOST_EDGES - 1)[:MOST_EDGES]
+            i, j, weights = i[kept], j[kept], weights[kept]
+            self.least = float(np.abs(weights).min())
+        self._batches, self._count = [(i, j, weights)], len(weights)
+        return i, j, weights
+
+    def graph(self) -> sparse.coo_array:
+        i, j, weights = self._prune()
+        return sparse.coo_array((weights, (i, j)), shape=(self.size, self.size))
+
+
+def inverse_strips(solve: Callable[[Array], Array], size: int) -> Iterator[tuple[int, Array]]:
+    """Yield the inverse of a matrix a few columns at a time, each strip with the position of its first column."""
+    width = max(1, 2**22 // size)
+    for start in range(0, size, width):
+        yield start, solve(np.eye(size, min(width, size - start), -start))
+
+
+def by_solving(solve: Callable[[Array], Array], size: int) -> sparse.coo_array:
+    """Return the strongest partial correlations of any matrix, at the cost of one solve for each variable."""
+    strongest, scale = Strongest(size), np.empty(size)
+    for start, strip in inverse_strips(solve, size):
+        stop = start + strip.shape[1]
+        scale[start:stop] = strip.diagonal(-start) ** -0.5
+        weights = strip[:stop] * scale[:stop, None] * -scale[start:stop]
+        i, j = np.nonzero(np.triu(np.abs(weights) > strongest.least, 1 - start))
+        strongest.add(i, j + start, weights[i, j])
+    return strongest.graph()
+
+
+def by_tiles(precision: sparse.csr_array, correction: Array) -> sparse.coo_array:
+    """Return the strongest partial correlations of `precision` − GGᵀ, for a `correction` G of shape (p, k)."""
+    size = len(correction)
+    scale = (precision.diagonal() - squared_norms(correction)) ** -0.5
+    rows = np.ascontiguousarray(correction * scale[:, None])
+    strongest, own = Strongest(size), sparse.triu(precision, 1, format="coo")
+    explicit = own.data * scale[own.row] * scale[own.col]
+    strongest.add(own.row, own.col, paired_products(rows, rows, own.row, own.col) - explicit)
+
+    # No product exceeds that of the norms. So with the longest rows first, most tiles need not be multiplied at all.
+    norms = np.sqrt(squared_norms(rows))
+    order = np.argsort(-norms)
+    panels = [order[start : start + _PANEL] for start in range(0, size, _PANEL)]
+    for number, right in enumerate(panels):
+        b = Vectors(to_device(rows[right]))
+        for left in panels[: number + 1]:
+            if norms[left[0]] * norms[right[0]] <= strongest.least:
+                break
+            a = b if left is right else Vectors(to_device(rows[left]))
+            for i, j, weights in large_products(a, b, strongest.least):
+                i, j, weights = left[to_host(i)], right[to_host(j)], to_host(weights)
+                if len(i):
+                    new = precision[i, j] == 0
+                    strongest.add(i[new], j[new], weights[new])
+    return strongest.graph()

@@ -1,0 +1,98 @@
+"""The device code against the CPU: on NumPy everywhere, and on a GPU where there is one."""
+
+import numpy as np
+import pytest
+
+import covtide as ct
+from covtide.compute import device
+from covtide.compute.memory import TooLargeError
+from covtide.data.table import ingest
+from covtide.moments import pairs
+
+
+def has_gpu():
+    try:
+        device._cupy()
+    except device.DeviceError:
+        return False
+    return True
+
+
+needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="there is no GPU")]
+
+
+@pytest.fixture(params=["numpy", pytest.param("gpu", marks=needs_gpu)])
+def cuda(request, monkeypatch):
+    monkeypatch.setattr(device, "simulated", lambda: request.param == "numpy")
+    monkeypatch.setattr(device, "_FEWEST_RESIDENT", 1000)
+    monkeypatch.setattr(device, "_STAGED_CELLS", 1000)
+    return lambda: ct.config(device="cuda", threads=3)
+
+
+def assert_same_on_both(cuda, estimator, rows, **options):
+    expected = estimator.fit(rows, **options).covariance_
+    with cuda():
+        found = estimator.fit(rows, **options).covariance_
+    assert np.array_equal(found != 0, expected != 0)
+    np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-10)
+
+
+@pytest.mark.skipif(has_gpu(), reason="there is a GPU")
+def test_without_a_gpu_there_is_no_falling_back(rng):
+    with pytest.raises(device.DeviceError, match="NVIDIA GPU"), ct.config(device="cuda"):
+        ct.SampleCovariance().fit(rng.standard_normal((10, 3)))
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+@pytest.mark.parametrize("options", [{}, {"adaptive": True, "rule": "scad"}, {"standardize": False}])
+def test_thresholding_by_tiles(options, gaps, cuda, rng, monkeypatch):
+    monkeypatch.setattr(pairs, "_MOST_DENSE", 0)
+    monkeypatch.setattr(pairs, "free_memory", lambda: 3 * 10**6)  # several panels, and tiles in each
+    rows = ct.simulate.wide_chain(301, 150, 43, random_state=0) * rng.uniform(0.7, 1.5, 301) + 50
+    rows[rng.random(rows.shape) < gaps] = np.nan
+    assert_same_on_both(cuda, ct.ThresholdedCovariance(0.3, **options), rows, sample_weight=rng.integers(9, size=150))
+
+
+@pytest.mark.parametrize("shape", [(120, 30), (40, 100)])
+@pytest.mark.parametrize("name", ["Sample", "Shrinkage", "Factor", "Thresholded"])
+def test_tuned_estimators(name, shape, cuda):
+    rows = ct.simulate.series(ct.simulate.design("factor", shape[1], 0), shape[0], random_state=1).astype(np.float32)
+    assert_same_on_both(cuda, getattr(ct, f"{name}Covariance")(), rows)
+
+
+def test_the_table_goes_over_once_and_is_still_checked(cuda, rng):
+    rows = rng.standard_normal((50, 40))
+    with cuda():
+        for table in (rows, np.asfortranarray(rows), rows[:, ::-1]):
+            resident = ingest(table).series.values
+            assert isinstance(resident, device.DeviceTable)
+            assert np.array_equal(resident, table)
+        rows[:, 3] = 7
+        assert ct.SampleCovariance().fit(rows).excluded_ == [3]
+        rows[9, 5] = np.inf
+        with pytest.raises(ValueError, match="Column 5 contains infinity"):
+            ingest(rows)
+
+
+def test_work_beyond_its_memory_is_tiled_or_refused(cuda, monkeypatch):
+    for module in (device, pairs):
+        monkeypatch.setattr(module, "free_memory", lambda: 500_000)
+    monkeypatch.setattr(pairs, "_MOST_DENSE", 0)
+    rows = ct.simulate.wide_chain(500, 50, 10, random_state=0)
+    assert_same_on_both(cuda, ct.ThresholdedCovariance(0.5), rows)
+    with cuda(), pytest.raises(TooLargeError, match="on the GPU"):
+        ct.SampleCovariance().fit(rows)
+
+
+@needs_gpu[0]
+@needs_gpu[1]
+@pytest.mark.parametrize("where", ["cpu", "cuda"])
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("n", [50, 1300])
+def test_arrays_on_the_gpu_as_input(n, library, where):
+    module = pytest.importorskip(library)
+    rows = ct.simulate.wide_chain(3500, n, 50, random_state=0)
+    table = module.asarray(rows) if library == "cupy" else module.tensor(rows, device="cuda", requires_grad=True)
+    expected = ct.ThresholdedCovariance(0.5).fit(rows).sparse_covariance_
+    with ct.config(device=where):
+        assert abs(ct.ThresholdedCovariance(0.5).fit(table).sparse_covariance_ - expected).max() < 1e-9
