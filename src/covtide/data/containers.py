@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from covtide.compute.device import DeviceTable, resident
 from covtide.data.layout import Grid
 from covtide.data.spool import is_lazy, spooled, unmasked
 from covtide.moments.columns import Columns
@@ -59,6 +60,9 @@ def _from_array(X: Any) -> Columns:
         raise TypeError("X is a sparse matrix, but dense data is required: pass X.toarray().")
     if isinstance(X, np.ma.MaskedArray):
         X = unmasked(X)
+    X = resident(X)
+    if isinstance(X, DeviceTable):
+        return X
     values = X if is_lazy(X) else np.asarray(X)
     if values.ndim != 2:
         raise ValueError(

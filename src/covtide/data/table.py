@@ -11,6 +11,7 @@ import pandas as pd
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import TooLargeError, require
+from covtide.compute.device import DeviceTable
 from covtide.data.containers import Unpacked, is_time, unpack
 from covtide.data.layout import Layout
 from covtide.moments.columns import Columns, Index, blocks, derive, read, stored
@@ -180,7 +181,11 @@ def _survey(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
     p, layout = source.values.shape[1], _unread(source)
     levels = np.full(p, np.nan)
     empty, gappy = np.zeros(p, dtype=bool), np.zeros(p, dtype=bool)
+    on_device = isinstance(source.values, DeviceTable) and isinstance(rows, slice)
+    cleared = source.values.plain() if on_device else np.zeros(p, dtype=bool)  # type: ignore[attr-defined]
     for part in blocks(source.values.shape):
+        if cleared[part].all():
+            continue
         block = stored(source.values, part)[rows]
         # Sums and two rows clear most columns at the speed of BLAS; only the others are looked at closely.
         with np.errstate(invalid="ignore", over="ignore"):
