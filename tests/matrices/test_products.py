@@ -3,7 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from covtide.matrices.products import Vectors, _reaching, joined, large_products, products_above, rounding_margin
+from covtide.matrices.products import (
+    Vectors,
+    _reaching,
+    _shortened,
+    joined,
+    large_products,
+    products_above,
+    rounding_margin,
+)
 
 
 def as_table(entries, shape):
@@ -29,6 +37,19 @@ def test_products_closer_to_the_cut_than_float32_can_tell(rng):
     cosines = 0.3 + 1e-11 * (np.arange(-100, 100) + 0.5)
     right = np.outer(axis, cosines) + np.outer(other, np.sqrt(1 - cosines**2))
     assert products_above(axis[:, None], right, 0.3)[1].tolist() == list(range(100, 200))
+
+
+def test_coordinates_spared_from_the_screen_still_count(rng):
+    left, right = (rng.standard_normal((p, 400)) / 20 for p in (1100, 1200))
+    kept = _shortened(left, right, 0.35)[0]
+    assert kept < 360
+    # These pairs agree fully in the spared coordinates, and only just reach the cut with the others.
+    right[:99, kept:] = left[:99, kept:]
+    lacking = 0.35 + 1e-9 - (left[:99] * right[:99]).sum(axis=1)
+    right[:99, :kept] += left[:99, :kept] * (lacking / np.square(left[:99, :kept]).sum(axis=1))[:, None]
+    assert _shortened(left, right, 0.35)[0] < 380
+    i, j, _ = products_above(left.T, right.T, 0.35)
+    assert i.tolist() == j.tolist() == list(range(99))
 
 
 @pytest.mark.parametrize("gaps", [False, True])

@@ -20,6 +20,7 @@ Entries = tuple[DeviceArray, DeviceArray, DeviceArray]  # rows, columns, values
 
 _CROWDED = 0.08  # with this share of a tile's entries wanted, one matrix product beats separate inner products
 _GATHERED_CELLS = 2**26
+_CLEAR = 5.2  # times the median size of Gaussian products is exceeded by one in 2,000
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +83,37 @@ def rounding_margin(length: int, precision: Any) -> float:
     return 5 * float(stored.eps) + length * 2.0**-23 + 2 * length**0.5 * float(stored.smallest_subnormal)
 
 
-def _coarse(rows: DeviceArray, precision: Any) -> tuple[DeviceArray, float]:
-    """Return rows over the largest of their norms, in low precision, and that norm. Zeros pad it for vector units."""
+def _coarse(rows: DeviceArray, precision: Any, factors: Any = 1.0) -> tuple[DeviceArray, float]:
+    """Return rows times their `factors`, over the largest norm of those, in low precision; and that norm.
+
+    Zeros pad both axes to a multiple of eight, which vector units need.
+    """
     xp = namespace_of(rows)
     count, length = rows.shape
-    norm = float(squared_norms(rows).max()) ** 0.5 or 1.0
+    norm = float((squared_norms(rows) * factors**2).max()) ** 0.5 or 1.0
     coarse = xp.zeros((count + -count % 8, length + -length % 8), precision)
-    xp.multiply(rows, 1 / norm, out=coarse[:count, :length], casting="same_kind")
+    xp.multiply(rows, xp.asarray(factors / norm).reshape(-1, 1), out=coarse[:count, :length], casting="same_kind")
     return coarse, norm
+
+
+def _shortened(left: Array, right: Array, least: float) -> tuple[int, Any, Any]:
+    """Say how many coordinates a screen needs, and by what factors the vectors make up for the rest.
+
+    If two vectors' last coordinates have norms r and s, their first ones must give at least least − rs, and so at
+    least √((least − r²)(least − s²)). Coordinates are spared for as long as that stays clear of the common products.
+    """
+    length = left.shape[1]
+    if min(len(left), len(right)) >= 1024:  # or the search would not repay itself
+        some, others = left[:: len(left) // 32], right[1 :: len(right) // 256]
+        room = least - _CLEAR * float(np.median(np.abs(some @ others.T)))
+        typical = max(squared_norms(some).mean(), squared_norms(others).mean(), least, 1e-300)
+        for share in (1, 0.7, 0.4):
+            kept = 8 * int(np.ceil(length * (1 - share * room / typical) / 8))
+            if kept < 0.97 * length:
+                tails = [squared_norms(side[:, kept:]) / least for side in (left, right)]
+                if max(tail.max() for tail in tails) < 0.9:
+                    return kept, (1 - tails[0]) ** -0.5, (1 - tails[1]) ** -0.5
+    return length, 1.0, 1.0
 
 
 def squared_norms(rows: DeviceArray) -> DeviceArray:
@@ -125,8 +149,10 @@ def large_products(left: Vectors, right: Vectors, least: float, width: int = 102
     same = left is right
     xp = namespace_of(left.rows)
     precision = np.float16 if on_gpu() else np.float32
-    a, a_norm = _coarse(left.rows, precision)
-    b, b_norm = (a, a_norm) if same else _coarse(right.rows, precision)
+    whole = on_gpu() or left.masks is not None
+    length, a_factors, b_factors = (None, 1.0, 1.0) if whole else _shortened(left.rows, right.rows, least)
+    a, a_norm = _coarse(left.rows[:, :length], precision, a_factors)
+    b, b_norm = (a, a_norm) if same else _coarse(right.rows[:, :length], precision, b_factors)
     cut = least / a_norm / b_norm
     if left.masks is not None:
         a_masks, a_norm = _coarse(left.masks, precision)
