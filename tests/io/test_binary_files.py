@@ -44,6 +44,11 @@ def test_several_fields(tmp_path, field):
     assert ct.read(path, variable=["u", "v"]).shape == (30, 2, 2, 3)
 
 
+def test_another_dimension_can_hold_the_rows(tmp_path, field):
+    got = ct.read(store(field, tmp_path / "f.nc"), time="lon")
+    assert ct.SampleCovariance().fit(got).n_features_in_ == 60
+
+
 def test_months_since_become_dates(tmp_path, field):
     counted = field.assign_coords(time=("time", np.arange(30) + 480.5, {"units": "months since 1960-01-01"}))
     assert list(ct.read(store(counted, tmp_path / "f.nc")).indexes["time"]) == list(field.indexes["time"])

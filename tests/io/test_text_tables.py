@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 import covtide as ct
 from covtide.compute.memory import TooLargeError
+from covtide.io import plain
+from covtide.io.options import ReadOptions
 
 VALUES = (np.random.default_rng(1).normal(size=(40, 3)) * [1, 10, 3000]).round(2)
 VALUES[7, 1] = np.nan
@@ -21,8 +23,12 @@ HEAD, *ROWS = TEXT.splitlines()
 BARE = CLEAN.to_csv(index=False, lineterminator="\n")
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["line by line", "as a large file"])
+def read(tmp_path, request, monkeypatch):
+    if request.param == "as a large file":
+        for name, value in {"_LEAST_SHARE": 0, "_END_LINES": 4, "_END_BYTES": 1}.items():
+            monkeypatch.setattr(plain, name, value)
+
     def read(content, name="table.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return ct.read(tmp_path / name, **options)
@@ -108,6 +114,7 @@ UNDATED = {
     "transform row": BARE.replace("\n", "\nTransform:,5,5\n", 1),
     "totals": BARE + ",".join(map(str, np.nansum(VALUES, axis=0).round(2))),
     "footer": BARE + "Mean,1,2\nCopyright 2024\n",
+    "dashes for units": BARE.replace("\n", "\n-,-,-\n", 1),
     "title": "Rows,40\n" + BARE,
     "index": CLEAN.reset_index(drop=True).to_csv(),
     "named counter": CLEAN.reset_index(drop=True).rename_axis("scan number").to_csv(),
@@ -263,6 +270,16 @@ def test_compressed_files_and_other_encodings(read):
 def test_text_that_cannot_fit_is_refused_before_it_is_unpacked(read):
     with ct.config(memory_limit=10**6), pytest.raises(TooLargeError, match=r"\.npy"):
         read(gzip.compress(b"1,2\n" * 10**6), "table.csv.gz")
+
+
+@pytest.mark.parametrize("dialect", [{}, {"sep": ";", "decimal": ","}, {"sep": " ", "na_rep": "NA"}])
+def test_a_large_tidy_file_takes_the_quick_way_and_keeps_its_line_numbers(dialect):
+    long = pd.DataFrame(np.tile(VALUES, (200, 1)), pd.date_range("1990", periods=8000, name="date"), CLEAN.columns)
+    notes = []
+    table = plain.plain_table((long.to_csv(**dialect) + "The end").encode(), ReadOptions(), notes)
+    np.testing.assert_array_equal(table.values[:, 1:], long)
+    assert list(table.lines) == list(range(2, 8002))
+    assert "line 8002" in notes[0]
 
 
 def test_workbooks(tmp_path):

@@ -13,13 +13,14 @@ import xarray as xr
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
+from covtide.data.containers import time_dimension
 from covtide.io.checks import check_codes, check_orientation
 from covtide.io.options import ReadOptions
 from covtide.io.wording import listing
 
 _LOADED_BYTES = 1 << 27  # a larger array stays on disk
 _REMEDY = "Store the array as .npy, NetCDF or Zarr, which are read in blocks."
-_TIME = re.compile(r"(?i)t|.*time.*|dates?|years?|months?|days?|step")
+_TIME = re.compile(r"(?i)t|.*time.*|dates?|years?|months?|days?|step|sample")
 
 
 def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArray:
@@ -175,9 +176,13 @@ def _time_first(field: xr.DataArray, options: ReadOptions, notes: list[str]) -> 
         raise ValueError(f"{field.name!r} holds a single value.")
     time: Hashable | None = options.time or next((name for name in field.dims if _is_time(field[name])), None)
     if time is None:
-        time = field.dims[-1 if options.transpose else 0]
+        time = field.dims[-1] if options.transpose else time_dimension(field)
         notes.append(f"No dimension is marked as time, so the rows run along {time!r}; --time names another.")
     field = field.transpose(time, ...)
+    while (rival := time_dimension(field)) != time:  # the estimators would take this one for time
+        labels = field[rival].to_numpy()
+        field = field.rename({rival: f"{rival}_label"})
+        field = field.assign_coords({f"{rival}_label": labels if labels.dtype.kind in "fiu" else labels.astype(str)})
     if time in field.indexes and not field.indexes[time].is_monotonic_increasing:
         notes.append("Put the rows in order of time, oldest first.")
         field = field.isel({time: field.indexes[time].argsort()})

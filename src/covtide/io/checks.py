@@ -22,11 +22,9 @@ def check_codes(values: Array, names: Sequence[object] | None, options: ReadOpti
     if "none" in options.missing:
         return
     known = np.array(_CODES, values.dtype if values.dtype.kind == "f" else float)
-    with np.errstate(invalid="ignore"):
-        size = np.abs(values, dtype=known.dtype)
-        large = size > 9.98
-        candidates = values[large].astype(known.dtype, copy=False)
-    coded = pd.Series(candidates).isin(known).to_numpy() | ((size[large] > _HUGE) & np.isfinite(candidates))
+    # A positive code counts only as the largest value of its column; a negative one may also lie within the range.
+    candidates = np.concatenate([np.fmax.reduce(values), values.T[values.T < -9.98]]).astype(known.dtype, copy=False)
+    coded = pd.Series(candidates).isin(known).to_numpy() | ((np.abs(candidates) > _HUGE) & np.isfinite(candidates))
     for code in np.unique(candidates[coded]):
         hits = values == code
         if hits.sum() < 2 and not (code <= -99 or code >= 999):

@@ -137,6 +137,6 @@ def _either_order(parts: pd.DataFrame, cells: pd.Series, dayfirst: bool | None, 
 
 
 def _even(times: pd.Series) -> bool:
-    """Whether the days run one way in like steps, allowing for long weekends."""
-    steps = times.dt.normalize().drop_duplicates().diff().dropna().dt.days
+    """Whether times run one way in like steps, allowing for long weekends."""
+    steps = times.drop_duplicates().diff().dropna() / pd.Timedelta(days=1)
     return bool(((steps > 0).all() or (steps < 0).all()) and steps.abs().max() <= steps.abs().min() + 4)

@@ -8,11 +8,12 @@ import datetime
 import importlib
 import inspect
 import math
-import pkgutil
+import re
 import warnings
 from collections import deque
 from collections.abc import Callable
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from scipy import sparse
 from sklearn import model_selection
 from sklearn.base import BaseEstimator
 
+import covtide
 from covtide.compute.arrays import Array
 from covtide.io import labels
 from covtide.moments.columns import Derived, read
@@ -136,16 +138,14 @@ class Encoder:
 
 
 @cache
-def _classes() -> dict[str, list[type]]:
-    found: dict[str, list[type]] = {}
-    for package in (importlib.import_module(f"covtide.{name}") for name in _PACKAGES):
-        for entry in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if "cuda" in entry.name:
-                continue
-            for name, kind in vars(importlib.import_module(entry.name)).items():
-                if isinstance(kind, type) and kind.__module__ == entry.name and _is_ours(kind):
-                    found.setdefault(name, []).append(kind)
-    return found
+def _classes(name: str) -> list[type]:
+    """Return the classes of this name that may be saved. Reading the sources spares importing every module."""
+    root = Path(covtide.__file__).parent
+    definition = re.compile(rf"^class {re.escape(name)}[(:]", re.MULTILINE)
+    files = [file for package in _PACKAGES for file in sorted((root / package).rglob("*.py"))]
+    found = [file.relative_to(root.parent) for file in files if definition.search(file.read_text(encoding="utf-8"))]
+    kinds = [getattr(importlib.import_module(".".join(file.with_suffix("").parts)), name) for file in found]
+    return [kind for kind in kinds if _is_ours(kind)]
 
 
 def _defaults(kind: type) -> dict[str, Any]:
@@ -170,12 +170,10 @@ def _rebuilt(kind: type, state: dict[str, Any]) -> Any:
 
 
 def _object(name: str, state: dict[str, Any]) -> Any:
-    if name not in _classes():
+    if not _classes(name):
         raise ValueError(f"{name!r} is not a class that this version of covtide saves")
     # Where two classes share a name, their fields tell them apart.
-    return _rebuilt(
-        max(_classes()[name], key=lambda kind: len(state.keys() & inspect.signature(kind).parameters)), state
-    )
+    return _rebuilt(max(_classes(name), key=lambda kind: len(state.keys() & inspect.signature(kind).parameters)), state)
 
 
 def _objects(items: list[Any], shape: list[int]) -> Array:

@@ -38,7 +38,8 @@ def to_frame(table: Table, options: ReadOptions, notes: list[str]) -> pd.DataFra
         notes.append(
             f"Took the column(s) {listing(map(table.name, timing))} for times or row numbers, not for variables."
         )
-    values = table.values[:, variables] if len(rows) == len(table.values) else table.values[np.ix_(rows, variables)]
+    adjacent = len(variables) == variables[-1] + 1 - variables[0]  # then nothing is copied
+    values = table.values[rows[0] : rows[-1] + 1, slice(variables[0], variables[-1] + 1) if adjacent else variables]
     frame = pd.DataFrame(values, index, _names(table, variables, notes), copy=False)
     if options.codes:
         frame = frame.mask(np.isin(values, np.array(options.codes, values.dtype)))
@@ -70,7 +71,7 @@ def _is_labelled_matrix(table: Table) -> bool:
 
 def _variables(table: Table, free: list[int], notes: list[str]) -> tuple[list[int], list[int]]:
     """Return the columns of numbers and those of text. A column with neither a name nor a value is nothing."""
-    empty = np.isnan(table.values).all(axis=0)
+    empty = np.isnan(np.fmax.reduce(table.values, initial=np.nan))
     labels = [j for j in free if j in table.text]
     numeric = [j for j in free if j not in table.text and (not empty[j] or (table.names and table.names[j]))]
     if table.names and numeric[:1] == [0] and table.names[0] in ("", "Unnamed: 0") and all(table.names[1:2]):

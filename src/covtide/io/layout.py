@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -16,7 +16,7 @@ from covtide.io.sources import joined
 from covtide.io.wording import listing
 
 _COMMENT = re.compile(r"\s*(#(?![,;\t|]|[A-Z/0]+[!?]|N/A)|%(?![,;\t|\w])|//|```)\s*")
-_BLANK = re.compile(r"""[\s,;|"\x1a]*|[\s|:+]*[-=_]{3}[-=_\s|:+]*""")  # or a rule under a header
+_BLANK = re.compile(r'[-=_+:\s,;|"\x1a]*')  # or a rule under a header
 _OPEN_QUOTE = re.compile(r'(^|[,;\t|]) *"([^"]|"")*$')
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|mean|average|avg|median|std|transform)\b[\w ]*:?$", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|units?:?|.{0,4}[/°%].{0,5}|[kcm]?[mgsVW]|k?Pa|hPa|K|deg\w*|USD|EUR|pp[mb]")
@@ -47,8 +47,8 @@ def spread(items: Sequence[str], count: int) -> list[str]:
     return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, count).astype(int))] if items else []
 
 
-def find_table(lines: list[str], options: ReadOptions, notes: list[str]) -> Layout:
-    """Return the table that the options ask for, and note the lines around it."""
+def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: list[str]) -> Layout:
+    """Return the table that the options ask for among numbered lines, and note the lines around it."""
     records = _records(lines)
     separator = _separator([line for line in records.values() if not _COMMENT.match(line)])
     if separator == " ":
@@ -68,10 +68,10 @@ def find_table(lines: list[str], options: ReadOptions, notes: list[str]) -> Layo
     return _transposed(layout, options.header) if options.transpose else layout
 
 
-def _records(lines: list[str]) -> dict[int, str]:
-    """Number the lines that are not blank, joining those that a quoted cell runs across."""
+def _records(lines: Iterable[tuple[int, str]]) -> dict[int, str]:
+    """Return the lines that are not blank, joining those that a quoted cell runs across."""
     records: dict[int, str] = {}
-    numbered = enumerate(lines, 1)
+    numbered = iter(lines)
     for number, line in numbered:
         if '"' in line and line.count('"') % 2 and _OPEN_QUOTE.search(line):
             for _, rest in numbered:
@@ -89,7 +89,7 @@ def _records(lines: list[str]) -> dict[int, str]:
 
 def _separator(lines: list[str]) -> str:
     """Return the separator that leaves the most text inside cells that are numbers."""
-    sample = [line[:1000].replace("\n", " ") for line in spread(lines, 30)]
+    sample = [line[:500].replace("\n", " ") for line in spread(lines, 20)]
 
     def coverage(separator: str) -> tuple[float, bool]:
         rows = [cells for line in sample if len(cells := split(line, separator)) > 1]
@@ -151,7 +151,7 @@ class _Finder:
             return False
         found = [got for want, got in pairs if want == "number" and got != "gap"]
         if found and found[0] == "text" and self.kinds[0] == "number":  # a label, unless the cell is merely spoilt
-            return bool(re.search(r"\d", cells[0])) and found.count("number") > 1
+            return bool(re.search(r"(?i)\d|^[-+]?inf(inity)?$", cells[0])) and found.count("number") > 1
         return found.count("text") <= found.count("number")
 
     def is_row(self, number: int) -> bool:
@@ -249,7 +249,7 @@ class _Finder:
         """Give the header and every row the same number of cells."""
         mark = self.separator
         rows = [self.records[number] for number in body]
-        width = Counter(len(split(row, mark)) for row in spread(rows, 15)).most_common(1)[0][0]
+        width = Counter(len(split(row, mark)) for row in spread(rows, 7)).most_common(1)[0][0]
         if header is not None:
             if len(header) == width - 1:  # either each row ends in a separator, or it starts with a name, as in R
                 ends_bare = all(split(row, mark)[-1] == "" for row in spread(rows, 15))
@@ -288,4 +288,4 @@ def _transposed(layout: Layout, header: bool | None) -> Layout:
     rows = [split(row, layout.separator) for row in layout.rows]
     columns = zip_longest(*([layout.header, *rows] if layout.header else rows), fillvalue="")
     lines = [joined(column, "\t") for column in columns]
-    return find_table(lines, ReadOptions(header=header), [])
+    return find_table(enumerate(lines, 1), ReadOptions(header=header), [])

@@ -103,7 +103,7 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
 
 def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "Table":
     """Return every column of a text table, a workbook or a Parquet file."""
-    from covtide.io import layout, sources, tables
+    from covtide.io import layout, plain, sources, tables
 
     suffix = path.suffix.lower()
     if suffix in _COLUMNAR:
@@ -111,5 +111,8 @@ def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "Table":
     if suffix in _WORKBOOKS:
         lines = sources.sheet_lines(path, options.sheet, notes)
     else:
-        lines = sources.text_lines(path, options.encoding)
-    return tables.from_layout(layout.find_table(lines, options, notes), options)
+        raw = sources.text_bytes(path)
+        if (table := plain.plain_table(raw, options, notes)) is not None:
+            return table
+        lines = sources.text_lines(raw, options.encoding)
+    return tables.from_layout(layout.find_table(enumerate(lines, 1), options, notes), options)

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import charset_normalizer
 
-from covtide.compute.memory import budget, require
+from covtide.compute.memory import require
 from covtide.io.wording import listing
 
 _BYTES_PER_BYTE = 8  # the bytes, the text, its lines, its cells and the numbers are in memory together
@@ -39,19 +39,26 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def text_lines(path: Path, encoding: str | None) -> list[str]:
-    """Return the lines of a text file, which may be compressed."""
+def text_bytes(path: Path) -> bytes:
+    """Return the contents of a text file, which may be compressed."""
     require(path.stat().st_size * _BYTES_PER_BYTE, "Reading this text", _REMEDY)
-    raw = bytearray()
-    with _OPENERS.get(path.suffix.lower(), io.FileIO)(path) as stream:
-        while len(raw) * _BYTES_PER_BYTE <= budget() and (block := stream.read(1 << 24)):
-            raw += block
-    require(len(raw) * _BYTES_PER_BYTE, "Unpacking just the start of this text", _REMEDY)
+    if path.suffix.lower() not in _OPENERS:
+        return path.read_bytes()
+    blocks: list[bytes] = []
+    with _OPENERS[path.suffix.lower()](path) as stream:
+        while block := stream.read(1 << 24):
+            blocks.append(block)
+            require(sum(map(len, blocks)) * _BYTES_PER_BYTE, "Reading just the start of this text", _REMEDY)
+    return b"".join(blocks)
+
+
+def text_lines(raw: bytes, encoding: str | None) -> list[str]:
+    """Decode text and split it into lines."""
     decoded = charset_normalizer.from_bytes(
         raw, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=9
     ).best()
     text = str(decoded)
-    if decoded is None or "\0" in text:
+    if decoded is None or text.count("\0", 0, 4096) > 2:
         raise ValueError(
             f"This is not text in {encoding or 'Unicode or Windows-1252'}, and its name does not end like another "
             "known format's. If it is text, name its encoding with --encoding."

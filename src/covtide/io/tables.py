@@ -1,6 +1,5 @@
 """A table's columns, as numbers or as text, before any has been given a role."""
 
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,10 +45,13 @@ class Table:
         raise ValueError(f"--{option} names {name!r}, but the columns are {listing(names, 12)}.")
 
 
+def decimal_of(layout: Layout, options: ReadOptions) -> str:
+    sample = spread(layout.rows, max(3, 1500 // layout.width))
+    return options.decimal or decimal_mark(cell for row in sample for cell in split(row, layout.separator)[:500])
+
+
 def from_layout(layout: Layout, options: ReadOptions) -> Table:
     """Parse the cells of a text table."""
-    sample = spread(layout.rows, max(3, 3000 // layout.width))
-    decimal = options.decimal or decimal_mark(cell for row in sample for cell in split(row, layout.separator)[:3000])
     raw = "\n".join(layout.rows).encode()
     keys = [str(column) for column in range(layout.width)]
     cells = pyarrow.csv.read_csv(
@@ -62,8 +64,7 @@ def from_layout(layout: Layout, options: ReadOptions) -> Table:
     )
     if len(cells) != len(layout.rows):
         raise ValueError("The quotation marks in the table do not pair up.")
-    names = layout.header and [unescape(name) for name in layout.header]
-    return _table(names, cells, np.array(layout.lines), decimal, options)
+    return from_cells(layout.header, cells, np.array(layout.lines), decimal_of(layout, options), options)
 
 
 def from_arrow(path: Path, options: ReadOptions) -> Table:
@@ -77,31 +78,34 @@ def from_arrow(path: Path, options: ReadOptions) -> Table:
     index = [name for name in (cells.schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
     cells = cells.select(index + [name for name in cells.column_names if name not in index])
     names = ["" if name.startswith("__index_level_") else name for name in cells.column_names]
-    return _table(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
+    return from_cells(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
 
 
-def _table(names: list[str] | None, cells: pa.Table, lines: Array, decimal: str, options: ReadOptions) -> Table:
-    floats = Counter(kind for kind in cells.schema.types if pa.types.is_floating(kind) or pa.types.is_integer(kind))
-    single = set(floats) == {pa.float32()}
-    values = np.full((len(cells), cells.num_columns), np.nan, np.float32 if single else float, order="F")
-    table = Table(names, values, {}, lines, {})
+def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: str, options: ReadOptions) -> Table:
+    """Sort columns into numbers and text, by their type or, if that is text, by what most of their cells spell."""
+    numeric = {kind for kind in set(cells.schema.types) if pa.types.is_floating(kind) or pa.types.is_integer(kind)}
+    values = np.empty((len(cells), cells.num_columns), np.float32 if numeric == {pa.float32()} else float, order="F")
+    table = Table(names and [unescape(name) for name in names], values, {}, lines, {})
     gaps = pa.array(sorted(GAPS.union(options.missing)))
     for j, column in enumerate(cells.itercolumns()):
         kind = column.type
-        if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
-            values[:, j] = column.cast(pa.float64(), safe=False).to_numpy()
+        if kind in numeric:
+            values[:, j] = column.to_numpy()
         elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             table.text[j] = column.to_pandas(date_as_object=False).set_axis(lines)
         elif isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind) or pa.types.is_binary(kind):
             table.text[j] = column.to_pandas().astype(str).set_axis(lines)
         else:
             column = column.cast(pa.string())
-            numbers, others = to_numbers(column, decimal, gaps)
-            if len(others) and len(others) > np.isfinite(numbers).sum():
+            # A long column of dates or names shows what it is in a sample.
+            sample = column.take(np.arange(0, len(column), len(column) // 1000)) if len(column) > 20_000 else column
+            numbers, others = to_numbers(sample, decimal, gaps)
+            if len(others) > np.isfinite(numbers).sum():
                 column = pc.utf8_trim(column, ' \t"')
                 table.text[j] = pc.if_else(pc.equal(column, ""), None, column).to_pandas().set_axis(lines)
                 continue
-            values[:, j] = numbers
+            values[:, j], others = (numbers, others) if sample is column else to_numbers(column, decimal, gaps)
             if len(others):
                 table.spoilt[j] = int(others[0]), column[int(others[0])].as_py().strip()
+    values[:, list(table.text)] = np.nan
     return table

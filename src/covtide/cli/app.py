@@ -1,0 +1,43 @@
+"""The commands, and how they end."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from covtide.cli.backtest import backtest
+from covtide.cli.demo import demo
+from covtide.cli.edges import edges
+from covtide.cli.eof import eof
+from covtide.cli.fit import fit
+from covtide.cli.track import track
+from covtide.cli.reproduce import reproduce
+from covtide.cli.simulate import simulate
+from covtide.cli.terminal import say
+from covtide.solvers.errors import ConvergenceError
+
+app = App(
+    name="covtide",
+    help="Estimate large covariance and precision matrices from time series.",
+    version=lambda: version("covtide"),
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+)
+for rank, command in enumerate((demo, fit, track, edges, eof, backtest, simulate, reproduce)):
+    app.command(command, sort_key=rank)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Wrong input exits with status 2 and one message, and Ctrl-C with status 130."""
+    try:
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: say(f"Warning: {message}", error=True)  # type: ignore[assignment]
+            command(*bound.args, **bound.kwargs)
+    except KeyboardInterrupt:
+        say("Interrupted.", error=True)
+        sys.exit(130)
+    except (CycloptsError, ValueError, OSError, MemoryError, ImportError, ConvergenceError) as error:
+        say(f"Error: {str(error) or 'there is not enough memory for this job.'}", error=True)
+        sys.exit(2)

@@ -1,0 +1,101 @@
+"""`covtide backtest`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from covtide.cli.options import MACHINE, MODEL, POSITIVE, READING, Flag, Machine, Reading
+from covtide.cli.terminal import say
+
+Strategy = Literal[
+    "best", "sample", "threshold", "taper", "shrinkage", "factor", "glasso", "clime", "cholesky", "ledoit-wolf", "equal"
+]
+_USUAL: tuple[Strategy, ...] = ("best", "shrinkage", "ledoit-wolf", "sample", "equal")
+_TRADING_DAYS = 252
+
+
+def backtest(
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    method: tuple[Strategy, ...] = (),
+    window: int = 252,
+    step: int = 21,
+    long_only: Flag = False,
+    periods_per_year: Annotated[float | None, Parameter(validator=POSITIVE)] = None,
+    reading: Reading = READING,
+    machine: Machine = MACHINE,
+) -> None:
+    """Compare methods by the minimum-variance portfolios they would have held, walking forward through returns.
+
+    Parameters
+    ----------
+    file
+        Returns, or prices with --transform returns.
+    out
+        The folder for the results; NAME-backtest by default.
+    method
+        A method to compare; repeat it for more. By default: best, shrinkage, ledoit-wolf, sample and equal weights.
+    window
+        The past rows that each estimate is made from.
+    step
+        The rows for which each portfolio is held.
+    long_only
+        Allow no short positions.
+    periods_per_year
+        For annualising; by default it is counted from the dates, or else 252.
+    """
+    import pandas as pd
+
+    import covtide as ct
+    from covtide.cli.job import start
+    from covtide.io.results import write_table
+    from covtide.matrices.base import NotDefiniteError
+
+    if reading.groups is not None:
+        raise ValueError("A backtest walks through one run of rows, so it has no use for --groups.")
+    methods = method or _USUAL
+    outputs = ["comparison.csv", "returns.csv", *(f"weights_{name}.csv" for name in methods)]
+    with start("backtest", file, out, reading, machine, outputs) as job:
+        results = {}
+        for name in dict.fromkeys(methods):
+            try:
+                results[name] = ct.backtest(
+                    job.data, _estimator(name, job.independent), window, step, long_only=long_only
+                )
+            except NotDefiniteError:
+                if len(methods) == 1:
+                    raise
+                job.notes.append(f"Left out {name}: its estimate is singular in a window, and so has no portfolio.")
+        returns = pd.DataFrame({name: result.returns for name, result in results.items()})
+        periods = periods_per_year or _periods_per_year(returns.index)
+        comparison = pd.DataFrame(
+            [(name, each.volatility * periods**0.5, each.volatility, each.turnover) for name, each in results.items()],
+            columns=["method", "annual_volatility", "volatility", "turnover"],
+        ).sort_values("volatility")
+        settings = {"window": window, "step": step, "long_only": long_only, "periods_per_year": periods}
+        job.summary |= {"method": list(results), "settings": settings, "comparison": comparison.to_dict("records")}
+        say(f"Over {len(returns):,} rows, at {periods:.0f} a year, in the units of the returns:")
+        say(comparison.to_string(index=False, float_format="{:.4g}".format))
+        with job.writing() as folder:
+            write_table(comparison, folder / "comparison.csv")
+            write_table(returns, folder / "returns.csv", index=True)
+            for name, result in results.items():
+                write_table(result.weights, folder / f"weights_{name}.csv", index=True)
+
+
+def _estimator(name: Strategy, independent: bool) -> Any:
+    import covtide as ct
+
+    if name == "ledoit-wolf":
+        return ct.ShrinkageCovariance("linear", standardize=False, independent=True, robust=False)
+    return None if name == "equal" else MODEL.estimator(name, independent)
+
+
+def _periods_per_year(times: Any) -> float:
+    if times.dtype.kind != "M" or len(times) < 2:
+        return _TRADING_DAYS
+    counted = (len(times) - 1) * 365.25 * 86400 / (times[-1] - times[0]).total_seconds()
+    return next((usual for usual in (1, 4, 12, 52, _TRADING_DAYS, 365) if abs(counted / usual - 1) < 0.05), counted)

@@ -1,0 +1,58 @@
+"""`covtide edges`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from covtide.cli.options import MACHINE, READING, Machine, Reading
+from covtide.cli.terminal import say
+
+
+def edges(
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    kind: Literal["partial-correlation", "correlation"] = "partial-correlation",
+    fdr: Annotated[float, Parameter(validator=validators.Number(gt=0, lt=1))] = 0.05,
+    confound: tuple[str, ...] = (),
+    reading: Reading = READING,
+    machine: Machine = MACHINE,
+) -> None:
+    """Test every pair of variables for a link, allowing for autocorrelation.
+
+    Parameters
+    ----------
+    file
+        The data, as for fit.
+    out
+        The folder for the results; NAME-edges by default.
+    kind
+        A partial correlation is the link that remains given all other variables.
+    fdr
+        The false discovery rate at which an edge counts as significant.
+    confound
+        A column to regress out of the others, and not to test.
+    """
+    import covtide as ct
+    from covtide.adapters.graph import write_graphml
+    from covtide.cli.job import start
+    from covtide.io.results import MOST_EDGES, write_table
+
+    with start("edges", file, out, reading, machine, ["edges.csv", "graph.graphml"]) as job:
+        confounds = list(confound) or None
+        tests = ct.edge_test(job.data, kind, groups=job.groups, confounds=confounds, independent=job.independent)
+        settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound}
+        tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
+        tests["significant"] = tests["q_value"] <= fdr
+        found = tests[tests["significant"]]
+        job.summary |= {"method": "edge-test", "settings": settings, "n_pairs": len(tests), "n_edges": len(found)}
+        say(f"{len(found):,} of {len(tests):,} pairs are linked, at a false discovery rate of {fdr:g}.")
+        for edge in found.head(5).itertuples():
+            say(f"  {edge.source} ~ {edge.target}: {edge.estimate:+.2f} (q = {edge.q_value:.1g})")
+        if len(tests) > MOST_EDGES:
+            job.notes.append(f"The files hold the {MOST_EDGES:,} pairs with the smallest p-values.")
+        with job.writing() as folder:
+            write_table(tests.head(MOST_EDGES), folder / "edges.csv")
+            write_graphml(found.head(MOST_EDGES), folder / "graph.graphml")

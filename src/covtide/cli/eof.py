@@ -1,0 +1,79 @@
+"""`covtide eof`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from covtide.cli.options import MACHINE, MODEL, POSITIVE, READING, Flag, Machine, Model, Reading
+from covtide.cli.terminal import say
+
+
+def eof(
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    modes: Annotated[int | None, Parameter(alias="--n-modes", validator=POSITIVE)] = None,
+    area_weights: bool = True,
+    standardize: Flag = False,
+    model: Model = MODEL,
+    reading: Reading = READING,
+    machine: Machine = MACHINE,
+) -> None:
+    """Find the leading patterns of a field (empirical orthogonal functions, or principal components).
+
+    Without --method they are those of the sample covariance. Give --variable several times for joint patterns.
+
+    Parameters
+    ----------
+    file
+        The data, as for fit.
+    out
+        The folder for the results; NAME-eof by default.
+    modes
+        How many patterns to keep; by default, those that stand above the noise.
+    area_weights
+        Weight each cell by its area, where there are latitudes.
+    standardize
+        Divide each variable by its standard deviation first.
+    """
+    import covtide as ct
+    from covtide.cli.job import start
+    from covtide.io.results import write_fit, write_table
+
+    outputs = ["modes.csv", "scores.csv", "patterns.csv", "patterns.nc", "fit.covtide"]
+    with start("eof", file, out, reading, machine, outputs, model.coords) as job:
+        job.summary["method"] = "sample"
+        covariance = None if model == MODEL else job.estimator(model, "taper" if model.coords else "sample")
+        fitted = ct.EOF(modes or "auto", covariance, "auto" if area_weights else None, standardize=standardize)
+        data = job.data.to_dataset("variable") if len(reading.variable) > 1 and job.data.ndim > 2 else job.data
+        fitted.set_params(independent=job.independent).fit(data, groups=job.groups)
+        table = fitted.summary()
+        settings = {"n_modes": len(table), "area_weights": area_weights, "standardize": standardize}
+        job.summary["settings"] = getattr(fitted.estimator_, "settings_", {}) | settings
+        job.summary |= {"explained_variance_ratio": table["ratio"], "n_significant": fitted.n_significant_}
+        shares = ", ".join(f"{share:.1%}" for share in table["ratio"].head(5)) + " and less" * (len(table) > 5)
+        say(f"{len(table)} mode(s) hold {table['ratio'].sum():.1%} of the variance: {shares}.")
+        with job.writing() as folder:
+            write_table(table, folder / "modes.csv", index=True)
+            write_table(_by_mode(fitted.scores_), folder / "scores.csv", index=True)
+            _write_patterns(fitted, folder)
+            write_fit(fitted, folder)
+
+
+def _by_mode(values: Any) -> Any:
+    frame = values.transpose(..., "mode").to_pandas()
+    return frame.add_prefix("mode ")
+
+
+def _write_patterns(fitted: Any, folder: Path) -> None:
+    import xarray as xr
+
+    from covtide.io.results import write_table
+
+    maps = fitted.maps_
+    if fitted.fields_ is None and fitted.layout_.grid is None:
+        write_table(_by_mode(maps), folder / "patterns.csv", index=True)
+    else:
+        xr.Dataset(maps if isinstance(maps, dict) else {"patterns": maps}).to_netcdf(folder / "patterns.nc")

@@ -1,0 +1,161 @@
+"""The steps that every command on a file shares: read, transform, diagnose, and write the results."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import covtide as ct
+from covtide.cli.options import Machine, Model, Reading
+from covtide.cli.terminal import brief, say
+from covtide.inference.diagnosis import Diagnosis
+from covtide.io import results
+from covtide.io.folders import ResultFolder
+from covtide.io.reading import read_with_notes
+from covtide.io.wording import listing
+
+# Names that are checked before the work starts; whatever is written is checked again at the end.
+ESTIMATE_FILES = ("covariance.csv", "precision.csv", "edges.csv", "graph.graphml", "fit.covtide")
+_MOST_GRAPHML = 100_000  # nodes and edges
+
+
+@dataclass
+class Job:
+    """The rows that a command works on, and what is known of them. `summary` becomes summary.json."""
+
+    data: Any
+    groups: Any
+    independent: bool
+    diagnosis: Diagnosis
+    folder: ResultFolder
+    summary: dict[str, Any]
+    started: float
+    notes: list[str] = field(default_factory=list)
+
+    def places(self, model: Model) -> dict[str, Any]:
+        """Return the parameters that --coords stands for."""
+        if model.coords is None:
+            return {}
+        from covtide.io.coordinates import read_coordinates
+
+        if self.data.ndim != 2:
+            raise ValueError("--coords is for tables and station data; a gridded field brings its own coordinates.")
+        names = self.data.columns if isinstance(self.data, pd.DataFrame) else self.data.get_index(self.data.dims[1])
+        notes: list[str] = []
+        coords, metric = read_coordinates(model.coords, names, notes)
+        self.summary["read"]["notes"] += notes
+        say(f"  {notes[0]}")
+        return {"coords": coords, "metric": metric}
+
+    def estimator(self, model: Model, default: str = "best") -> Any:
+        """Return the unfitted estimator that the options describe."""
+        self.summary["method"] = model.named or default
+        return model.estimator(model.named or default, self.independent, self.places(model))
+
+    def describe(self, fitted: Any) -> None:
+        """Record and print the choices that a fit made."""
+        settings = fitted.settings_
+        self.summary |= {"settings": settings, "effective_sample_size": getattr(fitted, "effective_sample_size_", None)}
+        say(f"Fitted {self.summary['method']}: {headline(settings)}.")
+
+    def write_estimate(self, fitted: Any, folder: Path) -> None:
+        """Write the matrices and edges of an estimate, and GraphML if they make a graph of a workable size."""
+        self.summary["n_edges"] = count = results.write_estimate(fitted, folder, self.notes)
+        p = len(fitted.layout_.kept)
+        is_graph = count is not None and (count < p * (p - 1) / 2 or not hasattr(fitted, "solve"))
+        if is_graph and p + count <= _MOST_GRAPHML:
+            from covtide.adapters.graph import write_graphml
+
+            write_graphml(fitted, folder / "graph.graphml")
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield the folder to write to. Its files move into place together, once all are written."""
+        with self.folder.writing(self.summary) as scratch:
+            yield scratch
+            names = sorted(file.name for file in scratch.iterdir())
+            self.summary |= {"notes": self.notes, "seconds": round(time.perf_counter() - self.started, 2)}
+        for note in self.notes:
+            say(note)
+        say(f"Wrote {', '.join(names)} and summary.json to {self.folder.path}")
+
+
+def headline(settings: dict[str, Any]) -> str:
+    """Return the settings that a line has room for."""
+    if "weights" in settings:
+        return " + ".join(f"{weight:.0%} ({name})" for name, weight in settings["weights"].items())
+    shown = {name: value for name, value in settings.items() if name != "method" and np.isscalar(value)}
+    return brief(dict(list(shown.items())[:5]))
+
+
+@contextmanager
+def start(
+    command: str,
+    file: Path,
+    out: Path | None,
+    reading: Reading,
+    machine: Machine,
+    outputs: Iterable[str],
+    coords: Path | None = None,
+) -> Iterator[Job]:
+    """Read the file, say what it holds, and yield the job, on the machine that the options describe."""
+    started = time.perf_counter()
+    out = out or Path(f"{file.resolve().name.partition('.')[0]}-{command}")
+    folder = ResultFolder(out, command, [file] if coords is None else [file, coords])
+    folder.check([*outputs, "report.html"])
+    with machine.running():
+        data, notes = read_with_notes(file, reading)
+        read = {"file": file.name, "n_rows": len(data), **_span(data), "notes": notes}
+        times = f", from {read['first']} to {read['last']}" if "first" in read else ""
+        shape = " × ".join(f"{length:,}" for length in data.shape[1:])
+        say(f"Read {file.name}: {len(data):,} rows of {shape} {'variables' if data.ndim == 2 else 'cells'}{times}.")
+        for note in notes:
+            say(f"  {note}")
+        data, groups = _transformed(data, reading)
+        diagnosis = ct.diagnose(data, groups, independent=reading.independent)
+        if reading.transform is None:
+            _refuse_random_walks(diagnosis)
+        if diagnosis.excluded:
+            notes.append(f"Left out {listing(diagnosis.excluded)}: constant or never observed.")
+            say(f"  {notes[-1]}")
+        if data.ndim > 2:
+            say(f"  {diagnosis.n_variables:,} cells hold data, and are the variables.")
+        say(diagnosis.gist)
+        summary = {"n_rows": len(data), "n_variables": diagnosis.n_variables, "read": read}
+        summary |= {"transform": reading.transform or "none", "diagnosis": diagnosis.gist}
+        yield Job(data, groups, reading.independent, diagnosis, folder, summary, started)
+
+
+def _span(data: Any) -> dict[str, str]:
+    index = data.index.get_level_values(-1) if isinstance(data, pd.DataFrame) else data.get_index(data.dims[0])
+    if not isinstance(index, pd.DatetimeIndex):
+        return {}
+    return {end: str(time).removesuffix(" 00:00:00") for end, time in (("first", index.min()), ("last", index.max()))}
+
+
+def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
+    groups = None
+    if reading.groups is not None:
+        data, groups = data.droplevel(0), data.index.get_level_values(0).to_numpy()
+    data = ct.transform(data, reading.transform or "none", groups=groups, period=reading.period)
+    if groups is not None and reading.transform in ("diff", "returns", "log-returns"):
+        later = pd.Index(groups).duplicated()  # the first row of a run has no change
+        data, groups = data[later], groups[later]
+    return data, groups
+
+
+def _refuse_random_walks(diagnosis: Diagnosis) -> None:
+    # A walk with a drift is diagnosed as a trend, but its rows are as strongly correlated.
+    drifting = len(diagnosis.trending) if diagnosis.autocorrelation > 0.93 else 0
+    count = len(diagnosis.wandering) + drifting
+    if 2 * count > diagnosis.n_examined:
+        raise ValueError(
+            f"The columns look like prices or random walks ({count:,} of the {diagnosis.n_examined:,} examined), whose "
+            "covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, log or "
+            "anomalies, or --transform none to insist on the values as they are."
+        )

@@ -1,0 +1,43 @@
+"""What the commands print."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def say(text: str, error: bool = False) -> None:
+    """Print text that may hold names from a file, which must not steer the terminal or exceed its encoding."""
+    stream = sys.stderr if error else sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(_CONTROL.sub("?", text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def brief(value: Any) -> str:
+    """Return a setting in a few characters."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {brief(item)}" for name, item in value.items())
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+@contextmanager
+def compile_notice() -> Iterator[None]:
+    """Say so, once, if a kernel has to be compiled because it is not in Numba's cache."""
+    from numba.core import event
+
+    class Notice(event.Listener):
+        given = False
+
+        def on_start(self, _: event.Event) -> None:
+            if not self.given:
+                self.given = True
+                say("First run: compiling the solvers for this machine. Later runs start at once.", error=True)
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Notice()):
+        yield

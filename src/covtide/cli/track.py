@@ -1,0 +1,68 @@
+"""`covtide track`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from covtide.cli.options import MACHINE, MODEL, POSITIVE, READING, Flag, Machine, Model, Reading, literal
+from covtide.cli.terminal import say
+
+_HISTORIES = ("edge_history.csv", "eigenvalue_history.csv", "history.csv")
+
+
+def track(
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    bandwidth: str = "auto",
+    kernel: str = "epanechnikov",
+    causal: Flag = False,
+    times: Annotated[int, Parameter(validator=POSITIVE)] = 100,
+    edges: Annotated[int, Parameter(validator=POSITIVE)] = 50,
+    model: Model = MODEL,
+    reading: Reading = READING,
+    machine: Machine = MACHINE,
+) -> None:
+    """Follow a covariance and its graph through time, and write the latest estimate.
+
+    Without --method, the family of estimators is chosen by validation.
+
+    Parameters
+    ----------
+    file
+        The data, as for fit.
+    out
+        The folder for the results; NAME-track by default.
+    bandwidth
+        The half-width of the window, in rows or as a span such as 90D.
+    kernel
+        The shape of the window, such as uniform or exponential (the bandwidth is then a half-life).
+    causal
+        Use no later row for the estimate at any time.
+    times
+        How many evenly spaced times the histories have.
+    edges
+        How many of the strongest edges to follow.
+    """
+    import covtide as ct
+    from covtide.cli.job import ESTIMATE_FILES, start
+    from covtide.io.results import write_fit, write_table
+    from covtide.io.wording import listing
+
+    with start("track", file, out, reading, machine, [*ESTIMATE_FILES, *_HISTORIES], model.coords) as job:
+        inner = None if model == MODEL else job.estimator(model)
+        job.summary.setdefault("method", "auto")
+        fitted = ct.TimeVarying(inner, bandwidth=literal(bandwidth), kernel=kernel, causal=causal)
+        fitted.fit(job.data, groups=job.groups)
+        job.describe(fitted)
+        history = fitted.history(times, n_edges=edges)
+        job.summary["changes"] = changes = fitted.changes_.astype(str).tolist()
+        if changes:
+            say(f"The covariance changes abruptly at {listing(changes)}.")
+        with job.writing() as folder:
+            for name, frame in zip(_HISTORIES, (history.edges, history.eigenvalues, history.summary), strict=True):
+                write_table(frame.rename_axis("time"), folder / name, index=True)
+            job.write_estimate(fitted.forecast(), folder)
+            write_fit(fitted, folder)

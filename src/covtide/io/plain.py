@@ -1,0 +1,103 @@
+"""The quick way through a large text file: study its two ends, and hand the middle straight to Arrow's parser.
+
+The parser is strict, so anything untidy in the middle makes it fail, and the file is then read line by line.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from covtide.compute.settings import current
+from covtide.io.layout import Layout, find_table, split
+from covtide.io.numbers import GAPS, NUMBER
+from covtide.io.options import ReadOptions
+from covtide.io.sources import text_lines
+from covtide.io.tables import Table, decimal_of, from_cells
+
+_LEAST_SHARE = 0.8  # of the file that must be middle, for this way to pay
+_END_LINES = 20
+_END_BYTES = 1 << 13
+
+
+def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> Table | None:
+    """Return the table, or None if the file is small or needs a closer look."""
+    start, stop = _middle(raw)
+    if stop - start <= _LEAST_SHARE * len(raw) or options.transpose or options.table != 1:
+        return None
+    first = raw.count(b"\n", 0, start) + 1
+    middle = pa.py_buffer(raw)[start:stop]
+    count = _line_count(middle)
+    found: list[str] = []
+    try:
+        ends = text_lines(raw[:start] + raw[stop:], options.encoding)
+        numbered = [(number + count * (number >= first), line) for number, line in enumerate(ends, 1)]
+        layout = find_table(numbered, options, found)
+        if first - 1 not in layout.lines or first + count not in layout.lines:
+            return None
+        decimal = decimal_of(layout, options)
+        above = layout.lines.index(first + count)
+        # A table that is separated by spaces has been given tabs, but its middle has not.
+        separator = layout.separator if layout.separator.encode() in raw[start : raw.find(b"\n", start)] else " "
+        conversion = _conversion(layout, decimal, options)
+        parts = [
+            _parse(pa.py_buffer("\n".join([*layout.rows[:above], ""]).encode()), layout.separator, layout, conversion),
+            _parse(middle, separator, layout, conversion),
+            _parse(pa.py_buffer("\n".join([*layout.rows[above:], ""]).encode()), layout.separator, layout, conversion),
+        ]
+    except ValueError:
+        return None
+    if len(parts[1]) != count or _hides_other_lines(parts[1], layout):
+        return None
+    notes += found
+    lines = np.concatenate([layout.lines[:above], np.arange(first, first + count), layout.lines[above:]])
+    return from_cells(layout.header, pa.concat_tables(parts), lines, decimal, options)
+
+
+def _middle(raw: bytes) -> tuple[int, int]:
+    """Return where the whole lines between the two ends start and stop."""
+    start, stop = _END_BYTES, len(raw) - _END_BYTES
+    for _ in range(_END_LINES):
+        start, stop = raw.find(b"\n", start) + 1 or len(raw), max(raw.rfind(b"\n", 0, max(stop, 0)), 0)
+    return start, stop + 1
+
+
+def _line_count(text: pa.Buffer) -> int:
+    codes = np.frombuffer(text, np.uint8)
+    return sum(int(np.count_nonzero(codes[i : i + (1 << 18)] == 10)) for i in range(0, len(codes), 1 << 18))
+
+
+def _conversion(layout: Layout, decimal: str, options: ReadOptions) -> pyarrow.csv.ConvertOptions:
+    columns = zip(*(split(row, layout.separator) for row in (layout.rows[0], layout.rows[-1])), strict=True)
+    numeric = [all(cell in GAPS or NUMBER.fullmatch(cell) for cell in cells) for cells in columns]
+    return pyarrow.csv.ConvertOptions(
+        column_types={str(j): pa.float64() if is_number else pa.string() for j, is_number in enumerate(numeric)},
+        null_values=sorted(GAPS.union(options.missing)),
+        decimal_point=decimal,
+    )
+
+
+def _parse(text: pa.Buffer, separator: str, layout: Layout, conversion: pyarrow.csv.ConvertOptions) -> pa.Table:
+    # Each block makes a piece of every column, so a wide table needs large blocks.
+    block = min(max(1 << 20, 200 * len(layout.rows[-1])), 1 << 29)
+    keys = [str(j) for j in range(layout.width)]
+    return pyarrow.csv.read_csv(
+        text,
+        pyarrow.csv.ReadOptions(column_names=keys, block_size=block, use_threads=current().threads > 1),
+        pyarrow.csv.ParseOptions(delimiter=separator),
+        conversion,
+    )
+
+
+def _hides_other_lines(cells: pa.Table, layout: Layout) -> bool:
+    """Whether some rows may be blanks, comments or repeats of the header that happened to parse."""
+    first = cells.column(0)
+    if pa.types.is_string(first.type):
+        name = layout.header[0] if layout.header else ""
+        return pc.any(pc.or_(pc.starts_with(first, "#"), pc.is_in(first, pa.array(["", name])))).as_py()
+    empty = pc.is_null(first)
+    for column in cells.itercolumns():
+        empty = pc.and_(empty, pc.is_null(column))
+        if not pc.any(empty).as_py():
+            return False
+    return True

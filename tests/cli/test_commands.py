@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import covtide as ct
+
+
+def test_demo_comes_close_to_the_truth(run):
+    result = run("demo")
+    losses = result.summary["stein_loss"]
+    assert 10 * losses["covtide"] < losses["Ledoit-Wolf (scikit-learn)"]
+    assert f"{losses['covtide']:.2f}" in result.out
+    assert ct.read("out/data.csv").shape == (400, 100)
+    assert Path("out/report.html").exists()
+
+
+def test_track_follows_a_jump(run, table):
+    table.iloc[150:] *= 5
+    table.to_csv("table.csv")
+    result = run("track", "table.csv", "--bandwidth", "40D", "--alpha", 0.1, "--times", 10, "--edges", 3)
+    assert result.summary["n_rows"] == 300
+    leading = ct.read("out/eigenvalue_history.csv").iloc[:, 0]
+    assert (leading.index[0], len(leading)) == (table.index[0], 10)
+    assert leading.iloc[-1] > 10 * leading.iloc[0]
+    assert ct.read("out/edge_history.csv").shape == (10, 3)
+    np.testing.assert_allclose(
+        ct.read("out/covariance.csv"), ct.load("out/fit.covtide").forecast().covariance_, atol=1e-4
+    )
+    assert Path("out/report.html").exists()
+
+
+def test_edges_finds_the_chain(run, table):
+    result = run("edges", "table.csv", "--fdr", 0.01, "--confound", "h")
+    tests = pd.read_csv("out/edges.csv")
+    assert (len(tests), tests["significant"].sum(), result.summary["n_edges"]) == (21, 6, 6)
+    chain = nx.path_graph(table.columns[:7])
+    assert set(map(frozenset, nx.read_graphml("out/graph.graphml").edges)) == set(map(frozenset, chain.edges))
+    assert Path("out/report.html").exists()
+
+
+def test_eof_of_a_table_is_its_principal_components(run, table):
+    run("eof", "table.csv", "--modes", 2)
+    variances, vectors = np.linalg.eigh(table.cov())
+    np.testing.assert_allclose(pd.read_csv("out/modes.csv")["variance"], variances[:-3:-1])
+    patterns = ct.read("out/patterns.csv")
+    assert list(patterns.index) == list(table.columns)
+    np.testing.assert_allclose(abs(patterns), abs(vectors[:, :-3:-1]), atol=1e-8)
+    assert list(ct.read("out/scores.csv").index) == list(table.index)
+    assert Path("out/report.html").exists()
+
+
+def test_eof_of_two_fields_gives_a_map_of_each(run, table):
+    coords = {"time": table.index.to_numpy(), "lat": [0.0, 60.0], "lon": [0.0, 5.0]}
+    u, v = (xr.DataArray(half.reshape(300, 2, 2), coords) for half in np.hsplit(table.to_numpy(), 2))
+    (fields := xr.Dataset({"u": u, "v": 100 * v})).to_netcdf("wind.nc")
+    run("eof", "wind.nc", "--variable", "u", "--variable", "v", "--modes", 2)
+    expected = ct.EOF(2).fit(fields).maps_
+    xr.testing.assert_allclose(xr.load_dataset("out/patterns.nc"), xr.Dataset(expected))
+    xr.testing.assert_allclose(ct.load("out/fit.covtide").maps_["v"], expected["v"])
+
+
+def test_backtest_compares_methods(run, table):
+    result = run(
+        "backtest",
+        "table.csv",
+        "--window",
+        6,
+        "--step",
+        100,
+        *["--method=sample", "--method=shrinkage", "--method=equal"],
+    )
+    assert "Left out sample" in result.out
+    comparison = pd.read_csv("out/comparison.csv", index_col="method")["annual_volatility"]
+    np.testing.assert_allclose(comparison["equal"], table[6:].mean(axis=1).std() * 365**0.5)
+    expected = ct.backtest(table, ct.ShrinkageCovariance(), 6, 100)
+    np.testing.assert_allclose(ct.read("out/returns.csv")["shrinkage"], expected.returns)
+    assert list(ct.read("out/weights_shrinkage.csv").columns) == list(table.columns)
+    assert Path("out/report.html").exists()
