@@ -182,12 +182,10 @@ def diagnose(X: Any, groups: Any = None, *, independent: bool = False) -> Diagno
             alpha = symptoms.memory_exponent(autocorrelation(irregular, series.runs))
     tail_index = symptoms.tail_index(residuals)
 
-    rows = table.order[wild.rows]
-    times = rows if table.index is None else table.index[wild.rows].to_flat_index()
     return Diagnosis(
         n_rows=n,
         n_variables=table.layout.size,
-        excluded=table.layout.names(np.union1d(table.layout.constant, table.layout.unobserved)).tolist(),
+        excluded=table.layout.excluded(),
         n_examined=len(names),
         missing=float(1 - counts.mean() / n),
         autocorrelation=float(phi.mean()),
@@ -200,7 +198,7 @@ def diagnose(X: Any, groups: Any = None, *, independent: bool = False) -> Diagno
         trending=names[trending].tolist(),
         seasonal=names[seasonal].tolist(),
         period=period,
-        wild_cells=pd.DataFrame({"row": rows, "time": times, "variable": names[wild.columns], "value": wild.values}),
+        wild_cells=pd.DataFrame(table.cells(wild.rows, np.arange(p)[columns][wild.columns], wild.values)),
     )
 
 

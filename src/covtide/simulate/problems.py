@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import toeplitz
 
 from covtide.simulate import models
-from covtide.simulate.noise import Seed, check_counts, innovations, spectrum
+from covtide.simulate.noise import Seed, check_counts, innovations, spectrum, square
 
 
 def _chain(p: int, rng: np.random.Generator) -> np.ndarray:
@@ -81,11 +81,19 @@ def series(
 
 
 def changing(
-    kind: str, p: int, n: int, phi: float = 0.0, random_state: Seed = None
+    kind: str,
+    p: int,
+    n: int,
+    phi: float = 0.0,
+    random_state: Seed = None,
+    *,
+    start: ArrayLike | None = None,
+    df: float | None = None,
 ) -> tuple[np.ndarray, Callable[[int], np.ndarray]]:
     """Return n × p rows whose precision moves from "chain" to "er", and the covariance as a function of the row number.
 
     "drift" moves along a straight line, and "jump" all at once, two fifths of the way through.
+    `start` is a covariance to begin from in place of the chain, and `phi` and `df` are as in `series`.
 
     >>> rows, truth = changing("jump", 10, 200, random_state=0)
     >>> np.allclose(truth(0), truth(79)), np.allclose(truth(79), truth(80))
@@ -94,7 +102,10 @@ def changing(
     if kind not in ("drift", "jump"):
         raise ValueError(f"unknown kind of change {kind!r}; choose drift or jump")
     rng = np.random.default_rng(random_state)
-    first, last = np.linalg.inv(design("chain", p, rng)), np.linalg.inv(design("er", p, rng))
+    sigma = design("chain", p) if start is None else square(start, "start")
+    if len(sigma) != p or spectrum(sigma)[0][0] < 1e-10 * sigma.max():
+        raise ValueError(f"the covariance to start from must be positive definite, with p={p} variables")
+    first, last = np.linalg.inv(sigma), np.linalg.inv(design("er", p, rng))
 
     def progress(row: int) -> float:
         return row / n if kind == "drift" else float(row >= 0.4 * n)
@@ -102,7 +113,7 @@ def changing(
     def truth(row: int) -> np.ndarray:
         return np.linalg.inv((1 - progress(row)) * first + progress(row) * last)
 
-    rows = series(np.eye(p), n, phi, random_state=rng)
+    rows = series(np.eye(p), n, phi, df=df, random_state=rng)
     for row in range(n):
         if row == 0 or progress(row) != progress(row - 1):
             colour = np.linalg.cholesky(truth(row))
