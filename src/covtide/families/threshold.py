@@ -36,6 +36,7 @@ class Threshold(Family):
     threshold_diagonal: bool = False
     repair: str | None = "auto"
     floor: float | None = None  # of the automatic repair; None leaves it to the number of rows
+    roughly: bool = False  # the repair need not be certified
     stage: str = "given"
     floors: tuple[float, ...] = ()  # to be tried, at the last stage
 
@@ -55,6 +56,9 @@ class Threshold(Family):
     def provisional(self) -> bool:
         return self.stage == "surveyed" and self.repair is not None
 
+    def rough(self) -> Self:
+        return replace(self, roughly=True)
+
     def _subject(self, moments: Moments) -> Moments:
         """Return the moments in the units of the threshold: an adaptive one always applies to correlations."""
         return moments.standardized if self.adaptive is True and not self.standardize else moments
@@ -63,7 +67,8 @@ class Threshold(Family):
         moments = self._subject(moments)
         variances = moments.variances
         if is_dense(moments):
-            top = moments.memo("largest", lambda: np.abs(moments.dense - np.diag(variances)).max())
+            off_diagonal = moments.dense.ravel()[1:].reshape(-1, moments.size + 1)[:, :-1]
+            top = max(off_diagonal.max(initial=0), -off_diagonal.min(initial=0))
         else:  # a sample lacks the largest entries that chance makes
             chance = np.median(variances) * min(1, np.sqrt(4 * np.log(moments.size) / moments.n_effective))
             top = max(sampled_sizes(moments).max(), chance)
@@ -142,12 +147,13 @@ class Threshold(Family):
                 diagonal = np.where(diagonal > 0, diagonal, self._floor(moments) * moments.variances)
         values = self._pairs(moments).matrix(moments.size, diagonal)
         values.eliminate_zeros()
+        result = values
         if self.repair == "floor":  # Chen, Xu and Wu (2013) suggest u·√(m/p), for m entries that reach u
             reached = values.nnz - np.count_nonzero(diagonal) + np.count_nonzero(moments.variances >= self.value * unit)
             floor = self.value * np.median(unit) * np.sqrt(reached / moments.size)
             result = repaired(values, "floor", max(floor, 1e-4 * np.median(moments.variances)))
-        else:
-            result = repaired(values, self.repair, self._floor(moments), self.repair and self._enough(moments))
+        elif self.repair == "auto":
+            result = repaired(values, "auto", self._floor(moments), self._enough(moments), self.roughly)
         return Estimate(Explicit(sparse.csr_array(result)), {"repaired": result is not values})
 
     def _floor(self, moments: Moments) -> float:

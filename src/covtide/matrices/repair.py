@@ -47,12 +47,15 @@ def keep_variances(values: Array, floor: float) -> Array:
     return floored * np.outer(scale, scale)
 
 
-def repaired(values: Any, method: str | None, floor: float = 0.05, enough: float | None = None) -> Any:
+def repaired(
+    values: Any, method: str | None, floor: float = 0.05, enough: float | None = None, rough: bool = False
+) -> Any:
     """Return a symmetric array or CSR array with a positive diagonal, made positive definite.
 
     "auto" keeps the zeros, the diagonal and the kind of array. On the scale of correlations, a matrix whose least
     eigenvalue is `enough` (a quarter of `floor` unless given) comes back as it is, and any other gets at least half
     of `floor`. "floor" raises the eigenvalues to `floor`, in the units of the matrix, and gives a dense array.
+    If `rough`, the least eigenvalue of a large matrix is estimated and not bounded: enough for comparing losses.
     """
     if method is None:
         return values
@@ -78,7 +81,7 @@ def repaired(values: Any, method: str | None, floor: float = 0.05, enough: float
             return values
         places = np.searchsorted(linked, np.arange(p)).clip(max=len(linked) - 1)
         mended = to_host(dense)[places[rows], places[columns]]
-    elif (mended := _by_probing(matrix, rows, floor, enough)) is None:
+    elif (mended := _by_probing(matrix, rows, floor, enough, rough)) is None:
         return values
     data = np.where(links == 0, held.data, mended * units)
     result = sparse.csr_array((data, columns, held.indptr), shape=held.shape)
@@ -124,7 +127,7 @@ def _shrinkage(lowest: float, floor: float) -> float:
     return min(1.0, (1 - floor / 2) / -lowest)
 
 
-def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: float) -> Array | None:
+def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: float, rough: bool) -> Array | None:
     """Return new entries for a matrix too large to decompose, from products with it alone. None if all is well.
 
     A polynomial turns random vectors Y into mixtures of the offending eigenvectors, wherever those lie. Each round
@@ -134,8 +137,12 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
     matrix = sparse_to_device(links)
     i, j, free = to_device(rows), to_device(links.indices, np.intp), to_device(links.data != 0)
     most_steps = int(np.clip(_MOST_WORK / 10 / links.nnz, 100, 2000))
+
+    def lowest(slack: float) -> float:
+        return lanczos.ends(50)[0] if rough else lanczos.lower_bound(slack, most_steps)
+
     lanczos = Lanczos(matrix)
-    if lanczos.ends(30)[0] >= enough - 1 and lanczos.lower_bound(enough / 2, most_steps) >= enough / 2 - 1:
+    if lanczos.ends(30)[0] >= enough - 1 and lowest(enough / 2) >= enough / 2 - 1:
         return None
     count = 8 * int(np.clip(links.nnz / p / 16, 1, 12))
     rng, work = np.random.default_rng(0), 0
@@ -156,4 +163,4 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
         missing = float((floor - 1) * (probes * probes).sum() - slope @ matrix.data)
         matrix.data += 1.5 * max(missing, 0.0) / float(slope @ slope) * slope
         lanczos, work = Lanczos(matrix), work + degree * count * links.nnz
-    return to_host(matrix.data) * _shrinkage(lanczos.lower_bound(floor / 4, most_steps), floor)
+    return to_host(matrix.data) * _shrinkage(lowest(floor / 4), floor)

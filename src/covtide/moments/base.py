@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.compute.device import namespace, require_on_device, to_device, to_host
+from covtide.compute.device import namespace, on_gpu, require_on_device, to_device, to_host
 from covtide.compute.memory import require
 from covtide.matrices.products import Vectors
 from covtide.matrices.repair import keep_variances
@@ -180,6 +180,8 @@ class Standardized(Moments):
         return np.ones(self.size)
 
     def _dense(self) -> Array:
+        if not (self.weights is None or self.indefinite or on_gpu() or "dense" in vars(self.source)):
+            return super()._dense()  # scaling the rows is cheaper than a second matrix
         units = np.outer(self._divisor, self._divisor)
         return np.divide(self.source.dense, units, out=units)
 
