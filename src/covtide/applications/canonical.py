@@ -53,7 +53,10 @@ def canonical_pairs(matrix: Matrix, split: int, count: int) -> tuple[Array, Arra
         values, vectors = eigs(operator, count, which="LR", v0=np.random.default_rng(0).standard_normal(size))
     order = np.argsort(-values.real)[:count]
     first = vectors.real[:, order]
-    pair = [first / scale[near, None], -both(first)[far] / scale[far, None]]
+    second = -both(first)[far]
+    # Where the estimate has no correlation between the sides, any direction will do.
+    second = np.where(second.any(axis=0), second, np.eye(*second.shape))
+    pair = [first / scale[near, None], second / scale[far, None]]
     a, b = pair[::-1] if swapped else pair
     return np.sqrt(np.clip(1 - 1 / values.real[order], 0, 1)), a, b
 

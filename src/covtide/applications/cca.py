@@ -95,7 +95,7 @@ class CCA(Decomposition):
         # y is predicted through its own scores, each shrunk by its correlation.
         patterns = y_data.against(np.linalg.pinv(y_scores).T) * np.nan_to_num(correlations)
         self._y_projection = Projection(y_data.location, b, patterns, factor_model(y_data, y_scores))
-        self._y_layout, self._y_flat = right.layout, np.ndim(y) == 1
+        self._y_layout, self._y_flat = right.layout, _is_flat(y)
         self.x_weights_, self.y_weights_ = self.components_.T, right.layout.expand(b)
         self.correlations_, self.selection_, self.estimator_ = correlations, curve, fitted
         return self
@@ -135,9 +135,13 @@ def _as_table(y: Any) -> Any:
     """Make a single series a table of one column."""
     if isinstance(y, pd.Series):
         return y.to_frame()
-    if np.ndim(y) != 1:
+    if not _is_flat(y):
         return y
     return y.expand_dims("variable", axis=1) if is_field(y) else np.asarray(y)[:, None]
+
+
+def _is_flat(y: Any) -> bool:
+    return len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 1
 
 
 def _reordered(table: Table, order: Array) -> Series:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.data.layout import Grid, Layout
@@ -15,7 +16,7 @@ from covtide.moments.columns import read
 
 def as_fields(X: Any) -> dict[Any, Any] | None:
     """Return the fields of a Dataset, a dict or a list of tables by name, and None if X is a single table."""
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):
         # A Dataset also holds the bounds of its cells, and scalars such as its projection.
         bounds = {getattr(X[name], "attrs", {}).get("bounds") for name in getattr(X, "coords", ())}
         fields = {name: field for name, field in X.items() if name not in bounds and np.ndim(field) >= 2}

@@ -11,8 +11,12 @@ from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.applications.iterative import conditional_mean
 from covtide.compute.arrays import Array
 from covtide.data.table import Table
+from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
+from covtide.moments.rows import RowMoments
+
+_MOST_DIRECT = 2000  # variables, up to which every setting on every fold can afford its own modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +46,33 @@ def factor_model(data: Anomalies, scores: Array) -> LowRank:
     return LowRank(factors, Diagonal(np.maximum(residual, 1e-4 * data.variances)))
 
 
+@dataclass(frozen=True, eq=False)
+class Missed:
+    """A loss: the share of weighted held-out variance that the leading modes miss.
+
+    It is averaged over about `count` ± half as many modes, since one mode crossing the cut makes it jump.
+    """
+
+    count: int
+    weights: Array
+    __name__ = "missed variance"
+
+    def __call__(self, matrix: Matrix, test: RowMoments, scale: Array) -> float:
+        vectors = matrix.scaled(self.weights).eigenpairs(min(matrix.size, self.count + self.count // 2))[1]
+        rows = test.rows * self.weights
+        caught = np.square(rows @ vectors).sum(axis=0).cumsum()[(self.count - 1) // 2 :]
+        return float(1 - caught.mean() / (np.vdot(rows, rows) + 1e-300))
+
+
 def principal_axes(table: Table, data: Anomalies, count: int, covariance: Any, weights: Array) -> tuple[Array, Any]:
     """Return the leading eigenvectors of the weighted covariance, and the fitted estimator (None for the plain one)."""
     if covariance is None:
         return data.axes(count, weights), None
-    # Likelihood attends to the smallest eigenvalues, and a matrix tuned by it has poor leading vectors.
-    fitted = fit_covariance(covariance, table, "frobenius")
-    # An estimate that is held as a precision cannot be scaled by zero.
-    matrix = matrix_of(fitted).scaled(np.maximum(weights, 1e-12 * weights.max()))
-    return matrix.eigenpairs(count)[1], fitted
+    weights = np.maximum(weights, 1e-12 * weights.max())  # an estimate held as a precision cannot be scaled by zero
+    # Never likelihood: it attends to the smallest eigenvalues, and a matrix tuned by it has poor leading vectors.
+    direct = 2 * count <= len(weights) <= _MOST_DIRECT
+    fitted = fit_covariance(covariance, table, Missed(count, weights) if direct else "frobenius")
+    return matrix_of(fitted).scaled(weights).eigenpairs(count)[1], fitted
 
 
 def signs(vectors: Array) -> Array:
@@ -64,8 +86,8 @@ def checked_count(name: str, value: Any, most: int, shape: tuple[int, ...]) -> i
     """Return a number of modes, if a table of this shape can have that many."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
         raise ValueError(
-            f"{name} must be a whole number from 1 to {most} for {shape[0]} rows and {shape[1]} varying "
-            f"feature(s); got {value!r}."
+            f"{name} must be a whole number from 1 to {most} for {shape[0]} rows and {shape[1]} feature(s) "
+            f"that vary; got {value!r}."
         )
     return int(value)
 
