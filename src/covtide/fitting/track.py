@@ -1,0 +1,135 @@
+"""From the rows around a time to moments that a family can take."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.moments.base import Moments
+from covtide.moments.columns import read
+from covtide.moments.dependence import memory_of
+from covtide.moments.kernels import Smoothing, Timeline, Window
+from covtide.moments.levels import mean_observed
+from covtide.moments.rows import RowMoments
+from covtide.moments.running import Sums, WindowMoments
+from covtide.moments.series import Series
+
+MOST_DENSE = 1000  # variables; beyond, a window is handed over as rows, for the families that need no p × p matrix
+MEMORY_ROWS = 128  # the rows from which a plain window measures its dependence
+
+
+@dataclass(frozen=True, eq=False)
+class Local:
+    """The `moments` of the `varying` columns of a window, and the `means` of all: NaN for one that is unseen."""
+
+    moments: Moments
+    varying: Array
+    means: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Rows, and the way to weigh them around any time.
+
+    A tuned recipe needs every variable in every window, so `reference` gives variances to stand in for those that a
+    window lacks. Without it such variables are left out, and nothing depends on rows outside the window.
+    """
+
+    series: Series
+    timeline: Timeline
+    smoothing: Smoothing
+    reference: Array | None = None
+
+    @property
+    def values(self) -> Array:
+        return read(self.series.values)
+
+    def window(self, row: int, centre: float | None = None, hole: slice = slice(0, 0)) -> Window:
+        """Return the window at a row. One that was not set by hand is never left with just a handful of rows."""
+        return self.timeline.window(self.smoothing, row, centre, hole, 2 if self.reference is None else 8)
+
+    def as_rows(self, window: Window) -> bool:
+        """Whether `local` has no use for the window's sums."""
+        return self.series.shape[1] > MOST_DENSE and window.weights.min() >= 0
+
+    def local(self, row: int, window: Window, sums: Sums | None = None) -> Local:
+        """Return the moments of a window, from its `sums` if they are at hand."""
+        memory = self._memory(row) if self.reference is None else self.series.memory
+        if sums is None and self.as_rows(window):
+            return self._from_rows(window, memory)
+        sums = sums or Sums.of(self.values[window.rows], window.weights)
+        means, values = sums.statistics(self.series.centered)
+        coverage = sums.coverage
+        indefinite = bool(len(sums.gappy)) and bool((np.abs(coverage[values.diagonal() > 0] - 1) > 1e-12).any())
+        if window.weights.min() < 0 and not _is_definite(values):
+            means, values, coverage = self._less_tilted(row, window, means, values)
+            indefinite = True
+        if self.reference is not None:
+            _stand_in(values, coverage, sums.n_rows, self.reference)
+            means = np.where(coverage > 0, means, 0)
+        varying = values.diagonal() > 0
+        if not varying.all():
+            values = values[np.ix_(varying, varying)]
+        moments = WindowMoments(values, means[varying], sums.n_rows, memory, indefinite)
+        return Local(moments, varying, np.where(coverage > 0, means, np.nan))
+
+    def wider(self, row: int, hole: slice = slice(0, 0)) -> Moments:
+        """Return the moments of the whole segment that holds `row`."""
+        whole = replace(self, smoothing=Smoothing(np.inf))
+        return whole.local(row, whole.window(row, hole=hole)).moments
+
+    def _from_rows(self, window: Window, memory: float) -> Local:
+        block, weights = self.values[window.rows][window.weights > 0], window.weights[window.weights > 0]
+        low, high = np.fmin.reduce(block), np.fmax.reduce(block)
+        varying, floor = low < high, np.zeros(1)
+        if self.reference is not None:
+            varying, floor = np.ones_like(varying), ~varying * np.where(np.isnan(low), 1, 0.02) * self.reference
+        block = block if varying.all() else block[:, varying]
+        location = np.zeros(block.shape[1]) if self.series.centered else None
+        return Local(RowMoments(block, weights, location, bool(np.isnan(block).any()), memory, floor), varying, low)
+
+    def _less_tilted(self, row: int, window: Window, means: Array, values: Array) -> tuple[Array, Array, Array]:
+        """Move local-linear moments towards local-constant ones, just until every variance is safely positive."""
+        level = Smoothing(window.bandwidth, self.smoothing.kernel, 0, self.smoothing.causal)
+        weights = self.timeline.window(level, row, window.centre).weights * (window.weights != 0)
+        sums = Sums.of(self.values[window.rows], weights)
+        flat_means, flat = sums.statistics(self.series.centered)
+        varying = flat.diagonal() > 0
+        share = 0.9 / (1 - values.diagonal()[varying] / flat.diagonal()[varying]).max(initial=0.9)
+        values = (flat + share * (values - flat)) * np.outer(varying, varying)
+        return flat_means + share * varying * (means - flat_means), values, sums.coverage
+
+    def _memory(self, row: int) -> float:
+        """Return the memory of the rows near `row`, from their lag-one correlation."""
+        segment = self.timeline.segment(row)
+        stop = row + 1 if self.smoothing.causal else min(segment.stop, max(row + 1, segment.start + MEMORY_ROWS))
+        block = self.values[max(segment.start, stop - MEMORY_ROWS) : stop]
+        block = block[:, np.flatnonzero(block[0] != block[-1])[:24]]
+        if self.series.independent or len(block) < 20 or not block.size:
+            return 1.0
+        block = block - mean_observed(block)
+        correlation = np.mean(mean_observed(block[1:] * block[:-1]) / np.maximum(mean_observed(block**2), 1e-300))
+        if abs(correlation) < 3 / np.sqrt(len(block)):
+            return 1.0
+        return memory_of(np.clip(correlation, -0.99, 0.99) ** np.arange(len(block) // 4))
+
+
+def _is_definite(values: Array) -> bool:
+    try:
+        np.linalg.cholesky(values)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _stand_in(values: Array, coverage: Array, n_rows: float, reference: Array) -> None:
+    """Give constant and rarely seen variables a usable variance, and damp the noisy covariances of the latter."""
+    variances = np.where(values.diagonal() > 0, values.diagonal(), 0.02 * reference)
+    if coverage.min() < 0.5:
+        trust = np.sqrt(np.minimum(2 * coverage, 1))
+        values *= np.outer(trust, trust)
+        seen, prior = np.maximum(coverage * n_rows - 1, 0), 3 * (1 - trust)
+        variances = np.where(
+            prior > 0, (seen * variances + prior * reference) / np.maximum(seen + prior, 1e-9), variances
+        )
+    np.fill_diagonal(values, variances)

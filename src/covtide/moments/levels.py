@@ -1,0 +1,146 @@
+"""The slowly moving level of each column: its mean, its variance, or the size of its ordinary cells.
+
+Settings are chosen on the first `known` rows. Under `causal`, a level then depends on no row after its own.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.signal import lfilter
+
+from covtide.compute.arrays import Array
+from covtide.moments.columns import sample
+
+_CLIPPED, _WILD = 8.0, 15.0  # in standard deviations
+_SHORTEST_GAP = 12  # rows; a mean that moves faster than this is left to count as serial dependence
+
+
+def mean_observed(values: Array, axis: int = 0) -> Array:
+    """Return the mean of the cells that are not gaps, and zero where all are."""
+    observed = ~np.isnan(values)
+    return np.where(observed, values, 0).sum(axis) / np.maximum(observed.sum(axis), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """Exponentially weighted means of columns, within segments and across gaps."""
+
+    weights: Array
+    segments: Array
+    causal: bool
+    known: int
+
+    def head(self) -> "Smoother":
+        """Return the smoother for the known rows alone."""
+        return replace(self, weights=self.weights[: self.known], segments=self.segments[: self.known])
+
+    def __call__(self, values: Array, half_life: float, gap: int, prior: Array, strength: float) -> Array:
+        """Average the rows at least `gap` away from each, with `prior` counting as `strength` rows."""
+        sums, totals = self.sums(values, half_life, gap)
+        return (sums + strength * prior) / (totals + strength)
+
+    def sums(self, values: Array, half_life: float, gap: int) -> tuple[Array, Array]:
+        """Return the weighted sums, and the sums of the weights, of the rows at least `gap` away from each."""
+        missing = np.isnan(values)
+        weights = self.weights[:, None] / self.weights[: self.known].mean()
+        if missing.any():
+            values, weights = np.where(missing, 0, values), weights * ~missing
+        keep = 0.5 ** (1 / half_life)
+        return self._decayed(values * weights, keep, gap), self._decayed(weights, keep, gap)
+
+    def _decayed(self, values: Array, keep: float, gap: int) -> Array:
+        result = np.zeros(values.shape)
+        sides = [(1, gap)] if self.causal else [(1, gap), (-1, max(gap, 1))]
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(self.segments)) + 1, len(values)]):
+            for step, lag in sides:
+                if stop - start > lag:
+                    earlier = values[start:stop][::step][: stop - start - lag]
+                    result[start:stop][::step][lag:] += lfilter([keep**lag], [1, -keep], earlier, axis=0)
+        return result
+
+    def half_lives(self, shortest: float) -> list[float]:
+        return [shortest * 2.0**k for k in range(int(np.log2(max(self.known / 4 / shortest, 0.5)) + 1))]
+
+
+def tamed(values: Array, smoother: Smoother) -> Array:
+    """Clip cells far beyond both the usual size of their column and its size nearby; replace the wildest."""
+    known = values[: smoother.known]
+    centre = np.nanmedian(known, axis=0)
+    typical, high = np.nanquantile(np.abs(known - centre), [0.6, 0.9], axis=0)
+    deviations = values - centre
+    nearby = smoother(np.sqrt(np.abs(deviations)), 5, 1, np.zeros(1), 0.1) ** 2 / 0.676
+    scale = np.maximum(np.where(typical > 0, high / 1.645, np.inf), nearby)  # a mostly tied column is left alone
+    sizes = np.abs(deviations) / scale
+    if values.shape[1] >= 8:  # a row that is large throughout is a storm, not a fault
+        sizes /= np.maximum(1, mean_observed(np.sqrt(sizes), 1) ** 2 / 0.8)[:, None]
+    if not (far := sizes > _CLIPPED).any():
+        return values
+    return np.where(far, centre + deviations * (sizes < _WILD) * _CLIPPED / np.maximum(sizes, 1), values)
+
+
+def _persistence(values: Array) -> float:
+    """Return the rows over which a typical short stretch is correlated. Trends and rare jumps barely affect it."""
+    stretches = np.array_split(values, max(1, len(values) // 64))
+    ratios = [
+        mean_observed(np.diff(rows, axis=0) ** 2).sum()
+        / max(mean_observed((rows - mean_observed(rows)) ** 2).sum(), 1e-9)
+        for rows in stretches
+    ]
+    return float(4 / np.clip(np.median(ratios), 0.02, 2) - 1)
+
+
+def moving_mean(values: Array, smoother: Smoother) -> tuple[Array, float | None]:
+    """Return the mean at each row and its half-life, or one mean for all rows and None, whichever predicts better."""
+    known = values[: smoother.known]
+    overall = mean_observed(known)
+    scores = (known - overall)[:, sample(known.shape, 100)]
+    scores = scores / np.sqrt(np.maximum(mean_observed(scores**2), np.finfo(float).tiny))
+    persistence, head = _persistence(scores), smoother.head()
+    # Neighbours predict each other even where the mean is constant, so they are left out.
+    gap = int(max(_SHORTEST_GAP, 2 * persistence))
+    losses: dict[float | None, float] = {None: -0.005 - 4 * persistence / len(known)}
+    for half_life in [np.inf, *smoother.half_lives(8)]:
+        errors = scores - head(scores, half_life, gap, np.zeros(1), 1e-9)
+        losses[half_life] = float(np.log(mean_observed(errors**2) + 1e-12).mean())
+    best = min(losses, key=losses.__getitem__)
+    if best is None:
+        return np.broadcast_to(overall, values.shape), None
+    return overall + smoother(values - overall, best, 0, np.zeros(1), 1e-9), best
+
+
+@dataclass(frozen=True, eq=False)
+class Variances:
+    """Moving variances: as each row's neighbours `predict` it, and as they stand `with_row` itself counted."""
+
+    predicted: Array
+    with_row: Array
+    half_life: float
+
+
+def moving_variances(squares: Array, smoother: Smoother, gap: int) -> Variances | None:
+    """Return the variances that best predict squared rows, or None if constant ones do as well.
+
+    Each is a quick average drawn towards one eight times slower, as in a two-component GARCH model.
+    """
+    level = np.maximum(mean_observed(squares[: smoother.known]), np.finfo(float).tiny)
+
+    def variances(table: Array, smooth: Smoother, half_life: float, pulls: list[float], lag: int) -> list[Array]:
+        slow = smooth(table, 8 * half_life, lag, np.ones(1), 1.0)
+        sums, totals = smooth.sums(table, half_life, lag)
+        return [(sums + (1 + pull * half_life) * slow) / (totals + 1 + pull * half_life) for pull in pulls]
+
+    squares = squares / level
+    known = squares[: smoother.known, sample(squares[: smoother.known].shape, 100)]
+    observed = ~np.isnan(known)
+    losses: dict[tuple[float, float] | None, float] = {None: -0.002 - 8 * gap / observed.sum()}
+    pulls = [0.05, 0.5, 2.0]
+    for half_life in smoother.half_lives(3):
+        for pull, guess in zip(pulls, variances(known, smoother.head(), half_life, pulls, gap), strict=True):
+            # The Gaussian loss, up to a common scale, which the correlations' own diagonal will take up.
+            losses[half_life, pull] = float(np.log(guess[observed]).mean() + np.log((known / guess)[observed].mean()))
+    best = min(losses, key=losses.__getitem__)
+    if best is None:
+        return None
+    predicted, with_row = (level * variances(squares, smoother, best[0], [best[1]], lag)[0] for lag in (gap, 0))
+    return Variances(predicted, with_row, best[0])
