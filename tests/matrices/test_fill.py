@@ -3,9 +3,13 @@ import pytest
 from scipy import sparse
 
 import covtide as ct
-from covtide.matrices.fill import can_factorize
+from covtide.matrices.fill import factor_cost, is_affordable
 
 P = 40_000
+
+
+def can_factorize(values):
+    return is_affordable(*factor_cost(values))
 
 
 def graph(i, j):

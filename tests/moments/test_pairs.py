@@ -31,6 +31,17 @@ def test_tiles_give_the_entries_of_the_dense_matrix(kind, least, gappy, rng, mon
     np.testing.assert_allclose(found.data, expected.data, rtol=1e-8)
 
 
+def test_a_path_takes_two_passes(monkeypatch):
+    moments = RowMoments(ct.simulate.wide_chain(900, 100, 30, random_state=0), np.ones(100)).standardized
+    levels = [0.7, 0.5, 0.4, 0.3, 0.6]
+    expected = [pairs.strong_pairs(moments, least).toarray() for least in levels]
+    passes = []
+    monkeypatch.setattr(pairs, "_MOST_DENSE", 0)
+    monkeypatch.setattr(pairs, "_refuse_if_too_many", lambda *job: passes.append(job))
+    np.testing.assert_allclose([pairs.strong_pairs(moments, least).toarray() for least in levels], expected)
+    assert len(passes) == 2
+
+
 def test_memory_follows_the_entries_kept():
     table = ct.simulate.wide_chain(8000, 100, 50, random_state=0).astype(np.float32)
     moments = RowMoments(table, np.ones(100)).standardized

@@ -19,6 +19,9 @@ from covtide.moments.pairs import Pairs, is_dense, sampled_sizes, upper_pairs
 _MOST_RECHECKED = 1000  # variables; beyond this, eigendecompositions on every fold would take minutes
 # Hard thresholds of middling size leave nearly singular matrices. Under a low floor a walk would turn back at them.
 _WALKING_FLOOR = 0.3
+_FLOORS = {"walked": (0.55, 0.16, 0.07, 0.02, 0.004), "rechecked": (0.2, 0.4)}  # to try after each stage
+# A matrix looks sparse if under this share of its entries reach this many standard errors.
+_SPARSE_SHARE, _CLEAR_OF_NOISE = 0.25, 2.7
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,6 +42,7 @@ class Threshold(Family):
     roughly: bool = False  # the repair need not be certified
     stage: str = "given"
     floors: tuple[float, ...] = ()  # to be tried, at the last stage
+    cautious: bool = False  # the lower thresholds that scored best were put down to chance
 
     name = "threshold"
     setting = "threshold"
@@ -102,11 +106,34 @@ class Threshold(Family):
             curves.append(frobenius_curve(subject, units, test, scale, thresholds, self.rule, adaptive))
         return np.concatenate(curves)
 
+    def pick(self, path: Sequence[Self], losses: Array, curves: Array, moments: Moments) -> tuple[Self, float]:
+        """In a matrix that looks sparse, leave the best threshold above the noise only for a gain beyond chance.
+
+        A few persistent components make the noise low-rank. The folds then sometimes agree on it, and the least loss
+        keeps all of it. So each loss is raised by the standard error, over folds, of its gain on that threshold.
+        """
+        best = int(np.argmin(losses))
+        winner = path[best]
+        subject = winner._subject(self.view(moments))
+        if self.rule != "hard" or len(curves) < 3 or not is_dense(subject):
+            return winner, losses[best]
+        level = _CLEAR_OF_NOISE * np.median(subject.variances) / np.sqrt(subject.n_effective)
+        clear = np.count_nonzero(subject.dense > level) + np.count_nonzero(subject.dense < -level) - subject.size
+        if clear >= _SPARSE_SHARE * subject.size * (subject.size - 1):
+            return winner, losses[best]
+        if winner.adaptive:  # each entry's own noise allows for the memory
+            level = _CLEAR_OF_NOISE / np.sqrt(subject.n_rows)
+        values = np.array([recipe.value if recipe.adaptive == winner.adaptive else -1 for recipe in path])
+        reference = np.argmin(np.where(values >= min(level, values.max()), losses, np.inf))
+        errors = np.std(curves - curves[:, [reference]], axis=0, ddof=1) / np.sqrt(len(curves))
+        safe = int(np.argmin(np.where(values >= 0, losses + errors, np.inf)))
+        return replace(path[safe], cautious=path[safe].value > 1.1 * winner.value), losses[safe]
+
     def path(self, moments: Moments) -> list[Self]:
         if self.floors:
             return [replace(self, floor=floor, floors=(), stage="floored") for floor in self.floors]
         if self.stage == "rechecked":
-            shares = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0) if self.value else (1,)
+            shares = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0) if self.value and not self.cautious else (1,)
             return [replace(self, value=self.value * share) for share in shares]
         if self.tuned:
             return [self]
@@ -115,10 +142,8 @@ class Threshold(Family):
         return [replace(walker, value=value) for value in walker.grid(self.view(moments))]
 
     def followers(self, moments: Moments) -> list[Family]:
-        if self.stage == "walked" and self.repair == "auto":
-            return [replace(self, floors=(0.7, 0.45, 0.2, 0.1, 0.05, 0.02, 0.005, 0.001))]
-        if self.stage == "rechecked" and self.repair == "auto" and moments.size <= _MOST_RECHECKED:
-            return [replace(self, floors=(0.2, 0.4))]
+        if self.stage in _FLOORS and self.repair == "auto" and moments.size <= _MOST_RECHECKED:
+            return [replace(self, floors=_FLOORS[self.stage])]
         if self.provisional and self._can_recheck(self.view(moments)):
             return [replace(self, stage="rechecked")]
         return []
@@ -150,7 +175,7 @@ class Threshold(Family):
         result = values
         if self.repair == "floor":  # Chen, Xu and Wu (2013) suggest u·√(m/p), for m entries that reach u
             reached = values.nnz - np.count_nonzero(diagonal) + np.count_nonzero(moments.variances >= self.value * unit)
-            floor = self.value * np.median(unit) * np.sqrt(reached / moments.size)
+            floor = self.value * np.median(unit) * np.sqrt(reached / moments.size) if reached else 0
             result = repaired(values, "floor", max(floor, 1e-4 * np.median(moments.variances)))
         elif self.repair == "auto":
             result = repaired(values, "auto", self._floor(moments), self._enough(moments), self.roughly)
@@ -183,4 +208,5 @@ class Threshold(Family):
         return settings
 
     def memory(self, n_rows: int, size: int) -> float:
-        return 500.0 * size  # what is kept depends on the data, and is checked once that can be predicted
+        # What is kept depends on the data, and is checked as soon as a sample can predict it.
+        return 40.0 * size**2 if self.repair == "floor" else 500.0 * size

@@ -11,7 +11,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 from covtide.compute.memory import TooLargeError, budget
 from covtide.matrices.base import NotDefiniteError
-from covtide.matrices.fill import can_factorize
+from covtide.matrices.fill import factor_cost, is_affordable
 from covtide.matrices.strongest import inverse_strips
 
 # A pivot this small beside its diagonal entry is rounding error on a singular matrix.
@@ -113,8 +113,6 @@ class ConjugateGradients:
 
     def __init__(self, values: sparse.csr_array) -> None:
         self.values, self.diagonal = values, values.diagonal()
-        if self.diagonal.min() <= 0:
-            raise NotDefiniteError
 
     @property
     def log_det(self) -> float:
@@ -153,6 +151,13 @@ def factorize(values: Array | sparse.csr_array) -> Solver:
     if isinstance(values, np.ndarray):
         return Cholesky(values)
     p = values.shape[0]
-    if p <= 600 or (p <= 8000 and values.nnz > 12 * p + p**2 / 200 and 24 * p**2 <= budget()):
+    if values.diagonal().min() <= 0:
+        raise NotDefiniteError
+    dense_fits = p <= 12_000 and 24 * p**2 <= budget()
+    if p <= 600 or (dense_fits and values.nnz > p**2 / 20):
         return Cholesky(values.toarray())
-    return SparseLU(values) if can_factorize(values) else ConjugateGradients(values)
+    entries, work = factor_cost(values)
+    # A dense multiply-add is many times quicker than a sparse one.
+    if dense_fits and 10 * work > p**3 / 3:
+        return Cholesky(values.toarray())
+    return SparseLU(values) if is_affordable(entries, work) else ConjugateGradients(values)

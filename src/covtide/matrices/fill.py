@@ -11,41 +11,42 @@ _ENTRY_BYTES = 100  # for an entry of the factor: two triangles, their copies, a
 _FEW_NEIGHBOURS = 16
 
 
-def can_factorize(values: sparse.csr_array) -> bool:
-    """Whether the factors of a symmetric matrix with a full diagonal should fit in memory and take under a minute."""
-    p = values.shape[0]
-    if _affordable(p**2 / 2, p**3 / 3):
-        return True
-    if not _affordable(values.nnz / 2, 0):
-        return False
-    pattern = sparse.csr_array((np.ones(values.nnz, dtype=bool), values.indices, values.indptr), shape=values.shape)
-    return _is_narrow(pattern) or _is_narrow(_core(pattern))
-
-
-def _affordable(entries: float, work: float) -> bool:
+def is_affordable(entries: float, work: float) -> bool:
+    """Whether a sparse factorisation of this cost fits in memory and takes about a minute at most."""
     return entries * _ENTRY_BYTES <= budget() and work <= _MOST_WORK
 
 
-def _is_narrow(pattern: sparse.csr_array) -> bool:
+def factor_cost(values: sparse.csr_array) -> tuple[float, float]:
+    """Predict the entries in the factor of a symmetric matrix with a full diagonal, and the multiply-adds to find it."""
+    if not is_affordable(values.nnz / 2, 0):
+        return values.nnz / 2, np.inf
+    pattern = sparse.csr_array((np.ones(values.nnz, dtype=bool), values.indices, values.indptr), shape=values.shape)
+    entries, work = _cost_by_widths(pattern)
+    if work > 100 * values.nnz and (core := _core(pattern)) is not pattern:
+        core_entries, core_work = _cost_by_widths(core)
+        return min(entries, core_entries + values.nnz), min(work, core_work + _FEW_NEIGHBOURS * values.nnz)
+    return entries, work
+
+
+def _cost_by_widths(pattern: sparse.csr_array) -> tuple[float, float]:
     """Judge by the widths of a breadth-first order. They bound the cost, and on a mesh dissection does better still."""
     p = pattern.shape[0]
     if p == 0:
-        return True
+        return 0, 0
     place = np.empty(p, dtype=np.int32)
     place[reverse_cuthill_mckee(pattern, symmetric_mode=True)] = np.arange(p)
-    earliest = np.minimum.reduceat(place[pattern.indices], pattern.indptr[:-1].clip(max=pattern.nnz - 1))
-    widths = (place - earliest).astype(float)
+    widths = (place - np.minimum.reduceat(place[pattern.indices], pattern.indptr[:-1])).astype(float)
     entries = min(widths.sum(), 10 * pattern.nnz + widths.max() ** 2)
-    return _affordable(entries, min(widths @ widths, 3 * pattern.nnz * widths.mean() + widths.max() ** 3))
+    return entries, min(widths @ widths, 3 * pattern.nnz * widths.mean() + widths.max() ** 3)
 
 
 def _core(pattern: sparse.csr_array) -> sparse.csr_array:
     """Eliminate variables with few neighbours, which is cheap. Trees and chains with shortcuts are wide, yet melt."""
     rng = np.random.default_rng(0)
-    while (p := pattern.shape[0]) > 1000:
+    while (p := pattern.shape[0]) > 300:
         degrees = np.diff(pattern.indptr)
         turn = degrees + 4 * rng.random(p)
-        first = np.minimum.reduceat(turn[pattern.indices], pattern.indptr[:-1].clip(max=pattern.nnz - 1))
+        first = np.minimum.reduceat(turn[pattern.indices], pattern.indptr[:-1])
         going = (turn <= first) & (degrees <= _FEW_NEIGHBOURS)
         if going.mean() < 0.02:
             break

@@ -22,6 +22,7 @@ from covtide.moments.noise import LEAST_NOISE, Noise, noise_tile
 _MOST_DENSE = 3000  # variables
 _PAIR_BYTES = 160  # at the peak, while a kept pair is stored twice and repaired
 _CELL_BYTES = 64  # for each cell of a panel, in a task with two
+_NEIGHBOURS_AHEAD = 40
 _SAMPLED = 1024  # variables on each side of the tile that predicts the rest
 
 
@@ -58,6 +59,24 @@ def upper_pairs(moments: Moments, least: float, adaptive: bool = False) -> Pairs
     """Return the nonzero entries of size `least` or more: times the noise of each correlation, if `adaptive`."""
     if is_dense(moments):
         return _from_dense(moments, least, adaptive)
+    if adaptive:
+        return _by_tiles(moments, least, adaptive)
+    # A second call means a path. Looking further ahead then costs little, and spares the next steps their passes.
+    passes: list[Pairs] = moments.memo("passes", list)
+    if not passes or least < passes[0].levels:
+        passes[:] = [_by_tiles(moments, min(least, _far_ahead(moments)) if passes else least, adaptive)]
+    found = passes[0]
+    kept = slice(None) if least == found.levels else np.abs(found.values) >= least
+    return Pairs(found.rows[kept], found.columns[kept], found.values[kept], least)
+
+
+def _far_ahead(moments: Moments) -> float:
+    """Return the size that a few dozen entries reach in each row."""
+    neighbours = min(_NEIGHBOURS_AHEAD, budget() / _PAIR_BYTES / moments.size / 4)
+    return float(np.quantile(sampled_sizes(moments), max(0, 1 - neighbours / moments.size)))
+
+
+def _by_tiles(moments: Moments, least: float, adaptive: bool) -> Pairs:
     _refuse_if_too_many(moments, least, adaptive)
     panels = _panels(moments, adaptive)
     # The half-size tasks on the diagonal come last, where they fill the idle time of some workers.
