@@ -24,11 +24,17 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _apply() -> None:
-    for library, count in zip(_libraries(), _original, strict=True):
-        wanted = min([count, *(cap for cap, _ in _caps.values())])
-        if library.num_threads != wanted:
-            library.set_num_threads(wanted)
+def apply() -> None:
+    """Put the lowest limit in force. New threads call this, since some builds of BLAS keep a count for each thread."""
+    with _lock:
+        for library, count in zip(_libraries(), _original, strict=True):
+            wanted = min([count, *(cap for cap, _ in _caps.values())])
+            if library.num_threads != wanted:
+                # Left alone, threadpoolctl lets only the first thread that sets OpenBLAS's count change it again.
+                disown = getattr(library, "clear_controlling_thread", lambda force: None)
+                disown(force=True)
+                library.set_num_threads(wanted)
+                disown(force=True)
 
 
 @contextmanager
@@ -40,12 +46,12 @@ def capped(threads: int) -> Iterator[None]:
             if not _caps:
                 _original[:] = [library.num_threads for library in libraries]
             _caps[token] = threads, get_ident()
-            _apply()
+            apply()
         yield
     finally:
         with _lock:
             if _caps.pop(token, None):
-                _apply()
+                apply()
 
 
 def _after_fork() -> None:
@@ -54,7 +60,7 @@ def _after_fork() -> None:
     _lock = RLock()
     for token in [token for token, (_, owner) in _caps.items() if owner != get_ident()]:
         del _caps[token]
-        _apply()
+        apply()
 
 
 if hasattr(os, "register_at_fork"):

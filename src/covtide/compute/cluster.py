@@ -111,10 +111,12 @@ class Dispatch:
 
     def collect(self) -> tuple[int, Any, float]:
         future = next(self.finished)
-        return self.running.pop(future), *future.result().open()
+        result, seconds = future.result().open()
+        return self.running.pop(future), result, seconds
 
     def close(self) -> None:
         """Let go of everything, which cancels the tasks that have not started."""
+        self.finished.clear()
         for future in (*self.running, *(future for future, _ in self.sent.values())):
             future.release()
 

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent import futures
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import Event
 from typing import Any, TypeVar
 
@@ -161,7 +161,7 @@ class _Pool:
 
     def __init__(self, start: Callable[[int], tuple[Any, float]], lanes: int) -> None:
         self.start, self.capacity = start, 4 * lanes
-        self.executor = futures.ThreadPoolExecutor(lanes, "covtide")
+        self.executor = futures.ThreadPoolExecutor(lanes, "covtide", blas.apply)
         self.running: dict[futures.Future, int] = {}
         self.finished: SimpleQueue[futures.Future] = SimpleQueue()
 
@@ -171,7 +171,11 @@ class _Pool:
         future.add_done_callback(self.finished.put)
 
     def collect(self) -> Outcome:
-        future = self.finished.get()
+        while True:
+            # The wait is cut into short ones, since a signal that lands on another thread does not end it.
+            with suppress(Empty):
+                future = self.finished.get(timeout=0.1)
+                break
         return self.running.pop(future), *future.result()
 
 

@@ -14,6 +14,7 @@ from covtide.compute.jit import kernel
 from covtide.compute.tasks import run_here
 
 _AXES = 3  # cells divide at most this many axes; distances use all of them
+_LANES = 16  # lists are padded to a multiple of this, so that their loops are wholly vectorised
 _POINTS_A_TASK = 2**15
 
 
@@ -29,6 +30,7 @@ class Cells:
     starts: Array
     counts: Array  # cells along each divided axis
     wraps: Array  # whether each divided axis is periodic
+    room: int  # the most points that a cell and those around it can hold
 
     def sweep(self, indptr: Array, indices: Array, distances: Array) -> None:
         """Fill the rows that `indptr` delimits; or, if `indices` is empty, count each row into `indptr[1:]`."""
@@ -49,7 +51,8 @@ def sort_into_cells(points: Array, periods: Array, radius: float) -> Cells:
     order = np.argsort(keys)
     keys = keys[order]
     starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1], True])
-    return Cells(points, periods, radius, order, keys[starts[:-1]], starts, counts, np.isfinite(periods[axes]))
+    room = min(len(order), 3 ** len(axes) * int(np.diff(starts).max()))
+    return Cells(points, periods, radius, order, keys[starts[:-1]], starts, counts, np.isfinite(periods[axes]), room)
 
 
 @kernel
@@ -84,11 +87,12 @@ def _sort(values: Array, count: int, spare: Array) -> None:
     if count > 400:
         values[:count].sort()
         return
-    for k in range(count):
-        spare[k] = values[k]
+    padded = count + -count % _LANES
+    for k in range(padded):
+        spare[k] = values[k] if k < count else 2**31 - 1
     for k in range(count):
         value, rank = spare[k], 0
-        for other in range(count):
+        for other in range(padded):
             rank += spare[other] < value
         values[rank] = value
 
@@ -104,13 +108,14 @@ def _sweep(
     starts: Array,
     counts: Array,
     wraps: Array,
+    room: int,
     indptr: Array,
     indices: Array,
     distances: Array,
 ) -> None:
     around, cells = np.empty(3**_AXES, np.int64), np.zeros(3**_AXES, np.int64)
-    members, found = np.empty(0, np.int32), np.empty(0, np.int32)
-    others, squares = np.empty((len(periods), 0)), np.empty(0)
+    members, found = np.empty(room + _LANES, np.int32), np.empty(room + _LANES, np.int32)
+    others, squares = np.empty((len(periods), room + _LANES)), np.empty(room + _LANES)
     limit = radius * radius
     for cell in range(span[0], span[1]):
         count = 0
@@ -121,26 +126,22 @@ def _sweep(
                 other = min(np.searchsorted(keys, around[k]), len(keys) - 1)
             cells[k] = other
             if keys[other] == around[k]:
-                needed = count + starts[other + 1] - starts[other]
-                if needed > len(members):
-                    members = np.concatenate((members, np.empty(needed, np.int32)))
-                    found = np.empty_like(members)
-                    others, squares = np.empty((len(periods), len(members))), np.empty(len(members))
                 for place in range(starts[other], starts[other + 1]):
-                    members[count] = order[place]
+                    members[np.uint64(count)] = order[np.uint64(place)]
                     count += 1
         if len(indices):
             _sort(members, count, found)
+        padded = count + -count % _LANES
         for a in range(len(periods)):
-            for k in range(count):
-                others[a, k] = points[a, members[k]]
+            for k in range(padded):
+                others[a, k] = points[a, np.uint64(members[k])] if k < count else np.nan
         for place in range(starts[cell], starts[cell + 1]):
             i = order[place]
             for a in range(len(periods)):
                 here, period = points[a, i], periods[a]
-                for k in range(count):
+                for k in range(padded):
                     gap = abs(others[a, k] - here)
-                    gap = min(gap, period - gap)
+                    gap = period - gap if period - gap < gap else gap
                     squares[k] = gap * gap + (squares[k] if a else 0.0)
             within = 0
             if len(indices):
@@ -152,6 +153,6 @@ def _sweep(
                     slot, near = np.uint64(first + step), np.uint64(found[step])
                     indices[slot], distances[slot] = members[near], np.sqrt(squares[near])
             else:
-                for k in range(count):
+                for k in range(padded):
                     within += squares[k] <= limit
                 indptr[i + 1] = within

@@ -110,16 +110,18 @@ class Geometry(ABC):
 
     def taper(self, kernel: Kernel, width: float) -> Weights:
         """Return the nonzero weights, as a matrix that the caller may change."""
-        known = vars(self).get("_tapers", {})
-        weights = known.get((kernel, width))
-        if weights is None:
+        key, known = (kernel, width), vars(self).get("_tapers", {})
+        if (weights := known.get(key)) is None:
             weights = self._within(kernel.reach(width))
             kernel.weigh(weights.matrix.data, float(width))
-            if weights.matrix.nnz > _KEPT_ENTRIES:
-                return weights
-            full = len(known) > 64 or sum(old.matrix.nnz for old in known.values()) > _KEPT_ENTRIES - weights.matrix.nnz
+            # A taper is remembered from its second use, so that a single fit pays for no copy.
+            keep = key in known and weights.matrix.nnz <= _KEPT_ENTRIES
+            held = sum(old.matrix.nnz for old in known.values() if old)
+            full = len(known) > 64 or held + keep * weights.matrix.nnz > _KEPT_ENTRIES
             # A new dict each time, so that other threads never see one change.
-            vars(self)["_tapers"] = ({} if full else known) | {(kernel, width): weights}
+            vars(self)["_tapers"] = ({} if full else known) | {key: weights if keep else None}
+            if not keep:
+                return weights
         return Weights(weights.matrix.copy(), weights.order)
 
     def _within(self, radius: float) -> Weights:
