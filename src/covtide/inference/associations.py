@@ -1,0 +1,171 @@
+"""Correlations and partial correlations of all pairs, with the variance that each would have if it were zero."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import run
+from covtide.families.glasso import Glasso
+from covtide.fitting.fit import Options, fit
+from covtide.fitting.gaps import Completion
+from covtide.fitting.preparation import Prepared
+from covtide.inference.sampling import Sampling, coincidence, unit
+from covtide.matrices.base import NotDefiniteError
+from covtide.matrices.factorizations import Cholesky
+from covtide.moments.bands import Bands
+from covtide.solvers.conditioning import given_neighbors
+from covtide.solvers.lasso import neighborhoods
+
+_MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair is conditioned on all the others
+_PENALTY = 0.9  # of the universal threshold, √(2 log p) standard errors
+
+
+@dataclass(frozen=True, eq=False)
+class Associations:
+    """p × p tables, to be read above the diagonal, with NaN where nothing is known.
+
+    The variance of an estimate is `serial` times `coincidence`, after drawing that towards 1 by 1 − `caution`.
+    """
+
+    estimate: Array
+    serial: Array
+    coincidence: Array
+    caution: Array | float
+    method: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Regressions:
+    """Partial correlations, the residuals that judge them, and the leverage of each one's regressors in each band."""
+
+    estimate: Array
+    residuals: Array  # over their standard deviations
+    own: Array
+    method: str
+
+    def turn(self) -> Array:
+        """Return the turn that gives each pair of residuals the correlation that is being tested."""
+        rows = unit(self.residuals)
+        wanted, present = (np.arctanh(values.clip(-0.999, 0.999)) for values in (self.estimate, rows.T @ rows))
+        return np.tanh((wanted - present) / 2)
+
+
+def correlations(rows: Array, sampling: Sampling) -> Associations:
+    """For centred rows. With gaps, each pair uses the rows in which both are observed."""
+    seen = (~np.isnan(rows)).astype(float)
+    rows = unit(np.nan_to_num(rows))
+    serial = sampling.serial(rows)
+    if seen.all():
+        return Associations(rows.T @ rows, serial, coincidence(rows), sampling.caution(rows), "pearson")
+
+    n, squares = len(rows), np.square(rows)
+    counts, sums, sizes = seen.T @ seen, rows.T @ seen, squares.T @ seen
+    counts[counts * sampling.freedom < 2.5 * n] = np.nan
+    spreads = sizes - sums**2 / counts
+    spreads[spreads <= 1e-12 * sizes] = np.nan
+    estimate = (rows.T @ rows - sums * sums.T / counts) / np.sqrt(spreads * spreads.T)
+    serial = _across_gaps(serial, seen, sampling) * (n - 1) / (counts - 1)
+    return Associations(estimate, serial, counts * (squares.T @ squares) / (sizes * sizes.T), 1.0, "pairwise")
+
+
+def _across_gaps(serial: Array, seen: Array, sampling: Sampling) -> Array:
+    """Zero filling weakens the dependence of each series by its own gaps, but gaps that two share count only once."""
+    unbroken = seen[1:] * seen[:-1]
+    together = unbroken.T @ unbroken / np.maximum(seen.T @ seen, 1)
+    shared = together / np.maximum(np.outer(together.diagonal(), together.diagonal()), 1e-9)
+    return serial + np.maximum(serial - 1 / sampling.freedom, 0) * (shared - 1)
+
+
+def partial_correlations(rows: Array, sampling: Sampling, memory: float) -> Associations:
+    """For centred, complete rows, of which `memory` are worth one independent row."""
+    rows = unit(rows)
+    found = _regress(rows.T @ rows, rows, sampling, memory)
+    turn = found.turn()
+    serial = sampling.serial(found.residuals, turn, found.own)
+    caution = sampling.caution(found.residuals)
+    return Associations(found.estimate, serial, coincidence(found.residuals, turn), caution, found.method)
+
+
+def completed_partial_correlations(prepared: Prepared, options: Options, sampling: Sampling) -> Associations:
+    """For rows with gaps: one Newton step on the likelihood of the observed cells, from a sparse fit.
+
+    Completing the rows under the fit draws every estimate towards the fit, by the share of its information that is
+    missing. Dividing the difference by the share that is left undoes this.
+    """
+    n = prepared.raw.shape[0]
+    model = fit(Glasso(refit="try", tol=1e-5), prepared.raw, options).matrix
+    completion = Completion(prepared, np.ones(n), prepared.series.moments())
+    for _ in range(3):  # the mean and the neighbours in time settle together
+        moments = completion.moments(model)
+    rows = completion.mixing @ completion.rows * (completion.pairwise.scale / moments.scale)
+    precision = model.dense("precision")
+    fitted = -precision / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
+    coverage = 1 - completion.gaps.missing.mean()
+    found = _regress(moments.standardized.dense, rows, sampling, prepared.series.memory / coverage)
+    turn = found.turn()
+
+    seen = 1.0 - completion.gaps.missing
+    counts = seen.T @ seen
+    counts[counts < 4] = np.nan
+    overlap = n * counts / np.outer(counts.diagonal(), counts.diagonal())
+    kept = np.square(found.residuals).sum(axis=0)
+    share = np.outer(kept, kept) * overlap
+    return Associations(
+        fitted + (found.estimate - fitted) / share,
+        _across_gaps(sampling.serial(found.residuals, turn, found.own), seen, sampling) / share,
+        np.maximum(coincidence(found.residuals, turn) / overlap, 1),  # residuals leak into the gaps, which lowers it
+        1.0,
+        f"{found.method}, gaps completed",
+    )
+
+
+def _regress(gram: Array, rows: Array, sampling: Sampling, memory: float) -> _Regressions:
+    if len(gram) <= max(2, _MOST_CONDITIONED * sampling.freedom / memory):
+        with suppress(NotDefiniteError):
+            return _on_all(gram, rows, sampling.bands)
+    return _on_neighbors(gram, rows, sampling)
+
+
+def _on_all(gram: Array, rows: Array, bands: Bands) -> _Regressions:
+    factor = Cholesky(gram)
+    scale = factor.inverse.diagonal() ** -0.5
+    residuals = rows @ (factor.inverse * scale)
+    everything = bands.shares(linalg.solve_triangular(factor.lower, rows.T, lower=True).T).sum(axis=1, keepdims=True)
+    own = everything / 2 - bands.shares(residuals)  # a pair's regressors are all but the two themselves
+    return _Regressions(-factor.inverse * np.outer(scale, scale), residuals, own, "all others")
+
+
+def _on_neighbors(gram: Array, rows: Array, sampling: Sampling) -> _Regressions:
+    """Condition each pair on the lasso neighbours of both its ends (Belloni, Chernozhukov and Hansen 2014).
+
+    Unlike a lasso coefficient the result is not shrunk, and it is zero for an absent edge as long as either end has
+    found all of its neighbours.
+    """
+    p, chosen = len(gram), _neighbors(gram, rows, sampling)
+    later = run(_given_neighbors, np.array_split(np.arange(p), 1 + p // 64), gram, chosen, label="Testing edges")
+    estimate = np.zeros((p, p))
+    estimate[np.triu_indices(p, 1)] = np.nan_to_num(np.concatenate(later))
+    coefficients = neighborhoods(gram, np.where(chosen.toarray() != 0, 0.0, np.inf), start=chosen)
+    noise = np.maximum(1 - (coefficients * gram).sum(axis=1), 1e-12)
+    residuals = (rows - rows @ coefficients.T) / np.sqrt(noise)
+    own = sampling.bands.shares(rows) @ (chosen != 0).T
+    return _Regressions(estimate + estimate.T, residuals, own, "double selection")
+
+
+def _given_neighbors(variables: Array, gram: Array, chosen: sparse.csr_array) -> Array:
+    return np.concatenate([given_neighbors(gram, chosen.indptr, chosen.indices, j) for j in variables])
+
+
+def _neighbors(gram: Array, rows: Array, sampling: Sampling) -> sparse.csr_array:
+    """Return lasso coefficients under penalties that follow the noise of each regression and predictor."""
+    residuals, coefficients, noise = rows, None, np.ones(len(gram))
+    for _ in range(4):
+        penalty = _PENALTY * np.sqrt(2 * np.log(len(gram)) * sampling.rough(residuals, rows) * noise[:, None])
+        coefficients = neighborhoods(gram, penalty, start=coefficients)
+        residuals = rows - rows @ coefficients.T
+        noise = np.maximum(1 - (coefficients * gram + abs(coefficients) * penalty).sum(axis=1), 1e-4)
+    assert coefficients is not None
+    return coefficients

@@ -1,0 +1,136 @@
+"""Tests of single edges that hold their level on dependent, heavy-tailed rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.data.table import Table, ingest
+from covtide.estimators.parameters import one_of, switch
+from covtide.fitting.fit import Options
+from covtide.fitting.preparation import prepare
+from covtide.inference.associations import (
+    Associations,
+    completed_partial_correlations,
+    correlations,
+    partial_correlations,
+)
+from covtide.inference.nuisance import adjusted, basis, confound_rows, split_confounds
+from covtide.inference.sampling import Sampling
+from covtide.moments.columns import read
+from covtide.moments.series import Series
+
+
+def edge_test(
+    X: Any,
+    kind: str = "partial-correlation",
+    *,
+    groups: Any = None,
+    confounds: Any = None,
+    independent: bool = False,
+    prewhiten: bool | str = "auto",
+    robust: bool | str = "auto",
+) -> pd.DataFrame:
+    """Test every pair of variables for a zero correlation or partial correlation between the rows' own values.
+
+    Parameters
+    ----------
+    X : array, data frame or DataArray of shape (n, p)
+        Rows are times, and NaN is a gap.
+    kind : "partial-correlation" or "correlation"
+        Where p is near or above n, partial correlations are valid only if the graph is sparse.
+    groups : array of shape (n,), optional
+        Marks separate runs. Each has its own mean, and rows are not neighbours across them.
+    confounds : array or frame of shape (n, c), or names of columns of X, optional
+        Regressed out of every variable first.
+    independent : bool
+        The rows are exchangeable, so no allowance is made for serial dependence.
+    prewhiten, robust : "auto" or bool
+        Gain power by filtering out shared dynamics, and by damping wild cells and rows. The tests allow for serial
+        dependence and heavy tails either way.
+
+    Returns
+    -------
+    DataFrame
+        One row for each pair, in the order of the columns: `source`, `target`, `estimate`, `se`, `p_value`, and the
+        Benjamini–Hochberg `q_value`. Pairs that are never observed together get NaN. `attrs` says what was done.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> rows = ct.simulate.series(ct.simulate.design("chain", 5), 400, phi=0.8, random_state=0)
+    >>> ct.edge_test(rows).query("q_value < 0.01")[["source", "target"]].to_numpy().tolist()
+    [[0, 1], [1, 2], [2, 3], [3, 4]]
+    """
+    one_of("kind", kind, ("partial-correlation", "correlation"))
+    options = Options(switch("prewhiten", prewhiten), switch("robust", robust))
+    X, confounds = split_confounds(X, confounds)
+    table = ingest(X, groups=groups, independent=independent)
+    n, p = table.series.shape
+    require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
+    series, nuisance, tested = _usable(table, confound_rows(confounds, table))
+
+    prepared = prepare(series, options.prewhiten, options.robust)
+    if prepared.mixing is not None:
+        nuisance = prepared.mixing @ nuisance
+    tail_freedom = prepared.settings.get("tail_freedom")
+    sampling = Sampling.of(series.runs, basis(nuisance, series.runs), independent, tail_freedom is not None)
+    if kind == "partial-correlation" and series.gappy:
+        found = completed_partial_correlations(prepared, options, sampling)
+    else:
+        # Filtering changes which fit to the confounds is best, so they are regressed out again.
+        rows = read(adjusted(prepared.series, nuisance)[0].values)
+        memory = prepared.series.memory
+        found = correlations(rows, sampling) if kind == "correlation" else partial_correlations(rows, sampling, memory)
+    if tail_freedom is not None:
+        # The weights of the rows depend on the correlations, and feed a little of their noise back, as Tyler's do.
+        found = replace(found, serial=found.serial * (1 + 2.5 / (len(tested) + tail_freedom)))
+
+    pairs = np.triu_indices(len(tested), 1)
+    names = table.layout.names(tested).to_flat_index()
+    frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **_statistics(found, pairs)})
+    untested = np.setdiff1d(np.arange(table.layout.size), tested)
+    frame.attrs = {"kind": kind, "method": found.method, "excluded": table.layout.names(untested).tolist()}
+    frame.attrs |= prepared.settings
+    return frame
+
+
+def _usable(table: Table, confounds: Array) -> tuple[Series, Array, Array]:
+    """Return the adjusted series without empty rows or explained columns, its confounds, and its variables."""
+    values, runs = read(table.series.values), table.series.runs
+    seen = ~np.isnan(values).all(axis=1)
+    values, runs, confounds = values[seen], runs[seen], confounds[seen]
+    confounds = basis(confounds, runs)
+    spent = len(np.unique(runs)) + confounds.shape[1]
+    if len(values) < spent + 3:
+        raise ValueError(
+            f"An edge test needs at least {spent + 3} rows here (3 beyond one for each group and each confound), "
+            f"but X has {len(values)}."
+        )
+    series, left = adjusted(replace(table.series, values=values, runs=runs, weights=np.ones(len(runs))), confounds)
+    if left.sum() < 2:
+        raise ValueError("An edge test needs at least 2 variables that vary within groups and beyond the confounds.")
+    values = read(series.values)[:, left]
+    return replace(series, values=values, gappy=bool(np.isnan(values).any())), confounds, table.layout.kept[left]
+
+
+def _statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:
+    """Refer each estimate to the distribution of a correlation between as many independent rows as it is worth."""
+    estimate = found.estimate[pairs].clip(-1, 1)
+    serial, coincidence = found.serial[pairs], found.coincidence[pairs]
+    caution = np.broadcast_to(found.caution, found.estimate.shape)[pairs]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        freedom = np.maximum(1 / serial - 1, 1)
+        size = abs(estimate) * np.sqrt(freedom / (1 - estimate**2) / (1 + caution * (coincidence - 1)))
+    p_value = 2 * special.stdtr(freedom, -size)
+    # A real correlation makes large values coincide by itself, which its own (1 − r²) allows for already.
+    error = (1 - estimate**2) * np.sqrt(serial * (1 + caution * (coincidence / (1 + 2 * estimate**2) - 1)))
+    known = ~np.isnan(p_value)
+    q_value = np.full(len(p_value), np.nan)
+    if known.any():
+        q_value[known] = stats.false_discovery_control(p_value[known])
+    return {"estimate": estimate, "se": error, "p_value": p_value, "q_value": q_value}
