@@ -22,6 +22,7 @@ from scipy import linalg, sparse
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, to_host
 from covtide.matrices.base import NotDefiniteError
+from covtide.solvers.acceleration import Acceleration
 from covtide.solvers.coefficients import Coefficients
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
@@ -49,10 +50,12 @@ Outcome = tuple[Array, float] | None  # the residual variances 1/θ_jj and the s
 class Dual(Protocol):
     """W, and the regression of each variable on the others under W, on some device."""
 
+    S: DeviceArray
+    penalty: DeviceArray
     matrix: DeviceArray
 
-    def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> None:
-        """Set W, off the diagonal, to the feasible point nearest to `anchor` (or zero) on the line from S."""
+    def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
+        """Set W to S + t(anchor − S) off the diagonal, for the largest feasible t ≤ 1; return t. None is zero."""
 
     def set_diagonal(self, diagonal: Array) -> None: ...
 
@@ -114,29 +117,6 @@ class _Breakdown(Exception):
     """W is not positive definite."""
 
 
-class _Relaxation:
-    """The over-relaxation factor, which adapts to the rate of convergence."""
-
-    def __init__(self, ceiling: float) -> None:
-        self.value, self.ceiling = 1.0, ceiling
-        self.changes: list[float] = []
-
-    def update(self, change: float) -> None:
-        changes = self.changes
-        changes.append(change)
-        if len(changes) > 10 and min(changes[-8:]) >= min(changes[:-8]):
-            # Long steps that are clipped to narrow bounds can cycle.
-            self.ceiling = 1 + 0.75 * (self.value - 1)
-            changes.clear()
-        elif self.value == 1:
-            self.value = 1.3
-        elif len(changes) > 2 and (self.value - 1) ** 2 * changes[-2] < change < changes[-2]:
-            rate = math.sqrt(change / changes[-2])
-            plain_rate = (rate + self.value - 1) ** 2 / (rate * self.value**2)  # Young's formula
-            self.value = (self.value + 2 / (1 + math.sqrt(max(1 - plain_rate, 0)))) / 2
-        self.value = min(self.value, self.ceiling)
-
-
 class Ascent:
     """Solves one block."""
 
@@ -162,24 +142,30 @@ class Ascent:
         shape = len(diagonal), len(diagonal)
         if start is None:
             self.weight = diagonal**-0.5
-            self.dual.begin(None, Coefficients.empty(shape))
+            self.reach = self.dual.begin(None, Coefficients.empty(shape))
             return
         theta = start.precision
         rows, pivots = np.repeat(np.arange(len(diagonal)), np.diff(theta.indptr)), theta.diagonal()
         keep = (rows != theta.indices) & np.isfinite(penalty[rows if len(penalty) > 1 else 0, theta.indices])
         rows = rows[keep]
         self.weight = np.sqrt(np.clip(pivots * diagonal, 1, 1e4) / diagonal)
-        self.dual.begin(start.dual, Coefficients.of(rows, theta.indices[keep], -theta.data[keep] / pivots[rows], shape))
+        self.reach = self.dual.begin(
+            start.dual, Coefficients.of(rows, theta.indices[keep], -theta.data[keep] / pivots[rows], shape)
+        )
 
     def _converge(self, goal: Goal, diagonal: Array, pace: Pace) -> Steps:
         """Sweep until the gap is certified."""
         p, log_units = len(diagonal), float(np.log(diagonal).sum())
         self.dual.set_diagonal(diagonal)
-        inner, relaxation = (1e-2, 1e-8, 0.0)[pace], _Relaxation((1.75, 1.4, 1.0)[pace])
+        loosest, acceleration = (1e-2, 1e-8, 0.0)[pace], Acceleration((1.7, 1.3, 1.0)[pace])
+        inner = loosest * min(1.0, 5 * self.reach) ** 3  # the first weights are too small where W is near a singular S
         gap_per_change, objective = 0.012, None  # the gap is computed only when it is likely to pass
+        changes: list[float] = []
         for _ in range(goal.max_iter):
-            outcome = yield Sweep(self.weight, inner, relaxation.value, pace)
+            outcome = yield Sweep(self.weight, inner, acceleration.relaxation, pace)
             self.n_iter += 1
+            if outcome is None and acceleration.retreat(self.dual.matrix):
+                continue
             if outcome is None:
                 raise _Breakdown
             residual, change = outcome
@@ -201,8 +187,12 @@ class Ascent:
                         return Certified(precision, self.dual.matrix, log_det, objective, gap, self.n_iter)
                 gap_per_change = 0.7 * gap / change if change else 0.0
             self.weight = residual**-0.5
-            inner = min(0.7 * inner, 3e-3 * change / p)
-            relaxation.update(change)
+            loosest *= 0.7
+            inner = min(loosest, 3e-3 * change / p)
+            acceleration.advance(change, self.dual.matrix, self.dual.S, self.dual.penalty)
+            changes.append(change)
+            if len(changes) > 8 and change > 0.5 * changes[-9]:  # twins that are updated at once can cycle
+                pace = max(pace, Pace.WARY)
         raise ConvergenceError(
             f"The graphical lasso did not reach its tolerance in {goal.max_iter} sweeps. "
             "Raise max_iter or tol, or use a larger alpha."

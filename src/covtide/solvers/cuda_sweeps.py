@@ -45,7 +45,7 @@ class _Stack:
         self.duals = xp.empty_like(self.S)
         shape = len(blocks), p, min(p, _ROOM)
         self.sets = Coefficients(xp.zeros(shape, np.uint32), xp.zeros(shape), xp.zeros(shape[:2], np.int64))
-        self.outcomes = np.empty((len(blocks), 3, p))
+        self.outcomes, self.sweeps = np.empty((len(blocks), 3, p)), 0
 
     def certify(self) -> list[Certified]:
         drivers = [Ascent(block, _DeviceDual(self, slot)).steps() for slot, block in enumerate(self.blocks)]
@@ -68,6 +68,8 @@ class _Stack:
             table[slot, :p], table[slot, p:] = request.weight, (request.tol, request.relaxation)
         most = (p // _SHARE, p // (8 * _SHARE), 1)[pace]
         stride = -(-p // max(1, min(most, BLOCKS // len(slots))))
+        self.sweeps += 1
+        stride += self.sweeps % 5 if pace == Pace.WARY else 0  # so that the same columns do not always meet
         grid = -(-p // stride), len(slots)
         outcomes, spare, chosen = xp.empty(self.outcomes.shape), xp.empty((grid[0] * grid[1], p)), to_device(slots)
         while True:
@@ -97,19 +99,21 @@ class _DeviceDual:
         self.stack, self.slot, self.xp = stack, slot, namespace()
         self.S, self.penalty, self.matrix = stack.S[slot], stack.penalty[slot], stack.duals[slot]
 
-    def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> None:
+    def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
         xp, sets, room = self.xp, self.stack.sets, coefficients.index.shape[1]
         xp.subtract(0.0 if anchor is None else to_device(anchor), self.S, out=self.matrix)
         xp.fill_diagonal(self.matrix, 0)
         distance = abs(self.matrix)
         outside = distance > self.penalty
-        self.matrix *= (xp.where(outside, self.penalty, 1) / xp.where(outside, distance, 1)).min()
+        t = float((xp.where(outside, self.penalty, 1) / xp.where(outside, distance, 1)).min())
+        self.matrix *= t
         self.matrix += self.S
         while sets.index.shape[-1] < room:
             sets.grow(self.stack.p)
         sets.index[self.slot, :, :room] = to_device(coefficients.index)
         sets.value[self.slot, :, :room] = to_device(coefficients.value)
         sets.count[self.slot] = to_device(coefficients.count)
+        return t
 
     def set_diagonal(self, diagonal: Array) -> None:
         self.xp.fill_diagonal(self.matrix, to_device(diagonal))

@@ -68,10 +68,12 @@ class HostDual:
         self.closed = True
         self.pool.shutdown(wait=False)
 
-    def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> None:
+    def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
         anchor = np.zeros((1, len(self.S))) if anchor is None else to_host(anchor)
-        scans.blend(self.S, anchor, scans.reach(self.S, self.penalty, anchor), self.matrix)
+        t = float(scans.reach(self.S, self.penalty, anchor))
+        scans.blend(self.S, anchor, t, self.matrix)
         self.coefficients = coefficients
+        return t
 
     def set_diagonal(self, diagonal: Array) -> None:
         np.fill_diagonal(self.matrix, diagonal)
