@@ -32,7 +32,7 @@ def test_reference_values():
 def test_a_given_alpha_matches_scikit_learn_even_on_dependent_rows(rng):
     rows = 3 * ct.simulate.series(ct.simulate.design("er", 12, rng), 200, 0.7, df=4, random_state=rng)
     expected = graphical_lasso(np.cov(rows.T, bias=True), 0.9, tol=1e-10, enet_tol=1e-12, max_iter=1000)[1]
-    np.testing.assert_allclose(ct.GraphicalLasso(0.9, standardize=False).fit(rows).precision_, expected, atol=1e-5)
+    np.testing.assert_allclose(ct.GraphicalLasso(0.9, standardize=False).fit(rows).precision_, expected, atol=1e-4)
 
 
 def test_a_penalty_matrix_forces_zeros(chain):

@@ -88,3 +88,11 @@ def test_skewed_and_mostly_zero_columns_keep_their_variance(rng):
     ):
         kept = prepared(rows).series.moments().variances / rows.var(axis=0)
         assert np.median(kept) == pytest.approx(1, abs=0.15)
+
+
+def test_row_weights_do_not_inflate_persistent_components(rng):
+    sigma = ct.simulate.design("chain", 40)
+    rows = ct.simulate.series(sigma, 5000, "mixed", df=5, random_state=rng)
+    slow = np.linalg.eigh(sigma)[1][:, -4:]
+    robust, plain = (ct.SampleCovariance(robust=flag).fit(rows).covariance_ for flag in (True, False))
+    assert np.trace(slow.T @ robust @ slow) == pytest.approx(np.trace(slow.T @ plain @ slow), rel=0.08)

@@ -1,5 +1,6 @@
 """The base of every estimator: validate, call the maths, store."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 import pandas as pd
@@ -8,9 +9,9 @@ from sklearn.base import BaseEstimator
 from covtide.data.layout import Layout
 from covtide.data.table import Table, ingest
 from covtide.estimators.parameters import one_of, splits, switch
-from covtide.estimators.results import CovarianceResults
+from covtide.estimators.results import CovarianceResults, GraphResults
 from covtide.families.base import Family
-from covtide.fitting.fit import Fit, Options, fit
+from covtide.fitting.fit import Fit, Options, afford, fit
 from covtide.selection.losses import LOSSES
 
 
@@ -26,7 +27,11 @@ class SeriesEstimator(BaseEstimator):
         return tags
 
     def _ingest(self, X: Any, sample_weight: Any = None, groups: Any = None) -> Table:
-        return ingest(X, sample_weight, groups, independent=self.independent, assume_centered=self.assume_centered)
+        flags = {"independent": self.independent, "assume_centered": self.assume_centered}
+        return ingest(X, sample_weight, groups, admit=self._admit, **flags)
+
+    def _admit(self, layout: Layout, n_rows: int) -> None:
+        """Refuse a large job from its shape alone, before any of it is read."""
 
     def _store_layout(self, layout: Layout) -> None:
         """Forget any earlier fit, and record the variables of this one."""
@@ -39,7 +44,7 @@ class SeriesEstimator(BaseEstimator):
         self.excluded_ = layout.excluded()
 
 
-class CovarianceEstimator(CovarianceResults, SeriesEstimator):
+class FamilyEstimator(GraphResults, SeriesEstimator):
     """A subclass stores its parameters and says which family they describe; everything else is here."""
 
     standardize: bool = True
@@ -51,6 +56,11 @@ class CovarianceEstimator(CovarianceResults, SeriesEstimator):
     def family(self, layout: Layout) -> Family:
         """Check the parameters, and return the family that they describe for the kept variables."""
         raise NotImplementedError
+
+    def _admit(self, layout: Layout, n_rows: int) -> None:
+        # A parameter may suit only the variables that are kept, which are not known yet; if it is wrong, fit says so.
+        with suppress(ValueError):
+            afford(self.family(layout), n_rows, len(layout.kept))
 
     def options(self, family: Family, table: Table) -> Options:
         """Check the shared parameters. A given main setting turns the automatic steps off."""
@@ -108,6 +118,10 @@ class CovarianceEstimator(CovarianceResults, SeriesEstimator):
     def outliers_(self) -> pd.DataFrame:
         """The wild cells that a robust fit set aside: `row` (position in X), `time`, `variable` and `value`."""
         return self._frame("outliers", ["row", "time", "variable", "value"])
+
+
+class CovarianceEstimator(CovarianceResults, FamilyEstimator):
+    """An estimator of a whole covariance matrix, and not of a graph alone."""
 
 
 def family_of(estimator: Any, layout: Layout, parameter: str) -> Family:

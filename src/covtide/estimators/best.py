@@ -17,6 +17,8 @@ from covtide.estimators.threshold import ThresholdedCovariance
 from covtide.families.base import Family
 from covtide.families.blend import Blend
 
+_NEEDS = {"factor + glasso": "factors", "cholesky": "order", "threshold": "zeros"}
+
 
 class BestCovariance(CovarianceEstimator):
     """Validate every family on the same held-out blocks of time, and blend the best. Start here.
@@ -24,7 +26,7 @@ class BestCovariance(CovarianceEstimator):
     Parameters
     ----------
     candidates : list or dict of estimators, optional
-        What to choose among. By default: nonlinear shrinkage, factor models, the graphical lasso with and without
+        What to choose among. By default: shrinkage, factor models, the graphical lasso with and without
         factors, thresholding, and tapering and banded Cholesky where variables have places or an order.
     coords, metric
         Where the variables lie, as for `TaperedCovariance`. A DataArray's latitudes and longitudes are used unasked.
@@ -69,7 +71,7 @@ class BestCovariance(CovarianceEstimator):
         needs = {}
         if self.candidates is None:
             placed = self.coords is not None or layout.sphere() is not None
-            needs = {"factor + glasso": "factors", "cholesky": "order"} | ({} if placed else {"taper": "order"})
+            needs = _NEEDS if placed else _NEEDS | {"taper": "order"}
         if not len(candidates):
             raise ValueError("candidates is empty: give at least one estimator, or None for the usual ones.")
         if isinstance(candidates, Mapping):
@@ -82,6 +84,7 @@ class BestCovariance(CovarianceEstimator):
         """The cheap and the likely come first, so that their losses can cut the others short."""
         candidates = {
             "shrinkage": ShrinkageCovariance(),
+            "linear shrinkage": ShrinkageCovariance("linear"),
             "factor": FactorCovariance(),
             "cholesky": CholeskyPrecision(),
             "glasso": GraphicalLasso(),

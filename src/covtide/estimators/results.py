@@ -14,7 +14,7 @@ from covtide.data.layout import Layout
 from covtide.data.table import align
 from covtide.estimators.parameters import one_of
 from covtide.matrices.base import Matrix, Side
-from covtide.matrices.gaussian import log_likelihood, marginal_terms
+from covtide.matrices.gaussian import log_likelihood, squared_distances
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -29,21 +29,31 @@ def edge_frame(layout: Layout, graph: sparse.coo_array) -> pd.DataFrame:
     return pd.DataFrame({"source": source, "target": target, "weight": graph.data[order]})
 
 
-class CovarianceResults:
-    """The attributes and methods of a fitted covariance.
-
-    They rest on `matrix_`, the structured estimate for the kept variables; `layout_`; and `location_`.
-    """
+class GraphResults:
+    """The graph of a fit. It rests on `matrix_`, the structured estimate for the kept variables, and `layout_`."""
 
     matrix_: Matrix
     layout_: Layout
-    location_: Array
-    _dense: dict[Side, Array]
 
     def _fitted_matrix(self) -> Matrix:
         if "matrix_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         return self.matrix_
+
+    def edges(self) -> pd.DataFrame:
+        """Return `source`, `target` and `weight` for each edge, strongest first.
+
+        The weight is the partial correlation, or for thresholding and tapering the correlation. Of a dense
+        or low-rank estimate with over 2,000 variables, only the million strongest edges are listed.
+        """
+        graph = self._fitted_matrix().graph()
+        return edge_frame(self.layout_, graph)
+
+
+class CovarianceResults(GraphResults):
+    """The attributes and methods of a fitted covariance."""
+
+    location_: Array
 
     def _full(self, side: Side) -> Array:
         matrix = self._fitted_matrix()
@@ -96,7 +106,7 @@ class CovarianceResults:
 
     def mahalanobis(self, X: Any) -> Array:
         """Return the squared Mahalanobis distance of each row of X, over its observed cells."""
-        return marginal_terms(self._fitted_matrix(), self._centred(X))[0]
+        return squared_distances(self._fitted_matrix(), self._centred(X))
 
     def solve(self, b: Any) -> Array:
         """Return Σ⁻¹b for b of shape (p,) or (p, k), without forming the inverse. Labels on b are matched."""
@@ -111,14 +121,6 @@ class CovarianceResults:
         if b.ndim not in (1, 2) or len(b) != layout.size:
             raise ValueError(f"b must have shape ({layout.size},) or ({layout.size}, k); got {b.shape}.")
         return layout.expand(matrix.solve(b[layout.kept]))
-
-    def edges(self) -> pd.DataFrame:
-        """Return `source`, `target` and `weight` for each edge, strongest first.
-
-        The weight is the partial correlation, or for thresholding and tapering the correlation.
-        """
-        graph = self._fitted_matrix().graph()
-        return edge_frame(self.layout_, graph)
 
     def _of_kind(self, kind: str) -> Array:
         one_of("kind", kind, KINDS)

@@ -35,6 +35,7 @@ class Family(ABC):
     loss: ClassVar[str] = "likelihood"  # the loss that suits it
     rate: ClassVar[float] = 0.0  # the best value goes as (number of rows) ** -rate
     patience: ClassVar[int] = 2  # a path stops after this many steps without a gain
+    steady: ClassVar[bool] = True  # gains along a path shrink smoothly, so its first steps foretell its best
     takes_indefinite: ClassVar[bool] = False  # pairwise moments need no repair first
 
     @abstractmethod
@@ -98,6 +99,10 @@ class Family(ABC):
         """Return the matching recipe for `share` times as many rows, such as a fold has."""
         return replace(self, value=self.value * share**-self.rate) if self.rate else self
 
+    def rough(self) -> Self:
+        """Return the recipe at the looser tolerance that is enough for comparing losses."""
+        return self
+
     def survey(self, moments: Moments, loss: str) -> list[Self]:
         """Return the recipes that `curve` scores all at once under the named loss; none if there is no quick way."""
         return []
@@ -105,6 +110,10 @@ class Family(ABC):
     def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
         """Return the held-out loss of each recipe of a `survey`."""
         raise NotImplementedError
+
+    def pick(self, path: Sequence[Self], losses: Array, curves: Array, moments: Moments) -> tuple[Self, float]:
+        """Return the recipe of a survey to go on with, and its loss. `curves` has a row of losses for each fold."""
+        return path[int(losses.argmin())], losses.min()
 
     def settings(self) -> dict[str, Any]:
         """Return the choices that this recipe stands for, under the names users know."""

@@ -23,7 +23,7 @@ class Blend(Family):
     """Named candidates; `value` holds a weight for each once `selection.contest` has chosen among them."""
 
     members: dict[str, Family]
-    needs: dict[str, str] = field(default_factory=dict)  # "order" or "factors", for members that are idle without it
+    needs: dict[str, str] = field(default_factory=dict)  # what a member is idle without; see selection.contest
 
     name = "best"
     setting = "weights"
@@ -40,6 +40,8 @@ class Blend(Family):
 
     def path(self, moments: Moments) -> list[Self]:
         """Inside another family there is no contest: each member is tried once, as its formula sets it."""
+        if self.tuned:
+            return [self]
         return [self.alone(label, self.members[label].by_formula(moments)) for label in self.grid(moments)]
 
     def by_formula(self, moments: Moments) -> Family:
@@ -61,6 +63,9 @@ class Blend(Family):
 
     def for_share(self, share: float) -> Self:
         return replace(self, members={label: member.for_share(share) for label, member in self.members.items()})
+
+    def rough(self) -> Self:
+        return replace(self, members={label: member.rough() for label, member in self.members.items()})
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -77,16 +77,25 @@ class Factor(Family):
 
     name = "factor"
     setting = "n_factors"
-    patience = 3
+
+    @property
+    def patience(self) -> int:  # type: ignore[override]
+        return 3 if self.residual is None else self.residual.patience
+
+    @property
+    def steady(self) -> bool:  # type: ignore[override]
+        """One large factor says nothing of how many smaller ones follow."""
+        return self.residual is not None
 
     def grid(self, moments: Moments) -> list[int]:
-        if self.recount:  # the suggested count has been tried, and each further one costs a fit of the residual
+        if self.recount:  # each count costs a fit of the residual, so try only a few around the suggested one
             count = self.formula(moments)
-            others = {(count + 1) // 2, 2 * count + 1, 4 * count + 3} - {count}
-            return sorted(other for other in others if other <= _most_factors(moments)) or [0]
+            return sorted(
+                {min(k, _most_factors(moments)) for k in ((count + 1) // 2, count, 2 * count + 1, 4 * count + 3)}
+            )
         counts = [0]
         while counts[-1] < _most_factors(moments) * 0.6:
-            counts.append(counts[-1] + max(1, counts[-1] // (4 if self.residual is None else 2)))
+            counts.append(counts[-1] + max(1, counts[-1] // 4))
         return counts
 
     def formula(self, moments: Moments) -> int:
@@ -129,7 +138,7 @@ class Factor(Family):
         return self.residual is not None and self.residual.provisional
 
     def path(self, moments: Moments) -> list[Self]:
-        if self.residual is None or self.residual.tuned:
+        if self.residual is None or (self.residual.tuned and not self.given):
             return [replace(recipe, recount=False) for recipe in super().path(moments)]
         counted = self if self.given else replace(self, value=self.formula(self.view(moments)), recount=True)
         return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._rest(moments))]
@@ -137,9 +146,9 @@ class Factor(Family):
     def followers(self, moments: Moments) -> list[Family]:
         if self.residual is None:
             return []
-        inner = self.residual.followers(self._rest(moments))
-        followers: list[Family] = [replace(self, residual=follower, recount=False) for follower in inner]
-        return [*followers, replace(self, value=None)] if self.recount else followers
+        if self.recount:
+            return [replace(self, value=None)]
+        return [replace(self, residual=follower) for follower in self.residual.followers(self._rest(moments))]
 
     def by_formula(self, moments: Moments) -> Family:
         counted = self if self.given else replace(self, value=self.formula(self.view(moments)))
@@ -147,6 +156,9 @@ class Factor(Family):
 
     def for_share(self, share: float) -> Self:
         return replace(self, residual=self.residual and self.residual.for_share(share))
+
+    def rough(self) -> Self:
+        return replace(self, residual=self.residual and self.residual.rough())
 
     def settings(self) -> dict[str, Any]:
         if self.residual is None:

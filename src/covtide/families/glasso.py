@@ -141,8 +141,8 @@ class Glasso(Family):
         chosen = replace(self, refit="support") if self.provisional else self
         return Family.by_formula(chosen, moments)
 
-    def for_share(self, share: float) -> Self:
-        return replace(super().for_share(share), tol=max(self.tol, FOLD_TOL))
+    def rough(self) -> Self:
+        return replace(self, tol=max(self.tol, FOLD_TOL))
 
     def settings(self) -> dict[str, Any]:
         return {"alpha": self.value, "refit": self.refit == "support"}

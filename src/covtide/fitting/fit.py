@@ -1,5 +1,6 @@
 """A whole fit: prepare the rows, choose the settings, estimate."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.compute.memory import require
+from covtide.compute.memory import budget, require
 from covtide.compute.tasks import run
 from covtide.families.base import MOST_REPAIRED, Family
 from covtide.fitting.gaps import Completion, complete
@@ -52,14 +53,23 @@ class Fit:
     wild: WildCells | None = None
 
 
+def afford(family: Family, n_rows: int, size: int) -> None:
+    """Refuse a job that cannot fit in memory, saying what would."""
+    need = family.memory(n_rows, size)
+    if need > budget():
+        most = bisect_right(range(size), budget(), key=lambda fewer: family.memory(n_rows, fewer)) - 1
+        require(
+            need,
+            f"The {family.name} method on {size:,} variables",
+            (f"It fits up to about {most:,}. " if most > 0 else "")
+            + "Tapering, thresholding and the graphical lasso with a given alpha need least.",
+        )
+
+
 def fit(family: Family, series: Series, options: Options) -> Fit:
     """Estimate the covariance of a series, choosing whatever the family leaves open."""
     n, p = series.shape
-    require(
-        family.memory(n, p),
-        f"The {family.name} method on {p:,} variables",
-        "Shrinkage, factor models, tapering and thresholding never form the dense matrix.",
-    )
+    afford(family, n, p)
     prepared = prepare(series, options.prewhiten, options.robust)
     whole: Moments = prepared.series.moments()
     uses_em = series.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
@@ -72,7 +82,7 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
         search, family, ranking = _select(family, prepared, whole, options, uses_em)
         curve = search.curve
         settings |= {"selection": "validation", "folds": len(search.folds), "fold_gap": prepared.series.reach}
-        settings["loss"] = search.loss_name
+        settings["loss"] = getattr(search.loss, "__name__", "custom")
 
     if uses_em:
         whole, estimate = complete((Completion(prepared, np.ones(n), whole), family, None), steps=15)

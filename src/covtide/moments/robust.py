@@ -73,19 +73,22 @@ def wild_cells(series: Series, eager: bool = False) -> WildCells:
     return WildCells(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _distances(scores: Array, weights: Array) -> tuple[Array, float]:
-    """Return each row's squared distance from the others, under a ridge, and its degrees of freedom if Gaussian."""
+def _distances(scores: Array, weights: Array) -> tuple[Array, float, float]:
+    """Return each row's squared distance from the others, under a ridge; its degrees of freedom, were the rows
+    Gaussian; and the share of the variance that a row inherits from the one before."""
     observed = ~np.isnan(scores)
-    filled = np.where(observed, scores, 0)
-    moments = RowMoments(filled, weights)
+    moments = RowMoments(np.where(observed, scores, 0), weights)
     values, vectors = moments.spectrum
     ridge = values.sum() / moments.size * max(0.2, moments.size / moments.n_rows)
-    distances = np.square(moments.deviations() @ vectors) @ (1 / (values + ridge))
+    components = moments.deviations() @ vectors
+    distances = np.square(components) @ (1 / (values + ridge))
     distances /= 1 - moments.weights * distances  # as if the row had been left out
-    shares = values / (values + ridge)
     coverage = observed.mean(axis=1)
     distances = np.where(coverage > 0, distances / np.maximum(coverage, 1e-9), np.nan)
-    return distances, float(shares.sum() ** 2 / (shares @ shares) / np.mean(1 / coverage[coverage > 0]))
+    shares = values / (values + ridge)
+    freedom = shares.sum() ** 2 / (shares @ shares) / np.mean(1 / coverage[coverage > 0])
+    own, lagged = np.square(components).sum(axis=0), (components[1:] * components[:-1]).sum(axis=0)
+    return distances, float(freedom), float((lagged**2 / own).sum() / own.sum())
 
 
 def row_factors(series: Series) -> tuple[Array, float] | None:
@@ -96,7 +99,7 @@ def row_factors(series: Series) -> tuple[Array, float] | None:
     scores, n = series.probe(), series.shape[0]
     weights = np.ones(n)
     for _ in range(2):
-        distances, freedom = _distances(scores, series.weights * weights)
+        distances, freedom, inherited = _distances(scores, series.weights * weights)
         typical = np.nanmedian(distances)
         if not typical > 0:
             return None
@@ -106,10 +109,20 @@ def row_factors(series: Series) -> tuple[Array, float] | None:
         excess = np.var(np.log(np.maximum(distances, 0.02))) - gaussian * (1.2 + 6 * np.sqrt(series.memory / n))
         if excess < 0.02:
             return None
-        tails = 2 * optimize.brentq(lambda half, excess=excess: special.polygamma(1, half) - excess, 1e-3, 1e3)
-        tails = max(tails, 3.0)
+        tails = max(
+            3.0, 2 * optimize.brentq(lambda half, excess=excess: special.polygamma(1, half) - excess, 1e-3, 1e3)
+        )
         # Very quiet rows (holidays, closed markets) are mostly rounding and zeros, so they are not blown up.
         weights = (tails + freedom) / (tails + freedom * np.maximum(distances, 0.7))
-    # Scale back from a scatter matrix to the covariance; a wholly wild row counts only as a very large one.
-    level = series.weights @ np.minimum(distances, 40) / (series.weights @ (weights * distances))
-    return np.sqrt(weights * level), float(tails)
+
+    # A weight suits its row's own shock, but also scales what the row inherits from earlier ones. Where that would
+    # bias the variances by more than their sampling error, the weights are tempered.
+    total = series.weights @ np.minimum(distances, 40)  # a wholly wild row counts only as a very large one
+    earlier = np.roll(np.minimum(distances, 40), 1)
+    for strength in 0.7 ** np.arange(12):
+        squares = weights**strength
+        squares *= total / (series.weights @ (squares * distances))  # from a scatter matrix back to the covariance
+        bias = inherited * (series.weights @ (squares * earlier) / total - 1)
+        if series.independent or bias < 0.7 * np.sqrt(series.memory / n):
+            break
+    return np.sqrt(squares), float(tails)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
@@ -63,12 +64,19 @@ def _objection(search: Search, member: Family, need: str | None) -> str | None:
         return "no factor stands out"
     if need == "order" and not _is_ordered(whole):
         return "neighbouring columns are no more alike than others"
+    if need == "zeros" and np.median(_leading_squares(whole)) > 2 / whole.n_effective:
+        return "most pairs are correlated"
     return None
 
 
-def _is_ordered(moments: Moments) -> bool:
+def _leading_squares(moments: Moments) -> Array:
+    """Return the squared correlations among the first few hundred variables."""
     first = slice(0, min(moments.size, 500))
-    squares = moments.standardized.tile(first, first) ** 2
+    return moments.memo("leading squares", lambda: moments.standardized.tile(first, first) ** 2)
+
+
+def _is_ordered(moments: Moments) -> bool:
+    squares = _leading_squares(moments)
     adjacent, pairs = squares.diagonal(1), squares[np.triu_indices(len(squares), 1)]
     return bool(adjacent.mean() - pairs.mean() > 4 * pairs.std() / np.sqrt(len(adjacent)))
 
@@ -100,13 +108,13 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
             mixed = {**{name: round(weight * (1 - share), 12) for name, weight in before.items()}, label: share}
             trial = attempt(mixed)
             # A gain this small is chance, and not worth the loss of a sparse winner's zeros.
-            if trial.loss > best.loss - 0.02 / search.whole.n_effective:
+            if trial.loss > best.loss - search.chance(family) - 1e-9:
                 break
             best, weights = trial, mixed
     return best
 
 
-def _score(job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Any) -> tuple[Estimate, float]:
+def _score(job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Array) -> tuple[Estimate, float]:
     parts, fold = job
     estimate = blend.combine(parts)
     return estimate, loss(estimate.matrix, fold.test, scale)

@@ -35,7 +35,9 @@ def frobenius(matrix: Matrix, test: RowMoments, scale: Array) -> float:
     if held is None:
         return float(np.square(_error(matrix, test, scale)).sum() / matrix.size)
     entries, units = held.tocoo(), scale**-2
-    empty = test.memo(("squares", units.tobytes()), lambda: units @ test.dense**2 @ units)
+    empty = test.memo(
+        ("squares", units.tobytes()), lambda: np.einsum("jk,jk,k->j", test.dense, test.dense, units) @ units
+    )
     gains = entries.data * (entries.data - 2 * test.dense[entries.row, entries.col])
     return float((empty + gains @ (units[entries.row] * units[entries.col])) / matrix.size)
 

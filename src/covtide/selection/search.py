@@ -9,7 +9,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.compute.device import on_gpu
 from covtide.compute.memory import TooLargeError
-from covtide.compute.tasks import run
+from covtide.compute.tasks import run, run_here
 from covtide.families.base import Estimate, Family
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
@@ -54,15 +54,26 @@ class Search:
 
     def tune(self, family: Family, rival: float = np.inf) -> Trial:
         """Return the best recipe of a family and its followers. A path that cannot reach `rival` is cut short."""
-        trials = []
+        trials: list[Trial] = []
+        simplest = None
         waiting: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
         while waiting:
             standing = min((trial.loss for trial in trials if not trial.family.provisional), default=np.inf)
-            trial = self._walk(*waiting.pop(0), min(rival, standing))
+            first, trial = self._walk(*waiting.pop(0), min(rival, standing))
+            simplest = simplest or first
             trials.append(trial)
-            if trial.loss < min(rival, standing) or (trial.family.provisional and trial.loss <= trials[0].loss):
+            if trial.loss < min(rival, standing + self.chance(family)) or trial.family.provisional:
                 waiting += [(follower, trial.estimates) for follower in trial.family.followers(self.whole)]
-        return min(trials, key=lambda trial: (trial.family.provisional, trial.loss))
+        best = min(trials, key=lambda trial: (trial.family.provisional, trial.loss))
+        assert simplest is not None
+        # Noise alone lets some recipe edge ahead of the empty graph.
+        by_chance = simplest.loss - best.loss < self.chance(family) and not simplest.family.provisional
+        return simplest if by_chance else best
+
+    def chance(self, family: Family) -> float:
+        """Return the gain in loss that is worth two nats over all the data, or zero if the loss has no such scale."""
+        nat = {"likelihood": 1.0, "frobenius": 4.0 * family.standardize}.get(self.loss_name, 0.0)
+        return 2 * nat / (self.whole.size * self.whole.n_effective)
 
     def attempt(self, family: Family, starts: Starts) -> Trial:
         """Fit and score one recipe on every fold. One that fails on any has an infinite loss, and a note says why."""
@@ -81,7 +92,7 @@ class Search:
 
     def on_fold(self, family: Family, fold: Fold) -> Family:
         """Return the recipe as a fold uses it."""
-        return family.for_share(fold.train.n_rows / self.whole.n_rows) if self.match_share else family
+        return (family.for_share(fold.train.n_rows / self.whole.n_rows) if self.match_share else family).rough()
 
     def scale(self, family: Family) -> Array:
         """Return the units in which a family's errors are measured."""
@@ -91,27 +102,33 @@ class Search:
         """Average one loss for each fold."""
         return float(np.average(losses, weights=[fold.weight for fold in self.folds]))
 
-    def _walk(self, family: Family, starts: Starts, rival: float) -> Trial:
+    def _walk(self, family: Family, starts: Starts, rival: float) -> tuple[Trial, Trial]:
+        """Return the first trial of a path, and the best."""
         if survey := family.survey(self.whole, self.loss_name):
             return self._all_at_once(survey)
-        best = None
+        first = best = None
         losses: list[float] = []
         for recipe in family.path(self.whole):
             trial = self.attempt(recipe, starts)
             starts = trial.estimates
             losses.append(trial.loss)
+            first = first or trial
             if best is None or trial.loss < best.loss:
                 best = trial
-            if _has_turned(losses, family.patience) or _is_hopeless(losses, rival):
+            if _has_turned(losses, family.patience, self.chance(family)) or (
+                family.steady and _is_hopeless(losses, rival)
+            ):
                 break
-        assert best is not None
-        return best
+        assert first is not None and best is not None
+        return first, best
 
-    def _all_at_once(self, path: list[Family]) -> Trial:
+    def _all_at_once(self, path: list[Family]) -> tuple[Trial, Trial]:
         jobs = [([self.on_fold(recipe, fold) for recipe in path], fold) for fold in self.folds]
-        curves = run(_curve, jobs, self.scale(path[0]), self.loss_name, label=f"Validating {path[0].name}")
-        losses = [self._record(recipe, by_fold) for recipe, by_fold in zip(path, np.array(curves).T, strict=True)]
-        return Trial(path[np.argmin(losses)], min(losses), [None] * len(self.folds))
+        first = path[0]
+        curves = np.array(run_here(_curve, jobs, self.scale(first), self.loss_name, label=f"Validating {first.name}"))
+        losses = np.array([self._record(recipe, by_fold) for recipe, by_fold in zip(path, curves.T, strict=True)])
+        unmade = [None] * len(self.folds)
+        return Trial(first, losses[0], unmade), Trial(*first.pick(path, losses, curves, self.whole), unmade)
 
     def _record(self, family: Family, losses: Array, note: str = "") -> float:
         loss = self.mean(losses) if np.isfinite(losses).all() else np.inf
@@ -134,12 +151,14 @@ def _curve(job: tuple[list[Family], Fold], scale: Array, loss: str) -> Array:
     return path[0].curve(path, fold.train, fold.test, scale, loss)
 
 
-def _has_turned(losses: list[float], patience: int) -> bool:
-    """Whether the loss has passed its minimum. A flat start, before anything enters the estimate, does not count."""
+def _has_turned(losses: list[float], patience: int, chance: float) -> bool:
+    """Whether the loss has passed its minimum or levelled out. A flat start, with no edge yet, does not count."""
     best = int(np.argmin(losses))
     since = len(losses) - 1 - best
     if np.isinf(losses[best]):
         return since > 3 * patience
+    if len(losses) > 3 and np.ptp(losses[-3:]) < chance < (losses[0] - losses[best]) / 20:
+        return True
     rise = losses[-1] - losses[best]
     # The dearest fits lie at the far end, so after a long fall one clear rise is enough for a smooth family.
     clear = patience <= 2 and rise > 0.02 * (losses[0] - losses[best]) > 0
