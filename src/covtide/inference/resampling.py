@@ -1,0 +1,119 @@
+"""How often each edge of a sparse estimate returns when the rows are resampled."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone
+
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import stream
+from covtide.data.table import Table, ingest
+from covtide.estimators.base import FamilyEstimator, SeriesEstimator
+from covtide.estimators.parameters import auto_or_number
+from covtide.estimators.results import edge_frame
+from covtide.families.base import Family
+from covtide.fitting.fit import fit
+from covtide.fitting.preparation import prepare
+from covtide.matrices.base import edge_weights
+from covtide.moments.base import Moments
+from covtide.moments.columns import read
+from covtide.moments.dependence import measured
+from covtide.moments.series import Series
+from covtide.selection import resampling
+from covtide.selection.folds import FEWEST_ROWS
+
+_NOT_SPARSE = "stability needs an estimator of one sparse graph, such as GraphicalLasso() or PCAlgorithm(); got {!r}."
+
+
+def stability(
+    estimator: Any,
+    X: Any,
+    *,
+    groups: Any = None,
+    n_resamples: int = 50,
+    block_length: int | str = "auto",
+    random_state: int | np.random.Generator | None = 0,
+) -> pd.DataFrame:
+    """Refit on random halves of the blocks of time, and count how often each edge appears.
+
+    Parameters
+    ----------
+    estimator : a sparse estimator of this package, or a scikit-learn estimator with a sparse `precision_`
+        It is not changed. What it chooses by validation is chosen once, on all the rows.
+    X : array, data frame or DataArray of shape (n, p)
+    groups : array of shape (n,), optional
+        Marks separate runs.
+    n_resamples : int
+    block_length : "auto" or int
+        In rows. "auto" follows the measured dependence, and is 1 for an estimator with `independent=True`.
+    random_state : int or Generator
+
+    Returns
+    -------
+    DataFrame
+        `source`, `target`, `frequency`, and the mean `weight` where present, for every edge that ever appeared, most
+        frequent first. Directions are ignored.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> rows = ct.simulate.series(ct.simulate.design("chain", 10), 600, phi=0.5, random_state=0)
+    >>> stable = ct.stability(ct.NeighborhoodSelection(), rows).query("frequency > 0.9")
+    >>> len(stable), bool((stable.target - stable.source == 1).all())
+    (9, True)
+    """
+    if not isinstance(n_resamples, Integral) or n_resamples < 2:
+        raise ValueError(f"n_resamples must be a whole number from 2; got {n_resamples!r}.")
+    ours = isinstance(estimator, SeriesEstimator)
+    if not hasattr(estimator, "edges" if ours else "get_precision"):
+        raise TypeError(_NOT_SPARSE.format(estimator))
+    table = estimator._ingest(X, groups=groups) if ours else ingest(X, groups=groups)
+    n, p = table.series.shape
+    if n < FEWEST_ROWS:
+        raise ValueError(f"stability needs at least {FEWEST_ROWS} rows, but X has {n}.")
+    length = auto_or_number("block_length", block_length, whole=True, most=n // 2)
+    length = resampling.block_length(measured(table.series)) if length is None else max(length, 1)
+    masks = resampling.block_halves(n, length, n_resamples, np.random.default_rng(random_state))
+
+    if isinstance(estimator, FamilyEstimator):
+        graphs = stream(_by_recipe, masks, *_recipe(estimator, table), label="Resampling")
+    else:
+        graphs = stream(_by_refitting, masks, estimator, table.series, label="Resampling")
+    # The real part counts and the imaginary part sums the weights, so that both keep one pattern.
+    totals = sparse.csr_array((p, p), dtype=complex)
+    for graph in graphs:
+        totals += sparse.csr_array((1 + 1j * graph.data, (graph.row, graph.col)), shape=(p, p))
+    frame = edge_frame(table.layout, totals.tocoo())
+    sums = frame["weight"].to_numpy()
+    frame = frame[["source", "target"]].assign(frequency=sums.real / n_resamples, weight=sums.imag / sums.real)
+    frame = frame.sort_values("frequency", ascending=False, kind="stable", ignore_index=True)
+    frame.attrs = {"block_length": length, "n_resamples": n_resamples}
+    return frame
+
+
+def _recipe(estimator: FamilyEstimator, table: Table) -> tuple[Family, Series, Moments]:
+    """Return the chosen recipe, the prepared rows, and their moments."""
+    family = estimator.family(table.layout)
+    options = estimator.options(family, table)
+    result = fit(family, table.series, options)
+    matrix = result.matrix
+    if matrix.held_sparse("covariance") is None and matrix.held_sparse("precision") is None and matrix.graph().nnz:
+        raise ValueError(_NOT_SPARSE.format(estimator))
+    series = prepare(table.series, options.prewhiten, options.robust).series
+    return result.family, series, series.moments()
+
+
+def _by_recipe(mask: Array, recipe: Family, series: Series, whole: Moments) -> sparse.coo_array:
+    return recipe.estimate(series.moments(mask.astype(float), whole=whole)).matrix.graph()
+
+
+def _by_refitting(mask: Array, estimator: Any, series: Series) -> sparse.coo_array:
+    rows = read(series.values)
+    if not isinstance(estimator, SeriesEstimator):
+        return edge_weights(clone(estimator).fit(rows[mask]).get_precision(), "precision")
+    edges = clone(estimator).fit(rows, sample_weight=mask, groups=series.runs).edges()
+    ends = np.sort(edges[["source", "target"]].to_numpy(dtype=int), axis=1).T
+    return sparse.coo_array((edges["weight"].to_numpy(), tuple(ends)), shape=(rows.shape[1],) * 2)
