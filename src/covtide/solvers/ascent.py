@@ -185,7 +185,7 @@ class Ascent:
                     objective = p + trace + slack - log_det
                     if gap <= goal.gap(objective, log_units):
                         return Certified(precision, self.dual.matrix, log_det, objective, gap, self.n_iter)
-                gap_per_change = 0.7 * gap / change if change else 0.0
+                gap_per_change = min(0.7 * gap / change, 30.0) if change else 0.0
             self.weight = residual**-0.5
             loosest *= 0.7
             inner = min(loosest, 3e-3 * change / p)
