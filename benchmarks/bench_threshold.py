@@ -1,13 +1,11 @@
 """Thresholding: accuracy, tuning, repair, and 100,000 variables."""
 
-import resource
-import time
-
 import numpy as np
 from scipy import sparse
 
 import covtide as ct
 from benchmarks.harness import data_folder, row, target, timed
+from benchmarks.processes import alone
 
 PEERS: list[str] = []
 
@@ -91,22 +89,23 @@ def tile_loop(rows: np.ndarray, kind: type, least: float | None) -> sparse.csr_a
     return sparse.triu(sparse.coo_array((values, (i, j)), shape=(p, p)), 1, format="csr")
 
 
-def wide(p: int = 100_000) -> None:
-    """A threshold of 0.3 on shuffled chains, repair included; 500 × 100,000. Run it alone for a true peak memory."""
+def wide_fit(p: int) -> tuple[float, sparse.csr_array]:
     rows = ct.simulate.wide_chain(p, 500, 100, random_state=0)
     ct.ThresholdedCovariance(0.3).fit(rows[:, :4000])  # compiles
-    start = time.perf_counter()
-    fitted = ct.ThresholdedCovariance(0.3).fit(rows)
-    ours, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return timed(lambda: ct.ThresholdedCovariance(0.3).fit(rows).sparse_covariance_, repeats=1)
+
+
+def wide(p: int = 100_000) -> None:
+    """A threshold of 0.3 on shuffled chains, repair included; 500 × 100,000."""
+    (ours, found), peak = alone(wide_fit, p)
+    rows = ct.simulate.wide_chain(p, 500, 100, random_state=0)
     bare, _ = timed(lambda: tile_loop(rows, np.float32, None), repeats=1)
-    row("wide chain", seconds=ours, float32_products=bare, repaired=str(fitted.settings_["repaired"]))
+    theirs, expected = timed(lambda: tile_loop(rows, np.float64, 0.3), repeats=1)
+    row("wide chain", seconds=ours, float32_products=bare, float64_loop=theirs, pairs=expected.nnz)
+    target("speed-up over the float64 loop", theirs / ours, at_least=2)
     target("time over the bare float32 products", ours / bare, at_most=1.25)
     target("peak memory in GB", peak, at_most=2)
-    theirs, expected = timed(lambda: tile_loop(rows, np.float64, 0.3), repeats=1)
-    row("float64 loop", seconds=theirs, pairs=expected.nnz)
-    target("speed-up over the float64 loop", theirs / ours, at_least=2)
-    differing = (sparse.triu(fitted.sparse_covariance_, 1) != 0) != (expected != 0)
-    target("pairs kept by only one of the two", differing.nnz, at_most=0)
+    target("pairs kept by only one of the two", ((sparse.triu(found, 1) != 0) != (expected != 0)).nnz, at_most=0)
 
 
 CASES = [accuracy, tuning, repair, wide]

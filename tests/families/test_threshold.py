@@ -50,3 +50,16 @@ def test_a_sample_of_tiles_predicts_the_whole_curve(monkeypatch):
     sampled = path[0].curve(path, train, test, np.ones(2600), "frobenius")
     np.testing.assert_allclose(sampled, exact, rtol=0.01)
     np.testing.assert_allclose(sampled - sampled[4], exact - exact[4], rtol=0.1, atol=0.03)
+
+
+def test_noise_that_the_folds_agree_on_is_not_kept(monkeypatch):
+    sigma = ct.simulate.ar1(40, 0.5)
+    samples = [ct.simulate.series(sigma, 200, "mixed", random_state=seed) for seed in range(10)]
+    plain = ct.ThresholdedCovariance(prewhiten=False, adaptive=False, standardize=False, repair=None)
+
+    def worst_loss():
+        return max(ct.norms.frobenius_loss(plain.fit(rows), sigma) for rows in samples)
+
+    cautious = worst_loss()
+    monkeypatch.delattr(Threshold, "pick")
+    assert cautious < 0.6 * worst_loss()

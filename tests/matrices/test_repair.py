@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse
 
-from covtide.matrices.krylov import Lanczos, filtered
+from covtide.matrices.krylov import extremes, filtered, lower_bound
 from covtide.matrices.repair import keep_variances, repaired
 
 
@@ -77,10 +77,12 @@ def test_filling_in_keeps_the_variances():
     assert lowest(result) > 0.05
 
 
-@pytest.mark.parametrize("steps", [40, 2000])
-def test_the_lanczos_bound_lies_below_the_spectrum(steps):
-    bound = Lanczos(sparse.diags_array(np.linspace(-1, 5, 5000))).lower_bound(0.01, steps)
-    assert (-1.01 if steps > 40 else -3) < bound < -1
+@pytest.mark.parametrize("stray", [-1, -1.01, -1.3])
+def test_the_bound_is_close_below_an_eigenvalue_that_its_span_missed(stray):
+    matrix = sparse.diags_array(np.r_[np.linspace(-1, 5, 5000), stray])
+    assert extremes(matrix) == pytest.approx((stray, 5), abs=0.03)
+    assert stray - 0.02 + (stray + 1) / 4 < lower_bound(matrix, (-1, 5), 0.01, 600) < stray
+    assert -3 < lower_bound(matrix, (-1, 5), 0.01, 20) < stray
 
 
 def test_a_filter_applies_its_function():

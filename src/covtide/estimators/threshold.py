@@ -38,8 +38,8 @@ class ThresholdedCovariance(CovarianceEstimator):
     >>> import covtide as ct
     >>> rows = ct.simulate.series(ct.simulate.design("banded", 50), 2000, phi=0.5, random_state=0)
     >>> fitted = ct.ThresholdedCovariance().fit(rows)
-    >>> fitted.covariance_[0, :6].round(1)
-    array([1. , 0.5, 0.3, 0.2, 0. , 0. ])
+    >>> fitted.covariance_[0].nonzero()[0]
+    array([0, 1, 2, 3])
     """
 
     def __init__(

@@ -17,7 +17,7 @@ def is_affordable(entries: float, work: float) -> bool:
 
 
 def factor_cost(values: sparse.csr_array) -> tuple[float, float]:
-    """Predict the entries in the factor of a symmetric matrix with a full diagonal, and the multiply-adds to find it."""
+    """Predict the entries in the factor of a symmetric matrix with a full diagonal, and the multiply-adds."""
     if not is_affordable(values.nnz / 2, 0):
         return values.nnz / 2, np.inf
     pattern = sparse.csr_array((np.ones(values.nnz, dtype=bool), values.indices, values.indptr), shape=values.shape)

@@ -1,81 +1,80 @@
 """What can be learnt about a large symmetric matrix from products with it alone. It may lie on either device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from scipy import linalg
+from scipy import linalg, special
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace_of, to_host
 from covtide.compute.tasks import checkpoint
 
-_RISK = 1e-9  # the chance that a bound from `Lanczos` is wrong
+Span = tuple[float, float]
+
+_LANCZOS_STEPS = 30
+_RISK = 1e-9  # the chance that `lower_bound` is wrong
+_WITNESSES = 4
 
 
-class Lanczos:
-    """The ends of a spectrum, approached from within."""
-
-    def __init__(self, matrix: Any) -> None:
-        self._size = matrix.shape[0]
-        self._xp = namespace_of(matrix)
-        self._steps = self._iterate(matrix)
-        self._taken: list[Any] = []
-
-    def _iterate(self, matrix: Any) -> Any:
-        xp = self._xp
-        vector = xp.asarray(np.random.default_rng(0).standard_normal(self._size))
-        vector /= xp.sqrt(vector @ vector)
-        previous, coupling = vector, 0.0
-        while True:
-            checkpoint()
-            following = matrix @ vector
-            following -= coupling * previous
-            own = following @ vector
-            following -= own * vector
-            coupling = xp.sqrt(following @ following)
-            # Numbers stay on the device, so that no step waits for the one before.
-            yield own, coupling
-            following /= coupling + 1e-150
-            previous, vector = vector, following
-
-    def ends(self, steps: int) -> tuple[float, float]:
-        """Return the extreme Ritz values after at least `steps` steps in all."""
-        self._taken += islice(self._steps, max(0, steps - len(self._taken)))
-        own, couplings = (to_host(self._xp.stack(part)) for part in zip(*self._taken, strict=True))
-        values = linalg.eigvalsh_tridiagonal(own, couplings[:-1])
-        return float(values[0]), float(values[-1])
-
-    def lower_bound(self, slack: float, most_steps: int) -> float:
-        """Return a bound below every eigenvalue, within `slack` of the least if `most_steps` suffice.
-
-        After k steps from a random start, the error exceeds ε times the spread of the spectrum with a probability
-        below 1.648 √p exp(−√ε (2k − 1)), whatever the matrix (Kuczyński and Woźniakowski 1992).
-        """
-        low, high = self.ends(30)
-        surprise = np.log(1.648 * self._size**0.5 / _RISK)
-        low, high = self.ends(int(min(surprise * np.sqrt(1.1 * (high - low) / slack) / 2 + 2, most_steps)))
-        share = (surprise / (2 * len(self._taken) - 1)) ** 2
-        return float(low - share * (high - low) / (1 - 2 * share))
-
-
-def filtered(
-    matrix: Any, function: Callable[[Array], Array], span: tuple[float, float], degree: int, vectors: DeviceArray
-) -> DeviceArray:
-    """Return about function(matrix) @ vectors, by a damped Chebyshev series on a `span` that holds the spectrum."""
-    middle, half = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
-    terms = chebyshev.chebinterpolate(lambda x: function(middle + half * x), 8 * degree)[: degree + 1]
-    terms = (terms * np.sinc(np.arange(degree + 1) / (degree + 1))).tolist()
-    earlier, latest = vectors, (matrix @ vectors - middle * vectors) / half
-    result = terms[0] * earlier + terms[1] * latest
-    for term in terms[2:]:
+def extremes(matrix: Any) -> Span:
+    """Estimate the least and the largest eigenvalue by Lanczos's method, which approaches both from within."""
+    xp = namespace_of(matrix)
+    vector = xp.asarray(np.random.default_rng(0).random(matrix.shape[0]) - 0.5)
+    vector /= xp.sqrt(vector @ vector)
+    previous, coupling, steps = vector, 0.0, []
+    for _ in range(_LANCZOS_STEPS):
         checkpoint()
+        following = matrix @ vector
+        following -= coupling * previous
+        own = following @ vector
+        following -= own * vector
+        coupling = xp.sqrt(following @ following)
+        following /= coupling + 1e-150
+        previous, vector = vector, following
+        steps += [own, coupling]  # they stay on the device, so that no step waits for the one before
+    numbers = to_host(xp.stack(steps))
+    values = linalg.eigvalsh_tridiagonal(numbers[::2], numbers[1:-1:2])
+    return float(values[0]), float(values[-1])
+
+
+def _chebyshev(matrix: Any, span: Span, vectors: DeviceArray) -> Iterator[DeviceArray]:
+    """Yield T_k(matrix) @ vectors for k = 0, 1, ..., where the polynomials T_k lie within ±1 on `span`."""
+    middle, half = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
+    earlier, latest = vectors, (matrix @ vectors - middle * vectors) / half
+    while True:
+        checkpoint()
+        yield earlier
         following = matrix @ latest
         following -= middle * latest
         following *= 2 / half
         following -= earlier
-        result += term * following
         earlier, latest = latest, following
-    return result
+
+
+def filtered(
+    matrix: Any, function: Callable[[Array], Array], span: Span, degree: int, vectors: DeviceArray
+) -> DeviceArray:
+    """Return about function(matrix) @ vectors, by a damped Chebyshev series on a `span` that holds the spectrum."""
+    middle, half = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
+    nodes = chebyshev.chebpts1(8 * degree)
+    terms = chebyshev.chebfit(nodes, function(middle + half * nodes), degree)
+    terms *= np.sinc(np.arange(degree + 1) / (degree + 1))
+    return sum(term * each for term, each in zip(terms.tolist(), _chebyshev(matrix, span, vectors), strict=False))
+
+
+def lower_bound(matrix: Any, span: Span, slack: float, most_steps: int) -> float:
+    """Return a number below every eigenvalue. If `span` holds them and the steps suffice, it is within `slack` of it.
+
+    Gaussian vectors put at least a known share of their weight on any one direction, but for a tiny chance. A
+    Chebyshev polynomial grows fast below `span`, so an eigenvalue there would have made them longer than they became.
+    """
+    p, half = matrix.shape[0], (span[1] - span[0]) / 2
+    share = special.betaincinv(_WITNESSES / 2, _WITNESSES * (p - 1) / 2, _RISK)
+    steps = int(min(np.arccosh(share**-0.5) / np.arccosh(1 + slack / half) + 1, most_steps))
+    start = namespace_of(matrix).asarray(np.random.default_rng(1).standard_normal((p, _WITNESSES)))
+    end = next(islice(_chebyshev(matrix, span, start), steps, None))
+    growth = float((end * end).sum() / (start * start).sum() / share) ** 0.5
+    return float(span[0] - half * (np.cosh(np.arccosh(max(growth, 1)) / steps) - 1))

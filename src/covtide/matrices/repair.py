@@ -5,17 +5,18 @@ entries of A towards the nearest for which I + A has no eigenvalue below a floor
 little that is still needed. So the result is definite however far the first stage got.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace, namespace_of, sparse_to_device, to_device, to_host
 from covtide.compute.memory import budget, require
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import symmetrized
-from covtide.matrices.krylov import Lanczos, filtered
+from covtide.matrices.krylov import extremes, filtered, lower_bound
 from covtide.matrices.products import paired_products
 
 REPAIRS = ("auto", "floor", None)
@@ -65,6 +66,7 @@ def repaired(
         return to_host(floor_eigenvalues(to_device(values.toarray() if sparse.issparse(values) else values), floor))
 
     held = sparse.csr_array(values)
+    held.sum_duplicates()  # a GPU would put the entries in order itself
     rows, columns = np.repeat(np.arange(p), np.diff(held.indptr)), held.indices
     scale = np.sqrt(held.diagonal())
     units = scale[rows] * scale[columns]
@@ -96,12 +98,9 @@ def is_decomposed(size: int, entries: float) -> bool:
 
 def _exceeds(links: DeviceArray, least: float) -> bool:
     """Whether every eigenvalue of I + links is above `least`."""
-    xp = namespace_of(links)
-    try:
-        root = xp.linalg.cholesky(links + (1 - least) * xp.eye(len(links)))
-    except np.linalg.LinAlgError:
-        return False
-    return bool(xp.isfinite(root.diagonal()).all())  # CuPy reports failure as NaN
+    shifted = to_host(links).copy()
+    np.fill_diagonal(shifted, 1 - least)
+    return linalg.lapack.dpotrf(shifted.T, clean=False, overwrite_a=True)[1] == 0
 
 
 def _by_projection(links: DeviceArray, floor: float, enough: float) -> DeviceArray | None:
@@ -127,6 +126,11 @@ def _shrinkage(lowest: float, floor: float) -> float:
     return min(1.0, (1 - floor / 2) / -lowest)
 
 
+def _depth(level: float, eigenvalues: Array) -> Array:
+    """Weigh eigenvectors so that their outer products add up to the shortfall below a level."""
+    return np.sqrt(np.maximum(level - eigenvalues, 0))
+
+
 def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: float, rough: bool) -> Array | None:
     """Return new entries for a matrix too large to decompose, from products with it alone. None if all is well.
 
@@ -136,18 +140,18 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
     xp, p = namespace(), links.shape[0]
     matrix = sparse_to_device(links)
     i, j, free = to_device(rows), to_device(links.indices, np.intp), to_device(links.data != 0)
-    most_steps = int(np.clip(_MOST_WORK / 10 / links.nnz, 100, 2000))
+    most_steps = int(np.clip(_MOST_WORK / 40 / links.nnz, 60, 600))
 
-    def lowest(slack: float) -> float:
-        return lanczos.ends(50)[0] if rough else lanczos.lower_bound(slack, most_steps)
+    def lowest(wanted: float, slack: float) -> float:
+        span = low, high + 0.03 * (high - low)
+        return low if rough else lower_bound(matrix, span, max(low - wanted, slack), most_steps)
 
-    lanczos = Lanczos(matrix)
-    if lanczos.ends(30)[0] >= enough - 1 and lowest(enough / 2) >= enough / 2 - 1:
+    low, high = extremes(matrix)
+    if low >= enough - 1 and lowest(0.6 * enough - 1, 0) >= enough / 2 - 1:
         return None
     count = 8 * int(np.clip(links.nnz / p / 16, 1, 12))
     rng, work = np.random.default_rng(0), 0
     for _ in range(12):
-        low, high = lanczos.ends(30)
         if low >= floor / 2 - 1 or work > _MOST_WORK:
             break
         # Deep eigenvalues come first: a few vectors cannot tell them from a crowd of shallow ones.
@@ -155,12 +159,10 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
         span = low - 0.2 * (level - low) - 0.002 * (high - low), high + 0.03 * (high - low)
         degree = int(min(3 * np.sqrt((span[1] - span[0]) / (level - span[0])), 100)) + 1
         signs = np.unpackbits(rng.integers(256, size=(p, count // 8), dtype=np.uint8), axis=1)
-        probes = filtered(
-            matrix, lambda x, top=level: np.sqrt(np.maximum(top - x, 0)), span, degree, to_device(signs) - 0.5
-        )
-        probes = xp.ascontiguousarray(probes)
+        probes = xp.ascontiguousarray(filtered(matrix, partial(_depth, level), span, degree, to_device(signs) - 0.5))
         slope = paired_products(probes, probes, xp.minimum(i, j), xp.maximum(i, j)) * free
         missing = float((floor - 1) * (probes * probes).sum() - slope @ matrix.data)
         matrix.data += 1.5 * max(missing, 0.0) / float(slope @ slope) * slope
-        lanczos, work = Lanczos(matrix), work + degree * count * links.nnz
-    return to_host(matrix.data) * _shrinkage(lowest(floor / 4), floor)
+        low, high = extremes(matrix)
+        work += degree * count * links.nnz
+    return to_host(matrix.data) * _shrinkage(lowest(floor / 2 - 1, floor / 5), floor)

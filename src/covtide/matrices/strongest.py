@@ -25,7 +25,7 @@ class Strongest:
     def add(self, i: Array, j: Array, weights: Array) -> None:
         kept = np.abs(weights) > self.least
         self._batches.append((np.minimum(i, j)[kept], np.maximum(i, j)[kept], weights[kept]))
-        self._count += np.count_nonzero(kept)
+        self._count += int(kept.sum())
         if self._count > 2 * MOST_EDGES:
             self._prune()
 

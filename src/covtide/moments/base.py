@@ -38,6 +38,7 @@ class Moments(ABC):
     n_rows: float  # 1 / Σ wₜ²
     memory: float  # rows that are worth one independent row
     indefinite: bool  # pairwise or negatively weighted moments may be
+    floored: bool = False  # the variances may exceed the diagonal of ZᵀZ
     weights: Array | None = None  # of the rows of `block`, where those are the rows of the data
 
     @property
@@ -169,7 +170,7 @@ class Standardized(Moments):
     def __init__(self, source: Moments, divisor: Array) -> None:
         self.source, self._divisor = source, divisor
         self.size, self.n_rows, self.weights = source.size, source.n_rows, source.weights
-        self.memory, self.indefinite = source.memory, source.indefinite
+        self.memory, self.indefinite, self.floored = source.memory, source.indefinite, source.floored
 
     @property
     def location(self) -> Array:

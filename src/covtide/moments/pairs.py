@@ -38,10 +38,11 @@ class Pairs:
     def matrix(self, size: int, diagonal: Array | None = None) -> sparse.csr_array:
         """Return the symmetric matrix with these entries."""
         index = np.int32 if 2 * len(self.rows) + size < 2**31 else np.int64
-        own = np.zeros(0, dtype=index) if diagonal is None else np.flatnonzero(diagonal)
+        diagonal = np.zeros(0) if diagonal is None else diagonal
+        own = np.flatnonzero(diagonal)
         rows = np.concatenate([self.columns, own, self.rows], dtype=index)
         columns = np.concatenate([self.rows, own, self.columns], dtype=index)
-        values = np.concatenate([self.values, np.zeros(0) if diagonal is None else diagonal[own], self.values])
+        values = np.concatenate([self.values, diagonal[own], self.values])
         return sparse.csr_array((values, (rows, columns)), shape=(size, size))
 
 
@@ -103,11 +104,11 @@ def dense_noise(moments: Moments) -> Array:
 
 def _from_dense(moments: Moments, least: float, adaptive: bool) -> Pairs:
     values = moments.dense
-    levels = least * dense_noise(moments) if adaptive else least
+    levels: Any = least * dense_noise(moments) if adaptive else least
     rows, columns = np.divmod(np.flatnonzero((values >= levels) | (values <= -levels)), moments.size)
     kept = rows < columns if least else (rows < columns) & (values[rows, columns] != 0)
     rows, columns = rows[kept], columns[kept]
-    return Pairs(rows, columns, values[rows, columns], levels[rows, columns] if np.ndim(levels) else least)
+    return Pairs(rows, columns, values[rows, columns], levels[rows, columns] if adaptive else least)
 
 
 @dataclass(eq=False)

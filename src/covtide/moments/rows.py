@@ -45,7 +45,7 @@ class RowMoments(Moments):
         self.used = slice(None) if weights.all() else np.flatnonzero(weights)
         self.weights = weights[self.used] / weights.sum()
         self.size, self.n_rows = values.shape[1], float(1 / (self.weights @ self.weights))
-        self.memory, self.indefinite = memory, gappy
+        self.memory, self.indefinite, self.floored = memory, gappy, bool(np.any(floor))
 
     def _cells(self, columns: Index) -> DeviceArray:
         """Return the used rows of some columns, on whichever device holds the table."""
@@ -73,11 +73,11 @@ class RowMoments(Moments):
         return xp.asarray(self.weights) @ block
 
     @lazy
-    def location(self) -> Array:  # type: ignore[override]
+    def location(self) -> Array:
         return self._by_column(self._mean) if self._location is None else self._location
 
     @lazy
-    def variances(self) -> Array:  # type: ignore[override]
+    def variances(self) -> Array:
         if len(blocks(self.values.shape)) == 1:
             variances = squared_norms(self.rows.T)
         else:
