@@ -37,9 +37,9 @@ class Forecast:
 def checked_forecast(ensemble: Any, observations: Any, observe: Any, noise: Any) -> Forecast:
     """Check the input, and drop observations that are missing or that look at a masked variable."""
     table = ingest(ensemble, independent=True)
-    if table.series.gappy:
-        raise ValueError("The ensemble contains NaN in some members only; its model run may have blown up.")
     layout, members = table.layout, read(unpack(ensemble).values)
+    if np.ptp(np.isnan(members).view(np.int8), axis=0).any():
+        raise ValueError("The ensemble contains NaN in some members only; its model run may have blown up.")
     columns = layout.kept if layout.grid is None else layout.grid.cells[layout.kept]
     operator = _operator(observe, members.shape[1])
     count = operator.shape[0]

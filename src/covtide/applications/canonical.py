@@ -20,7 +20,7 @@ _RIDGES = (1e-6, 0.01, 0.1, 1.0, 10.0, 1000.0)  # added to the diagonal of each 
 _MOST_PAIRS = 1e8  # of variables, whose correlations the screen looks at
 _MOST_DENSE = 300
 _FOLDS = 5
-_SURE = 3.0  # standard errors by which a held-out correlation must exceed zero
+_SURE = 4.2  # over √n: three standard errors of a held-out correlation, whose folds share their errors
 
 
 def canonical_pairs(matrix: Matrix, split: int, count: int) -> tuple[Array, Array, Array]:
@@ -135,12 +135,20 @@ def validated_pairs(x: Array, y: Array, count: int, series: Series) -> tuple[Arr
                 held_out[side, step, test] = scores / (np.sqrt(np.mean(scores**2, axis=0)) + 1e-300)
     correlations = np.array([paired_correlations(left, right) for left, right in zip(*held_out, strict=True)])
     curve["correlation"] = correlations[:, 0]
-    # Pairs that are not there would only add noise to the choice. With none, the fewest variables overfit least.
-    chance = _SURE * np.sqrt(series.memory / len(x))
-    evidence = np.maximum(np.arctanh(np.clip(correlations, 0, 1 - 1e-9)) - chance, 0).sum(axis=1)
-    best = int(np.argmax(evidence))
-    if len(x) >= 20 * (x.shape[1] + y.shape[1]) * series.memory:  # there is nothing to regularise
-        best = len(curve) - len(_RIDGES)
+    variables = np.minimum(curve.n_variables, x.shape[1]) + np.minimum(curve.n_variables, y.shape[1])
+    best = _choice(correlations, variables.to_numpy(), len(x) / series.memory)
     curve["chosen"] = curve.index == best
     a, b = _Ridge(x, y).directions(curve.n_variables[best], (curve.ridge[best],), count)[0]
     return np.maximum(correlations[best], 0), a, b, curve
+
+
+def _choice(correlations: Array, variables: Array, n_effective: float) -> int:
+    """Pick a candidate by its held-out correlations, given how many variables each one uses."""
+    if n_effective >= 20 * variables[-1]:  # there is nothing to regularise
+        return len(variables) - len(_RIDGES)
+    # Pairs that are not there would only add noise to the choice.
+    evidence = np.arctanh(np.clip(correlations, 0, 1 - 1e-9)) - _SURE / np.sqrt(n_effective)
+    if evidence.max() > 0:
+        return int(np.argmax(np.maximum(evidence, 0).sum(axis=1)))
+    # With no pair beyond doubt, use too few variables to make noise look like one.
+    return int(np.argmax(correlations[variables <= max(variables[0], n_effective / 6), 0]))

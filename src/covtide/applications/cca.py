@@ -66,9 +66,10 @@ class CCA(Decomposition):
         if y is None:
             raise ValueError("CCA requires y to be passed, but the target y is None.")
         left, right = self._ingest(X, groups=groups), self._ingest(_as_table(y), groups=groups)
-        if len(left.order) == len(right.order) and (left.index is None or right.index is None):
+        unlabelled = any(side.index is None or isinstance(side.index, pd.RangeIndex) for side in (left, right))
+        if unlabelled and len(left.order) == len(right.order):
             # Without labels on both sides, rows are paired as they were given.
-            right = replace(right, series=_reordered(right, left.order), order=left.order)
+            right = replace(right, series=_reordered(right, left.order), order=left.order, index=left.index)
         table = joined({"X": left, "y": right})
         (n, p), q = left.series.shape, right.series.shape[1]
         most = min(n - 1, p, q)

@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from covtide.applications.anomalies import Anomalies
+from covtide.applications.estimates import time_labels
 from covtide.applications.modes import Projection, factor_model
 from covtide.compute.arrays import Array
 from covtide.data.layout import Layout
@@ -28,12 +29,6 @@ def is_field(X: Any) -> bool:
 
 def mode_numbers(count: int) -> dict[str, Array]:
     return {"mode": np.arange(1, count + 1)}
-
-
-def time_labels(layout: Layout, index: pd.Index | None, n_rows: int) -> dict[str, Any]:
-    """Return the name and labels of the time dimension."""
-    name = "time" if layout.grid is None else layout.grid.time
-    return {name: np.arange(n_rows) if index is None else index.to_flat_index().rename(name)}
 
 
 def labelled_scores(scores: Array, layout: Layout, index: pd.Index | None) -> xr.DataArray:
@@ -99,7 +94,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SeriesEst
         return labelled_scores(scores, self.layout_, index) if labelled else scores
 
     def inverse_transform(self, X: Any) -> Any:
-        """Return the rows that scores of shape (n, k) stand for, in the original units: labelled if X is a DataArray."""
+        """Return the rows that scores of shape (n, k) stand for, in their own units; labelled if the scores are."""
         check_is_fitted(self)
         labelled = is_field(X)
         if labelled and "mode" in X.dims:

@@ -199,7 +199,9 @@ class QuadraticDiscriminant(_Discriminant):
         return self
 
     def _fitted(self, table: Table) -> Any:
-        return fit_covariance(ShrinkageCovariance() if self.covariance is None else self.covariance, table, "likelihood")
+        return fit_covariance(
+            ShrinkageCovariance() if self.covariance is None else self.covariance, table, "likelihood"
+        )
 
     def _validated_pooling(self, classes: Classes) -> float:
         codes, counts = classes.codes, classes.counts

@@ -14,6 +14,7 @@ from covtide.data.layout import Layout
 from covtide.data.table import Table
 from covtide.estimators.base import CovarianceEstimator, SeriesEstimator
 from covtide.estimators.parameters import is_auto
+from covtide.estimators.time_varying import TimeVarying
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.columns import read
@@ -32,7 +33,11 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
         if series.centered and "assume_centered" in fitted.get_params(deep=False):
             fitted.set_params(assume_centered=True)
         return fitted.fit(read(series.values))
-    if not hasattr(fitted, "fit_table"):
+    if isinstance(fitted, TimeVarying):
+        if series.independent:
+            raise ValueError("These rows have no order in time, so TimeVarying does not apply. Pass its estimator.")
+        return fitted.fit(_labelled(table), groups=series.runs if series.runs.any() else None)
+    if not isinstance(fitted, CovarianceEstimator):
         raise ValueError(_no_covariance(fitted))
     series = replace(
         series,
@@ -40,7 +45,7 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
         centered=series.centered or fitted.assume_centered,
     )
     table = replace(table, series=series)
-    if not (isinstance(fitted, CovarianceEstimator) and is_auto(fitted.loss)):
+    if not is_auto(fitted.loss) or "loss" not in vars(fitted):
         return fitted.fit_table(table)
     fitted.loss = loss
     fitted.fit_table(table)
@@ -48,15 +53,30 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
     return fitted
 
 
+def _labelled(table: Table) -> Any:
+    """Return a table as the kind of input that it came from."""
+    layout = table.layout
+    values = layout.expand(read(table.series.values), axes=(1,))
+    if layout.grid is None:
+        return pd.DataFrame(values, table.index, layout.columns)
+    return layout.to_map(values, time_labels(layout, table.index, len(values)))
+
+
+def time_labels(layout: Layout, index: pd.Index | None, n_rows: int) -> dict[str, Any]:
+    """Return the name and labels of the time dimension."""
+    name = "time" if layout.grid is None else layout.grid.time
+    return {name: np.arange(n_rows) if index is None else index.to_flat_index().rename(name)}
+
+
 def latest(fitted: Any) -> Any:
     """Return the fit itself, or the forecast of one that varies in time."""
-    return fitted.forecast() if hasattr(fitted, "forecast") else fitted
+    return fitted.forecast() if isinstance(fitted, TimeVarying) else fitted
 
 
 def matrix_of(fitted: Any) -> Matrix:
     """Return the estimate for the kept variables."""
     fitted = latest(fitted)
-    if hasattr(fitted, "matrix_"):
+    if isinstance(getattr(fitted, "matrix_", None), Matrix):
         return fitted.matrix_
     if hasattr(fitted, "covariance_"):
         return Explicit(symmetrized(np.asarray(fitted.covariance_, dtype=float)))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import Matrix
 from covtide.solvers.errors import ConvergenceError
 
@@ -21,6 +22,7 @@ def conjugate_gradients(product: Callable[[Array], Array], targets: Array, scale
     size = np.einsum("ij,ij->j", residual, direction)
     enough = tol**2 * size
     for _ in range(_MOST_STEPS):
+        checkpoint()
         moving = size > enough
         if not moving.any():
             return solution
