@@ -20,10 +20,13 @@ DESIGNS = ("chain", "er", "factor", "spatial")
 ACCURACY = 1e-6
 
 
-def correlations(design: str, p: int, seed: int = 0, n: int = 500) -> np.ndarray:
+def _rows(design: str, p: int, seed: int = 0) -> np.ndarray:
     rng = np.random.default_rng(seed)
-    rows = rng.standard_normal((n, p)) @ np.linalg.cholesky(ct.simulate.design(design, p, rng)).T
-    return np.corrcoef(rows.T)
+    return rng.standard_normal((500, p)) @ np.linalg.cholesky(ct.simulate.design(design, p, rng)).T
+
+
+def correlations(design: str, p: int, seed: int = 0) -> np.ndarray:
+    return np.corrcoef(_rows(design, p, seed).T)
 
 
 def _objective(S: np.ndarray, alpha: float, theta: np.ndarray) -> float:
@@ -153,8 +156,8 @@ def neighbourhoods() -> None:
     """A path of 10 penalties, from the largest correlation down to a tenth of it, at p = 1000, against pyhuge."""
     import pyhuge
 
-    def path(S: np.ndarray, alphas: np.ndarray) -> list:
-        graphs, last = [], None
+    def path(X: np.ndarray, alphas: np.ndarray) -> list:
+        S, graphs, last = np.corrcoef(X.T), [], None
         for alpha in alphas:
             last = neighborhoods(S, alpha, start=last)
             graphs.append(abs(last) + abs(last.T))
@@ -162,10 +165,10 @@ def neighbourhoods() -> None:
 
     ratios = []
     for design in DESIGNS:
-        S = correlations(design, 1000)
-        alphas = abs(np.triu(S, 1)).max() * np.geomspace(1, 0.1, 10)
-        ours, graphs = timed(lambda S=S, alphas=alphas: path(S, alphas))
-        peer, result = timed(lambda S=S, alphas=alphas: pyhuge.huge_mb(S, lambda_=alphas, verbose=False))
+        X = _rows(design, 1000)
+        alphas = abs(np.triu(np.corrcoef(X.T), 1)).max() * np.geomspace(1, 0.1, 10)
+        ours, graphs = timed(lambda X=X, alphas=alphas: path(X, alphas))
+        peer, result = timed(lambda X=X, alphas=alphas: pyhuge.huge_mb(X, lambda_=alphas, verbose=False))
         disputed = sum(((a != 0) != (b != 0)).nnz for a, b in zip(graphs, result.path, strict=True))
         row(design, ours_s=ours, pyhuge_s=peer, ratio=peer / ours, disputed=disputed / sum(a.nnz for a in graphs))
         ratios.append(peer / ours)

@@ -26,7 +26,7 @@ class Acceleration:
         changes.append(change)
         if self.previous is not None:
             self._extrapolate(dual, S, penalty)
-        elif len(changes) > 10 and change > 0.03 * changes[-9]:
+        elif len(changes) > 14 and change > 0.03 * changes[-9]:
             self.relaxation, self.previous = min(1.25, self.ceiling), dual.copy()
             changes.clear()
         elif len(changes) == 1:

@@ -21,6 +21,7 @@ from scipy import linalg, sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, to_host
+from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import NotDefiniteError
 from covtide.solvers.acceleration import Acceleration
 from covtide.solvers.coefficients import Coefficients
@@ -159,11 +160,12 @@ class Ascent:
         self.dual.set_diagonal(diagonal)
         loosest, acceleration = (1e-2, 1e-8, 0.0)[pace], Acceleration((1.7, 1.3, 1.0)[pace])
         inner = loosest * min(1.0, 5 * self.reach) ** 3  # the first weights are too small where W is near a singular S
-        gap_per_change, objective = 0.012, None  # the gap is computed only when it is likely to pass
+        gap_per_change, objective = 0.02, None  # the gap is computed only when it is likely to pass
         changes: list[float] = []
         for _ in range(goal.max_iter):
             outcome = yield Sweep(self.weight, inner, acceleration.relaxation, pace)
             self.n_iter += 1
+            checkpoint()
             if outcome is None and acceleration.retreat(self.dual.matrix):
                 continue
             if outcome is None:
@@ -185,7 +187,7 @@ class Ascent:
                     objective = p + trace + slack - log_det
                     if gap <= goal.gap(objective, log_units):
                         return Certified(precision, self.dual.matrix, log_det, objective, gap, self.n_iter)
-                gap_per_change = min(0.7 * gap / change, 30.0) if change else 0.0
+                gap_per_change = min(gap / change, 30.0) if change else 0.0
             self.weight = residual**-0.5
             loosest *= 0.7
             inner = min(loosest, 3e-3 * change / p)

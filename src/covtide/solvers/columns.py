@@ -12,7 +12,7 @@ from numba import uint64
 
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
-from covtide.solvers.intrinsics import PANEL_COLUMNS, PANEL_ROWS, atomic_advance, atomic_read, eliminate_panel
+from covtide.solvers.intrinsics import PANEL_COLUMNS, PANEL_ROWS, atomic_advance, atomic_read, borrowed, eliminate_panel
 
 PAUSED, SOLVED, FULL, FAILED = 1, 0, -1, -2
 CLAIMED, FINISHED, STATUS = 0, 1, 2  # slots of a sweep's ledger; there is one status for each lane
@@ -21,6 +21,7 @@ _PATIENCE = 10**9  # operations between returns to Python, which answers Ctrl-C
 # A dependent variable then has a tiny pivot, and the long step that follows swaps another one out. The ridge is
 # centred on the current coefficients, so it leaves no bias.
 RIDGE = 1e-11
+ROUNDING = 1e-15  # a bound that is broken by no more than this share is kept
 
 Fresh = tuple[int, int, int]
 Problem = tuple[Array, Array, Array]
@@ -28,66 +29,79 @@ State = tuple[Array, Array, Array, Array, Array, Array]
 Scratch = tuple[Array, Array, Array, Array, Array, Array]
 
 
+def aligned(height: int, width: int) -> Array:
+    """Return a matrix of zeros that begins on a cache line, so that fewer loads straddle two."""
+    flat = np.zeros(height * width + 8)
+    return flat[-(flat.ctypes.data // 8) % 8 :][: height * width].reshape(height, width)
+
+
 @kernel
 def _scratch(p: int, room: int) -> Scratch:
     """Return the factor, trial coefficients, signs, rows of G, violators and their excess."""
     side = (room // PANEL_COLUMNS + 1 | 1) * PANEL_COLUMNS  # an odd number of cache lines a row avoids conflicts
-    factor = np.empty(side * side + 8)
-    skip = -(np.int64(factor.ctypes.data) // 8) % 8
-    aligned = factor[skip : skip + side * side].reshape(side, side)
-    return aligned, np.empty(side), np.empty(side), np.empty(side, np.uint32), np.empty(p, np.uint32), np.empty(p)
+    flat = np.empty(side * side + 8)
+    skip = -(np.int64(flat.ctypes.data) // 8) % 8
+    factor = flat[skip : skip + side * side].reshape(side, side)
+    return factor, np.empty(side), np.empty(side), np.empty(side, np.uint32), np.empty(p, np.uint32), np.empty(p)
 
 
 @kernel
 def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array) -> None:
     """Set `out` to the weighted sum of `count` rows of `matrix`."""
-    for c in range(len(out)):
+    for c in range(0 if count else len(out)):
         out[c] = 0.0
-    for m in range(0, count - 3, 4):
-        r0, r1, r2, r3 = rows[m], rows[m + 1], rows[m + 2], rows[m + 3]
-        w0, w1, w2, w3 = weights[m], weights[m + 1], weights[m + 2], weights[m + 3]
+    last = count - 1
+    for m in range(0, count, 4):
+        r0, r1, r2, r3 = rows[m], rows[min(m + 1, last)], rows[min(m + 2, last)], rows[min(m + 3, last)]
+        w0 = weights[m]
+        w1 = weights[m + 1] if m + 1 < count else 0.0
+        w2 = weights[m + 2] if m + 2 < count else 0.0
+        w3 = weights[m + 3] if m + 3 < count else 0.0
         for c in range(len(out)):
-            out[c] += w0 * matrix[r0, c] + w1 * matrix[r1, c] + w2 * matrix[r2, c] + w3 * matrix[r3, c]
-    for m in range(count - count % 4, count):
-        r0, w0 = rows[m], weights[m]
-        for c in range(len(out)):
-            out[c] += w0 * matrix[r0, c]
+            four = w0 * matrix[r0, c] + w1 * matrix[r1, c] + w2 * matrix[r2, c] + w3 * matrix[r3, c]
+            out[c] = out[c] + four if m else four
 
 
 @kernel
-def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, ridge: float, factor: Array) -> bool:
-    """Extend the upper Cholesky factor of the working set from `valid` variables to `k`; False if G is indefinite.
+def _eliminate(factor: Array, begin: int, top: int, k: int, left: int, right: int) -> bool:
+    """Turn columns `left` to `right` of the panel at row `top` into those of an upper Cholesky factor of size `k`.
 
-    The diagonal is stored inverted.
+    The diagonal is stored inverted. Rows before `begin` are zero here. False if the matrix is not definite.
     """
-    p = gram.shape[1]
-    left = valid - valid % PANEL_COLUMNS
-    right = k + -k % PANEL_COLUMNS
+    for column in range(left, right, PANEL_COLUMNS):
+        eliminate_panel(factor, begin, top, column)
+    for i in range(uint64(top), uint64(min(top + PANEL_ROWS, k))):
+        for m in range(uint64(top), i):
+            weight = factor[m, i]
+            for c in range(uint64(left), uint64(right)):
+                factor[i, c] -= weight * factor[m, c]
+        inverse = factor[i, i]
+        if i >= left:
+            if not inverse > 0.0:
+                return False
+            inverse = 1.0 / np.sqrt(inverse)
+        for c in range(uint64(left), uint64(right)):
+            factor[i, c] *= inverse
+        factor[i, i] = inverse
+    return True
+
+
+@kernel
+def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, factor: Array) -> bool:
+    """Extend the Cholesky factor of the working set from `valid` variables to `k`; False if G is indefinite."""
+    p, right = gram.shape[1], k + -k % PANEL_COLUMNS
     for top in range(0, k, PANEL_ROWS):
-        start = max(left, top - top % PANEL_COLUMNS)
+        left = max(valid, top) // PANEL_COLUMNS * PANEL_COLUMNS
         for i in range(uint64(top), uint64(top + PANEL_ROWS)):
-            for c in range(uint64(start), uint64(right)):
+            for c in range(uint64(left), uint64(right)):
                 factor[i, c] = 0.0
             if i < k:
                 row, variable = rows[i], index[i]
-                for c in range(max(i, uint64(start)), uint64(k)):
+                for c in range(max(i, uint64(left)), uint64(k)):
                     factor[i, c] = gram[row, index[c]] if rows[c] < p else gram[rows[c], variable]
-        for column in range(start, right, PANEL_COLUMNS):
-            eliminate_panel(factor, top, column)
-        for i in range(uint64(top), uint64(min(top + PANEL_ROWS, k))):
-            for m in range(uint64(top), i):
-                weight = factor[m, i]
-                for c in range(uint64(start), uint64(right)):
-                    factor[i, c] -= weight * factor[m, c]
-            inverse = factor[i, i]
-            if i >= left:
-                pivot = inverse + ridge * gram[rows[i], index[i]]
-                if not pivot > 0.0:
-                    return False
-                inverse = 1.0 / np.sqrt(pivot)
-            for c in range(uint64(start), uint64(right)):
-                factor[i, c] *= inverse
-            factor[i, i] = inverse
+                factor[i, i] *= 1.0 + RIDGE if i >= left else 1.0
+        if not _eliminate(factor, np.int64(0), top, k, left, right):
+            return False
     return True
 
 
@@ -131,14 +145,12 @@ def step(
 
 
 @kernel
-def _worst(b: Array, w: Array, penalty: Array, weight: Array, most: int, scratch: Scratch) -> int:
-    """List up to `most` of the variables that break |b − w| ≤ penalty by most."""
-    violators, excess = scratch[4], scratch[5]
+def _worst(excess: Array, most: int, violators: Array) -> int:
+    """List up to `most` of the variables whose `excess` is positive and largest; `excess` is overwritten."""
     found = 0
-    for c in range(len(w)):
-        over = abs(b[c] - w[c]) - penalty[c]
-        if over > 0.0 and over > 1e-15 * (abs(b[c]) + penalty[c]):
-            violators[found], excess[found] = c, over * weight[c]
+    for c in range(len(excess)):
+        if excess[c] > 0.0:
+            violators[found], excess[found] = c, excess[c]
             found += 1
     while found > most:  # keeping those above the mean is much cheaper than sorting
         mean = 0.0
@@ -174,7 +186,7 @@ def _lasso(
     The predictors are the first `len(w)` variables, less `own`. On return `w` is Gβ, and the sum of squares of
     weight·(|b − w| − penalty)₊ is at most `tol`.
     """
-    factor, trial, sign, rows, violators, _ = scratch
+    factor, trial, sign, rows, violators, excess = scratch
     first, done, spare = fresh
     for m in range(k):
         sign[m] = -1.0 if value[m] < 0.0 else 1.0
@@ -183,7 +195,7 @@ def _lasso(
         for m in range(valid, k):
             rows[m] = index[m] - first + spare if first <= index[m] < first + done else index[m]
         while True:
-            if valid < k and not _factorise(gram, index, rows, valid, k, RIDGE, factor):
+            if valid < k and not _factorise(gram, index, rows, valid, k, factor):
                 return FAILED, 0
             for m in range(k):
                 trial[m] = b[index[m]] - penalty[index[m]] * sign[m] + RIDGE * gram[rows[m], index[m]] * value[m]
@@ -206,14 +218,13 @@ def _lasso(
 
         violation = 0.0
         for c in range(len(w)):
-            over = (abs(b[c] - w[c]) - penalty[c]) * weight[c]
+            excess[c] = over = (abs(b[c] - w[c]) - penalty[c] - ROUNDING * (abs(b[c]) + penalty[c])) * weight[c]
             violation += over * over if over > 0.0 else 0.0
-        added = _worst(b, w, penalty, weight, max(16, k), scratch) if violation > tol else 0
-        if added == 0:
+        if violation <= tol:
             return SOLVED, k
         if k == len(index):
             return FULL, k
-        for m in range(min(added, len(index) - k)):
+        for m in range(_worst(excess[: len(w)], min(max(16, k), len(index) - k), violators)):
             new = violators[m]
             index[k], value[k], sign[k] = new, 0.0, -1.0 if b[new] < w[new] else 1.0
             k += 1
@@ -221,19 +232,9 @@ def _lasso(
 
 
 @kernel
-def regress(
-    gram: Array,
-    targets: Array,
-    penalty: Array,
-    weight: Array,
-    tol: Array,
-    own: Array,
-    limit: Array,
-    index: Array,
-    value: Array,
-    count: Array,
-) -> int:
+def regress(arrays: tuple[Array, ...]) -> int:
     """Solve the lasso of each row of `targets` on the first `limit` variables, less `own`; return the status."""
+    gram, targets, penalty, weight, tol, own, limit, index, value, count = borrowed(arrays)
     p = gram.shape[1]
     scratch = _scratch(p, index.shape[1])
     w = np.empty(p)
@@ -320,6 +321,7 @@ def sweep(problem: Problem, state: State, tol: float, relaxation: float, rounds:
     longer than a round, so threads instead claim these steps from `ledger` as they become ready. A thread that gets
     no processor then claims nothing, and holds nobody up.
     """
+    problem, state = borrowed(problem), borrowed(state)
     dual, index, count = state[0], state[1], state[3]
     p, lanes = dual.shape[1], rounds.shape[1]
     scratch = _scratch(p, index.shape[1])
@@ -360,15 +362,13 @@ def defect(dual: Array, indptr: Array, indices: Array, data: Array, top: int, bo
 
 
 @kernel
-def dense_log_det(matrix: Array) -> float:
-    """Return log det, or NaN if the matrix is not positive definite."""
-    p = len(matrix)
-    factor, _, _, everyone, _, _ = _scratch(p, p)
-    for j in range(p):
-        everyone[j] = j
-    if not _factorise(matrix, everyone, everyone, np.int64(0), p, 0.0, factor):
-        return np.nan
-    total = 0.0
-    for j in range(p):
-        total -= 2.0 * np.log(factor[j, j])
-    return total
+def factorise_band(factor: Array, ends: Array) -> bool:
+    """Factorise in place a matrix whose row i is zero from `ends[i]` on, which never falls; False if not definite."""
+    p, begin = len(ends), np.int64(0)
+    for top in range(0, p, PANEL_ROWS):
+        while ends[begin] <= top:
+            begin += 1
+        right = ends[min(top + PANEL_ROWS, p) - 1]
+        if not _eliminate(factor, begin, top, p, top - top % PANEL_COLUMNS, right + -right % PANEL_COLUMNS):
+            return False
+    return True

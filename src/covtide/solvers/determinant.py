@@ -5,9 +5,12 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from covtide.compute.arrays import Array
+from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky, SparseLU
-from covtide.solvers.columns import dense_log_det
+from covtide.solvers.columns import aligned, factorise_band
+
+_HEIGHT = 256
 
 
 def log_det(matrix: sparse.csr_array) -> float:
@@ -15,37 +18,40 @@ def log_det(matrix: sparse.csr_array) -> float:
     p = matrix.shape[0]
     if p > 200 and matrix.nnz <= 4 * p:  # nearly a forest, so that little fills in
         return SparseLU(matrix).log_det
-    if p > 1500:
-        return _by_panels(matrix, 256)
-    # Not LAPACK, whose threads would go on spinning through the sweeps that follow.
-    value = dense_log_det(matrix.toarray())
-    if np.isnan(value):
+    # Reordering narrows the band, outside which the factor stays zero.
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True) if p > 200 else np.arange(p)
+    position = np.argsort(order)
+    rows, columns = np.repeat(position, np.diff(matrix.indptr)), position[matrix.indices]
+    ends = np.maximum.accumulate(np.maximum.reduceat(columns, matrix.indptr[:-1])[order]) + 1
+    return (_in_cache if p <= 1500 else _by_panels)(rows, columns, matrix.data, ends)
+
+
+def _in_cache(rows: Array, columns: Array, values: Array, ends: Array) -> float:
+    """Use the solver's own Cholesky. LAPACK is no quicker here, and its threads would spin through the next sweeps."""
+    p = len(ends)
+    side = (p // 8 + 1 | 1) * 8
+    factor = aligned(side, side)
+    factor.reshape(-1)[np.minimum(rows, columns) * side + np.maximum(rows, columns)] = values
+    if not factorise_band(factor, ends):
         raise NotDefiniteError
-    return float(value)
+    return -2 * float(np.log(factor.diagonal()[:p]).sum())
 
 
-def _by_panels(matrix: sparse.csr_array, height: int) -> float:
-    """Run Cholesky on `height` rows at a time, within the band that reordering leaves, keeping no spent panel."""
-    p = matrix.shape[0]
-    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
-    matrix = matrix[order]
-    rows = np.repeat(np.arange(p), np.diff(matrix.indptr))
-    columns = np.argsort(order)[matrix.indices]
-    ends = np.maximum.accumulate(np.maximum.reduceat(columns, matrix.indptr[:-1])) + 1
-    total = 0.0
+def _by_panels(rows: Array, columns: Array, values: Array, ends: Array) -> float:
+    """Run Cholesky on a few rows at a time, which keeps no spent panel and lets Ctrl-C in."""
+    p, total = len(ends), 0.0
     above: list[Array] = []  # rows of the upper factor, from the current column on
-    for top in range(0, p, height):
-        size = min(height, p - top)
+    for top in range(0, p, _HEIGHT):
+        checkpoint()
+        size = min(_HEIGHT, p - top)
         panel = np.zeros((size, ends[top + size - 1] - top))
-        at = np.arange(matrix.indptr[top], matrix.indptr[top + size])
-        at = at[columns[at] >= top]
-        panel[rows[at] - top, columns[at] - top] = matrix.data[at]
+        here = np.flatnonzero((top <= rows) & (rows < top + size) & (top <= columns))
+        panel[rows[here] - top, columns[here] - top] = values[here]
         for earlier in above:
             update = earlier[:, :size].T @ earlier
             panel[: len(update), : update.shape[1]] -= update
         corner = Cholesky(panel[:, :size])
         total += corner.log_det
-        inverse = linalg.lapack.dtrtri(corner.lower.T)[0].T
         above = [earlier[:, size:] for earlier in above if earlier.shape[1] > size]
-        above.append(inverse @ panel[:, size:])
+        above.append(linalg.lapack.dtrtri(corner.lower.T)[0].T @ panel[:, size:])
     return total

@@ -1,4 +1,4 @@
-"""Machine operations that Numba has no words for: a vector type and atomic counters."""
+"""Machine operations that Numba has no words for: a vector type, atomic counters and borrowed arrays."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ PANEL_COLUMNS = 8
 
 
 @intrinsic
-def eliminate_panel(_: Any, factor: Any, row: Any, column: Any) -> Any:
-    """With r = row:row + 4 and c = column:column + 8, do `factor[r, c] -= factor[:row, r].T @ factor[:row, c]`.
+def eliminate_panel(_: Any, factor: Any, begin: Any, row: Any, column: Any) -> Any:
+    """With a = begin:row, r = row:row + 4 and c = column:column + 8, do `f[r, c] -= f[a, r].T @ f[a, c]`.
 
     The compiler vectorises long loops well, but keeps the sums of short ones in memory; a vector type holds them in
     registers, on any processor. `factor` is float64 in C order, with room for the whole panel.
@@ -21,7 +21,7 @@ def eliminate_panel(_: Any, factor: Any, row: Any, column: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        top, left = arguments[1:]
+        first, top, left = arguments[1:]
         width = builder.extract_value(array.shape, 1)
         vector = ir.VectorType(ir.DoubleType(), PANEL_COLUMNS)
         first_lane = ir.Constant(ir.VectorType(ir.IntType(32), PANEL_COLUMNS), None)
@@ -34,7 +34,7 @@ def eliminate_panel(_: Any, factor: Any, row: Any, column: Any) -> Any:
 
         rows = [builder.add(top, top.type(offset)) for offset in range(PANEL_ROWS)]
         sums = [cgutils.alloca_once_value(builder, builder.load(strip(i), align=8)) for i in rows]
-        with cgutils.for_range(builder, top) as loop:
+        with cgutils.for_range(builder, top, start=first) as loop:
             above = builder.load(strip(loop.index), align=8)
             for i, total in zip(rows, sums, strict=True):
                 weight = builder.insert_element(vector(None), builder.load(entry(loop.index, i)), ir.IntType(32)(0))
@@ -44,7 +44,7 @@ def eliminate_panel(_: Any, factor: Any, row: Any, column: Any) -> Any:
             builder.store(builder.load(total), strip(i), align=8)
         return context.get_dummy_value()
 
-    return types.void(factor, types.intp, types.intp), generate
+    return types.void(factor, types.intp, types.intp, types.intp), generate
 
 
 def _slot(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -70,3 +70,21 @@ def atomic_advance(_: Any, counters: Any, at: Any, expected: Any) -> Any:
         return builder.extract_value(builder.cmpxchg(slot, old, builder.add(old, old.type(1)), "seq_cst"), 1)
 
     return types.boolean(counters, types.intp, types.int64), generate
+
+
+@intrinsic
+def borrowed(_: Any, arrays: Any) -> Any:
+    """Return a tuple of arrays as views without a reference count, which threads would contend for at every slice.
+
+    The arrays must be arguments that the caller keeps alive.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        views = []
+        for kind, value in zip(arrays, cgutils.unpack_tuple(builder, arguments[0]), strict=True):
+            view = context.make_array(kind)(context, builder, value)
+            view.meminfo = view.meminfo.type(None)
+            views.append(view._getvalue())
+        return context.make_tuple(builder, arrays, views)
+
+    return arrays(arrays), generate

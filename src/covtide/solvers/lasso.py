@@ -4,19 +4,17 @@ The solutions are exact on their support. `tol` bounds how far the variables lef
 the scale of correlations. G may be singular, but not indefinite. Nothing here checks its input.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import namespace, on_gpu, require_on_device, to_device, to_host
-from covtide.compute.settings import current
 from covtide.solvers import columns
 from covtide.solvers.coefficients import Coefficients
+from covtide.solvers.crew import Crew
 from covtide.solvers.errors import ConvergenceError
-
-_CHUNK = 64  # regressions in one call of the kernel; Ctrl-C is seen between calls
 
 
 def neighborhoods(
@@ -94,16 +92,15 @@ def _regress(
 def _on_host(
     gram: Array, targets: Array, penalty: Array, weight: Array, tol: Array, own: Array, limit: Array, sets: Coefficients
 ) -> int:
-    def chunk(top: int) -> int:
-        at = slice(top, top + _CHUNK)
+    def chunk(at: slice) -> int:
         bound = penalty[at] if len(penalty) > 1 else penalty
         state = sets.index[at], sets.value[at], sets.count[at]
-        return columns.regress(gram, targets[at], bound, weight, tol[at], own[at], limit[at], *state)
+        return columns.regress((gram, targets[at], bound, weight, tol[at], own[at], limit[at], *state))
 
-    tops = range(0, len(targets), _CHUNK)
-    threads = min(current().threads, len(tops))
-    with ThreadPoolExecutor(threads) as pool:
-        return min(pool.map(chunk, tops) if threads > 1 else map(chunk, tops))
+    size = 128 if sets.index.shape[1] <= 256 else 8  # Ctrl-C is seen between calls
+    chunks = [(slice(top, top + size),) for top in range(0, len(targets), size)]
+    with closing(Crew(len(chunks))) as crew:
+        return min(crew.map(chunk, chunks))
 
 
 def _on_device(

@@ -1,11 +1,7 @@
 """The dual matrix of a graphical lasso, and the passes over it, on the CPU."""
 
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +9,10 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, to_host
 from covtide.compute.memory import require
-from covtide.compute.settings import current
 from covtide.solvers import columns, determinant, scans
 from covtide.solvers.ascent import Ascent, Block, Certified, Outcome, Pace, Sweep
 from covtide.solvers.coefficients import Coefficients
+from covtide.solvers.crew import Crew
 
 _BLOCK = 32
 
@@ -36,7 +32,7 @@ def _certify(block: Block) -> Certified:
     except StopIteration as finished:
         return finished.value
     finally:
-        dual.close()
+        dual.crew.close()
 
 
 @lru_cache(maxsize=64)
@@ -58,15 +54,10 @@ class HostDual:
         # Lanes are blocks of columns that are updated from the same W. Their number depends on p alone, so that
         # the result does not depend on the number of threads.
         self.lanes = 1 if p < 400 else 2 if p < 2000 else 4 if p < 4000 else 8
-        self.threads = min(current().threads, self.lanes)
-        self.pool, self.closed = ThreadPoolExecutor(self.threads), False
-        self.store = np.empty((p + self.lanes * _BLOCK, p))
+        self.crew = Crew(self.lanes)
+        self.store = columns.aligned(p + self.lanes * _BLOCK, p)
         self.matrix = self.store[:p]
         self.residual, self.change = np.empty(p), np.empty(p)
-
-    def close(self) -> None:
-        self.closed = True
-        self.pool.shutdown(wait=False)
 
     def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
         anchor = np.zeros((1, len(self.S))) if anchor is None else to_host(anchor)
@@ -85,42 +76,25 @@ class HostDual:
             ledger = np.array([ticket, ticket] + [columns.SOLVED] * lanes, np.int64)
             state = self.store, sets.index, sets.value, sets.count, self.residual, self.change
             arguments = (self.S, self.penalty, request.weight), state, request.tol, request.relaxation, rounds, ledger
-            for _ in range(min(self.threads, lanes) - 1):
-                self.pool.submit(self._work, arguments)
-            status = self._work(arguments)
+            status = self.crew.share(partial(columns.sweep, *arguments), columns.PAUSED)
             if status != columns.FULL:
                 return (self.residual, float(self.change.sum())) if status == columns.SOLVED else None
             sets.grow(len(self.S))
             ticket = ledger[columns.CLAIMED] - lanes  # that round again
-
-    def _work(self, arguments: tuple[Any, ...]) -> int:
-        while (status := columns.sweep(*arguments)) == columns.PAUSED and not self.closed:
-            time.sleep(0)  # the thread that is waited for may need this processor
-        return int(status)
 
     def precision(self) -> sparse.csr_array:
         return self.coefficients.to_precision(self.residual)
 
     def mismatch(self, precision: sparse.csr_array) -> tuple[float, float, float]:
         data, indices, indptr = precision.data, precision.indices, precision.indptr
-        p, error = len(self.S), np.empty(self.S.shape)
+        p, error = len(self.S), columns.aligned(*self.S.shape)
         pieces = self.lanes * (1 + precision.nnz * p // 10**9)
         shares = pairwise(p * piece // pieces for piece in range(pieces + 1))
-        self._together(
+        self.crew.map(
             columns.defect, [(self.store, indptr, indices.view(np.uint32), data, *at, error) for at in shares]
         )
-        square = sum(self._together(scans.trace_of_square, [(error, part, self.lanes) for part in range(self.lanes)]))
+        square = sum(self.crew.map(scans.trace_of_square, [(error, part, self.lanes) for part in range(self.lanes)]))
         return scans.slack(self.S, self.penalty, self.matrix, data, indices, indptr), float(error.trace()), square
-
-    def _together(self, call: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Return the results of all jobs, in order. This thread does a share, which saves waking another."""
-        edges = [len(jobs) * part // self.threads for part in range(self.threads + 1)]
-
-        def share(part: int) -> list[Any]:
-            return [call(*job) for job in jobs[edges[part] : edges[part + 1]] if not self.closed]
-
-        others = [self.pool.submit(share, part) for part in range(1, self.threads)]
-        return share(0) + [result for other in others for result in other.result()]
 
     def log_det(self, precision: sparse.csr_array) -> float:
         return determinant.log_det(precision)
