@@ -151,6 +151,20 @@ def test_a_users_file_stops_the_command_before_the_work(run, table):
     assert Path("out/edges.csv").read_text() == "mine"
 
 
+def test_a_scheduler_does_the_work(run, table):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        run("backtest", "table.csv", "--method", "glasso", "--scheduler", cluster.scheduler_address)
+        assert sum(worker.state.executed_count for worker in cluster.workers.values()) > 0
+    np.testing.assert_allclose(ct.read("out/weights_glasso.csv"), ct.backtest(table, ct.GraphicalLasso()).weights)
+
+
+def test_a_gpu_that_is_not_there_is_an_error(run, table, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert "cuda" in run("fit", "table.csv", "--device", "cuda", status=2).err
+
+
 def test_compiling_is_announced_once(capsys):
     with compile_notice():
         assert numba.njit(lambda x: x + 1)(1) + numba.njit(lambda x: x + 2)(1) == 5

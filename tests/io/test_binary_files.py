@@ -28,6 +28,14 @@ def test_parquet_keeps_times_and_single_precision(tmp_path, rng):
     assert "'kind'" in got.attrs["notes"][0]
 
 
+def test_parquet_can_be_transposed(tmp_path, rng):
+    frame = pd.DataFrame(rng.normal(size=(20, 2)), pd.date_range("2020", periods=20).astype(str), ["a", "b"])
+    frame.T.to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(ValueError, match="--transpose"):
+        ct.read(tmp_path / "t.parquet")
+    np.testing.assert_array_equal(ct.read(tmp_path / "t.parquet", transpose=True)[["a", "b"]], frame)
+
+
 @pytest.mark.parametrize("name", ["f.nc", "f.zarr"])
 def test_a_field_comes_with_time_first_and_in_order(tmp_path, field, name):
     awkward = field[::-1].expand_dims(depth=[0]).transpose("lat", "depth", "time", "lon")

@@ -59,6 +59,40 @@ def test_a_covariance_comes_back_the_same(reloaded, name):
         pd.testing.assert_frame_equal(part(loaded), part(fitted), check_exact=True)
 
 
+def started_filter():
+    kalman = ct.EnsembleKalmanFilter(observe=np.arange(6), noise=1.0, period=6)
+    kalman.update(ROWS[:10], ROWS[10])
+    return kalman
+
+
+LABELS = np.where(ROWS[:, 0] > 0, "up", "down")
+OTHERS = {
+    "neighbourhoods": (lambda: ct.NeighborhoodSelection().fit(FRAME), lambda fit: fit.edges()),
+    "pc": (lambda: ct.PCAlgorithm().fit(FRAME), lambda fit: fit.edges()),
+    "time-varying": (lambda: ct.TimeVarying().fit(FRAME), lambda fit: fit.at(FRAME.index[50]).covariance_),
+    "streaming": (
+        lambda: ct.TimeVarying(ct.GraphicalLasso(0.1), bandwidth=pd.Timedelta(days=30)).partial_fit(FRAME[:80]),
+        lambda fit: fit.partial_fit(FRAME[80:]).forecast().covariance_,
+    ),
+    "eof": (lambda: ct.EOF(2, ct.TaperedCovariance()).fit(FIELD), lambda fit: fit.transform(FIELD) - fit.scores_),
+    "sparse pca": (lambda: ct.SparsePCA(2).fit(FRAME), lambda fit: fit.transform(FRAME)),
+    "supervised pca": (lambda: ct.SupervisedPCA().fit(FRAME, ROWS[:, 0]), lambda fit: fit.predict(FRAME)),
+    "cca": (lambda: ct.CCA().fit(ROWS[:, :3], ROWS[:, 3:]), lambda fit: fit.transform(ROWS[:, :3])),
+    "ica": (lambda: ct.ICA(2).fit(ROWS**3), lambda fit: fit.transform(ROWS)),
+    "linear discriminant": (lambda: ct.LinearDiscriminant().fit(FRAME, LABELS), lambda fit: fit.predict_proba(FRAME)),
+    "quadratic discriminant": (lambda: ct.QuadraticDiscriminant().fit(FRAME, LABELS), lambda fit: fit.predict(FRAME)),
+    "kalman filter": (started_filter, lambda fit: fit.update(ROWS[20:30], ROWS[30])),
+    "backtest": (lambda: ct.backtest(FRAME, ct.ShrinkageCovariance(), 60, 40), lambda result: result.weights),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_graphs_and_applications_carry_on_the_same(reloaded, name):
+    make, use = OTHERS[name]
+    fitted = make()
+    np.testing.assert_array_equal(use(reloaded(fitted)), use(fitted))
+
+
 def test_nested_estimators_splitters_and_grids(reloaded):
     fitted = ct.FactorCovariance(1, residual=ct.GraphicalLasso(), cv=TimeSeriesSplit(3, gap=2)).fit(FIELD)
     loaded = reloaded(fitted)

@@ -73,6 +73,7 @@ SAME = {
     "byte order mark": TEXT.encode("utf-8-sig"),
     "utf-16": CLEAN.to_csv(sep="\t").encode("utf-16"),
     "titles": lines("River flows, 1999 to 2000", "", "Exported,2024-05-01,,", "Rows,40,,", HEAD, *ROWS),
+    "title with commas": lines("Flows, daily, three gauges, cubic metres, raw", HEAD, *ROWS),
     "comments": lines("# 3 gauges, 40 days", HEAD, *ROWS[:9], "# moved, 1,2,3", *ROWS[9:]),
     "groups above": lines(",north,north,south", HEAD, *ROWS),
     "units below": lines(HEAD, ",mm,°C,m3/s", *ROWS),
@@ -80,6 +81,7 @@ SAME = {
     "blank rows": lines(HEAD, "", *ROWS[:5], ",,,", "  ", *ROWS[5:], "", ""),
     "footers": lines(HEAD, *ROWS, "Total,1,2,3", "", "Source: gauges, 2024", "Rows,40"),
     "unlabelled totals": lines(HEAD, *ROWS, ",1,2,3"),
+    "cut off": lines(HEAD, *ROWS, "2000-01-19,1.5,2"),
     "repeated header": lines(HEAD, *ROWS[:20], HEAD, *ROWS[20:]),
     "second table": lines(HEAD, *ROWS, "", "Means", "year,u,v,w", "1999,1,2,3", "2000,4,5,6"),
     "trailing separators": lines(HEAD, *(row + "," for row in ROWS)),
@@ -121,6 +123,7 @@ UNDATED = {
     "seconds": CLEAN.set_axis(pd.Index(np.arange(40) * 0.72, name="Time (s)")).iloc[::-1].to_csv(),
     "years": CLEAN.set_axis(pd.Index(range(1950, 1990), name="Year")).iloc[::-1].to_csv(),
     "row labels": "Rows,40,,\n" + CLEAN.set_axis([f"cell{i}x" for i in range(40)]).to_csv() + "Total,1,2,3\n",
+    "month and day": CLEAN.assign(month=CLEAN.index.month, day=CLEAN.index.day).to_csv(index=False),
     "subject numbers": CLEAN.assign(subject=[1, 2] * 20).to_csv(index=False),
     "numpy header": '# Zürich "b c" flow\n' + CLEAN.to_csv(sep=" ", na_rep="nan", index=False, header=False),
 }
@@ -144,10 +147,23 @@ def test_numbers_can_be_names(read, names, index):
     np.testing.assert_array_equal(frame, VALUES)
 
 
+def test_a_title_is_not_a_header_that_lacks_a_name(read):
+    np.testing.assert_array_equal(
+        read("Two gauges\n" + CLEAN.iloc[:, ::2].to_csv(header=False, index=False)), VALUES[:, ::2]
+    )
+
+
+@pytest.mark.parametrize("names", [["a", "b", "Total"], [3, 1, 2]])
+def test_a_labelled_matrix_keeps_its_rows(read, names):
+    matrix = pd.DataFrame(CLEAN.cov().to_numpy(), names, names).rename(index=str, columns=str)
+    pd.testing.assert_frame_equal(read(matrix.to_csv()), matrix)
+
+
 def test_variables_named_like_times_stay_variables(read):
     names = ["T", "DD", "MO", "day", "volume", "RUN", "X"]
     frame = pd.DataFrame(np.random.default_rng(0).integers(1, 12, (30, 7)), columns=names)
     assert list(read(frame.to_csv(index=False)).columns) == names
+    assert list(read(frame.set_axis(CLEAN.index[:30]).to_csv()).columns) == names
 
 
 def test_late_listings_and_empty_days_are_rows(read):
@@ -209,7 +225,13 @@ def test_a_transposed_file_is_named(read):
         read(yearly)
     assert_clean(read(yearly, transpose=True), dated=False)
     assert read(yearly, transpose=False).shape == (3, 40)
+    with pytest.raises(ValueError, match="--transpose"):
+        read(CLEAN.T.to_csv(header=False))
     assert_clean(read(CLEAN.T.to_csv(header=False), transpose=True), dated=False)
+
+
+def test_one_column_of_decimal_commas(read):
+    np.testing.assert_array_equal(read(CLEAN.flow.to_csv(sep=";", decimal=",", index=False)).flow, CLEAN.flow)
 
 
 def test_long_tables_and_groups(read):
@@ -219,6 +241,8 @@ def test_long_tables_and_groups(read):
     with pytest.raises(ValueError, match=r"line 42.*--groups gauge.*--variable"):
         read(two)
     assert_clean(read(two, variable="value"))
+    numbered = two.replace("Zürich", "71").replace("b c", "5").replace("flow", "30")
+    assert list(read(numbered, variable="value").columns) == ["71", "5", "30"]
     grouped = read(two, groups="gauge")
     np.testing.assert_array_equal(grouped.loc["flow", "value"], CLEAN.flow)
 

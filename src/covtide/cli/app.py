@@ -12,10 +12,10 @@ from covtide.cli.demo import demo
 from covtide.cli.edges import edges
 from covtide.cli.eof import eof
 from covtide.cli.fit import fit
-from covtide.cli.track import track
 from covtide.cli.reproduce import reproduce
 from covtide.cli.simulate import simulate
 from covtide.cli.terminal import say
+from covtide.cli.track import track
 from covtide.solvers.errors import ConvergenceError
 
 app = App(

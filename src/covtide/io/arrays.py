@@ -79,7 +79,7 @@ def read_array(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFra
         return field  # a frame cannot mask its values without loading them
     frame = pd.DataFrame(field.to_numpy(), copy=False)
     if options.transpose is None:
-        check_orientation(values, frame.columns, notes)
+        check_orientation(frame, notes)
     return frame
 
 

@@ -14,6 +14,7 @@ _NINES = sorted({float("9" * whole + "." + "9" * part) for whole in range(2, 10)
 _CODES = [*_NINES, *(-code for code in _NINES), -9.99, -9.999, -888, -8888, -7777, -32767, -32768, 32767, 65535]
 _CODES += [-2147483647, -2147483648, 1e20, -1e20, 1e10, -1e10]
 _HUGE = 1e30  # fill values such as 9.97e36 and -1e34 lie beyond any measurement
+_NUMBERED = re.compile(r"(?i)[a-z]{0,6}[-_ ]?[\d.]+")  # a name that only counts: 3, V3, time_3
 _TRANSPOSE = "Pass --transpose if each row is a variable, or --no-transpose to read it as it is."
 
 
@@ -67,16 +68,16 @@ def check_header(names: list[str]) -> None:
         )
 
 
-def check_orientation(values: Array, names: Sequence[object], notes: list[str]) -> None:
+def check_orientation(frame: pd.DataFrame, notes: list[str]) -> None:
     """Stop if a wide table without real names has time series in its rows; only say so where the signs are weak."""
-    n, p = values.shape
-    if (
-        not 3 <= n < p
-        or p < 20
-        or not all(re.fullmatch(r"(?i)([a-z]{0,6}[_ ]?)[\d.]+", str(name)) for name in names[:20])
-    ):
+    n, p = frame.shape
+    if not 3 <= n < p or p < 20 or not all(_NUMBERED.fullmatch(str(name)) for name in frame.columns[:20]):
         return
-    corner = np.array(values[:200, :2000], float)
+    if frame.index.inferred_type == "string" and not any(re.search(r"\d", label) for label in frame.index[:3]):
+        raise ValueError(
+            f"The file looks transposed: its {n} rows have names, and its {p} columns do not. {_TRANSPOSE}"
+        )
+    corner = frame.iloc[:200, :2000].to_numpy(float)
     corner = corner[:, np.isfinite(corner).all(axis=0)]
     if corner.shape[1] < 20:
         return

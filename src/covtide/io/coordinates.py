@@ -68,7 +68,7 @@ def _match(table: Table, columns: list[int], names: pd.Index) -> tuple[int | Non
 
 def _degrees(text: object) -> float:
     """Read an angle such as 51d56'N or 10°15′30″W."""
-    angle = _ANGLE.fullmatch(str(text).strip().replace('""', '"'))
+    angle = _ANGLE.fullmatch(str(text).strip())
     if angle is None:
         return np.nan
     size = sum(abs(float(part or 0)) / 60**power for power, part in enumerate(angle.groups()[:3]))

@@ -37,6 +37,7 @@ _PACKAGES = (
     "fitting",
     "selection",
     "families",
+    "solvers",
     "moments",
     "matrices",
 )

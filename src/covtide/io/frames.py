@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
-from covtide.compute.memory import require
 from covtide.io.checks import check_codes, check_header, check_orientation
 from covtide.io.formulas import unescape
+from covtide.io.long_form import widened
 from covtide.io.options import ReadOptions
 from covtide.io.tables import Table
 from covtide.io.times import find_times
 from covtide.io.wording import listing
 
-_KEY = re.compile(r"id|Id|\w+[_ .](id|ID)|(?i:subject|session|trial|participant|index)|run|Run")  # RUN is a ticker
+_KEY = re.compile(
+    r"id|Id|\w+[_ .](id|ID)|(?i:subject|session|trial|participant|index|sample)|run|Run"
+)  # RUN is a ticker
 
 
 def to_frame(table: Table, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
@@ -34,7 +36,7 @@ def to_frame(table: Table, options: ReadOptions, notes: list[str]) -> pd.DataFra
     _refuse_spoilt(table, timing[:1] + variables, rows)
 
     index = _index(table, times, labels, rows)
-    if len(timing) > 1 or (times is not None and times.dtype.kind != "M"):
+    if len(timing) > (times is not None and times.dtype.kind == "M"):
         notes.append(
             f"Took the column(s) {listing(map(table.name, timing))} for times or row numbers, not for variables."
         )
@@ -45,17 +47,19 @@ def to_frame(table: Table, options: ReadOptions, notes: list[str]) -> pd.DataFra
         frame = frame.mask(np.isin(values, np.array(options.codes, values.dtype)))
     if group is not None:
         frame = _grouped(frame, table.column(group).iloc[rows], table.name(group))
-    if times is not None and (options.variable or not frame.index.is_unique):
-        frame, labels = _widened(frame, table, labels, rows, options, notes)
+    if times is not None and not frame.index.is_unique:
+        keys = labels + [j for j in free[:5] if j not in labels and j not in timing]
+        frame, key = widened(frame, table, keys, rows, options, notes)
+        labels = [j for j in labels if j != key]
     elif options.variable:
-        raise ValueError("--variable picks the values of a long table, which has a column of times. Use --drop here.")
+        raise ValueError("--variable picks the values of a long table, and this is not one. Use --drop here.")
     if labels:
         notes.append(f"Set aside the text column(s) {listing(map(table.name, labels))}.")
     if times is not None:
         frame = _in_order(frame, notes)
     check_codes(frame.to_numpy(), frame.columns, options)
     if options.transpose is None and (times is None or times.dtype.kind != "M"):
-        check_orientation(frame.to_numpy(), frame.columns, notes)
+        check_orientation(frame, notes)
     return frame
 
 
@@ -155,42 +159,6 @@ def _grouped(frame: pd.DataFrame, groups: pd.Series, name: str) -> pd.DataFrame:
     if groups.isna().any():
         raise ValueError(f"Line {groups.isna().idxmax()} has no value in {name!r}, the column of groups.")
     return frame.set_axis(pd.MultiIndex.from_arrays([_whole(groups).rename(name), frame.index]))
-
-
-def _widened(
-    frame: pd.DataFrame, table: Table, labels: list[int], rows: Array, options: ReadOptions, notes: list[str]
-) -> tuple[pd.DataFrame, list[int]]:
-    """Turn a long table (time, name, value) into one column a name, or else say why its times repeat."""
-
-    def tells_apart(keys: pd.Series) -> bool:
-        return (
-            keys.nunique() <= len(keys) / 2 and not frame.index.to_frame().assign(_=keys.to_numpy()).duplicated().any()
-        )
-
-    key = next((j for j in labels if tells_apart(table.text[j].iloc[rows])), None)
-    if key is not None and (options.variable or frame.shape[1] == 1):
-        value = table.name(table.find(options.variable[0], "variable")) if options.variable else frame.columns[0]
-        if value not in frame or len(options.variable) > 1:
-            raise ValueError(f"Pass --variable once, with one of {listing(frame.columns)}.")
-        names = table.text[key].iloc[rows].fillna("").map(unescape)
-        require(16 * names.nunique() * frame.index.nunique(), "The wide form of this table", "Keep fewer series.")
-        notes.append(f"Read a long table: one variable for each {table.name(key)!r}, with values from {value!r}.")
-        wide = frame[[value]].set_index(pd.Index(names), append=True)[value].unstack()
-        return wide[names.unique()].rename_axis(columns=None), [j for j in labels if j != key]
-    if frame.index.is_unique:
-        raise ValueError("--variable picks the values of a long table, and this is not one. Use --drop here.")
-    line = table.lines[rows][frame.index.duplicated()][0]
-    time = frame.index.get_level_values(-1)[frame.index.duplicated()][0]
-    if key is not None:
-        remedy = (
-            f"Pass --groups {table.name(key)} if that column marks separate runs, or --variable with one of "
-            f"{listing(frame.columns)} to make a variable of each {table.name(key)!r}."
-        )
-    else:
-        leading = [j for j in range(min(5, table.values.shape[1])) if j not in table.text]
-        likely = next((table.name(j) for j in leading if tells_apart(table.column(j).iloc[rows])), "COLUMN")
-        remedy = f"If the file holds separate runs, pass --groups {likely}; else correct it, or --drop the time column."
-    raise ValueError(f"The time {time} repeats on line {line}. {remedy}")
 
 
 def _in_order(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:

@@ -90,6 +90,8 @@ def _records(lines: Iterable[tuple[int, str]]) -> dict[int, str]:
 def _separator(lines: list[str]) -> str:
     """Return the separator that leaves the most text inside cells that are numbers."""
     sample = [line[:500].replace("\n", " ") for line in spread(lines, 20)]
+    if sample and "," not in sample[0] and all(NUMBER.fullmatch(line) and "." not in line for line in sample[1:]):
+        return ";"  # one column under one name, so any comma is a decimal mark
 
     def coverage(separator: str) -> tuple[float, bool]:
         rows = [cells for line in sample if len(cells := split(line, separator)) > 1]
@@ -136,6 +138,8 @@ class _Finder:
             max(("number", "date", "text", "gap"), key=[_kind(cell) for cell in column if cell not in GAPS].count)
             for column in zip(*(cells[:50] for cells in sample), strict=True)
         ]
+        self.first_number = [*self.kinds, "number"].index("number")
+        self.top = self.cells(next(iter(records)))
 
     def cells(self, number: int) -> list[str]:
         line = self.records[number]
@@ -145,7 +149,9 @@ class _Finder:
         """Whether a line looks like a typical row."""
         cells = self.cells(number)
         pairs = [(want, _kind(cell)) for want, cell in zip(self.kinds, cells, strict=False)]
-        if 2 * len(cells) <= self.width or (self.spaced and len(cells) != self.width) or _SUMMARY.match(cells[0]):
+        if 2 * len(cells) <= self.width or (self.spaced and len(cells) != self.width):
+            return False
+        if _SUMMARY.match(cells[0]) and cells[0] not in self.top[1:]:  # in a matrix, "Total" may be a variable
             return False
         if any(want == "date" and got in ("text", "number") for want, got in pairs):
             return False
@@ -213,27 +219,37 @@ class _Finder:
         self, above: list[int], body: list[int], header: bool | None
     ) -> tuple[list[str] | None, list[int], list[int]]:
         """Return the names of the columns, the rows of data, and the lines above them that are neither."""
-        candidates = [number for number in above if self._could_name(number)]
         if header is False:
             return None, body, above
+        candidates = [number for number in above[-20:] if self._could_name(number, body[0])]
         if not candidates:
             if header or (len(body) > 2 and self._numeric_names(body)):
                 return self.cells(body[0]), body[1:], above
             return None, body, above
-        rows = [self.cells(number) for number in candidates[-3:]]
-        best = max(range(len(rows)), key=lambda i: (_distinct_names(rows[i]), -i))
-        return rows[best], body, [number for number in above if number != candidates[-3:][best]]
+        best = max(candidates[-3:], key=lambda number: self._header_rank(number, candidates[-1], body[0]))
+        return self.cells(best), body, [number for number in above if number != best]
 
-    def _could_name(self, number: int) -> bool:
-        if not self.is_header(number):
-            return False
-        exact = self.spaced or _COMMENT.match(self.records[number])  # else any sentence would do
-        return not exact or len(self.cells(number)) - self.width in (-int(not _COMMENT.match(self.records[number])), 0)
+    def _could_name(self, number: int, first_row: int) -> bool:
+        spare = len(self.cells(number)) - self.width
+        if _COMMENT.match(self.records[number]) or (self.spaced and spare > 0):  # else any sentence would do
+            return spare == 0 and self.is_header(number)
+        # One name short is right only if each row starts with a label, as in R, or ends in a separator.
+        row = self.cells(first_row)
+        return self.is_header(number) and (spare >= 0 or not re.fullmatch(r"-?\d*[.,].*", row[0]) or row[-1] == "")
+
+    def _header_rank(self, number: int, last: int, first_row: int) -> tuple[bool, bool, int]:
+        """Names are near the data, unlike a title; they differ, unlike groups; and they do not look like units."""
+        cells = self.cells(number)
+        spaced = ", " in re.sub('".*"', "", self.records[number]) and ", " not in self.records[first_row]
+        is_prose = spaced or any(cells[self.width :])
+        names = cells[self.first_number :] if len(cells) >= self.width else cells
+        adjoins = all(line in self.records for line in range(number, last))
+        return adjoins, not is_prose, len({name for name in names if name and not _UNIT.fullmatch(name)})
 
     def _numeric_names(self, body: list[int]) -> bool:
         """Whether a first row of numbers names the columns: it is quoted, evenly spaced or whole, unlike the rest."""
         first, *rest = (self.cells(number) for number in body[:6])
-        names = first[max(first[0] in GAPS, [*self.kinds, "number"].index("number")) :]
+        names = first[max(first[0] in GAPS, self.first_number) :]
         if not names or len(set(names)) < len(names) or GAPS.intersection(names):
             return False
         if self.records[body[0]].count('"') >= 2 * len(names) > 2 * self.records[body[1]].count('"'):
@@ -266,14 +282,12 @@ class _Finder:
             if len(cells) < width and (header is None or any(header[len(cells) :])):
                 short.append(body[i])
             rows[i] = joined((cells + [""] * width)[:width], mark)
-        if short:
+        if short == body[-1:] and len(body) > 1:
+            notes.append(f"Skipped line {body[-1]}, the last row, which seems to have been cut off.")
+            rows, body = rows[:-1], body[:-1]
+        elif short:
             notes.append(f"{len(short)} row(s) end early, from line {short[0]}; their last cells are gaps.")
         return Layout(mark, header, rows, body, width)
-
-
-def _distinct_names(cells: list[str]) -> int:
-    """Rank the rows of a header: names differ from each other, while groups repeat and units look like units."""
-    return len({cell for cell in cells if cell and not _UNIT.fullmatch(cell)})
 
 
 def _evenly_spaced(cells: list[str]) -> bool:

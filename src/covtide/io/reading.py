@@ -107,12 +107,15 @@ def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "Table":
 
     suffix = path.suffix.lower()
     if suffix in _COLUMNAR:
-        return tables.from_arrow(path, options)
-    if suffix in _WORKBOOKS:
+        table = tables.from_arrow(path, options)
+        if not options.transpose:
+            return table
+        lines = tables.as_lines(table)
+    elif suffix in _WORKBOOKS:
         lines = sources.sheet_lines(path, options.sheet, notes)
     else:
         raw = sources.text_bytes(path)
-        if (table := plain.plain_table(raw, options, notes)) is not None:
-            return table
+        if (quick := plain.plain_table(raw, options, notes)) is not None:
+            return quick
         lines = sources.text_lines(raw, options.encoding)
     return tables.from_layout(layout.find_table(enumerate(lines, 1), options, notes), options)

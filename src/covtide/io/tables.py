@@ -81,6 +81,12 @@ def from_arrow(path: Path, options: ReadOptions) -> Table:
     return from_cells(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
 
 
+def as_lines(table: Table) -> list[str]:
+    """Return a table as the lines of a CSV file."""
+    frame = pd.DataFrame({j: table.column(j) for j in range(table.values.shape[1])})
+    return frame.to_csv(header=table.names or False, index=False, lineterminator="\n").split("\n")
+
+
 def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: str, options: ReadOptions) -> Table:
     """Sort columns into numbers and text, by their type or, if that is text, by what most of their cells spell."""
     numeric = {kind for kind in set(cells.schema.types) if pa.types.is_floating(kind) or pa.types.is_integer(kind)}
@@ -101,7 +107,8 @@ def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: 
             sample = column.take(np.arange(0, len(column), len(column) // 1000)) if len(column) > 20_000 else column
             numbers, others = to_numbers(sample, decimal, gaps)
             if len(others) > np.isfinite(numbers).sum():
-                column = pc.utf8_trim(column, ' \t"')
+                # Arrow leaves the quotation marks on a cell that starts with a space.
+                column = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1"))
                 table.text[j] = pc.if_else(pc.equal(column, ""), None, column).to_pandas().set_axis(lines)
                 continue
             values[:, j], others = (numbers, others) if sample is column else to_numbers(column, decimal, gaps)

@@ -64,17 +64,18 @@ def find_times(
             times = times + pd.to_timedelta(table.values[:, parts["hour"]], "h")
     if times is None and options.time is not None:
         raise ValueError(f"--time names {options.time!r}, which holds neither dates nor numbers.")
+    if times is None and named:
+        notes.append(f"Could not read {table.name(named[0])!r} as times, so it does not order the rows.")
     if times is None and counters:
         times, source = table.column(counters[0]), counters[0]
     if times is None or source is None:
-        return None, []
-    dated = times.dtype.kind == "M" or "year" in parts
+        return None, list(parts.values())
     used = {
         *(j for j in named if j not in table.text),
         *spelled,
         *clocks,
         *counters,
-        *(parts.values() if dated else ()),
+        *parts.values(),
     }
     name = "time" if source == parts.get("year") and len(parts) > 1 else table.names and table.names[source]
     return times.rename(name or None), [source, *sorted(used - {source})]
@@ -147,10 +148,18 @@ def _calendar_parts(table: Table, words: dict[int, str]) -> dict[str, int]:
             values = _known(_part(table, j))
             if len(values) and not (values % 1).any() and low <= values.min() and values.max() <= high:
                 parts.setdefault(unit, j)
+    if "year" not in parts:  # then MO, DD and HR are more likely to be variables, and a day may count from any start
+        parts = {unit: j for unit, j in parts.items() if words[j] == unit and _cycles(_part(table, j))}
+        parts = parts if "month" in parts else {unit: j for unit, j in parts.items() if unit not in ("day", "week")}
     for unit, needs in (("minute", "hour"), ("second", "minute")):
         if needs not in parts:
             parts.pop(unit, None)
     return parts
+
+
+def _cycles(values: Array) -> bool:
+    """Whether values mostly stay or move one step, as a part of a date does."""
+    return len(values) > 1 and bool((np.abs(np.diff(values)) <= 1).mean() > 0.7)
 
 
 def _part(table: Table, j: int) -> Array:
