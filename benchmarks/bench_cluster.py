@@ -51,8 +51,8 @@ def _killer(client: Any) -> Callable[[str, int, int], None]:
 
 
 def workers() -> None:
-    """Thresholding a wide chain of p = 60,000, n = 500 on one worker, on two, and on two of which one is killed."""
-    rows = ct.simulate.wide_chain(60_000, ROWS, 100, 0)
+    """Thresholding a wide chain of p = 50,000, n = 500 on one worker, on two, and on two of which one is killed."""
+    rows = ct.simulate.wide_chain(50_000, ROWS, 100, 0)
     seconds, expected = timed(lambda: _threshold(rows, threads=2), repeats=1)
     row("two threads, no cluster", seconds=seconds)
     times, differences = {}, []
@@ -96,14 +96,18 @@ def model() -> None:
     row("p=1,000,000, 100 workers", predicted=predicted(10**6, 100))
 
 
+def _opened(path: Path) -> xr.DataArray:
+    return xr.open_zarr(path, chunks=None, consolidated=False).field if path.is_dir() else xr.open_dataarray(path)
+
+
 def _from_disk(path: Path) -> float:
     ct.TaperedCovariance(3).fit(np.eye(5, 3000) + np.arange(5)[:, None])
-    with xr.open_dataarray(path, engine="zarr" if path.is_dir() else None) as field:
+    with _opened(path) as field:
         return timed(lambda: ct.TaperedCovariance(2.5).fit(field), repeats=1)[0]
 
 
-def _in_memory(path: Path) -> float:
-    with xr.open_dataarray(path, engine="zarr" if path.is_dir() else None) as field:
+def _loading(path: Path) -> float:
+    with _opened(path) as field:
         return timed(field.load, repeats=1)[0]
 
 
@@ -117,7 +121,7 @@ def on_disk() -> None:
         field.to_zarr(store, encoding={"field": {"chunks": (1, 500, 500)}}, consolidated=False)
         for path in (netcdf, store):
             seconds, peak = alone(_from_disk, path)
-            row(path.suffix, seconds=seconds, peak_gb=peak, just_loading=alone(_in_memory, path)[0])
+            row(path.suffix, seconds=seconds, peak_gb=peak, just_loading=alone(_loading, path)[0])
 
 
 def _low_rank(name: str, p: int) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
@@ -75,6 +75,14 @@ def test_pieces_give_the_dense_product_exactly_symmetric(rng, shuffled, gaps):
     assert (values != values.T).nnz == 0
 
 
+def test_a_variable_that_is_constant_in_a_fold_keeps_a_variance(rng):
+    rows = rng.standard_normal((10, 500))
+    rows[:, 7] = 3
+    moments = RowMoments(rows, np.ones(10), floor=0.02)
+    matrix = Taper(value=3, geometry=Points.at(np.arange(500))).estimate(moments).matrix
+    np.testing.assert_allclose(matrix.diagonal(), np.maximum(rows.var(axis=0), 0.02))
+
+
 def test_a_huge_gappy_taper_is_definite_without_a_repair(rng, monkeypatch):
     monkeypatch.setattr("covtide.families.taper._MOST_PAIRWISE", 300)
     monkeypatch.setattr("covtide.families.taper.repaired", None)
@@ -99,13 +107,20 @@ def test_the_quick_curve_is_the_loss_of_each_estimate(rng, kernel, loss, scatter
     )
 
 
-def test_patches_choose_about_the_width_that_all_pairs_choose(rng, monkeypatch):
-    rows = ct.simulate.series(ct.simulate.ar1(900, 0.7), 60, 0, random_state=rng)
-    exact = ct.TaperedCovariance().fit(rows).width_
-    for name, value in {"MOST_DENSE": 200, "_PATCH_COLUMNS": 200, "_PATCH_ROWS": 20}.items():
-        monkeypatch.setattr(geometry, name, value)
-    monkeypatch.setattr("covtide.families.taper.MOST_DENSE", 200)
-    assert ct.TaperedCovariance().fit(rows).width_ == pytest.approx(exact, rel=0.26)
+@pytest.mark.parametrize("kernel", ["gaspari-cohn", "exponential"])
+@pytest.mark.parametrize("length", [1, 8])
+def test_patches_give_about_the_curve_of_all_pairs(rng, monkeypatch, kernel, length):
+    rows = ndimage.gaussian_filter(rng.standard_normal((60, 40, 40)), (0, length, length), mode="wrap").reshape(60, -1)
+    train, test = RowMoments(rows[:40], np.ones(40)), RowMoments(rows[40:], np.ones(20))
+    exact = Taper(geometry=Points.at(grid(40, 40), 40), kernel=kernel)
+    path = exact.path(train)
+    expected = exact.curve(path, train, test, train.scale, "frobenius")
+    monkeypatch.setattr(geometry, "MOST_DENSE", 1000)
+    sampled = Taper(geometry=Points.at(grid(40, 40), 40), kernel=kernel).curve(
+        path, train, test, train.scale, "frobenius"
+    )
+    np.testing.assert_allclose(sampled, expected, rtol=0.15)
+    assert expected[np.argmin(sampled)] < 1.01 * expected.min()
 
 
 def test_remembered_tapers_cannot_be_changed_and_do_not_travel():

@@ -69,20 +69,20 @@ def _execute(common: Parcel, own: Parcel, *recurring: Parcel) -> Parcel:
 
 
 class Dispatch:
-    """One run of `call(item, shared)` for each item."""
+    """One run of `call(item, shared)` for each item from position `first` on."""
 
-    def __init__(self, call: Callable[..., Any], items: list[Any], shared: tuple, client: Any) -> None:
-        self.common, self.items, self.client = (call, shared), items, client
+    def __init__(self, call: Callable[..., Any], items: list[Any], first: int, shared: tuple, client: Any) -> None:
+        self.common, self.items, self.first, self.client = (call, shared), items, first, client
         if not client.nthreads():
             client.wait_for_workers(1, timeout=_PATIENCE)
         self.workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
         self.capacity = 2 * sum(worker["nthreads"] for worker in self.workers) + 1
         uses = defaultdict(list)
-        for position, item in enumerate(items):
+        for position, item in enumerate(items[first:], first):
             for key in {id(member) for member in _members(item).values()}:
                 uses[key].append(position)
         self.uses = {key: deque(positions) for key, positions in uses.items() if len(positions) > 1}
-        self.uses[id(self.common)] = deque(range(len(items)))
+        self.uses[id(self.common)] = deque(range(first, len(items)))
         self.packed: dict[int, Parcel] = {}
         self.sent: dict[int, tuple[distributed.Future, int]] = {}
         self.running: dict[distributed.Future, int] = {}
@@ -92,7 +92,7 @@ class Dispatch:
         """Whether a worker can take the first task's arguments, with room left to work."""
         try:
             self.packed[id(self.common)] = Parcel.of(self.common)
-            size = self.packed[id(self.common)].__sizeof__() + Parcel.of(self.items[0]).__sizeof__()
+            size = self.packed[id(self.common)].__sizeof__() + Parcel.of(self.items[self.first]).__sizeof__()
         except _StaysHereError:
             return False
         return all(3 * size * worker["nthreads"] <= (worker["memory_limit"] or np.inf) for worker in self.workers)

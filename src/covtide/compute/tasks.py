@@ -1,9 +1,10 @@
 """Running independent tasks side by side, on threads or on a cluster."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent import futures
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -17,7 +18,7 @@ T = TypeVar("T")
 Outcome = tuple[int, Any, float]  # which task, its result, and the seconds it took
 
 # Tasks quicker than this mostly hold the GIL, and take longer on two threads than on one.
-_WORTH_A_THREAD = 0.002
+_WORTH_A_THREAD = 0.005
 _WORTH_SENDING = 0.02
 _GRACE = 0.5  # seconds that Ctrl-C waits for running tasks
 
@@ -78,9 +79,7 @@ def _in_order(task: Callable[..., T], items: list[Any], shared: tuple, label: st
     report(label if items else None, 0, len(items))
     ready: dict[int, T] = {}
     due, spent = 0, 0.0
-    outcomes = _outcomes(
-        task, items, shared, settings, settings.durations.get(kind, float("inf")), lambda: due + window
-    )
+    outcomes = _outcomes(task, items, shared, settings, settings.durations.get(kind, math.inf), lambda: due + window)
     with closing(outcomes):
         for done, (position, result, seconds) in enumerate(outcomes, 1):
             ready[position] = result
@@ -101,35 +100,30 @@ def _outcomes(
     horizon: Callable[[], int],
 ) -> Generator[Outcome, None, None]:
     """Choose where the tasks run. `expected` is how long such a task took last time; it never changes a result."""
-    lanes = min(settings.threads, len(items))
-    if _on_cluster(settings) and len(items) > 1 and expected > _WORTH_SENDING:
-        from covtide.compute.cluster import Dispatch
-
-        dispatch = Dispatch(partial(_on_worker, task, settings.memory_limit), items, shared, settings.client)
-        if dispatch.travels():
-            with closing(dispatch):
-                yield from _pump(dispatch, range(len(items)), horizon)
-            return
-        lanes = 1  # one at a time here, so that their own tasks can spread
-    if lanes <= 1:
-        # A lone task keeps the bar, since only it can tell how far it has come.
-        inner = settings if len(items) == 1 else replace(settings, progress=None)
-        for position, item in enumerate(items):
-            yield position, *_timed(task, item, shared, inner)
-        return
-    stop = Event()
-    inner = replace(
-        settings, threads=settings.threads // lanes, client=None, progress=None, stops=(*settings.stops, stop)
-    )
-    with blas.capped(1):
-        first = 0
-        while expected < _WORTH_A_THREAD and first < len(items):
+    spreads = _on_cluster(settings) and len(items) > 1
+    lanes = max(1, min(settings.threads, len(items)))
+    # A lone task keeps the bar, since only it can tell how far it has come.
+    inner = settings if len(items) == 1 else replace(settings, threads=settings.threads // lanes, progress=None)
+    worth = _WORTH_SENDING if spreads else _WORTH_A_THREAD if lanes > 1 else math.inf
+    first = 0
+    with blas.capped(1) if lanes > 1 else nullcontext():
+        while expected <= worth and first < len(items):
             result, seconds = _timed(task, items[first], shared, inner)
             yield first, result, seconds
             first, expected = first + 1, (3 * expected + seconds) / 4
-        if first < len(items):
-            with _threads(task, items, shared, inner, lanes) as pool:
-                yield from _pump(pool, range(first, len(items)), horizon)
+        if first == len(items):
+            return
+        if spreads:
+            from covtide.compute.cluster import Dispatch
+
+            dispatch = Dispatch(partial(_on_worker, task, settings.memory_limit), items, first, shared, settings.client)
+            if dispatch.travels():
+                with closing(dispatch):
+                    yield from _pump(dispatch, range(first, len(items)), horizon)
+                return
+        # Tasks that are too large to send keep the client, so that their own tasks can spread.
+        with _threads(task, items, shared, replace(inner, stops=(*inner.stops, Event())), lanes) as pool:
+            yield from _pump(pool, range(first, len(items)), horizon)
 
 
 def _timed(task: Callable[..., T], item: Any, shared: Sequence[Any], settings: Settings) -> tuple[T, float]:

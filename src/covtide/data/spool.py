@@ -102,14 +102,19 @@ class Spool:
         wanted = np.arange(*columns.indices(self.shape[1])) if isinstance(columns, slice) else columns
         boxes, places = self._locate(wanted)
         result = np.empty((self.shape[0], len(wanted)), self._dtype)
-        # Mapped for this read alone, so that its pages do not stay in the memory of the process.
-        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         for box in np.flatnonzero(np.bincount(boxes)):
             inside = np.flatnonzero(boxes == box)
             to, cells, count = _as_slice(inside), _as_slice(places[inside]), places[inside].max() + 1
             for offset, dtype, times in self._boxes[box]:
-                result[times, to] = np.ndarray((count, times.stop - times.start), dtype, mapped, offset)[cells].T
+                result[times, to] = self._mapped(offset, dtype, (count, times.stop - times.start))[cells].T
         return result[rows]
+
+    def _mapped(self, offset: int, dtype: np.dtype, shape: tuple[int, int]) -> Array:
+        """Map one piece for one read, so that the file's pages never pile up in the memory of the process."""
+        margin = offset % mmap.ALLOCATIONGRANULARITY
+        length = margin + math.prod(shape) * dtype.itemsize
+        pages = mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=offset - margin)
+        return np.ndarray(shape, dtype, pages, margin)
 
     def _locate(self, columns: Array) -> tuple[Array, Array]:
         """Return the box that holds each column, and its place there."""

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
-from covtide.compute.memory import TooLargeError, require
 from covtide.compute.device import DeviceTable
+from covtide.compute.memory import TooLargeError, require
 from covtide.data.containers import Unpacked, is_time, unpack
 from covtide.data.layout import Layout
 from covtide.moments.columns import Columns, Index, blocks, derive, read, stored

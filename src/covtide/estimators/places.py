@@ -37,9 +37,11 @@ def geometry_of(layout: Layout, coords: Any = None, metric: str = "euclidean", p
 
 
 def _implied(layout: Layout, metric: str, period: Any) -> Geometry:
-    """Use what the input itself says: latitudes and longitudes, else its grid, else the order of its columns."""
+    """Use what the input says: latitudes and longitudes, else steps on its grid, else the order of its columns."""
     degrees = layout.sphere()
-    if degrees is not None and period is None and metric != "precomputed":
+    if degrees is not None and metric != "precomputed":
+        if period is not None:
+            raise ValueError("X has latitudes and longitudes, which wrap already. Leave out period, or give coords.")
         return _points(layout, _numbers(degrees), True, None)
     if metric != "euclidean":
         wanted = "each variable's latitude and longitude" if metric == "sphere" else "the p × p matrix of distances"
@@ -47,10 +49,7 @@ def _implied(layout: Layout, metric: str, period: Any) -> Geometry:
     grid = layout.grid
     if grid is None:
         return _points(layout, layout.kept[:, None], False, period)
-    steps = np.unravel_index(grid.cells[layout.kept], grid.shape)
-    axes = [grid.coords[dim][1] for dim in grid.dims]
-    along = [axis[step] if axis.dtype.kind in "fiu" else step for axis, step in zip(axes, steps, strict=True)]
-    return _points(layout, np.column_stack(along), False, period)
+    return _points(layout, np.column_stack(np.unravel_index(grid.cells[layout.kept], grid.shape)), False, period)
 
 
 def _numbers(coords: Any) -> Array:

@@ -25,7 +25,7 @@ class TaperedCovariance(CovarianceEstimator):
     kernel : "gaspari-cohn", "band", "triangular" or "exponential"
     coords : array, series or data frame of shape (p,) or (p, d), optional
         Where each variable lies; labels are matched to the columns of X. By default, at the latitudes and longitudes
-        of a DataArray, or else on its grid, or else one step apart in the order of the columns.
+        of a DataArray, or else one step apart along its dimensions or in the order of the columns.
     metric : "euclidean", "sphere" or "precomputed"
         For "sphere", `coords` are degrees of latitude and longitude, and distances are chords in km. For
         "precomputed", `coords` is the p × p matrix of distances.

@@ -1,5 +1,6 @@
 """Banding and tapering: each covariance is multiplied by a weight that falls with distance."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -24,6 +25,7 @@ _NUGGET = 1e-6
 _MOST_PAIRWISE = 250_000  # with more variables, gaps count as the mean, which needs no repair
 _REPAIR_BYTES = 100  # for each entry
 _VARIABLE_BYTES = 120.0
+_MOST_CHOSEN = 2**27  # entries, in an estimate whose width is automatic
 # The narrowest width worth trying, in units of the spacing; and the widest, in units of the diameter.
 _RANGES = {"gaspari-cohn": (1.4, 50), "band": (1, 1), "triangular": (1.1, 200), "exponential": (0.3, 200)}
 
@@ -56,25 +58,24 @@ class Taper(Family):
         return KERNELS[self.kernel]
 
     def grid(self, moments: Moments) -> list[float]:
+        return [width for width in self._affordable(self._widths()) if width > self.wider_than]
+
+    def _widths(self) -> list[float]:
+        """Return widths from one that keeps only the variances to one that keeps nearly all of S."""
         spacing, farthest = self.geometry.extent
         narrowest, widest = _RANGES[self.kernel]
-        if self.geometry.size > MOST_DENSE:
-            widest = 1 / self._kernel.stretch  # the patches say nothing of pairs farther apart
         if self.every_band:
             spans = np.arange(1, min(np.ceil(farthest / spacing), 2 * MOST_DENSE) + 1)
         else:
             spans = _rising(narrowest, farthest / spacing, widest * farthest / spacing)
             spans = np.unique(np.ceil(spans - 1e-6)) if self.kernel == "band" else spans
-        widths = [0.0 if spacing >= self._kernel.offset else spacing - 1, *(spacing * spans - self._kernel.offset)]
-        return [width for width in self._affordable(list(map(float, widths))) if width > self.wider_than]
+        return [min(0.0, spacing - self._kernel.offset), *(spacing * spans - self._kernel.offset).tolist()]
 
     def _affordable(self, widths: list[float]) -> list[float]:
-        """Drop the widths whose estimate would take over a quarter of the memory."""
-        patches, p = self.geometry.patches, self.geometry.size
-        most = budget() / (4 * self._entry_bytes(0) * p)
-        if most >= patches[0].distances.shape[1]:
-            return widths
-        reach = np.median([np.partition(patch.distances, int(most))[:, int(most)] for patch in patches])
+        """Drop the widths that nobody would want unasked: over a quarter of the memory, or too many entries."""
+        p = self.geometry.size
+        most = min(budget() / (4 * self._entry_bytes(0) * p), max(_MOST_CHOSEN / p, 128))
+        reach = self.geometry.radius_holding(int(most))
         return [widths[0], *(width for width in widths[1:] if self._kernel.reach(width) < reach)]
 
     def formula(self, moments: Moments) -> float:
@@ -116,6 +117,12 @@ class Taper(Family):
 
     def followers(self, moments: Moments) -> list[Family]:
         wider = replace(self, value=None, wider_than=self.value)
+        if self.value < self._widths()[-1] and not wider.grid(moments):
+            warnings.warn(
+                f"The held-out loss still falls at width {self.value:.3g}, the widest that {self.geometry.size:,} "
+                "variables allow unasked. Give a width, or taper the residual of a FactorCovariance.",
+                stacklevel=2,
+            )
         following = [] if self.geometry.size > MOST_DENSE or self._is_repaired(moments) else wider.path(moments)
         return [wider] if following and following[0]._is_repaired(moments) else []
 
@@ -134,6 +141,14 @@ class Taper(Family):
             return _VARIABLE_BYTES * size
         neighbours = self.geometry.least_entries(self._kernel.reach(self.value)) / self.geometry.size
         return size * (_VARIABLE_BYTES + self._entry_bytes(self.value) * min(neighbours, size))
+
+    def advice(self) -> str:
+        p = self.geometry.size
+        count = int((budget() / p - _VARIABLE_BYTES) / self._entry_bytes(self.value or 0))
+        if count < 2:
+            return "Taper a part of the variables at a time."
+        width = 0.9 * self.geometry.radius_holding(count) / self._kernel.stretch - self._kernel.offset
+        return f"A width of {width:.2g} fits."
 
     def _entry_bytes(self, width: float) -> int:
         return _REPAIR_BYTES if self.repair and not self.geometry.is_definite(self._kernel, width) else ENTRY_BYTES

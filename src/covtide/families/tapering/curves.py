@@ -10,8 +10,9 @@ from covtide.families.tapering.kernels import Kernel
 from covtide.moments.base import Moments
 
 
-def _tiles(patch: Patch, train: Moments, test: Moments, scale: Array) -> tuple[Array, Array]:
-    units = np.outer(scale[patch.left], scale[patch.right])
+def _tiles(patch: Patch, train: Moments, test: Moments, scale: Array, power: int) -> tuple[Array, Array]:
+    """Return both tiles in the units of the loss, in which a sampled column weighs as much as those it stands for."""
+    units = np.outer(scale[patch.left], scale[patch.right] / patch.counts ** (1 / power))
     return train.tile(patch.left, patch.right) / units, test.tile(patch.left, patch.right) / units
 
 
@@ -28,7 +29,7 @@ def frobenius_curve(
     squares, products = np.zeros((2, len(distances)))
     rest, variables = 0.0, 0
     for patch, of_pairs in zip(geometry.patches, bins, strict=True):
-        fitted, held_out = _tiles(patch, train, test, scale)
+        fitted, held_out = _tiles(patch, train, test, scale, 2)
         squares += np.bincount(of_pairs, (fitted * fitted).ravel(), len(squares))
         products += np.bincount(of_pairs, (fitted * held_out).ravel(), len(squares))
         rest, variables = rest + float(np.vdot(held_out, held_out)), variables + len(fitted)
@@ -40,7 +41,7 @@ def band_l1_curve(patches: Sequence[Patch], reaches: Array, train: Moments, test
     """Return the largest absolute row sum of band(S) − T, for each of some rising reaches."""
     worst = np.zeros(len(reaches))
     for patch in patches:
-        fitted, held_out = _tiles(patch, train, test, scale)
+        fitted, held_out = _tiles(patch, train, test, scale, 1)
         rows, length = len(fitted), len(reaches) + 1
         # A pair adds |t| to its row until the band takes it in, and |s − t| from then on.
         enters = np.searchsorted(reaches, patch.distances) + length * np.arange(rows)[:, None]

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.compute.tasks import run_here
 from covtide.families.tapering.cells import sort_into_cells
 from covtide.families.tapering.kernels import Kernel
 from covtide.moments.base import lazy
@@ -19,7 +20,8 @@ ENTRY_BYTES = 12  # a value and its column
 MOST_DENSE = 2048  # up to this many variables, all their distances are kept
 _KEPT_ENTRIES = 2**25  # the most entries of earlier tapers that a geometry remembers
 _BIN_BITS = 10  # distances that agree to this many bits, or 0.1%, share a bin
-_PATCHES, _PATCH_ROWS, _PATCH_COLUMNS = 24, 64, 2048
+_PATCHES, _PATCH_ROWS = 32, 48
+_NEAR, _FAR, _FARTHEST = 384, 768, 2**16  # a patch has all its nearest neighbours, and a sample of those up to a rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +34,12 @@ class Weights:
 
 @dataclass(frozen=True, eq=False)
 class Patch:
-    """The distances from some variables (`left`) to those around them (`right`)."""
+    """The distances from some variables (`left`) to those around them (`right`), each of which stands for `counts`."""
 
     left: Index
     right: Index
     distances: Array
+    counts: Array | float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +74,18 @@ class Geometry(ABC):
         """All the pairs; or, of many variables, those in a fixed random sample of neighbourhoods."""
         if self.size <= MOST_DENSE:
             return [Patch(slice(None), slice(None), self.between(slice(None), slice(None)))]
-        patches = []
-        for anchor in np.random.default_rng(0).choice(self.size, _PATCHES, replace=False):
-            distances = self.between(np.array([anchor]), slice(None))[0]
-            near = np.argpartition(distances, _PATCH_COLUMNS)[:_PATCH_COLUMNS]
-            left, right = np.sort(near[np.argsort(distances[near])[:_PATCH_ROWS]]), np.sort(near)
-            patches.append(Patch(left, right, self.between(left, right)))
-        return patches
+        anchors = np.random.default_rng(0).choice(self.size, _PATCHES, replace=False)
+        return run_here(self._patch, anchors, label="Sampling pairs")
+
+    def _patch(self, anchor: int) -> Patch:
+        most = min(self.size, _FARTHEST)
+        distances = self.between(np.array([anchor]), slice(None))[0]
+        near = np.argpartition(distances, most - 1)[:most]
+        near = near[np.argsort(distances[near])]
+        ranks = np.unique(np.r_[1:_NEAR, np.geomspace(_NEAR, most, _FAR).round().astype(int)])
+        order = np.argsort(near[ranks - 1])
+        left, right = np.sort(near[:_PATCH_ROWS]), near[ranks - 1][order]
+        return Patch(left, right, self.between(left, right), np.diff(ranks, prepend=0)[order].astype(float))
 
     @lazy
     def extent(self) -> tuple[float, float]:
@@ -107,6 +115,13 @@ class Geometry(ABC):
         left, right = np.split(np.random.default_rng(0).integers(self.size, size=256 + 2048), [256])
         hits = np.count_nonzero(self.between(left, right) <= radius)
         return max(self.size, (hits - 3 * hits**0.5 - 3) / (len(left) * len(right)) * self.size**2)
+
+    def radius_holding(self, count: int) -> float:
+        """Return the distance short of which a typical variable has `count` variables, itself included."""
+        if count >= self.size:
+            return np.inf
+        rows = (self.between(anchor, slice(None))[0] for anchor in np.random.default_rng(0).choice(self.size, (5, 1)))
+        return float(np.median([np.partition(row, count)[count] for row in rows]))
 
     def taper(self, kernel: Kernel, width: float) -> Weights:
         """Return the nonzero weights, as a matrix that the caller may change."""

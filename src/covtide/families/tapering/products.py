@@ -45,7 +45,8 @@ def _cut(weights: Weights, n_rows: int) -> list[Array]:
     sampled = [matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]] for row in range(0, p, 1 + p // 31)]
     order, spread = np.arange(p), np.median([np.ptp(row) for row in sampled])
     if weights.order is not None and spread > p / 16:
-        ranks = np.argsort(weights.order)
+        ranks = np.empty_like(order)
+        ranks[weights.order] = order
         if (better := np.median([np.ptp(ranks[row]) for row in sampled])) < spread / 4:
             order, spread = weights.order, better
     cells = min(max(4 * spread * n_rows, _LEAST_CELLS), _MOST_CELLS, budget() / 256 / workers())
@@ -74,7 +75,10 @@ def _piece(rows: Array, matrix: sparse.csr_array) -> _Piece:
         if high - low <= 3 * len(rows):
             return _Piece(rows, slice(low, high), rows - low, starts - starts[0], columns, low)
     rows = np.sort(rows)
-    return _Piece(rows, *_renumbered(matrix.indptr, matrix.indices, rows), 0)
+    pattern, p = matrix[rows], matrix.shape[0]
+    needed = np.sort(pattern.indices)
+    needed = needed[np.r_[True, needed[1:] != needed[:-1]]]
+    return _Piece(rows, needed, np.searchsorted(needed, rows), pattern.indptr, _places(needed, pattern.indices, p), 0)
 
 
 def _products(job: tuple[Moments, Array, Array, Array, int], pairwise: bool) -> Array:
@@ -89,8 +93,10 @@ def _products(job: tuple[Moments, Array, Array, Array, int], pairwise: bool) -> 
             observed = np.linalg.norm(masks, axis=1)
             shared = np.repeat(observed[own], np.diff(starts)) * observed[columns - offset]
         values /= np.maximum(shared, 1e-300)
-    # A variable may be constant within a fold or a window, where the moments keep its variance above zero.
-    _set_diagonal(values, own, starts, columns, offset, copy(moments).variances)  # the copy takes their cache with it
+    if moments.floored:
+        # A copy, since the moments would keep the rows that they read for this.
+        diagonal = np.repeat(own, np.diff(starts)) == columns - offset
+        values[diagonal] = copy(moments).variances[own]
     return values
 
 
@@ -112,22 +118,20 @@ def _scale_rows(starts: Array, values: Array, rows: Array, factors: Array) -> No
 
 
 @kernel
-def _renumbered(starts: Array, columns: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
-    """Return the columns that some rows use, and in their numbering the rows, and the pattern of the rows."""
-    local = np.zeros(len(rows) + 1, starts.dtype)
-    for k, i in enumerate(rows):
-        local[k + 1] = local[k] + starts[i + 1] - starts[i]
-    used, seen = np.empty(local[-1], columns.dtype), np.zeros(len(starts) - 1, np.bool_)
-    for k, i in enumerate(rows):
-        for step in range(local[k + 1] - local[k]):
-            used[local[k] + step] = j = columns[starts[i] + step]
-            seen[j] = True
-    needed, places = np.flatnonzero(seen), np.empty(len(seen), np.int32)
-    for k, j in enumerate(needed):
-        places[j] = k
-    for slot in range(len(used)):
-        used[slot] = places[used[slot]]
-    return needed, places[rows].astype(np.int64), local, used
+def _places(needed: Array, columns: Array, size: int) -> Array:
+    """Return `searchsorted(needed, columns)`, from a table of where each short range of columns begins."""
+    shift = max(0, int(np.log2(size / len(needed))) - 1)
+    begins = np.zeros((size >> shift) + 2, np.int32)
+    for column in needed:
+        begins[(column >> shift) + 1] += 1
+    begins = np.cumsum(begins)
+    places = np.empty(len(columns), np.int32)
+    for slot, column in enumerate(columns):
+        place = begins[column >> shift]
+        while needed[place] < column:
+            place += 1
+        places[slot] = place
+    return places
 
 
 @kernel
@@ -142,12 +146,3 @@ def _inner_products(vectors: Array, own: Array, starts: Array, columns: Array, o
                 total += left[t] * right[t]
             values[slot] = total
     return values
-
-
-@kernel
-def _set_diagonal(values: Array, own: Array, starts: Array, columns: Array, offset: int, diagonal: Array) -> None:
-    for k in range(len(own)):
-        for slot in range(starts[k], starts[k + 1]):
-            if columns[slot] - offset == own[k]:
-                values[slot] = diagonal[own[k]]
-                break
