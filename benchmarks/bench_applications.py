@@ -62,21 +62,30 @@ def eof_speed():
     coords = {"time": np.arange(1000), "lat": np.linspace(-80, 80, 250), "lon": np.arange(400) * 0.9}
     field = xr.DataArray(values.reshape(1000, 250, 400), coords, list(coords))
     ours, maps = timed(lambda: ct.EOF(10).fit(field).maps_, patience=5)
-    theirs, peer = timed(lambda: xeofs.single.EOF(10, use_coslat=True, random_state=0).fit(field, "time").components())
+    with warnings.catch_warnings(action="ignore"):
+        theirs, peer = timed(
+            lambda: xeofs.single.EOF(10, use_coslat=True, random_state=0).fit(field, "time").components()
+        )
     row("seconds", covtide=ours, xeofs=theirs, difference=_distance(maps, peer.transpose("mode", "lat", "lon")))
     target("times faster than xeofs", theirs / ours, at_least=2)
 
 
 def sparse_pca():
-    """Three spikes on 20 variables each, n = 200 and p = 2000, beside scikit-learn."""
-    rng = np.random.default_rng(0)
-    truth = np.kron(np.eye(100, 3), np.ones((20, 1))) * rng.choice([-1, 1], (2000, 1)) / 20**0.5
-    X = rng.standard_normal((200, 3)) * np.sqrt([20, 15, 10]) @ truth.T + rng.standard_normal((200, 2000))
+    """Spikes on 20 variables each, n = 200 and p = 2000, beside scikit-learn."""
+    for spikes in ([20, 15, 10], [100, 50, 25, 12, 6]):
+        print(f"spikes {spikes}")
+        _sparse_pca(spikes)
+
+
+def _sparse_pca(spikes):
+    rng, count = np.random.default_rng(0), len(spikes)
+    truth = np.kron(np.eye(100, count), np.ones((20, 1))) * rng.choice([-1, 1], (2000, 1)) / 20**0.5
+    X = rng.standard_normal((200, count)) * np.sqrt(spikes) @ truth.T + rng.standard_normal((200, 2000))
     models = {
-        "covtide": ct.SparsePCA(3),
-        "plain PCA": ct.EOF(3),
-        "scikit-learn": SparsePCA(3, random_state=0),
-        "scikit-learn, alpha 3": SparsePCA(3, alpha=3, random_state=0),
+        "covtide": ct.SparsePCA(count),
+        "plain PCA": ct.EOF(count),
+        "scikit-learn": SparsePCA(count, random_state=0),
+        "scikit-learn, alpha 3": SparsePCA(count, alpha=3, random_state=0),
     }
     seconds, errors = {}, {}
     for name, model in models.items():

@@ -1,5 +1,6 @@
 """The analysis step of an ensemble Kalman filter, on checked input."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -43,7 +44,7 @@ def checked_forecast(ensemble: Any, observations: Any, observe: Any, noise: Any)
     columns = layout.kept if layout.grid is None else layout.grid.cells[layout.kept]
     operator = _operator(observe, members.shape[1])
     count = operator.shape[0]
-    values = np.ma.filled(np.ma.asarray(observations, dtype=float), np.nan).ravel()
+    values: Array = np.ma.filled(np.ma.asarray(observations, dtype=float), np.nan).ravel()
     if len(values) != count or np.isinf(values).any():
         raise ValueError(f"observations must be {count} numbers, one for each entry of observe, with NaN for a gap.")
     variances = np.asarray(noise, dtype=float)
@@ -72,7 +73,8 @@ def _operator(observe: Any, size: int) -> sparse.csr_array:
     if len(indices) and (indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= size):
         raise ValueError(f"observe must be positions from 0 to {size - 1}, or a matrix with {size} columns.")
     count = len(indices)
-    return sparse.csr_array((np.ones(count), indices.astype(np.intp), np.arange(count + 1)), shape=(count, size))
+    narrow = sparse.get_index_dtype(maxval=max(size, count))  # a wider type would make products copy the covariance
+    return sparse.csr_array((np.ones(count), indices.astype(narrow), np.arange(count + 1, dtype=narrow)), (count, size))
 
 
 def checked_inflation(inflation: Any) -> float:
@@ -101,26 +103,30 @@ def analysis(forecast: Forecast, matrix: Matrix, inflation: float, method: str, 
         misfits = forecast.innovation[:, None] - spread + errors - errors.mean(axis=1, keepdims=True)
     # Scaling P leaves the same gain as dividing R.
     increments = _gain_times(misfits, matrix, forecast.operator, forecast.noise * (n - 1) / (n * inflation**2))
-    updated[:, forecast.columns if len(forecast.columns) < members.shape[1] else slice(None)] += increments.T
+    columns = forecast.columns if len(forecast.columns) < members.shape[1] else slice(None)
+    for member, increment in zip(updated, increments, strict=True):
+        member[columns] += increment
     return updated
 
 
-def _gain_times(misfits: Array, matrix: Matrix, operator: sparse.csr_array, noise: Array) -> Array:
-    """Return PHᵀ(HPHᵀ + R)⁻¹ @ misfits. P is only ever multiplied."""
+def _gain_times(misfits: Array, matrix: Matrix, operator: sparse.csr_array, noise: Array) -> Iterable[Array]:
+    """Return PHᵀ(HPHᵀ + R)⁻¹ times each column of `misfits`. P is only ever multiplied."""
     count, size = operator.shape
     if count <= _MOST_DIRECT and count * size <= _MOST_CELLS and (size <= 500 or count <= 4 * misfits.shape[1]):
         cross = matrix.dot(operator.T.toarray())
-        return cross @ Cholesky(symmetrized(operator @ cross) + np.diag(noise)).solve(misfits)
+        return Cholesky(symmetrized(operator @ cross) + np.diag(noise)).solve(misfits).T @ cross.T
     held = matrix.held_sparse("covariance")
     if held is None:
         rough = 1 / (operator.power(2) @ matrix.diagonal() + noise)
         solved = conjugate_gradients(lambda b: operator @ matrix.dot(operator.T @ b) + (b.T * noise).T, misfits, rough)
-        return matrix.dot(operator.T @ solved)
+        return matrix.dot(operator.T @ solved).T
     reached = operator @ held
     system = reached @ operator.T + sparse.diags_array(noise)
     if count <= _MOST_DIRECT:
-        return reached.T @ Cholesky(system.toarray()).solve(misfits)
-    return reached.T @ conjugate_gradients(system.__matmul__, misfits, 1 / system.diagonal())
+        solved = Cholesky(system.toarray()).solve(misfits)
+    else:
+        solved = conjugate_gradients(system.__matmul__, misfits, 1 / system.diagonal())
+    return (column @ reached for column in solved.T)  # one at a time, which saves an array the size of the ensemble
 
 
 def labelled_like(ensemble: Any, members: Array) -> Any:

@@ -100,7 +100,8 @@ def narrowed(table: Table, columns: Array) -> Table:
         levels=np.r_[layout.levels, np.zeros(len(dropped))],
     )
     values = read(table.series.values, columns)
-    return replace(table, layout=layout, series=replace(table.series, values=values, gappy=np.isnan(values).any()))
+    series = replace(table.series, values=values, gappy=bool(np.isnan(values).any()))
+    return replace(table, layout=layout, series=series)
 
 
 def targets_of(owner: Any, y: Any, table: Table) -> Array:

@@ -67,8 +67,9 @@ def _joined_layout(fields: dict[Any, Layout]) -> Layout:
     names = np.concatenate([f"{name}: " + each.names().to_flat_index().map(str) for name, each in fields.items()])
     coords: dict[str, tuple[tuple[str, ...], Array]] = {"variable": (("variable",), names)}
     places = [replace(layout, kept=np.arange(layout.size)).sphere() for layout in layouts]
-    if all(place is not None for place in places):
-        latitudes, longitudes = np.concatenate(places).T
+    known = [place for place in places if place is not None]
+    if len(known) == len(layouts):
+        latitudes, longitudes = np.concatenate(known).T
         coords |= {"lat": (("variable",), latitudes), "lon": (("variable",), longitudes)}
     time = "time" if layouts[0].grid is None else layouts[0].grid.time
     grid = Grid(time, ("variable",), (size,), coords, np.arange(size))

@@ -50,7 +50,7 @@ def factor_model(data: Anomalies, scores: Array) -> LowRank:
 class Missed:
     """A loss: the share of weighted held-out variance that the leading modes miss.
 
-    It is averaged over about `count` ± half as many modes, since one mode crossing the cut makes it jump.
+    It is averaged over 1 to twice `count` modes, since with one cut it would jump whenever a mode crossed it.
     """
 
     count: int
@@ -58,9 +58,9 @@ class Missed:
     __name__ = "missed variance"
 
     def __call__(self, matrix: Matrix, test: RowMoments, scale: Array) -> float:
-        vectors = matrix.scaled(self.weights).eigenpairs(min(matrix.size, self.count + self.count // 2))[1]
+        vectors = matrix.scaled(self.weights).eigenpairs(2 * self.count)[1]
         rows = test.rows * self.weights
-        caught = np.square(rows @ vectors).sum(axis=0).cumsum()[(self.count - 1) // 2 :]
+        caught = np.square(rows @ vectors).sum(axis=0).cumsum()
         return float(1 - caught.mean() / (np.vdot(rows, rows) + 1e-300))
 
 

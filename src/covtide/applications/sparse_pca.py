@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +12,14 @@ from covtide.applications.anomalies import Anomalies, anomalies
 from covtide.applications.decomposition import Decomposition
 from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.applications.modes import checked_count, signs
+from covtide.applications.significance import noise_edge
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
-from covtide.moments.columns import Index
 from covtide.moments.dependence import measured
 
-_STEPS = 60
+_TRIAL, _STEPS = 3, 60
 _MOST_SCREENED = 3000  # variables whose correlations are all looked at
 _FADE = 0.15  # a loading fades in over this share of the threshold above it, which lets the iteration settle
 
@@ -78,7 +79,7 @@ class SparsePCA(Decomposition):
         # The thresholds of Benjamini and Hochberg, by rank
         cuts = -special.ndtri(self.level * np.arange(1, p + 1) / (2 * p))
         problem = _Problem(matrix, matrix.diagonal(), n / measured(table.series).memory, cuts)
-        vectors = problem.best(_starts(data, count))
+        vectors = problem.best(_starts(data, count, problem.n_effective))
 
         vectors = vectors[:, linalg.qr(data.times(vectors), mode="r", pivoting=True)[1]]
         vectors = vectors * signs(vectors) + 0.0
@@ -90,35 +91,39 @@ class SparsePCA(Decomposition):
         return self
 
 
-def _starts(data: Anomalies, count: int) -> list[Array]:
+def _starts(data: Anomalies, count: int, n_effective: float) -> list[Array]:
     """Return the leading components of all the variables, and of each promising subset."""
     n, p = data.shape
+    plain = data.axes(count, np.ones(p))
     bar = np.median(data.variances) * (1 + 2 * np.sqrt(np.log(max(n, p)) / n))
     by_variance = np.argsort(-data.variances, kind="stable")
-    subsets: list[Index] = [slice(None), by_variance[: max(np.count_nonzero(data.variances > bar), 5 * count)]]
+    subsets = [by_variance[: max(np.count_nonzero(data.variances > bar), 5 * count)]]
+    # Looking at every pair is the dear step, and is needed only where noise could have swamped a plain component.
+    if data.times(plain[:, -1:]).var() < 1.1 * noise_edge(data.variances, np.ones(round(n_effective))):
+        screened = by_variance[:_MOST_SCREENED]
+        subsets.append(screened[_most_correlated(data.subset(screened))[: 25 * count]])
+    starts = [plain]
+    for subset in subsets:
+        starts.append(np.zeros((p, count)))
+        starts[-1][subset] = data.subset(subset).axes(count, np.ones(len(subset)))
+    return starts
 
-    screened = by_variance[:_MOST_SCREENED]
-    scores = (data.block(screened) / np.sqrt(n * data.variances[screened])).astype(np.float32)
+
+def _most_correlated(data: Anomalies) -> Array:
+    """Rank the variables by how far their squared correlations with others exceed chance."""
+    scores = (data.block() / np.sqrt(data.shape[0] * data.variances)).astype(np.float32)
     squares = np.square(scores.T @ scores)
     np.fill_diagonal(squares, 0)
-    chance = np.float32(6) * squares.mean()
-    strength = (np.maximum(squares, chance, out=squares) - chance).sum(axis=0)
-    subsets.append(screened[np.argsort(-strength, kind="stable")[: 25 * count]])
-
-    starts = []
-    for subset in subsets:
-        part = data.subset(subset)
-        starts.append(np.zeros((p, count)))
-        starts[-1][subset] = part.axes(count, np.ones(part.shape[1]))
-    return starts
+    chance = 6 * squares.mean()
+    return np.argsort(-(np.maximum(squares, chance, out=squares) - chance).sum(axis=0), kind="stable")
 
 
 def _varimax(vectors: Array) -> Array:
     """Rotate orthonormal columns to maximise the sum of their fourth powers."""
-    turn = np.eye(vectors.shape[1])
-    for _ in range(30):
-        turned = vectors @ turn
-        turn = linalg.polar(vectors.T @ (turned * turned * turned))[0]
+    turn, used = np.eye(vectors.shape[1]), vectors[vectors.any(axis=1)]
+    for _ in range(20):
+        left, _, right = np.linalg.svd(used.T @ (used @ turn) ** 3)
+        turn = left @ right
     return vectors @ turn
 
 
@@ -132,19 +137,23 @@ class _Problem:
     cuts: Array
 
     def best(self, starts: list[Array]) -> Array:
-        gain, vectors = max(map(self.refined, starts), key=lambda result: result[0])
+        """Try each start for a few steps, and follow the one that explains most."""
+        gain, vectors = self.refined(max((self.refined(start, _TRIAL) for start in starts), key=itemgetter(0))[1])
         if vectors.shape[1] == 1:
             return vectors
         # Components of similar variance come out mixed, and so less sparse than they could be.
-        turned_gain, turned = self.refined(_varimax(linalg.polar(vectors)[0]))
-        return turned if turned_gain > gain else vectors
+        basis = linalg.polar(vectors)[0] * vectors.any(axis=1, keepdims=True)
+        turned = _varimax(basis)
+        if np.abs(basis.T @ turned).max(axis=0).min() > 0.999:
+            return vectors
+        return max((gain, vectors), self.refined(turned), key=itemgetter(0))[1]
 
-    def refined(self, vectors: Array) -> tuple[float, Array]:
+    def refined(self, vectors: Array, steps: int = _STEPS) -> tuple[float, Array]:
         """Return the variance explained beyond chance, and the unit vectors, once thresholding has settled."""
-        for _ in range(_STEPS):
+        for _ in range(steps):
             gain, loadings = self._thresholded(vectors)
             vectors, previous = loadings / np.linalg.norm(loadings, axis=0), vectors
-            if np.abs(vectors - previous).max() < 1e-4:
+            if np.linalg.norm(vectors - previous, axis=0).max() < 0.05 / self.n_effective**0.5:  # far below the error
                 break
         return gain, vectors
 

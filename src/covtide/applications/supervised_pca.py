@@ -83,7 +83,7 @@ class SupervisedPCA(RegressorMixin, Decomposition):
             curve = _validated(rows, y, count, measured(table.series))
             size = int(curve.n_variables[curve.loss.idxmin()])
         else:
-            size = max(count, np.count_nonzero(strengths > (threshold or 0)))
+            size = max(count, int(np.count_nonzero(strengths > (threshold or 0))))
         kept = np.sort(np.argsort(-strengths, kind="stable")[:size])
 
         vectors = np.zeros((p, count))
