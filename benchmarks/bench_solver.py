@@ -1,4 +1,4 @@
-"""The graphical lasso and neighbourhood solvers against glassoFast, huge and pyhuge."""
+"""The graphical lasso solver against glassoFast and huge."""
 
 import math
 import subprocess
@@ -13,20 +13,15 @@ from threadpoolctl import threadpool_limits
 import covtide as ct
 from benchmarks import r_peers
 from benchmarks.harness import data_folder, geometric_mean, row, target, timed
-from covtide.solvers.lasso import neighborhoods
 
-PEERS = ["pyhuge"]
+PEERS: list[str] = []  # the R packages are installed by r_peers
 DESIGNS = ("chain", "er", "factor", "spatial")
 ACCURACY = 1e-6
 
 
-def _rows(design: str, p: int, seed: int = 0) -> np.ndarray:
-    rng = np.random.default_rng(seed)
-    return rng.standard_normal((500, p)) @ np.linalg.cholesky(ct.simulate.design(design, p, rng)).T
-
-
 def correlations(design: str, p: int, seed: int = 0) -> np.ndarray:
-    return np.corrcoef(_rows(design, p, seed).T)
+    rng = np.random.default_rng(seed)
+    return np.corrcoef(np.linalg.cholesky(ct.simulate.design(design, p, rng)) @ rng.standard_normal((p, 500)))
 
 
 def _objective(S: np.ndarray, alpha: float, theta: np.ndarray) -> float:
@@ -152,27 +147,4 @@ def connected() -> None:
             break
 
 
-def neighbourhoods() -> None:
-    """A path of 10 penalties, from the largest correlation down to a tenth of it, at p = 1000, against pyhuge."""
-    import pyhuge
-
-    def path(X: np.ndarray, alphas: np.ndarray) -> list:
-        S, graphs, last = np.corrcoef(X.T), [], None
-        for alpha in alphas:
-            last = neighborhoods(S, alpha, start=last)
-            graphs.append(abs(last) + abs(last.T))
-        return graphs
-
-    ratios = []
-    for design in DESIGNS:
-        X = _rows(design, 1000)
-        alphas = abs(np.triu(np.corrcoef(X.T), 1)).max() * np.geomspace(1, 0.1, 10)
-        ours, graphs = timed(lambda X=X, alphas=alphas: path(X, alphas))
-        peer, result = timed(lambda X=X, alphas=alphas: pyhuge.huge_mb(X, lambda_=alphas, verbose=False))
-        disputed = sum(((a != 0) != (b != 0)).nnz for a, b in zip(graphs, result.path, strict=True))
-        row(design, ours_s=ours, pyhuge_s=peer, ratio=peer / ours, disputed=disputed / sum(a.nnz for a in graphs))
-        ratios.append(peer / ours)
-    target("geometric mean speed-up", geometric_mean(ratios), at_least=3)
-
-
-CASES = [table, small, large, real, hard, connected, neighbourhoods]
+CASES = [table, small, large, real, hard, connected]

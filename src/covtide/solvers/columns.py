@@ -15,7 +15,6 @@ from covtide.compute.jit import kernel
 from covtide.solvers.intrinsics import PANEL_COLUMNS, PANEL_ROWS, atomic_advance, atomic_read, borrowed, eliminate_panel
 
 PAUSED, SOLVED, FULL, FAILED = 1, 0, -1, -2
-CLAIMED, FINISHED, STATUS = 0, 1, 2  # slots of a sweep's ledger; there is one status for each lane
 BOLD_ROUNDS = 6
 _PATIENCE = 10**9  # operations between returns to Python, which answers Ctrl-C
 # A dependent variable then has a tiny pivot, and the long step that follows swaps another one out. The ridge is
@@ -314,12 +313,16 @@ def _commit(dual: Array, blocks: Array, top: int, bottom: int) -> None:
 
 
 @kernel
-def sweep(problem: Problem, state: State, tol: float, relaxation: float, rounds: Array, ledger: Array) -> int:
+def sweep(
+    problem: Problem, state: State, tol: float, relaxation: float, rounds: Array, ledger: Array, home: int
+) -> int:
     """Work on a sweep, beside any number of other threads; return its status, or PAUSED to be called again.
 
-    Each of `rounds` is a block for each lane: all are updated, and then all are committed. Waking a thread takes
-    longer than a round, so threads instead claim these steps from `ledger` as they become ready. A thread that gets
-    no processor then claims nothing, and holds nobody up.
+    Each of `rounds` is a block for each lane, and two phases: update all, then commit all. Waking a thread takes
+    longer than a phase, so threads instead claim lanes from `ledger`. They begin with their `home` lane, whose rows
+    are in their cache. A thread that gets no processor claims nothing, and so holds nobody up.
+
+    The ledger holds the number of steps finished, then each lane's number of phases claimed, then each one's status.
     """
     problem, state = borrowed(problem), borrowed(state)
     dual, index, count = state[0], state[1], state[3]
@@ -327,28 +330,29 @@ def sweep(problem: Problem, state: State, tol: float, relaxation: float, rounds:
     scratch = _scratch(p, index.shape[1])
     work = 0
     while work < _PATIENCE:
-        ticket = atomic_read(ledger, CLAIMED)
-        phase, lane = ticket // lanes, ticket % lanes
-        if atomic_read(ledger, FINISHED) < phase * lanes:
-            work += _PATIENCE // 100_000
-            continue
+        phase = atomic_read(ledger, 0) // lanes
         if phase == 2 * len(rounds):
             return SOLVED
-        status = SOLVED
+        status, lane = SOLVED, -1
         for other in range(lanes if phase % 2 else 0):
-            status = min(status, atomic_read(ledger, STATUS + other))
-        if status != SOLVED and atomic_read(ledger, CLAIMED) == ticket:
+            status = min(status, atomic_read(ledger, 1 + lanes + other))
+        if status != SOLVED and atomic_read(ledger, 0) // lanes == phase:
             return status
-        if not atomic_advance(ledger, CLAIMED, ticket):
+        for other in range(home, home - lanes, -1):
+            if atomic_read(ledger, 1 + other % lanes) == phase and atomic_advance(ledger, 1 + other % lanes, phase):
+                lane = other % lanes
+                break
+        if lane < 0:
+            work += _PATIENCE // 100_000
             continue
         blocks = rounds[phase // 2]
         if phase % 2:
             _commit(dual, blocks, p * lane // lanes, p * (lane + 1) // lanes)
         else:
-            ledger[STATUS + lane] = _update_block(problem, state, tol, relaxation, blocks[lane], scratch)
+            ledger[1 + lanes + lane] = _update_block(problem, state, tol, relaxation, blocks[lane], scratch)
             for j in range(blocks[lane, 0], blocks[lane, 1]):
                 work += (count[j] + 10) * (p + count[j] ** 2)
-        while not atomic_advance(ledger, FINISHED, atomic_read(ledger, FINISHED)):
+        while not atomic_advance(ledger, 0, atomic_read(ledger, 0)):
             pass
     return PAUSED
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from covtide.compute.settings import current
@@ -14,14 +14,11 @@ class Crew:
 
     def __init__(self, most: int) -> None:
         self.size = min(current().threads, most)
-        self.pool, self.closed = ThreadPoolExecutor(self.size, "covtide"), False
+        self.pool, self.closed = ThreadPoolExecutor(max(1, self.size - 1), "covtide"), False
 
     def close(self) -> None:
         self.closed = True
         self.pool.shutdown(wait=False)
-
-    def _helpers(self, work: Callable[[], Any]) -> list[Future]:
-        return [self.pool.submit(work) for _ in range(self.size - 1)]
 
     def map(self, call: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Return `[call(*job) for job in jobs]`."""
@@ -36,21 +33,23 @@ class Crew:
                     return
                 results[at] = call(*jobs[at])
 
-        helpers = self._helpers(work)
+        helpers = [self.pool.submit(work) for _ in range(1, self.size)]
         work()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
         return results
 
-    def share(self, call: Callable[[], int], paused: int) -> int:
-        """Have every thread repeat `call`, which divides its own work, for as long as it returns `paused`."""
+    def share(self, call: Callable[[int], int], lanes: int, paused: int) -> int:
+        """Have each thread repeat `call(its home lane)`, which divides its own work, while that returns `paused`."""
 
-        def work() -> int:
-            while (status := call()) == paused and not self.closed:
+        def work(home: int) -> int:
+            while (status := call(home)) == paused and not self.closed:
                 checkpoint()
                 time.sleep(0)  # a thread that is waited for may need this processor
             return status
 
-        self._helpers(work)
-        return work()
+        threads = min(self.size, lanes)
+        for thread in range(1, threads):
+            self.pool.submit(work, lanes * thread // threads - 1)
+        return work(lanes - 1)

@@ -71,16 +71,16 @@ class HostDual:
 
     def sweep(self, request: Sweep) -> Outcome:
         lanes = self.lanes if request.pace == Pace.QUICK else 1
-        rounds, sets, ticket = _rounds(len(self.S), lanes), self.coefficients, 0
+        rounds, sets, phase = _rounds(len(self.S), lanes), self.coefficients, 0
         while True:
-            ledger = np.array([ticket, ticket] + [columns.SOLVED] * lanes, np.int64)
+            ledger = np.array([phase * lanes] + [phase] * lanes + [columns.SOLVED] * lanes, np.int64)
             state = self.store, sets.index, sets.value, sets.count, self.residual, self.change
             arguments = (self.S, self.penalty, request.weight), state, request.tol, request.relaxation, rounds, ledger
-            status = self.crew.share(partial(columns.sweep, *arguments), columns.PAUSED)
+            status = self.crew.share(partial(columns.sweep, *arguments), lanes, columns.PAUSED)
             if status != columns.FULL:
                 return (self.residual, float(self.change.sum())) if status == columns.SOLVED else None
             sets.grow(len(self.S))
-            ticket = ledger[columns.CLAIMED] - lanes  # that round again
+            phase = ledger[0] // lanes - 1  # that round again
 
     def precision(self) -> sparse.csr_array:
         return self.coefficients.to_precision(self.residual)
