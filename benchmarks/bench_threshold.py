@@ -41,8 +41,8 @@ def tuning() -> None:
     for design in ("banded", "chain"):
         sigma = ct.simulate.design(design, 2000)
         rows = np.random.default_rng(0).standard_normal((400, 2000)) @ np.linalg.cholesky(sigma).T
-        ours, fitted = timed(lambda rows=rows: ct.ThresholdedCovariance().fit(rows), repeats=4, patience=10)
-        theirs, plain = timed(lambda rows=rows: grid_search(rows), repeats=2, patience=4)
+        ours, fitted = timed(lambda rows=rows: ct.ThresholdedCovariance().fit(rows), repeats=7, patience=10)
+        theirs, plain = timed(lambda rows=rows: grid_search(rows), repeats=3, patience=4)
         errors = [np.square(estimate - sigma).sum() for estimate in (fitted.covariance_, plain)]
         row(design, seconds=ours, numpy=theirs, error_ratio=errors[0] / errors[1])
         ratios.append(theirs / ours)

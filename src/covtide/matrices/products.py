@@ -121,8 +121,8 @@ def squared_norms(rows: DeviceArray) -> DeviceArray:
     return np.einsum("ij,ij->i", rows, rows) if isinstance(rows, np.ndarray) else (rows * rows).sum(axis=1)
 
 
-def _any_reaches(words: DeviceArray, magnitudes: Any, lift: Any, signs: Any) -> DeviceArray:
-    return ((words & magnitudes) + lift) & signs != 0
+def _any_reaches(words: DeviceArray, magnitudes: Any, lift: Any, signs: Any, none: Any) -> DeviceArray:
+    return (((words & magnitudes) + lift) & signs) != none
 
 
 @cache
@@ -138,7 +138,7 @@ def _reaching(tile: DeviceArray, cut: float) -> DeviceArray:
     # Without their signs, floats are ordered as their bits are. So four are tested at once: adding the distance from
     # the cut to the sign bit carries into that bit in just the lanes that reach the cut.
     bits = int(np.float16(cut).view(np.uint16))
-    in_lanes = (np.uint64(value * 0x0001_0001_0001_0001) for value in (0x7FFF, 0x8000 - bits, 0x8000))
+    in_lanes = (np.uint64(value * 0x0001_0001_0001_0001) for value in (0x7FFF, 0x8000 - bits, 0x8000, 0))
     words = xp.flatnonzero(_fused(xp)(flat.view(np.uint64), *in_lanes))
     lanes = (4 * words[:, None] + xp.arange(4)).ravel()
     return lanes[flat.view(np.uint16)[lanes] & 0x7FFF >= bits]

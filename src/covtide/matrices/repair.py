@@ -159,7 +159,8 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
         span = low - 0.2 * (level - low) - 0.002 * (high - low), high + 0.03 * (high - low)
         degree = int(min(3 * np.sqrt((span[1] - span[0]) / (level - span[0])), 100)) + 1
         signs = np.unpackbits(rng.integers(256, size=(p, count // 8), dtype=np.uint8), axis=1)
-        probes = xp.ascontiguousarray(filtered(matrix, partial(_depth, level), span, degree, to_device(signs) - 0.5))
+        probes = filtered(matrix, partial(_depth, level), span, degree, to_device(signs).astype(float) - 0.5)
+        probes = xp.ascontiguousarray(probes)
         slope = paired_products(probes, probes, xp.minimum(i, j), xp.maximum(i, j)) * free
         missing = float((floor - 1) * (probes * probes).sum() - slope @ matrix.data)
         matrix.data += 1.5 * max(missing, 0.0) / float(slope @ slope) * slope
