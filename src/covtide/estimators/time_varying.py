@@ -154,7 +154,7 @@ class TimeVarying(SeriesEstimator):
         return pd.DataFrame(curve, columns=None if curve else ["bandwidth", "family", "loss", "note"])
 
     def at(self, t: Any) -> CovarianceEstimator:
-        """Return the estimate at a row number or a time, as a fitted estimator with `covariance_`, `edges` and so on."""
+        """Return the estimate at a row number or a time, as a fitted estimator with all its usual attributes."""
         return next(self.path([t]))
 
     def path(self, times: Iterable[Any] | None = None) -> Iterator[CovarianceEstimator]:

@@ -17,14 +17,14 @@ from covtide.families.base import Estimate, Family
 from covtide.fitting.bandwidth import Plan, Planner
 from covtide.fitting.changes import find_changes
 from covtide.fitting.fit import Fit, Options, fit
-from covtide.fitting.layers import Layers, head, peel
+from covtide.fitting.layers import head, peel
 from covtide.fitting.track import Track
 from covtide.fitting.windows import Rows, Windowing
 from covtide.moments.base import Moments
 from covtide.moments.columns import read
 from covtide.moments.kernels import KERNELS, Smoothing, Timeline, Window
 from covtide.moments.levels import Smoother
-from covtide.moments.running import RunningSums, Sums, WindowMoments
+from covtide.moments.running import RunningSums, Sums
 from covtide.moments.series import Series
 
 FIRST_TUNING = 32  # rows; before that, a formula sets each window's recipe
@@ -163,8 +163,8 @@ class Tracker:
         timed = self.clock.is_irregular(known) if automatic else request.timed
         rows = Rows(layers, self._clock(timed)[: len(values)], series.runs, known, request.smoothing)
         if known not in self.plans:
-            planner = Planner(family, rows, options.loss_for(family))
-            self.plans[known] = planner.choose(changing) if automatic else planner.at_bandwidth(request.bandwidth)
+            planner = Planner(family, rows, options.loss_for(family), changing)
+            self.plans[known] = planner.choose() if automatic else planner.at_bandwidth(request.bandwidth)
         plan = self.plans[known]
         if plan.recipe is None:
             return self._tuned_stage(known)
@@ -195,7 +195,6 @@ class _Walk:
         self.layout, self.family = stage.layout, stage.plan.recipe
         self.estimate: Estimate | None = None
         self.last: tuple[slice, Moments, Family] | None = None  # of a window that does not depend on its centre
-        self.wider: tuple[slice, Moments] | None = None
 
     def fit(self, row: int, rows_after: float, seconds_after: float) -> tuple[Fit, Layout]:
         stage, track = self.stage, self.stage.track
@@ -232,8 +231,6 @@ class _Walk:
         if self.stage.layout is None:
             self._follow(local.varying, local.means, row)
         assert self.family is not None
-        if isinstance(moments, WindowMoments):
-            moments.widen = lambda: self._wider(track, row)
         n_rows = self.stage.plan.n_rows
         recipe = self.family.for_share(moments.n_rows / n_rows) if n_rows else self.family.by_formula(moments)
         self.estimate = recipe.estimate(moments, self.estimate)
@@ -249,9 +246,3 @@ class _Walk:
         previous, self.layout = self.layout, layout_of(self.tracker.layout, varying, means)
         if previous is None or not np.array_equal(previous.kept, self.layout.kept):
             self.family, self.estimate = self.tracker.request.estimator.family(self.layout), None
-
-    def _wider(self, track: Track, row: int) -> Moments:
-        segment = track.timeline.segment(row)
-        if self.wider is None or self.wider[0] != segment:
-            self.wider = segment, track.wider(row)
-        return self.wider[1]

@@ -1,28 +1,30 @@
-"""A graph that is learnt from a whole segment of time, with weights that are fitted to each window."""
+"""A graph that is learnt from all times, with weights that are fitted to each window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
-from covtide.families.glasso import TOL, Glasso
+from covtide.families.glasso import FOLD_TOL, TOL, Glasso
+from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
-from covtide.moments.running import WindowMoments
 
-_ENTRY = 3.5  # standard errors by which a pair outside the graph must stand out in the window
+_ENTRY = 3.5  # standard errors by which a pair outside the graph must stand out in a window
+_FALSE_SHARE = 0.04
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SharedGraph(Family):
-    """The graphical lasso with the penalty `value` on the edges that `anchor` finds in the window's whole segment.
+    """The graphical lasso with the penalty `value` on the edges of `graph`, a boolean matrix.
 
-    Other pairs meet a high penalty, so an edge that comes and goes can still enter. `anchor` suits `anchor_rows` rows.
+    Other pairs meet a high penalty, so that an edge which is strong for a short while can still enter.
     """
 
-    anchor: Glasso
-    anchor_rows: float
+    graph: Array
     tol: float = TOL
 
     name = "glasso"
@@ -30,27 +32,54 @@ class SharedGraph(Family):
     rate = 0.5
 
     def grid(self, moments: Moments) -> list[float]:
-        return (self.formula(moments) * np.array([0.05, 0.25, 0.6, 1.2])).tolist()
+        return [self.formula(moments) * factor for factor in (1, 4, 10, 20)]
 
     def formula(self, moments: Moments) -> float:
-        return float(0.5 / np.sqrt(moments.n_effective))
-
-    def _graph(self, wider: Moments) -> Array:
-        estimate = self.anchor.for_share(wider.n_rows / self.anchor_rows).estimate(wider)
-        return estimate.matrix.dense("precision") != 0
-
-    def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
-        # Standardising would lose the link to the wider moments.
-        return self._estimate(moments, start)
+        return float(0.05 / np.sqrt(moments.n_effective))
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        wider = moments.wider if isinstance(moments, WindowMoments) else moments
-        graph = wider.memo(self.anchor, lambda: self._graph(wider))
-        penalty = np.where(graph, self.value, _ENTRY / np.sqrt(moments.n_effective))
-        return Glasso(value=penalty, tol=self.tol).estimate(moments, start)
+        penalty = np.where(self.graph, self.value, _ENTRY / np.sqrt(moments.n_effective))
+        return Glasso(value=penalty, tol=self.tol, standardize=False).estimate(moments, start)
 
     def rough(self) -> Self:
-        return replace(self, tol=Glasso().rough().tol)
+        return replace(self, tol=FOLD_TOL)
 
     def settings(self) -> dict[str, Any]:
         return {"alpha": self.value, "refit": True, "shared_graph": True}
+
+
+def shared_graph(windows: Sequence[Moments], blocks: Sequence[Moments], waves: int) -> tuple[SharedGraph, float]:
+    """Find the pairs that are linked at some time, from consecutive blocks of rows and the window around each.
+
+    Each block scores each pair, given its window's estimate. An edge moves slowly, so its scores add up along the
+    first few cosine `waves`. The inverse of the pooled covariance would not do: a mixture of sparse models is dense.
+
+    Also return the nats by which choosing the graph on these rows flatters a validation on them (Stein's lemma).
+    """
+    size, count = windows[0].size, len(blocks)
+    pairs = np.triu_indices(size, 1)
+    cosines = np.cos(np.pi * np.outer(np.arange(count) + 0.5, np.arange(waves)) / count)
+    cosines /= np.linalg.norm(cosines, axis=0)
+    family: Family = Glasso(value=1 / np.sqrt(windows[count // 2].n_effective))
+    for _ in range(3):
+        sums = np.zeros((waves, len(pairs[0])))
+        for window, block, heights in zip(windows, blocks, cosines, strict=True):
+            sums += np.outer(heights, _scores(family.by_formula(window).rough().estimate(window).matrix, block)[pairs])
+        # The better of a test for a steady edge and one for a moving edge.
+        p_values = 1.5 * np.minimum(special.chdtrc(1, sums[0] ** 2), special.chdtrc(waves, (sums**2).sum(axis=0)))
+        passed = np.sort(p_values) <= _FALSE_SHARE * np.arange(1, len(p_values) + 1) / len(p_values)
+        level = _FALSE_SHARE * (1 + np.flatnonzero(passed).max(initial=0)) / len(p_values)  # Benjamini and Hochberg
+        graph = np.zeros((size, size), dtype=bool)
+        graph[pairs] = p_values <= level
+        family = shared = SharedGraph(graph=graph | graph.T)
+    cut = -special.ndtri(level / 2)
+    borderline = np.abs(-special.ndtri(np.minimum(p_values, 1) / 2) - cut) < 0.25
+    return shared, float(cut * borderline.sum() / 0.5)
+
+
+def _scores(matrix: Matrix, block: Moments) -> Array:
+    """Return each entry of the precision after one Newton step towards the block, in standard errors."""
+    covariance = matrix.dense()
+    curvature = np.outer(covariance.diagonal(), covariance.diagonal()) + covariance**2
+    excess = np.where(block.dense == 0, 0, covariance - block.dense)  # a pair that is never seen together says nothing
+    return (matrix.dense("precision") * curvature + excess) * np.sqrt(block.n_effective / curvature)

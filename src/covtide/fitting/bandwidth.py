@@ -8,15 +8,18 @@ import numpy as np
 from covtide.families.base import Family
 from covtide.families.blend import Blend
 from covtide.families.glasso import Glasso
-from covtide.families.shared_graph import SharedGraph
+from covtide.families.shared_graph import shared_graph
 from covtide.families.shrinkage import NonlinearShrinkage
 from covtide.fitting.track import MOST_DENSE
 from covtide.fitting.windows import Rows, Validation, Windowing
 from covtide.selection.contest import choose
+from covtide.selection.folds import membership
 from covtide.selection.losses import Loss, likelihood
 
 _STEP = 1.5  # between neighbouring bandwidths
-_COST = 2.0  # nats, over all rows, that each departure from a constant covariance must gain
+# The nats, over all rows, that each departure from a constant covariance must gain: more if no change was detected.
+_COST, _SCEPTICAL_COST = 2.0, 15.0
+_MOST_WAVES = 16  # a graph that changes more often than this is not one graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +36,8 @@ class Plan:
 class Planner:
     """Alternates between the windowing and the recipe, since scoring every pair would cost too much."""
 
-    def __init__(self, family: Family, rows: Rows, loss: Loss) -> None:
-        self.family, self.rows, self.loss = family, rows, loss
+    def __init__(self, family: Family, rows: Rows, loss: Loss, changing: bool) -> None:
+        self.family, self.rows, self.loss, self.changing = family, rows, loss, changing
         self.validation = Validation(rows, loss, match_share=not family.tuned)
         known, p = self.validation.known, rows.layers.series.shape[1]
         runs = rows.runs[: rows.known]
@@ -42,6 +45,7 @@ class Planner:
         longest = np.bincount(runs - runs[0]).max() / (1.5 if rows.smoothing.causal else 1)
         steps = np.arange(max(0, np.log(longest / max(10, min(p / 4, 60))) / np.log(_STEP)))
         self.ladder = [np.inf, *(longest * self.validation.per_row * _STEP**-steps).tolist()]
+        self.cost = (_COST if changing else _SCEPTICAL_COST) * (1 + known.reach / 3) / (rows.known * p)
         self.ranking: list[dict[str, Any]] = []
 
     def at_bandwidth(self, bandwidth: float) -> Plan:
@@ -49,7 +53,7 @@ class Planner:
         windowing = Windowing(bandwidth, "all" if bandwidth == np.inf else "runs")
         return self._plan(windowing, self._tune(self.family, windowing))
 
-    def choose(self, changing: bool) -> Plan:
+    def choose(self) -> Plan:
         """Choose everything. Where a two-sided plan has no recipe, one covariance suits all the rows."""
         # A quick family that tunes itself finds roughly how fast things move.
         probe = NonlinearShrinkage(value=1.0)
@@ -59,20 +63,15 @@ class Planner:
             if self._better(probe, other := replace(start, bandwidth=bandwidth), windowing, likelihood):
                 windowing = other
         windowing = self._descend(probe, windowing, likelihood)
-        if self._is_static(windowing) and not changing:
+        if self._is_static(windowing) and not self.changing:
             return self._plan(windowing, None)
 
         recipe = self._tune(self.family, windowing)
         windowing, before = self._descend(recipe, windowing, self.loss), windowing
         if abs(self._rung(windowing) - self._rung(before)) > 2 and not self._is_static(windowing):
             recipe = self._tune(self.family, windowing)
-        if windowing.bandwidth < np.inf and (shared := self._shared(recipe, windowing)):
-            other = self._descend(shared, windowing, self.loss)
-            level = self.validation.level(windowing, other)
-            if self.validation.score(shared, other, level, self.loss) < self.validation.score(
-                recipe, windowing, level, self.loss
-            ):
-                recipe, windowing = shared, other
+        if windowing.bandwidth < np.inf and self._wants_graph():
+            recipe, windowing = self._with_shared_graph(recipe, windowing)
         return self._plan(windowing, None if self._is_static(windowing) else recipe)
 
     def _plan(self, windowing: Windowing, recipe: Family | None) -> Plan:
@@ -83,7 +82,9 @@ class Planner:
         return self.ladder.index(windowing.bandwidth)
 
     def _departures(self, windowing: Windowing) -> int:
-        return int(windowing.bandwidth < np.inf) + self.withins[::-1].index(windowing.within) + windowing.scaled
+        # A causal plan must serve rows that it has not seen, and moving variances insure it against a storm.
+        scaling = windowing.scaled * (-3 if self.rows.smoothing.causal else 1)
+        return int(windowing.bandwidth < np.inf) + self.withins[::-1].index(windowing.within) + scaling
 
     def _is_static(self, windowing: Windowing) -> bool:
         moving_mean = self.rows.layers.settings.get("mean_half_life") is not None
@@ -96,7 +97,7 @@ class Planner:
         losses = [self.validation.score(recipe, windowing, level, loss) for windowing in (new, old)]
         if losses[0] == losses[1] == np.inf and loss is likelihood:  # a singular estimate has no likelihood
             return self._departures(new) < self._departures(old)
-        cost = _COST / np.prod(self.validation.known.shape) if loss is likelihood else 0
+        cost = self.cost if loss is likelihood else 0
         return losses[0] + cost * (self._departures(new) - self._departures(old)) < losses[1]
 
     def _walk(self, recipe: Family, windowing: Windowing, loss: Loss) -> Windowing:
@@ -147,18 +148,31 @@ class Planner:
         label, winner = next(iter(trial.family.members.items()))
         return trial.family.alone(label, winner) if isinstance(winner, Glasso) else trial.family
 
-    def _shared(self, recipe: Family, windowing: Windowing) -> Family | None:
-        """Return the recipe that keeps one graph through a segment, where a graph is in contention."""
-        family = self.family
-        close = {row["candidate"] for row in self.ranking if row.get("behind", np.inf) < 0.02}
-        members = (
-            [family.members[label] for label in family.members if label in close]
-            if isinstance(family, Blend)
-            else [family]
-        )
-        graphs = [m for m in members if isinstance(m, Glasso) and m.refit and m.standardize and not m.tuned]
-        if not graphs or self.rows.smoothing.causal or not 1 < self.validation.known.shape[1] <= MOST_DENSE:
-            return None
-        anchor = self._tune(graphs[0], replace(windowing, bandwidth=np.inf))
-        assert isinstance(anchor, Glasso)
-        return self._tune(SharedGraph(anchor=anchor, anchor_rows=self.validation.known.moments().n_rows), windowing)
+    def _wants_graph(self) -> bool:
+        """Whether a graphical lasso that may be refitted is in contention, and all times may inform it."""
+        members = [self.family]
+        if isinstance(self.family, Blend):
+            members = [self.family.members[row["candidate"]] for row in self.ranking if row.get("behind", 1) < 0.02]
+        refitted = any(isinstance(each, Glasso) and each.refit and not each.tuned for each in members)
+        return refitted and not self.rows.smoothing.causal and 1 < self.validation.known.shape[1] <= MOST_DENSE
+
+    def _with_shared_graph(self, recipe: Family, windowing: Windowing) -> tuple[Family, Windowing]:
+        """Try keeping one graph through time, so that each window has only to weigh its edges."""
+        validation, track = self.validation, self.validation.track(windowing)
+        n, p = validation.known.shape
+        waves = max(2, round(n / 2 / (windowing.bandwidth / validation.per_row)))
+        if waves > _MOST_WAVES:
+            return recipe, windowing
+        blocks = validation.blocks(n / 4 / waves, 8 * waves)
+        windows = [track.local(row, track.window(row)).moments for row in ((b.start + b.stop) // 2 for b in blocks)]
+        parts = [
+            track.series.moments(membership(np.arange(n)[block], n), location=window.location)
+            for block, window in zip(blocks, windows, strict=True)
+        ]
+        family, flattery = shared_graph(windows, parts, min(waves, len(blocks)))
+        shared = self._tune(family, windowing)
+        other = self._walk(shared, windowing, likelihood)
+        level = validation.level(windowing, other)
+        # Only half is charged: in a near tie, the graph that holds steady is the more useful one.
+        loss = validation.score(shared, other, level, likelihood) + flattery / 2 / (n * p)
+        return (shared, other) if loss < validation.score(recipe, windowing, level, likelihood) else (recipe, windowing)

@@ -14,7 +14,15 @@ from covtide.fitting.fit import Options
 from covtide.fitting.preparation import prepare
 from covtide.moments.columns import read
 from covtide.moments.dependence import measured
-from covtide.moments.levels import Smoother, mean_observed, moving_mean, moving_variances, tamed
+from covtide.moments.levels import (
+    LARGE_SQUARE,
+    Smoother,
+    mean_observed,
+    moving_mean,
+    moving_variances,
+    persistence,
+    tamed,
+)
 from covtide.moments.robust import row_factors
 from covtide.moments.series import Series
 
@@ -54,13 +62,15 @@ def peel(series: Series, smoother: Smoother, options: Options, fast_variances: b
         values = _filtered(values, series.lags(), known.mixing, smoother, known.raw.memory)
         settings |= {key: known.settings[key] for key in ("prewhiten", "autoregression")}
 
-    predicted, scales, half_lives = _scales(values, smoother, 1 + known.series.reach)
+    # Rows that are still correlated would predict each other's size at a constant variance.
+    gap = max(1 + known.series.reach, int(1.5 * persistence(values, smoother.known) - 1))
+    predicted, scales, half_lives = _scales(values, smoother, gap)
     scaled = replace(series, values=values if predicted is None else values / predicted)
     # Heavy tails are judged after scaling, since a calm spell and a stormy one would pass for them.
     if options.robust and not smoother.causal and (heavy := row_factors(measured(scaled))):
         values = values * heavy[0][:, None]
         settings |= {"robust": True, "tail_freedom": heavy[1]}
-    series = replace(series, values=values, memory=known.series.memory, reach=known.series.reach)
+    series = replace(series, values=values, memory=known.series.memory, reach=gap - 1)
     settings["memory"] = known.raw.memory
     if not fast_variances:
         return Layers(series, means, settings=settings)
@@ -92,7 +102,8 @@ def _scales(values: Array, smoother: Smoother, gap: int) -> tuple[Array | None, 
     level = np.maximum(mean_observed(squares[: smoother.known]), np.finfo(float).tiny)
     predicted, with_row = (own.predicted, own.with_row) if own else (np.broadcast_to(level, values.shape),) * 2
     half_lives = {"variance_half_life": own.half_life} if own else {}
-    energy = np.where(np.isnan(squares).all(axis=1), np.nan, mean_observed(squares / predicted, 1))
+    relative = np.minimum(squares / predicted, LARGE_SQUARE) if own else squares / predicted
+    energy = np.where(np.isnan(squares).all(axis=1), np.nan, mean_observed(relative, 1))
     if common := moving_variances(energy[:, None], smoother, gap):
         predicted, with_row = predicted * common.predicted, with_row * common.with_row
         half_lives["common_variance_half_life"] = common.half_life

@@ -1,17 +1,17 @@
 """From the rows around a time to moments that a family can take."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.moments.base import Moments
+from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.columns import read
 from covtide.moments.dependence import memory_of
 from covtide.moments.kernels import Smoothing, Timeline, Window
 from covtide.moments.levels import mean_observed
 from covtide.moments.rows import RowMoments
-from covtide.moments.running import Sums, WindowMoments
+from covtide.moments.running import Sums
 from covtide.moments.series import Series
 
 MOST_DENSE = 1000  # variables; beyond, a window is handed over as rows, for the families that need no p × p matrix
@@ -70,13 +70,8 @@ class Track:
         varying = values.diagonal() > 0
         if not varying.all():
             values = values[np.ix_(varying, varying)]
-        moments = WindowMoments(values, means[varying], sums.n_rows, memory, indefinite)
+        moments = GivenMoments(values, means[varying], sums.n_rows, memory, indefinite)
         return Local(moments, varying, np.where(coverage > 0, means, np.nan))
-
-    def wider(self, row: int, hole: slice = slice(0, 0)) -> Moments:
-        """Return the moments of the whole segment that holds `row`."""
-        whole = replace(self, smoothing=Smoothing(np.inf))
-        return whole.local(row, whole.window(row, hole=hole)).moments
 
     def _from_rows(self, window: Window, memory: float) -> Local:
         block, weights = self.values[window.rows][window.weights > 0], window.weights[window.weights > 0]

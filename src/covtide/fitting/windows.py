@@ -1,7 +1,6 @@
 """Scoring a way of windowing the rows on held-out blocks of time."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,7 +14,6 @@ from covtide.moments.columns import read
 from covtide.moments.kernels import KERNELS, Smoothing, Timeline
 from covtide.moments.levels import mean_observed
 from covtide.moments.rows import RowMoments
-from covtide.moments.running import WindowMoments
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, likelihood
 from covtide.selection.search import Search
@@ -82,10 +80,12 @@ class Validation:
         longest_block = np.clip(shortest / 2.5, 2, self.rows.known / _BLOCKS + 2)
         return max(0, int(np.ceil(np.log(self.rows.known / _BLOCKS / longest_block) / np.log(3))))
 
-    def blocks(self, level: int, most: int) -> list[slice]:
-        """Return at most `most` blocks, evenly spread, each within one segment."""
+    def _length(self, level: int) -> float:
+        return max(1.0, self.rows.known / _BLOCKS / 3**level)
+
+    def blocks(self, length: float, most: int) -> list[slice]:
+        """Return at most `most` blocks of about this length, evenly spread, each within one segment."""
         n, causal = self.rows.known, self.rows.smoothing.causal
-        length = max(1.0, n / _BLOCKS / 3**level)
         blocks: list[slice] = []
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(self.known.runs)) + 1, n]):
             count = max(round((stop - start) / length), min(4, (stop - start) // 3), 1)
@@ -99,17 +99,18 @@ class Validation:
         """Return the search on a windowing's folds; on `few` of them where a whole path is to be walked."""
         p = self.known.shape[1]
         most = (12 if p < 150 else 6) if few else (48 if p < 100 else 24 if p < 300 else 12)
-        blocks = self.blocks(level, most)
+        blocks = self.blocks(self._length(level), most)
         key = windowing, level, len(blocks)
         if key not in self._searches:
             if len(self._searches) >= _KEPT_SEARCHES:
                 del self._searches[next(iter(self._searches))]
-            track = self._track(windowing)
-            whole = self._track(Windowing(scaled=windowing.scaled)).series.moments()
+            track = self.track(windowing)
+            whole = self.track(Windowing(scaled=windowing.scaled)).series.moments()
             self._searches[key] = Search(whole, [self._fold(track, block) for block in blocks], self.loss)
         return replace(self._searches[key], loss=loss or self.loss, match_share=self.match_share, curve=[])
 
-    def _track(self, windowing: Windowing) -> Track:
+    def track(self, windowing: Windowing) -> Track:
+        """Return the track of the known rows alone."""
         track = self.rows.track(windowing)
         n, line = self.rows.known, track.timeline
         timeline = Timeline(line.clock[:n], line.weights[:n], line.segments[:n])
@@ -124,8 +125,6 @@ class Validation:
         else:
             row, hole = (block.start + block.stop) // 2, slice(max(0, block.start - gap), block.stop + gap)
         train = track.local(row, track.window(row, hole=hole)).moments
-        if isinstance(train, WindowMoments) and not track.smoothing.causal:
-            train.widen = partial(track.wider, row, hole)
         values = track.values[block]
         test = RowMoments(values, series.weights[block], train.location, bool(np.isnan(values).any()))
         return Fold(train, test, float(series.weights[block].sum()))
@@ -137,9 +136,10 @@ class Validation:
             search = self.search(windowing, level, loss=loss)
             value = search.attempt(recipe, [None] * len(search.folds)).loss
             if loss is likelihood:
-                value += search.mean([self._units(search, windowing, b) for b in self.blocks(level, len(search.folds))])
+                blocks = self.blocks(self._length(level), len(search.folds))
+                value += search.mean([self._units(search, windowing, block) for block in blocks])
             self._losses[key] = value
-            self.record(search, windowing, loss=value, block=self.rows.known / _BLOCKS / 3**level)
+            self.record(search, windowing, loss=value, block=self._length(level))
         return self._losses[key]
 
     def _units(self, search: Search, windowing: Windowing, block: slice) -> float:

@@ -13,11 +13,14 @@ from covtide.compute.arrays import Array
 from covtide.moments.columns import sample
 
 _CLIPPED, _WILD = 8.0, 15.0  # in standard deviations
+LARGE_SQUARE = 9.0  # in variances
 _SHORTEST_GAP = 12  # rows; a mean that moves faster than this is left to count as serial dependence
 
 
 def mean_observed(values: Array, axis: int = 0) -> Array:
     """Return the mean of the cells that are not gaps, and zero where all are."""
+    if not np.isnan(sums := values.sum(axis)).any():
+        return sums / max(values.shape[axis], 1)
     observed = ~np.isnan(values)
     return np.where(observed, values, 0).sum(axis) / np.maximum(observed.sum(axis), 1)
 
@@ -79,27 +82,38 @@ def tamed(values: Array, smoother: Smoother) -> Array:
     return np.where(far, centre + deviations * (sizes < _WILD) * _CLIPPED / np.maximum(sizes, 1), values)
 
 
-def _persistence(values: Array) -> float:
-    """Return the rows over which a typical short stretch is correlated. Trends and rare jumps barely affect it."""
-    stretches = np.array_split(values, max(1, len(values) // 64))
-    ratios = [
-        mean_observed(np.diff(rows, axis=0) ** 2).sum()
-        / max(mean_observed((rows - mean_observed(rows)) ** 2).sum(), 1e-9)
-        for rows in stretches
-    ]
-    return float(4 / np.clip(np.median(ratios), 0.02, 2) - 1)
+def _known_scores(values: Array, known: int) -> Array:
+    """Return z-scores of the known rows, for a bounded sample of the columns."""
+    scores = values[:known, sample((known, values.shape[1]), 100)]
+    scores = scores - mean_observed(scores)
+    return scores / np.sqrt(np.maximum(mean_observed(scores**2), np.finfo(float).tiny))
+
+
+def persistence(values: Array, known: int) -> float:
+    """Return the rows over which the columns, or their leading components, are correlated in a typical short stretch.
+
+    Trends and rare jumps barely affect it, since each stretch is centred.
+    """
+    scores = _known_scores(values, known)
+    filled = np.nan_to_num(scores)
+    leading = filled @ np.linalg.eigh(filled.T @ filled)[1][:, -2:]
+
+    def roughness(rows: Array) -> float:
+        spread = mean_observed((rows - mean_observed(rows)) ** 2).sum()
+        return float(mean_observed(np.diff(rows, axis=0) ** 2).sum() / spread) if spread > 0 else 2.0
+
+    stretches = (np.array_split(table, max(1, known // 64)) for table in (scores, leading))
+    smoothest = min(np.median([roughness(rows) for rows in each]) for each in stretches)
+    return float(4 / np.clip(smoothest, 0.02, 2) - 1)  # (1 + φ) / (1 − φ), for an AR(1) series
 
 
 def moving_mean(values: Array, smoother: Smoother) -> tuple[Array, float | None]:
     """Return the mean at each row and its half-life, or one mean for all rows and None, whichever predicts better."""
-    known = values[: smoother.known]
-    overall = mean_observed(known)
-    scores = (known - overall)[:, sample(known.shape, 100)]
-    scores = scores / np.sqrt(np.maximum(mean_observed(scores**2), np.finfo(float).tiny))
-    persistence, head = _persistence(scores), smoother.head()
+    overall, scores = mean_observed(values[: smoother.known]), _known_scores(values, smoother.known)
+    lasting, head = persistence(values, smoother.known), smoother.head()
     # Neighbours predict each other even where the mean is constant, so they are left out.
-    gap = int(max(_SHORTEST_GAP, 2 * persistence))
-    losses: dict[float | None, float] = {None: -0.005 - 4 * persistence / len(known)}
+    gap = int(max(_SHORTEST_GAP, 2.5 * lasting))
+    losses: dict[float | None, float] = {None: -0.005 - 4 * lasting / smoother.known}
     for half_life in [np.inf, *smoother.half_lives(8)]:
         errors = scores - head(scores, half_life, gap, np.zeros(1), 1e-9)
         losses[half_life] = float(np.log(mean_observed(errors**2) + 1e-12).mean())
@@ -121,24 +135,27 @@ class Variances:
 def moving_variances(squares: Array, smoother: Smoother, gap: int) -> Variances | None:
     """Return the variances that best predict squared rows, or None if constant ones do as well.
 
-    Each is a quick average drawn towards one eight times slower, as in a two-component GARCH model.
+    Each is a quick average drawn towards a far slower one, as in a two-component GARCH model. A lone large square
+    says little about its neighbours, so the quick average caps it.
     """
     level = np.maximum(mean_observed(squares[: smoother.known]), np.finfo(float).tiny)
 
     def variances(table: Array, smooth: Smoother, half_life: float, pulls: list[float], lag: int) -> list[Array]:
-        slow = smooth(table, 8 * half_life, lag, np.ones(1), 1.0)
-        sums, totals = smooth.sums(table, half_life, lag)
+        slow = smooth(table, 24 * half_life, lag, np.ones(1), 1.0)
+        sums, totals = smooth.sums(np.minimum(table, LARGE_SQUARE * slow), half_life, lag)
         return [(sums + (1 + pull * half_life) * slow) / (totals + 1 + pull * half_life) for pull in pulls]
 
     squares = squares / level
     known = squares[: smoother.known, sample(squares[: smoother.known].shape, 100)]
-    observed = ~np.isnan(known)
-    losses: dict[tuple[float, float] | None, float] = {None: -0.002 - 8 * gap / observed.sum()}
+    observed, judged = ~np.isnan(known), np.minimum(known, 2 * LARGE_SQUARE)
+    losses: dict[tuple[float, float] | None, float] = {
+        None: float(np.log(judged[observed].mean() + 1e-12)) - 0.0005 - 4 * gap / observed.sum()
+    }
     pulls = [0.05, 0.5, 2.0]
     for half_life in smoother.half_lives(3):
         for pull, guess in zip(pulls, variances(known, smoother.head(), half_life, pulls, gap), strict=True):
             # The Gaussian loss, up to a common scale, which the correlations' own diagonal will take up.
-            losses[half_life, pull] = float(np.log(guess[observed]).mean() + np.log((known / guess)[observed].mean()))
+            losses[half_life, pull] = float(np.log(guess[observed]).mean() + np.log((judged / guess)[observed].mean()))
     best = min(losses, key=losses.__getitem__)
     if best is None:
         return None

@@ -1,27 +1,16 @@
 """The moments of a moving window, from sums that are updated as rows enter and leave it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas
 
 from covtide.compute.arrays import Array
 from covtide.matrices.base import symmetrized
-from covtide.moments.base import GivenMoments, Moments, lazy
 from covtide.moments.kernels import Kernel, Timeline, Window
 
 _UNSEEN = 1e-10  # less than this share of the weight is rounding error
-
-
-class WindowMoments(GivenMoments):
-    """The moments of a window. `widen` makes those of the whole segment in which it lies, should a family ask."""
-
-    widen: Callable[[], Moments]
-
-    @lazy
-    def wider(self) -> Moments:
-        return self.widen()
 
 
 def _extended(block: Array, origin: Array, gappy: Array) -> Array:
@@ -65,7 +54,7 @@ class Sums:
             gram -= 2 * (negative.T @ negative)
         return cls(gram, origin, gappy, float(weights @ weights))
 
-    @property
+    @cached_property
     def _masks(self) -> Array:
         p = len(self.origin)
         masks = np.full(p, p)
@@ -82,7 +71,7 @@ class Sums:
         """The effective number of rows."""
         return self.total**2 / self.squares
 
-    @property
+    @cached_property
     def coverage(self) -> Array:
         """The share of the weight for which each variable was observed."""
         shares = self.gram.diagonal()[self._masks] / self.total
@@ -116,10 +105,10 @@ class Sums:
             values = gram[:p, :p] - (crossed + crossed.T) + np.outer(means, means) * shared
             values /= np.where(shared > _UNSEEN * self.total, shared, np.inf)
         else:
-            values = gram[:p, :p] / self.total
-            values -= np.outer(means, means)
-        flat = values.diagonal() <= 1e-12 * means**2
-        values[flat] = values[:, flat] = 0
+            values = gram[:p, :p] * (1 / self.total)
+            values -= np.einsum("j,k", means, means)
+        if (flat := values.diagonal() <= 1e-12 * means**2).any():
+            values[flat] = values[:, flat] = 0
         return self.origin + means, values
 
 
@@ -164,7 +153,10 @@ class RunningSums:
         if window.bandwidth == np.inf:
             return weights[None]
         offsets = (self.timeline.clock[rows] - self._anchor.centre) / window.bandwidth
-        powers = np.vander(offsets, self.terms).T * weights
+        powers = np.empty((self.terms, len(rows)))
+        powers[0] = weights
+        for power in range(1, self.terms):
+            np.multiply(powers[power - 1], offsets, out=powers[power])
         if self.kernel.even:
             return powers
         before = rows < self._middle(window)
@@ -201,11 +193,11 @@ class RunningSums:
     def _combined(self, window: Window) -> Sums | None:
         """Return the window's sums, unless cancellation has cost them their digits, as when a wild row has left."""
         basis = self._basis(np.arange(window.rows.start, window.rows.stop), window)
-        step = max(1, len(window.weights) // 64)
+        step = max(1, len(window.weights) // 32)
         shares = np.linalg.lstsq(basis[:, ::step].T, window.weights[::step])[0]
         if np.abs(shares @ basis - window.weights).max() > 1e-11 * window.weights.max():
             return None
-        gram = np.tensordot(shares, self._sums, 1)
+        gram = (shares @ self._sums.reshape(len(shares), -1)).reshape(self._sums.shape[1:])
         p = len(self._origin)
         spread = gram.diagonal()[:p] - gram[p, :p] ** 2 / gram[p, p]
         if (spread < 1e-5 * (np.abs(shares) @ self._mass[:, :p])).any():
