@@ -50,4 +50,4 @@ def test_the_oracle_is_as_good_as_a_search_by_refitting(setup):
     fitted = ct.ThresholdedCovariance(**validation.SETUPS[setup]).fit(rows)
     refits = [ct.ThresholdedCovariance(u, **validation.SETUPS[setup]).fit(rows) for u in np.linspace(0, 0.5, 60)]
     least = min(ct.norms.frobenius_loss(each, sigma) for each in [fitted, *refits])
-    assert validation.oracle(fitted, rows, sigma)[1] == pytest.approx(least, rel=0.04)
+    assert 0.85 * least < validation.oracle(fitted, rows, sigma)[1] < 1.02 * least  # it keeps the validated repair

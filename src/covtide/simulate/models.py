@@ -73,7 +73,7 @@ def spiked(p: int, spikes: ArrayLike) -> np.ndarray:
     check_counts(p=p)
     leading = np.ravel(spikes).astype(float)
     if len(leading) > p or not ((leading > 0) & (leading < np.inf)).all():
-        raise ValueError(f"spikes must be at most p={p} positive numbers, got {spikes}")
+        raise ValueError(f"spikes must be at most p={p} positive numbers, got {leading}")
     return np.diag(np.r_[leading, np.ones(p - len(leading))])
 
 
@@ -160,6 +160,7 @@ def _edges(kind: str, p: int, degree: int, rng: np.random.Generator) -> tuple[np
             ends += [ends[rng.integers(len(ends))], newcomer]
         return np.array(ends[1::2], dtype=int), np.array(ends[2::2], dtype=int)
     sources, targets = np.triu_indices(p, 1)
+    chosen: np.ndarray
     if kind == "random":
         chosen = rng.choice(len(sources), min(degree * p // 2, len(sources)), replace=False)
     elif kind == "hub":

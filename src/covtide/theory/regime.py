@@ -124,5 +124,5 @@ def rising_root(function: Callable[[float], float], low: float) -> float:
 def _non_negative(u: ArrayLike) -> np.ndarray:
     size = np.asarray(u, dtype=float)
     if not (size >= 0).all():
-        raise ValueError(f"a threshold must not be negative, got {u}")
+        raise ValueError(f"a threshold must not be negative, got {size.min()}")
     return size
