@@ -1,5 +1,6 @@
 """Covariance models and processes, seeded and each with its exact truth."""
 
+from covtide.simulate.lorenz import lorenz96
 from covtide.simulate.models import (
     ar1,
     arrow,
@@ -34,6 +35,7 @@ __all__ = [
     "innovations",
     "iterated",
     "linear",
+    "lorenz96",
     "ma1",
     "markov",
     "matern",
