@@ -39,6 +39,8 @@ def test_excluded_assets_get_no_weight(rng):
 def test_an_unusable_estimate_is_refused(rng):
     with pytest.raises(NotFittedError):
         ct.minimum_variance(ct.ShrinkageCovariance())
+    with pytest.raises(ValueError, match="does not estimate a covariance"):
+        ct.minimum_variance(ct.NeighborhoodSelection(0.1).fit(market(rng)))
     singular = ct.SampleCovariance().fit(rng.normal(size=(4, 30)))
     for long_only in (False, True):
         with pytest.raises(np.linalg.LinAlgError, match="singular"):
@@ -80,6 +82,12 @@ def test_assets_are_held_only_while_listed(rng, estimator):
     assert (result.weights.s1 != 0).tolist() == [True, True, True, False, False]
     np.testing.assert_allclose(result.weights.sum(axis=1), 1)
     assert np.isfinite(result.returns).all()
+
+
+def test_an_estimator_that_takes_no_gaps_holds_only_complete_assets(rng):
+    returns = market(rng)
+    returns.iloc[:50, 0] = np.nan
+    assert (ct.backtest(returns, LedoitWolf(), 60, 30).weights.s0 != 0).tolist() == [False, False, True, True]
 
 
 def test_bad_input_is_named(rng):

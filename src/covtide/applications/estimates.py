@@ -76,7 +76,7 @@ def latest(fitted: Any) -> Any:
 def matrix_of(fitted: Any) -> Matrix:
     """Return the estimate for the kept variables."""
     fitted = latest(fitted)
-    if isinstance(getattr(fitted, "matrix_", None), Matrix):
+    if isinstance(fitted, CovarianceEstimator) and hasattr(fitted, "matrix_"):
         return fitted.matrix_
     if hasattr(fitted, "covariance_"):
         return Explicit(symmetrized(np.asarray(fitted.covariance_, dtype=float)))

@@ -22,13 +22,20 @@ _SURPRISE = 6.0  # nats by which a far larger spread must win, to be taken at on
 _JUMPS = np.linspace(0, 12, 49)  # logs of factors on the variance
 
 
-def candidate_widths(geometry: Geometry) -> Array:
-    """Return rising widths whose tapers are affordable and do not meet themselves round a ring."""
+def candidate_widths(geometry: Geometry, members: int) -> tuple[Array, Array]:
+    """Return rising widths that are affordable and do not meet themselves round a ring, and their log prior odds.
+
+    The prior favours a taper whose weights around a variable add up to somewhat more than the number of members.
+    """
     spacing, farthest = geometry.extent
     widest = max(min(4 * farthest, np.min(getattr(geometry, "periods", np.inf)) / 2), spacing)
     widths = widest / _STEP ** np.arange(int(np.log(widest / spacing) / np.log(_STEP)) + 1)[::-1]
     most = max(_MOST_ENTRIES, 30 * geometry.size)
-    return widths[: max(1, sum(geometry.least_entries(width) <= most for width in widths))]
+    widths = widths[: max(1, sum(geometry.least_entries(width) <= most for width in widths))]
+    distances = geometry.patches[0].distances
+    distances = distances[:: 1 + len(distances) // 64]
+    totals = np.array([KERNEL.weights(distances, width).sum(axis=1).mean() for width in widths])
+    return widths, -2 * np.abs(np.log(totals / (1.4 * members)))
 
 
 @dataclass(frozen=True, eq=False)

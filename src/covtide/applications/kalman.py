@@ -25,8 +25,8 @@ _FIRST_LOG_FACTOR = 0.04  # on the variance: an inflation of 1.02
 _LEARNING = 0.02  # the share of each correction of the spread that later cycles keep
 _MEMORY = 0.995  # of the evidence for each width
 _MOST_EVIDENCE = 5.0  # nats against a width in one cycle, so that a wild start is soon forgotten
-# A taper also unbalances the state, which the next innovation does not show; so each wider one gets these nats a cycle.
-_TILT = 0.01
+# One cycle's innovations show little of the harm that a taper does in the long run, so the prior never fades out.
+_PRIOR_SHARE = 0.02
 
 
 def enkf_update(
@@ -155,8 +155,8 @@ class EnsembleKalmanFilter(BaseEstimator):
             self.n_features_in_: int = size
             self.n_updates_: int = 0
             self._rng = np.random.default_rng(self.random_state)
-            self._widths = candidate_widths(self._geometry)
-            self._evidence = np.zeros(len(self._widths))
+            self._widths, self._prior = candidate_widths(self._geometry, len(forecast.members))
+            self._evidence = self._prior.copy()
             self._log_factor = _FIRST_LOG_FACTOR
         return self._geometry
 
@@ -170,7 +170,9 @@ class EnsembleKalmanFilter(BaseEstimator):
             if seen:
                 fits = np.sum([patch.log_likelihoods(self._widths, factor) for patch in seen], axis=0)
                 self._evidence *= _MEMORY
-                self._evidence += np.maximum(fits - fits.max(), -_MOST_EVIDENCE) + _TILT * np.arange(len(fits))
+                self._evidence += (
+                    np.maximum(fits - fits.max(), -_MOST_EVIDENCE) + _PRIOR_SHARE * len(seen) * self._prior
+                )
             width = float(self._widths[np.argmax(self._evidence)])
         if inflation is None and seen:
             step, jump = spread_correction(seen, width, factor)

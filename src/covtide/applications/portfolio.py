@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import optimize
+from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 
 from covtide.applications.estimates import fit_covariance, latest, matrix_of
 from covtide.compute.arrays import Array
@@ -114,8 +116,8 @@ def backtest(
     window, step : int
     long_only : bool
     min_history : int, optional
-        The returns that an asset needs in the window to be held; by default a quarter of it. It also needs one in the
-        last five rows.
+        The returns that an asset needs in the window to be held; by default a quarter of it, or all of it for an
+        estimator that takes no gaps. It also needs one in the last five rows.
 
     Examples
     --------
@@ -129,7 +131,8 @@ def backtest(
     n = len(frame)
     _check_rows("window", window, 2, n - 1, f", since there are {n} rows and one must be left to test on")
     _check_rows("step", step, 1, np.inf)
-    least = max(2, window // 4) if min_history is None else min_history
+    takes_gaps = not isinstance(estimator, BaseEstimator) or get_tags(estimator).input_tags.allow_nan
+    least = (max(2, window // 4) if takes_gaps else window) if min_history is None else min_history
     _check_rows("min_history", least, 2, window)
 
     starts = range(window, n, step)
