@@ -72,6 +72,17 @@ def test_columns_updated_at_once_with_little_room(on_cuda, monkeypatch):
 
 
 @pytest.mark.gpu
+def test_momentum_on_duplicate_columns(on_cuda):
+    twins = np.arange(6 if simulated() else 20) // 2
+    S = correlations("chain", 50)[np.ix_(twins, twins)]
+    penalty = np.where(abs(twins - twins[:, None]) < 2, 0.05, np.inf)
+    np.fill_diagonal(penalty, 0)
+    ours = on_cuda(solve, S, penalty, tol=1e-7)
+    assert ours.n_iter > 16
+    assert_same(ours, solve(S, penalty, tol=1e-8))
+
+
+@pytest.mark.gpu
 def test_a_stack_of_problems_with_starts_and_forced_zeros(on_cuda):
     p = min(P, 100) - 2
     covariances = [correlations("factor", p, seed) for seed in range(3)]

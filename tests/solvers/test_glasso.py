@@ -247,6 +247,17 @@ def test_threads_change_no_bit(alpha):
     assert all(np.array_equal(one.precision, other.precision) for other in others)
 
 
+@pytest.mark.parametrize(
+    ("design", "units", "tol"), [("spatial", 1e-6, 1e-9), ("chain", 1, 1e-3), ("chain", 1e-60, 1e-6)]
+)
+def test_large_problems_end_in_double_precision(design, units, tol):
+    rows = ct.simulate.series(ct.simulate.design(design, 725), 300, 0.0, random_state=0)
+    S = np.corrcoef(rows.T) * units
+    fit = solve(S, 0.2 * units, tol=tol)
+    assert fit.duals[0][1].dtype == float
+    assert_certified(S, 0.2 * units, fit, tol)
+
+
 def test_a_long_sweep_returns_to_python_and_can_be_interrupted(monkeypatch):
     sweep = columns.sweep
 

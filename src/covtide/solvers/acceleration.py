@@ -1,34 +1,38 @@
 """Longer steps than plain coordinate ascent takes: over-relaxation, and momentum where that is too slow."""
 
 import math
+from typing import TYPE_CHECKING
 
-from covtide.compute.device import DeviceArray, namespace_of, to_host
+from covtide.compute.device import DeviceArray, to_host
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
+
+if TYPE_CHECKING:
+    from covtide.solvers.ascent import Dual
 
 
 class Acceleration:
     """Follows the squared change of W from sweep to sweep, and sets the steps of the next.
 
     Over-relaxation is free, and enough for most problems. Tight clusters of variables must move together, which takes
-    it thousands of sweeps; Nesterov's momentum then takes about a hundred, for a copy of W and a few passes over it.
+    it thousands of sweeps; Nesterov's momentum then takes about a hundred, for a copy of W and a pass over it.
     The relaxation stays below `ceiling`. Where that is 1, no step may be risked, and momentum is checked instead.
     """
 
-    def __init__(self, ceiling: float) -> None:
-        self.relaxation, self.ceiling = 1.0, ceiling
-        self.changes: list[float] = []
+    def __init__(self, dual: "Dual", ceiling: float) -> None:
+        self.dual, self.relaxation, self.ceiling = dual, 1.0, ceiling
+        self.changes: list[float] = []  # since the momentum was last at rest
         self.previous: DeviceArray | None = None  # W after the last sweep, once there is momentum
 
-    def advance(self, change: float, dual: DeviceArray, S: DeviceArray, penalty: DeviceArray) -> None:
-        """Prepare for the next sweep. This may move `dual`."""
+    def advance(self, change: float) -> None:
+        """Prepare for the next sweep."""
         changes = self.changes
         changes.append(change)
         if self.previous is not None:
-            self._extrapolate(dual, S, penalty)
+            self._push()
         elif len(changes) > 14 and change > 0.03 * changes[-9]:
-            self.relaxation, self.previous = min(1.25, self.ceiling), dual.copy()
-            changes.clear()
+            self.relaxation, self.previous = min(1.25, self.ceiling), self.dual.matrix.astype(float)
+            self.changes = [change]
         elif len(changes) == 1:
             self.relaxation = min(1.3, self.ceiling)
         elif len(changes) > 2 and (self.relaxation - 1) ** 2 * changes[-2] < change < changes[-2]:
@@ -36,27 +40,20 @@ class Acceleration:
             plain_rate = (rate + omega - 1) ** 2 / (rate * omega**2)  # Young's formula
             self.relaxation = min((omega + 2 / (1 + math.sqrt(max(1 - plain_rate, 0)))) / 2, self.ceiling)
 
-    def _extrapolate(self, dual: DeviceArray, S: DeviceArray, penalty: DeviceArray) -> None:
-        xp, changes = namespace_of(dual), self.changes
-        if changes[-1] > 2 * min(changes):  # it has overshot
-            changes.clear()
-        ahead = dual - self.previous
-        self.previous[...] = dual
-        ahead *= len(changes) / (len(changes) + 3)
-        ahead += dual
-        ahead -= S
-        xp.add(S, xp.clip(ahead, -penalty, penalty, out=ahead), out=dual)
-        xp.fill_diagonal(dual, self.previous.diagonal())
+    def _push(self) -> None:
+        if self.changes[-1] > 2 * min(self.changes):  # it has overshot
+            del self.changes[:-1]
+        self.dual.extrapolate(self.previous, (len(self.changes) - 1) / (len(self.changes) + 2))
         if self.ceiling == 1:
             try:
-                Cholesky(to_host(dual))
+                Cholesky(to_host(self.dual.matrix))
             except NotDefiniteError:
-                self.retreat(dual)
+                self.retreat()
 
-    def retreat(self, dual: DeviceArray) -> bool:
+    def retreat(self) -> bool:
         """Undo the momentum that made W indefinite; False if there was none."""
-        if self.previous is None or not self.changes:
+        if self.previous is None or len(self.changes) < 2:
             return False
-        dual[...] = self.previous
+        self.dual.extrapolate(self.previous, -1.0)
         self.changes.clear()
         return True

@@ -51,14 +51,15 @@ Outcome = tuple[Array, float] | None  # the residual variances 1/θ_jj and the s
 class Dual(Protocol):
     """W, and the regression of each variable on the others under W, on some device."""
 
-    S: DeviceArray
-    penalty: DeviceArray
     matrix: DeviceArray
 
     def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
         """Set W to S + t(anchor − S) off the diagonal, for the largest feasible t ≤ 1; return t. None is zero."""
 
     def set_diagonal(self, diagonal: Array) -> None: ...
+
+    def extrapolate(self, previous: DeviceArray, share: float) -> None:
+        """Add `share`·(W − previous) to W off the diagonal, within the bounds; `previous` becomes W as it was."""
 
     def precision(self) -> sparse.csr_array: ...
 
@@ -158,7 +159,7 @@ class Ascent:
         """Sweep until the gap is certified."""
         p, log_units = len(diagonal), float(np.log(diagonal).sum())
         self.dual.set_diagonal(diagonal)
-        loosest, acceleration = (1e-2, 1e-8, 0.0)[pace], Acceleration((1.7, 1.3, 1.0)[pace])
+        loosest, acceleration = (1e-2, 1e-8, 0.0)[pace], Acceleration(self.dual, (1.7, 1.3, 1.0)[pace])
         inner = loosest * min(1.0, 5 * self.reach) ** 3  # the first weights are too small where W is near a singular S
         gap_per_change, objective = 0.02, None  # the gap is computed only when it is likely to pass
         changes: list[float] = []
@@ -166,7 +167,7 @@ class Ascent:
             outcome = yield Sweep(self.weight, inner, acceleration.relaxation, pace)
             self.n_iter += 1
             checkpoint()
-            if outcome is None and acceleration.retreat(self.dual.matrix):
+            if outcome is None and acceleration.retreat():
                 continue
             if outcome is None:
                 raise _Breakdown
@@ -191,7 +192,7 @@ class Ascent:
             self.weight = residual**-0.5
             loosest *= 0.7
             inner = min(loosest, 3e-3 * change / p)
-            acceleration.advance(change, self.dual.matrix, self.dual.S, self.dual.penalty)
+            acceleration.advance(change)
             changes.append(change)
             if len(changes) > 8 and change > 0.5 * changes[-9]:  # twins that are updated at once can cycle
                 pace = max(pace, Pace.WARY)

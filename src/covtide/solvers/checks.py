@@ -21,7 +21,7 @@ def _real(values: ArrayLike, name: str) -> Array:
 
 
 def checked_covariance(S: ArrayLike) -> Array:
-    """Return S as an exactly symmetric float64 array in C order, copied only if need be."""
+    """Return S as a symmetric float64 array in C order, copied only if need be."""
     matrix = _real(S, "S")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise ValueError(
@@ -29,7 +29,7 @@ def checked_covariance(S: ArrayLike) -> Array:
         )
     variances = abs(matrix.diagonal())
     weight = np.where(variances > 0, variances, 1.0) ** -0.5
-    if scans.asymmetry(matrix, weight) == 0:
+    if scans.asymmetry(matrix, weight) <= (1e-15 * len(matrix)) ** 2:  # np.corrcoef differs in the last bit
         return matrix
     if not np.isfinite(matrix).all():
         j, k = np.argwhere(~np.isfinite(matrix))[0]

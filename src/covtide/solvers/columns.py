@@ -20,7 +20,6 @@ _PATIENCE = 10**9  # operations between returns to Python, which answers Ctrl-C
 # A dependent variable then has a tiny pivot, and the long step that follows swaps another one out. The ridge is
 # centred on the current coefficients, so it leaves no bias.
 RIDGE = 1e-11
-ROUNDING = 1e-15  # a bound that is broken by no more than this share is kept
 
 Fresh = tuple[int, int, int]
 Problem = tuple[Array, Array, Array]
@@ -28,10 +27,10 @@ State = tuple[Array, Array, Array, Array, Array, Array]
 Scratch = tuple[Array, Array, Array, Array, Array, Array]
 
 
-def aligned(height: int, width: int) -> Array:
+def aligned(height: int, width: int, dtype: type = np.float64) -> Array:
     """Return a matrix of zeros that begins on a cache line, so that fewer loads straddle two."""
-    flat = np.zeros(height * width + 8)
-    return flat[-(flat.ctypes.data // 8) % 8 :][: height * width].reshape(height, width)
+    flat = np.zeros(height * width + 16, dtype)
+    return flat[-flat.ctypes.data % 64 // flat.itemsize :][: height * width].reshape(height, width)
 
 
 @kernel
@@ -49,13 +48,13 @@ def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array) 
     """Set `out` to the weighted sum of `count` rows of `matrix`."""
     for c in range(0 if count else len(out)):
         out[c] = 0.0
-    last = count - 1
+    last, real = count - 1, out.dtype.type
     for m in range(0, count, 4):
         r0, r1, r2, r3 = rows[m], rows[min(m + 1, last)], rows[min(m + 2, last)], rows[min(m + 3, last)]
-        w0 = weights[m]
-        w1 = weights[m + 1] if m + 1 < count else 0.0
-        w2 = weights[m + 2] if m + 2 < count else 0.0
-        w3 = weights[m + 3] if m + 3 < count else 0.0
+        w0 = real(weights[m])
+        w1 = real(weights[m + 1] if m + 1 < count else 0.0)
+        w2 = real(weights[m + 2] if m + 2 < count else 0.0)
+        w3 = real(weights[m + 3] if m + 3 < count else 0.0)
         for c in range(len(out)):
             four = w0 * matrix[r0, c] + w1 * matrix[r1, c] + w2 * matrix[r2, c] + w3 * matrix[r3, c]
             out[c] = out[c] + four if m else four
@@ -187,6 +186,7 @@ def _lasso(
     """
     factor, trial, sign, rows, violators, excess = scratch
     first, done, spare = fresh
+    rounding = 4.0 * np.finfo(w.dtype).eps  # a bound that is broken by no more than this share is kept
     for m in range(k):
         sign[m] = -1.0 if value[m] < 0.0 else 1.0
     valid = np.int64(0)
@@ -217,7 +217,7 @@ def _lasso(
 
         violation = 0.0
         for c in range(len(w)):
-            excess[c] = over = (abs(b[c] - w[c]) - penalty[c] - ROUNDING * (abs(b[c]) + penalty[c])) * weight[c]
+            excess[c] = over = (abs(b[c] - w[c]) - penalty[c] - rounding * (abs(b[c]) + penalty[c])) * weight[c]
             violation += over * over if over > 0.0 else 0.0
         if violation <= tol:
             return SOLVED, k

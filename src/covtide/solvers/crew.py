@@ -13,8 +13,11 @@ class Crew:
     """The calling thread and its helpers, `most` at most in all. Close it to stop the helpers."""
 
     def __init__(self, most: int) -> None:
+        self.pool, self.closed = ThreadPoolExecutor(max(1, current().threads - 1), "covtide"), False
+        self.grow(most)
+
+    def grow(self, most: int) -> None:
         self.size = min(current().threads, most)
-        self.pool, self.closed = ThreadPoolExecutor(max(1, self.size - 1), "covtide"), False
 
     def close(self) -> None:
         self.closed = True

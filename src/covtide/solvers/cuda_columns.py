@@ -11,7 +11,7 @@ from numba import cuda, float64
 
 from covtide.compute.device import DeviceArray, namespace, require_on_device, simulated
 from covtide.solvers import columns
-from covtide.solvers.columns import BOLD_ROUNDS, FAILED, FULL, RIDGE, ROUNDING, SOLVED
+from covtide.solvers.columns import BOLD_ROUNDS, FAILED, FULL, RIDGE, SOLVED
 
 THREADS = 3 if simulated() else 256
 BLOCKS = 528  # as many as a large GPU runs at once
@@ -135,7 +135,7 @@ def _lasso(
         violation, worst, candidate = 0.0, 0.0, 0
         for c in range(me, limit, THREADS):
             over = abs(b[c] - w[c]) - penalty[c]
-            if c != own and over > ROUNDING * (abs(b[c]) + penalty[c]):
+            if c != own and over > 1e-15 * (abs(b[c]) + penalty[c]):
                 over *= weight[c]
                 violation += over * over
                 if over > worst:

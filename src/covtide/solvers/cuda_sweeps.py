@@ -25,7 +25,7 @@ def certify(blocks: list[Block]) -> list[Certified]:
         alike[block.penalty.shape].append(at)
     results: dict[int, Certified] = {}
     for (rows, p), members in alike.items():
-        size = 8.0 * p * (5 * p + rows)
+        size = 8.0 * p * (6 * p + rows)
         require_on_device(size, f"A graphical lasso with {p:,} connected variables", "Use a larger alpha.")
         height = int(np.clip(free_memory() / (2 * size), 1, BLOCKS))
         for top in range(0, len(members), height):
@@ -117,6 +117,12 @@ class _DeviceDual:
 
     def set_diagonal(self, diagonal: Array) -> None:
         self.xp.fill_diagonal(self.matrix, to_device(diagonal))
+
+    def extrapolate(self, previous: DeviceArray, share: float) -> None:
+        ahead = self.matrix + share * (self.matrix - previous) - self.S
+        previous[...] = self.matrix
+        self.xp.add(self.S, self.xp.clip(ahead, -self.penalty, self.penalty), out=self.matrix)
+        self.xp.fill_diagonal(self.matrix, previous.diagonal())
 
     def precision(self) -> sparse.csr_array:
         sets, slot = self.stack.sets, self.slot

@@ -14,13 +14,13 @@ _TILE = 16
 
 @kernel
 def asymmetry(matrix: Array, weight: Array) -> float:
-    """Return the sum of |m_jk − m_kj|·weight_j·weight_k, which is not finite if an entry is not."""
+    """Return the sum of squares of (m_jk − m_kj)·weight_j·weight_k, which is not finite if an entry is not."""
     p = len(matrix)
     total = 0.0
     for top in range(0, p, _TILE):
         for k in range(uint64(top), uint64(p)):
             for j in range(uint64(top), uint64(min(top + _TILE, p))):
-                total += abs(matrix[j, k] - matrix[k, j]) * weight[j] * weight[k]
+                total += ((matrix[j, k] - matrix[k, j]) * weight[j] * weight[k]) ** 2
     return total
 
 
@@ -88,6 +88,33 @@ def blend(S: Array, anchor: Array, t: float, out: Array) -> None:
         a = anchor[j % len(anchor)]
         for k in range(len(S)):
             out[j, k] = S[j, k] + t * (a[k] - S[j, k])
+
+
+@kernel
+def _within(value: float, centre: float, bound: float) -> float:
+    value = centre - bound if value < centre - bound else value
+    return centre + bound if value > centre + bound else value
+
+
+@kernel
+def clip(S: Array, penalty: Array, dual: Array, top: int, bottom: int, out: Array) -> None:
+    """Set rows `top` to `bottom` of `out` to the nearest values to those of `dual` within the penalty of S."""
+    for j in range(uint64(top), uint64(bottom)):
+        bound = penalty[j % uint64(len(penalty))]
+        for k in range(len(S)):
+            out[j, k] = _within(np.float64(dual[j, k]), S[j, k], bound[k])
+
+
+@kernel
+def extrapolate(S: Array, penalty: Array, dual: Array, previous: Array, share: float, top: int, bottom: int) -> None:
+    """Do `Dual.extrapolate` on rows `top` to `bottom`."""
+    for j in range(uint64(top), uint64(bottom)):
+        bound, variance = penalty[j % uint64(len(penalty))], dual[j, j]
+        for k in range(len(S)):
+            now = dual[j, k]
+            dual[j, k] = _within(now + share * (now - previous[j, k]), S[j, k], bound[k])
+            previous[j, k] = now
+        dual[j, j] = variance
 
 
 @kernel

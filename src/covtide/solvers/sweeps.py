@@ -15,6 +15,7 @@ from covtide.solvers.coefficients import Coefficients
 from covtide.solvers.crew import Crew
 
 _BLOCK = 32
+_LARGE = 700
 
 
 def certify(blocks: list[Block]) -> list[Certified]:
@@ -54,22 +55,47 @@ class HostDual:
         # Lanes are blocks of columns that are updated from the same W. Their number depends on p alone, so that
         # the result does not depend on the number of threads.
         self.lanes = 1 if p < 400 else 2 if p < 2000 else 4 if p < 4000 else 8
-        self.crew = Crew(self.lanes)
-        self.store = columns.aligned(p + self.lanes * _BLOCK, p)
+        self.crew = Crew(self.lanes if p >= _LARGE else 1)
+        self.residual, self.change, self.begun = np.empty(p), np.empty(p), False
+
+    def _allocate(self, dtype: type) -> None:
+        p = len(self.S)
+        self.store = columns.aligned(p + self.lanes * _BLOCK, p, dtype)
         self.matrix = self.store[:p]
-        self.residual, self.change = np.empty(p), np.empty(p)
 
     def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
-        anchor = np.zeros((1, len(self.S))) if anchor is None else to_host(anchor)
+        p, variances = len(self.S), self.S.diagonal()
+        anchor = np.zeros((1, p)) if anchor is None else to_host(anchor)
         t = float(scans.reach(self.S, self.penalty, anchor))
+        # Sweeps over a large W wait on memory, so they begin in single precision where W is far from singular.
+        single = not self.begun and p >= _LARGE and t > 0.05 and variances.min() > 1e-15 and variances.max() < 1e15
+        self._allocate(np.float32 if single else np.float64)
         scans.blend(self.S, anchor, t, self.matrix)
-        self.coefficients = coefficients
+        self.coefficients, self.begun = coefficients, True
         return t
 
     def set_diagonal(self, diagonal: Array) -> None:
+        self.diagonal = diagonal
         np.fill_diagonal(self.matrix, diagonal)
 
+    def _refine(self) -> None:
+        """Go over to double precision, in which W is exactly feasible."""
+        if self.store.dtype == np.float32:
+            single = self.matrix
+            self._allocate(np.float64)
+            self.crew.map(scans.clip, [(self.S, self.penalty, single, *at, self.matrix) for at in self._shares(1)])
+            self.set_diagonal(self.diagonal)
+
+    def _shares(self, each: int) -> list[tuple[int, int]]:
+        """Return ranges of rows, `each` to a lane."""
+        pieces = self.lanes * each
+        return list(pairwise(len(self.S) * piece // pieces for piece in range(pieces + 1)))
+
     def sweep(self, request: Sweep) -> Outcome:
+        if request.tol < 1e-10:
+            self._refine()
+        if self.crew.size < self.lanes and self.coefficients.count.mean() > 15:  # now there is work enough to share
+            self.crew.grow(self.lanes)
         lanes = self.lanes if request.pace == Pace.QUICK else 1
         rounds, sets, phase = _rounds(len(self.S), lanes), self.coefficients, 0
         while True:
@@ -82,14 +108,17 @@ class HostDual:
             sets.grow(len(self.S))
             phase = ledger[0] // lanes - 1  # that round again
 
+    def extrapolate(self, previous: Array, share: float) -> None:
+        common = self.S, self.penalty, self.matrix, previous, share
+        self.crew.map(scans.extrapolate, [(*common, *at) for at in self._shares(1)])
+
     def precision(self) -> sparse.csr_array:
         return self.coefficients.to_precision(self.residual)
 
     def mismatch(self, precision: sparse.csr_array) -> tuple[float, float, float]:
         data, indices, indptr = precision.data, precision.indices, precision.indptr
-        p, error = len(self.S), columns.aligned(*self.S.shape)
-        pieces = self.lanes * (1 + precision.nnz * p // 10**9)
-        shares = pairwise(p * piece // pieces for piece in range(pieces + 1))
+        self._refine()
+        error, shares = columns.aligned(*self.S.shape), self._shares(1 + precision.nnz * len(self.S) // 10**9)
         self.crew.map(
             columns.defect, [(self.store, indptr, indices.view(np.uint32), data, *at, error) for at in shares]
         )
