@@ -26,9 +26,10 @@ def run(tmp_path, monkeypatch, capsys):
     """Run a command in this process, with results in out/, and check its exit status."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, report=False):
+        quick = not report and arguments[0] not in ("demo", "simulate", "reproduce")
         try:
-            main([*map(str, arguments), "--out", "out"])
+            main([*map(str, arguments), "--out", "out", *["--no-report"] * quick])
             code = 0
         except SystemExit as stop:
             code = stop.code

@@ -20,7 +20,7 @@ def test_demo_comes_close_to_the_truth(run):
 def test_track_follows_a_jump(run, table):
     table.iloc[150:] *= 5
     table.to_csv("table.csv")
-    result = run("track", "table.csv", "--bandwidth", "40D", "--alpha", 0.1, "--times", 10, "--edges", 3)
+    result = run("track", "table.csv", "--bandwidth", "40D", "--alpha", 0.1, "--times", 10, "--edges", 3, report=True)
     assert result.summary["n_rows"] == 300
     leading = ct.read("out/eigenvalue_history.csv").iloc[:, 0]
     assert (leading.index[0], len(leading)) == (table.index[0], 10)
@@ -33,7 +33,7 @@ def test_track_follows_a_jump(run, table):
 
 
 def test_edges_finds_the_chain(run, table):
-    result = run("edges", "table.csv", "--fdr", 0.01, "--confound", "h")
+    result = run("edges", "table.csv", "--fdr", 0.01, "--confound", "h", report=True)
     tests = pd.read_csv("out/edges.csv")
     assert (len(tests), tests["significant"].sum(), result.summary["n_edges"]) == (21, 6, 6)
     chain = nx.path_graph(table.columns[:7])
@@ -42,7 +42,7 @@ def test_edges_finds_the_chain(run, table):
 
 
 def test_eof_of_a_table_is_its_principal_components(run, table):
-    run("eof", "table.csv", "--modes", 2)
+    run("eof", "table.csv", "--modes", 2, report=True)
     variances, vectors = np.linalg.eigh(table.cov())
     np.testing.assert_allclose(pd.read_csv("out/modes.csv")["variance"], variances[:-3:-1])
     patterns = ct.read("out/patterns.csv")
@@ -63,15 +63,8 @@ def test_eof_of_two_fields_gives_a_map_of_each(run, table):
 
 
 def test_backtest_compares_methods(run, table):
-    result = run(
-        "backtest",
-        "table.csv",
-        "--window",
-        6,
-        "--step",
-        100,
-        *["--method=sample", "--method=shrinkage", "--method=equal"],
-    )
+    methods = ["--method=sample", "--method=shrinkage", "--method=equal"]
+    result = run("backtest", "table.csv", "--window", 6, "--step", 100, *methods, report=True)
     assert "Left out sample" in result.out
     comparison = pd.read_csv("out/comparison.csv", index_col="method")["annual_volatility"]
     np.testing.assert_allclose(comparison["equal"], table[6:].mean(axis=1).std() * 365**0.5)

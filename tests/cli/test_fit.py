@@ -19,7 +19,7 @@ from covtide.io import results
 
 
 def test_the_default_is_the_librarys_best_estimate(run, table):
-    result = run("fit", "table.csv")
+    result = run("fit", "table.csv", report=True)
     expected = ct.BestCovariance().fit(table)
     assert [result.summary[key] for key in ("n_rows", "n_variables", "method")] == [300, 8, "best"]
     assert "300 rows of 8 variables, from 2020-01-01" in result.out
@@ -32,7 +32,7 @@ def test_the_default_is_the_librarys_best_estimate(run, table):
 
 @pytest.mark.parametrize("method", get_args(Method))
 def test_every_method_finds_the_chain_and_keeps_names_as_text(run, table, method):
-    run("fit", "table.csv", "--method", method)
+    run("fit", "table.csv", "--method", method, report=method == "pc")
     edges = pd.read_csv("out/edges.csv").head(7)
     ends = [table.columns.get_indexer(edges[end].str.removeprefix("'")) for end in ("source", "target")]
     assert list(abs(ends[0] - ends[1])) == [1] * 7
@@ -73,9 +73,9 @@ def test_changes_are_taken_within_groups(run, table):
     np.testing.assert_allclose(ct.read("out/covariance.csv"), table[1:].cov(ddof=0), atol=1e-10)
 
 
-@pytest.mark.parametrize("drift", [0, 1])
-def test_random_walks_stop_unless_the_user_insists(run, table, drift):
-    (table + drift).cumsum().to_csv("walks.csv")
+@pytest.mark.parametrize(("drift", "n"), [(0, 300), (1, 300), (0, 50)])
+def test_random_walks_stop_unless_the_user_insists(run, table, drift, n):
+    (table[:n] + drift).cumsum().to_csv("walks.csv")
     message = run("fit", "walks.csv", status=2).err
     assert all(word in message for word in ("prices or random walks", "log-returns", "--transform none"))
     run("fit", "walks.csv", "--transform", "none", "--method", "shrinkage")
@@ -88,7 +88,7 @@ def test_a_persistent_but_stationary_series_is_fitted(run):
 
 def test_a_singular_estimate_and_a_constant_column_are_explained(run, table):
     table[:5].assign(flat=1).to_csv("short.csv")
-    result = run("fit", "short.csv", "--method", "sample")
+    result = run("fit", "short.csv", "--method", "sample", report=True)
     assert "singular" in result.out and "Left out 'flat'" in result.out
     assert not Path("out/precision.csv").exists()
 
@@ -138,7 +138,7 @@ def test_a_failure_while_writing_keeps_the_earlier_result(run, table, monkeypatc
 
     run("fit", "table.csv", "--alpha", 0.1)
     before = {path: path.read_bytes() for path in Path("out").iterdir()}
-    monkeypatch.setattr(results, "save", fail)
+    monkeypatch.setattr(ct, "save", fail)
     assert len(run("fit", "table.csv", "--alpha", 0.3, status=status).err.splitlines()) == 1
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
 

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
@@ -24,7 +24,8 @@ app = App(
     version=lambda: version("covtide"),
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
-for rank, command in enumerate((demo, fit, track, edges, eof, backtest, simulate, reproduce)):
+_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, track, edges, eof, backtest, simulate, reproduce)
+for rank, command in enumerate(_COMMANDS):
     app.command(command, sort_key=rank)
 
 
@@ -33,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: say(f"Warning: {message}", error=True)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: say(f"Warning: {message}", error=True)
             command(*bound.args, **bound.kwargs)
     except KeyboardInterrupt:
         say("Interrupted.", error=True)

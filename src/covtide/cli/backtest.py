@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from covtide.cli.options import MACHINE, MODEL, POSITIVE, READING, Flag, Machine, Reading
+from covtide.cli.options import MACHINE, MODEL, OUTPUT, POSITIVE, READING, Flag, Machine, Output, Reading
 from covtide.cli.terminal import say
 
 Strategy = Literal[
@@ -19,7 +19,7 @@ def backtest(
     file: Path,
     /,
     *,
-    out: Path | None = None,
+    output: Output = OUTPUT,
     method: tuple[Strategy, ...] = (),
     window: int = 252,
     step: int = 21,
@@ -34,8 +34,6 @@ def backtest(
     ----------
     file
         Returns, or prices with --transform returns.
-    out
-        The folder for the results; NAME-backtest by default.
     method
         A method to compare; repeat it for more. By default: best, shrinkage, ledoit-wolf, sample and equal weights.
     window
@@ -58,7 +56,7 @@ def backtest(
         raise ValueError("A backtest walks through one run of rows, so it has no use for --groups.")
     methods = method or _USUAL
     outputs = ["comparison.csv", "returns.csv", *(f"weights_{name}.csv" for name in methods)]
-    with start("backtest", file, out, reading, machine, outputs) as job:
+    with start("backtest", file, output, reading, machine, outputs) as job:
         results = {}
         for name in dict.fromkeys(methods):
             try:
@@ -84,6 +82,7 @@ def backtest(
             write_table(returns, folder / "returns.csv", index=True)
             for name, result in results.items():
                 write_table(result.weights, folder / f"weights_{name}.csv", index=True)
+            job.write_report("backtest_page", folder, results, comparison)
 
 
 def _estimator(name: Strategy, independent: bool) -> Any:

@@ -1,8 +1,9 @@
 """`covtide demo`."""
 
+import time
 from pathlib import Path
 
-from covtide.cli.options import Machine
+from covtide.cli.options import MACHINE
 from covtide.cli.terminal import say
 
 _ROWS, _VARIABLES, _AUTOCORRELATION = 400, 100, 0.8
@@ -20,29 +21,49 @@ def demo(*, out: Path | None = None, seed: int = 0) -> None:
         Picks the simulated rows.
     """
     import numpy as np
+    import pandas as pd
     from sklearn.covariance import LedoitWolf
 
     import covtide as ct
-    from covtide.cli.job import headline
+    from covtide.cli.job import ESTIMATE_FILES, Job
+    from covtide.io.folders import ResultFolder
+    from covtide.io.results import write_table
 
+    started = time.perf_counter()
+    folder = ResultFolder(out or Path(), "demo")
+    if out is not None:
+        folder.check([*ESTIMATE_FILES, "data.csv", "report.html"])
     places = np.random.default_rng(seed).permutation(_VARIABLES)  # so that the order of the columns gives nothing away
     truth = ct.simulate.design("chain", _VARIABLES)[np.ix_(places, places)]
     rows = ct.simulate.series(truth, _ROWS, _AUTOCORRELATION, random_state=seed)
+    data = pd.DataFrame(rows, columns=[f"x{place}" for place in places])
     say(f"Simulated {_ROWS} rows of {_VARIABLES} variables linked in a chain, with autocorrelation {_AUTOCORRELATION}.")
-    with Machine().running():
-        say(ct.diagnose(rows).gist)
-        fitted = ct.BestCovariance().fit(rows)
-    say(f"Fitted best: {headline(fitted.settings_)}.\n")
-    precisions = {
-        "sample covariance": ct.SampleCovariance().fit(rows).precision_,
-        _PEER: LedoitWolf().fit(rows).precision_,
-        "covtide": fitted.precision_,
-    }
-    losses = {name: ct.norms.stein_loss(precision, truth) for name, precision in precisions.items()}
-    say("Stein loss against the true covariance (0 is exact):")
-    for name, loss in losses.items():
-        say(f"  {name:<28}{loss:8.2f}")
-    strongest = fitted.edges().head(_VARIABLES - 1)
-    true = int((np.abs(places[strongest["source"]] - places[strongest["target"]]) == 1).sum())
-    say(f"\ncovtide's loss is {losses[_PEER] / losses['covtide']:.0f} times lower than Ledoit-Wolf's.")
-    say(f"Its {len(strongest)} strongest edges include {true} of the chain's {_VARIABLES - 1} links.")
+
+    with MACHINE.running():
+        read = {"file": "data.csv", "n_rows": _ROWS, "notes": []}
+        job = Job(data, None, False, ct.diagnose(data), folder, {"read": read, "transform": "none"}, started)
+        say(job.diagnosis.gist)
+        job.summary["method"] = "best"
+        job.describe(fitted := ct.BestCovariance().fit(data))
+
+        rivals = {
+            "sample covariance": ct.SampleCovariance().fit(rows),
+            _PEER: LedoitWolf().fit(rows),
+            "covtide": fitted,
+        }
+        losses = {name: ct.norms.stein_loss(rival.precision_, truth) for name, rival in rivals.items()}
+        say("\nStein loss against the true covariance (0 is exact):")
+        for name, loss in losses.items():
+            say(f"  {name:<28}{loss:8.2f}")
+        strongest = fitted.edges().head(_VARIABLES - 1)
+        source, target = (places[data.columns.get_indexer(strongest[end])] for end in ("source", "target"))
+        say(f"\ncovtide's loss is {losses[_PEER] / losses['covtide']:.0f} times lower than Ledoit-Wolf's.")
+        say(
+            f"Its {len(strongest)} strongest edges hold {sum(abs(source - target) == 1)} of the {_VARIABLES - 1} links."
+        )
+
+        if out is not None:
+            job.summary["stein_loss"] = losses
+            with job.writing() as scratch:
+                write_table(data, scratch / "data.csv")
+                job.write_fit(fitted, scratch)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from covtide.cli.options import MACHINE, READING, Machine, Reading
+from covtide.cli.options import MACHINE, OUTPUT, READING, Machine, Output, Reading
 from covtide.cli.terminal import say
 
 
@@ -13,7 +13,7 @@ def edges(
     file: Path,
     /,
     *,
-    out: Path | None = None,
+    output: Output = OUTPUT,
     kind: Literal["partial-correlation", "correlation"] = "partial-correlation",
     fdr: Annotated[float, Parameter(validator=validators.Number(gt=0, lt=1))] = 0.05,
     confound: tuple[str, ...] = (),
@@ -26,8 +26,6 @@ def edges(
     ----------
     file
         The data, as for fit.
-    out
-        The folder for the results; NAME-edges by default.
     kind
         A partial correlation is the link that remains given all other variables.
     fdr
@@ -40,7 +38,7 @@ def edges(
     from covtide.cli.job import start
     from covtide.io.results import MOST_EDGES, write_table
 
-    with start("edges", file, out, reading, machine, ["edges.csv", "graph.graphml"]) as job:
+    with start("edges", file, output, reading, machine, ["edges.csv", "graph.graphml"]) as job:
         confounds = list(confound) or None
         tests = ct.edge_test(job.data, kind, groups=job.groups, confounds=confounds, independent=job.independent)
         settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound}
@@ -56,3 +54,4 @@ def edges(
         with job.writing() as folder:
             write_table(tests.head(MOST_EDGES), folder / "edges.csv")
             write_graphml(found.head(MOST_EDGES), folder / "graph.graphml")
+            job.write_report("edges_page", folder, tests)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from covtide.cli.options import MACHINE, MODEL, POSITIVE, READING, Flag, Machine, Model, Reading
+from covtide.cli.options import MACHINE, MODEL, OUTPUT, POSITIVE, READING, Flag, Machine, Model, Output, Reading
 from covtide.cli.terminal import say
 
 
@@ -13,7 +13,7 @@ def eof(
     file: Path,
     /,
     *,
-    out: Path | None = None,
+    output: Output = OUTPUT,
     modes: Annotated[int | None, Parameter(alias="--n-modes", validator=POSITIVE)] = None,
     area_weights: bool = True,
     standardize: Flag = False,
@@ -29,8 +29,6 @@ def eof(
     ----------
     file
         The data, as for fit.
-    out
-        The folder for the results; NAME-eof by default.
     modes
         How many patterns to keep; by default, those that stand above the noise.
     area_weights
@@ -40,10 +38,10 @@ def eof(
     """
     import covtide as ct
     from covtide.cli.job import start
-    from covtide.io.results import write_fit, write_table
+    from covtide.io.results import SAVED_FIT, write_table
 
-    outputs = ["modes.csv", "scores.csv", "patterns.csv", "patterns.nc", "fit.covtide"]
-    with start("eof", file, out, reading, machine, outputs, model.coords) as job:
+    outputs = ["modes.csv", "scores.csv", "patterns.csv", "patterns.nc", SAVED_FIT]
+    with start("eof", file, output, reading, machine, outputs, model.coords) as job:
         job.summary["method"] = "sample"
         covariance = None if model == MODEL else job.estimator(model, "taper" if model.coords else "sample")
         fitted = ct.EOF(modes or "auto", covariance, "auto" if area_weights else None, standardize=standardize)
@@ -59,7 +57,8 @@ def eof(
             write_table(table, folder / "modes.csv", index=True)
             write_table(_by_mode(fitted.scores_), folder / "scores.csv", index=True)
             _write_patterns(fitted, folder)
-            write_fit(fitted, folder)
+            ct.save(fitted, folder / SAVED_FIT)
+            job.write_report("eof_page", folder, fitted)
 
 
 def _by_mode(values: Any) -> Any:

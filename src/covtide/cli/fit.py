@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from covtide.cli.options import MACHINE, MODEL, READING, Machine, Model, Reading
+from covtide.cli.options import MACHINE, MODEL, OUTPUT, READING, Machine, Model, Output, Reading
 
 
 def fit(
     file: Path,
     /,
     *,
-    out: Path | None = None,
+    output: Output = OUTPUT,
     model: Model = MODEL,
     reading: Reading = READING,
     machine: Machine = MACHINE,
@@ -22,15 +22,11 @@ def fit(
     ----------
     file
         A table (CSV, TSV, Excel, Parquet) or an array (NetCDF, Zarr, .npy, .mat), with time down the rows.
-    out
-        The folder for the results; NAME-fit by default.
     """
     from covtide.cli.job import ESTIMATE_FILES, start
-    from covtide.io.results import write_fit
 
-    with start("fit", file, out, reading, machine, ESTIMATE_FILES, model.coords) as job:
+    with start("fit", file, output, reading, machine, ESTIMATE_FILES, model.coords) as job:
         fitted = job.estimator(model).fit(job.data, groups=job.groups)
         job.describe(fitted)
         with job.writing() as folder:
-            job.write_estimate(fitted, folder)
-            write_fit(fitted, folder)
+            job.write_fit(fitted, folder)

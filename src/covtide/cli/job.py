@@ -11,16 +11,19 @@ import numpy as np
 import pandas as pd
 
 import covtide as ct
-from covtide.cli.options import Machine, Model, Reading
+from covtide.cli.options import Machine, Model, Output, Reading
 from covtide.cli.terminal import brief, say
+from covtide.compute.tasks import report
+from covtide.data.containers import time_dimension
 from covtide.inference.diagnosis import Diagnosis
 from covtide.io import results
 from covtide.io.folders import ResultFolder
 from covtide.io.reading import read_with_notes
+from covtide.io.results import SAVED_FIT
 from covtide.io.wording import listing
 
 # Names that are checked before the work starts; whatever is written is checked again at the end.
-ESTIMATE_FILES = ("covariance.csv", "precision.csv", "edges.csv", "graph.graphml", "fit.covtide")
+ESTIMATE_FILES = ("covariance.csv", "precision.csv", "edges.csv", "graph.graphml", SAVED_FIT)
 _MOST_GRAPHML = 100_000  # nodes and edges
 
 
@@ -35,7 +38,17 @@ class Job:
     folder: ResultFolder
     summary: dict[str, Any]
     started: float
+    with_report: bool = True
     notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        found = self.diagnosis
+        self.summary = {
+            "n_rows": found.n_rows,
+            "n_variables": found.n_variables,
+            **self.summary,
+            "diagnosis": found.gist,
+        }
 
     def places(self, model: Model) -> dict[str, Any]:
         """Return the parameters that --coords stands for."""
@@ -45,9 +58,8 @@ class Job:
 
         if self.data.ndim != 2:
             raise ValueError("--coords is for tables and station data; a gridded field brings its own coordinates.")
-        names = self.data.columns if isinstance(self.data, pd.DataFrame) else self.data.get_index(self.data.dims[1])
         notes: list[str] = []
-        coords, metric = read_coordinates(model.coords, names, notes)
+        coords, metric = read_coordinates(model.coords, _axes(self.data)[1], notes)
         self.summary["read"]["notes"] += notes
         say(f"  {notes[0]}")
         return {"coords": coords, "metric": metric}
@@ -67,16 +79,31 @@ class Job:
         """Write the matrices and edges of an estimate, and GraphML if they make a graph of a workable size."""
         self.summary["n_edges"] = count = results.write_estimate(fitted, folder, self.notes)
         p = len(fitted.layout_.kept)
-        is_graph = count is not None and (count < p * (p - 1) / 2 or not hasattr(fitted, "solve"))
-        if is_graph and p + count <= _MOST_GRAPHML:
+        if count is None or p + count > _MOST_GRAPHML:
+            return
+        if count < p * (p - 1) / 2 or not hasattr(fitted, "solve"):
             from covtide.adapters.graph import write_graphml
 
             write_graphml(fitted, folder / "graph.graphml")
+
+    def write_fit(self, fitted: Any, folder: Path) -> None:
+        """Write all that `covtide fit` does."""
+        self.write_estimate(fitted, folder)
+        ct.save(fitted, folder / SAVED_FIT)
+        self.write_report("fit_page", folder, fitted, self.data, self.groups)
+
+    def write_report(self, page: str, folder: Path, *results: Any) -> None:
+        """Write the page that a function of `covtide.report.pages` makes of the results."""
+        if self.with_report:
+            from covtide.report import pages
+
+            getattr(pages, page)(self.summary, self.notes, *results).write(folder)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield the folder to write to. Its files move into place together, once all are written."""
         with self.folder.writing(self.summary) as scratch:
+            report("Writing the results", 0, 1)
             yield scratch
             names = sorted(file.name for file in scratch.iterdir())
             self.summary |= {"notes": self.notes, "seconds": round(time.perf_counter() - self.started, 2)}
@@ -97,7 +124,7 @@ def headline(settings: dict[str, Any]) -> str:
 def start(
     command: str,
     file: Path,
-    out: Path | None,
+    output: Output,
     reading: Reading,
     machine: Machine,
     outputs: Iterable[str],
@@ -105,15 +132,16 @@ def start(
 ) -> Iterator[Job]:
     """Read the file, say what it holds, and yield the job, on the machine that the options describe."""
     started = time.perf_counter()
-    out = out or Path(f"{file.resolve().name.partition('.')[0]}-{command}")
+    out = output.out or Path(f"{file.resolve().name.partition('.')[0]}-{command}")
     folder = ResultFolder(out, command, [file] if coords is None else [file, coords])
-    folder.check([*outputs, "report.html"])
+    folder.check([*outputs, *["report.html"] * output.report])
     with machine.running():
         data, notes = read_with_notes(file, reading)
-        read = {"file": file.name, "n_rows": len(data), **_span(data), "notes": notes}
+        rows, *columns = _axes(data)
+        read = {"file": file.name, "n_rows": len(rows), **_span(rows.get_level_values(-1)), "notes": notes}
         times = f", from {read['first']} to {read['last']}" if "first" in read else ""
-        shape = " × ".join(f"{length:,}" for length in data.shape[1:])
-        say(f"Read {file.name}: {len(data):,} rows of {shape} {'variables' if data.ndim == 2 else 'cells'}{times}.")
+        shape = " × ".join(f"{len(axis):,}" for axis in columns)
+        say(f"Read {file.name}: {len(rows):,} rows of {shape} {'variables' if data.ndim == 2 else 'cells'}{times}.")
         for note in notes:
             say(f"  {note}")
         data, groups = _transformed(data, reading)
@@ -126,13 +154,18 @@ def start(
         if data.ndim > 2:
             say(f"  {diagnosis.n_variables:,} cells hold data, and are the variables.")
         say(diagnosis.gist)
-        summary = {"n_rows": len(data), "n_variables": diagnosis.n_variables, "read": read}
-        summary |= {"transform": reading.transform or "none", "diagnosis": diagnosis.gist}
-        yield Job(data, groups, reading.independent, diagnosis, folder, summary, started)
+        summary = {"read": read, "transform": reading.transform or "none"}
+        yield Job(data, groups, reading.independent, diagnosis, folder, summary, started, output.report)
 
 
-def _span(data: Any) -> dict[str, str]:
-    index = data.index.get_level_values(-1) if isinstance(data, pd.DataFrame) else data.get_index(data.dims[0])
+def _axes(data: Any) -> list[pd.Index]:
+    """Return the labels along each dimension, those of time first."""
+    if isinstance(data, pd.DataFrame):
+        return data.axes
+    return [data.get_index(dim) for dim in dict.fromkeys([time_dimension(data), *data.dims])]
+
+
+def _span(index: pd.Index) -> dict[str, str]:
     if not isinstance(index, pd.DatetimeIndex):
         return {}
     return {end: str(time).removesuffix(" 00:00:00") for end, time in (("first", index.min()), ("last", index.max()))}
@@ -150,12 +183,12 @@ def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
 
 
 def _refuse_random_walks(diagnosis: Diagnosis) -> None:
-    # A walk with a drift is diagnosed as a trend, but its rows are as strongly correlated.
+    # Over n rows, random walks show an autocorrelation near 1 − 5/n, even if they are too short to judge one by one.
+    as_a_whole = diagnosis.autocorrelation > max(0.8, 1 - 8 / diagnosis.n_rows)
     drifting = len(diagnosis.trending) if diagnosis.autocorrelation > 0.93 else 0
-    count = len(diagnosis.wandering) + drifting
-    if 2 * count > diagnosis.n_examined:
+    if as_a_whole or 2 * (len(diagnosis.wandering) + drifting) > diagnosis.n_examined:
         raise ValueError(
-            f"The columns look like prices or random walks ({count:,} of the {diagnosis.n_examined:,} examined), whose "
+            f"The columns look like prices or random walks (autocorrelation {diagnosis.autocorrelation:.2f}), whose "
             "covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, log or "
             "anomalies, or --transform none to insist on the values as they are."
         )

@@ -33,6 +33,23 @@ POSITIVE = validators.Number(gt=0)
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 
+@Parameter(name="*", group=Group("Output", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """What to write.
+
+    Parameters
+    ----------
+    out
+        The folder for the results; by default NAME-COMMAND, such as prices-fit.
+    report
+        Write report.html, which takes a further fit and some drawing.
+    """
+
+    out: Path | None = None
+    report: bool = True
+
+
 @Parameter(name="*", group=Group("Reading", sort_key=2))
 @dataclass(frozen=True, kw_only=True)
 class Reading(ReadOptions):
@@ -154,4 +171,4 @@ class Machine:
             yield
 
 
-READING, MODEL, MACHINE = Reading(), Model(), Machine()
+OUTPUT, READING, MODEL, MACHINE = Output(), Reading(), Model(), Machine()

@@ -5,7 +5,19 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from covtide.cli.options import MACHINE, MODEL, POSITIVE, READING, Flag, Machine, Model, Reading, literal
+from covtide.cli.options import (
+    MACHINE,
+    MODEL,
+    OUTPUT,
+    POSITIVE,
+    READING,
+    Flag,
+    Machine,
+    Model,
+    Output,
+    Reading,
+    literal,
+)
 from covtide.cli.terminal import say
 
 _HISTORIES = ("edge_history.csv", "eigenvalue_history.csv", "history.csv")
@@ -15,7 +27,7 @@ def track(
     file: Path,
     /,
     *,
-    out: Path | None = None,
+    output: Output = OUTPUT,
     bandwidth: str = "auto",
     kernel: str = "epanechnikov",
     causal: Flag = False,
@@ -33,8 +45,6 @@ def track(
     ----------
     file
         The data, as for fit.
-    out
-        The folder for the results; NAME-track by default.
     bandwidth
         The half-width of the window, in rows or as a span such as 90D.
     kernel
@@ -48,10 +58,10 @@ def track(
     """
     import covtide as ct
     from covtide.cli.job import ESTIMATE_FILES, start
-    from covtide.io.results import write_fit, write_table
+    from covtide.io.results import SAVED_FIT, write_table
     from covtide.io.wording import listing
 
-    with start("track", file, out, reading, machine, [*ESTIMATE_FILES, *_HISTORIES], model.coords) as job:
+    with start("track", file, output, reading, machine, [*ESTIMATE_FILES, *_HISTORIES], model.coords) as job:
         inner = None if model == MODEL else job.estimator(model)
         job.summary.setdefault("method", "auto")
         fitted = ct.TimeVarying(inner, bandwidth=literal(bandwidth), kernel=kernel, causal=causal)
@@ -64,5 +74,6 @@ def track(
         with job.writing() as folder:
             for name, frame in zip(_HISTORIES, (history.edges, history.eigenvalues, history.summary), strict=True):
                 write_table(frame.rename_axis("time"), folder / name, index=True)
-            job.write_estimate(fitted.forecast(), folder)
-            write_fit(fitted, folder)
+            job.write_estimate(latest := fitted.forecast(), folder)
+            ct.save(fitted, folder / SAVED_FIT)
+            job.write_report("track_page", folder, fitted, history, latest)

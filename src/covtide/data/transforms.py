@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["none", "log", "diff", "returns", "log-returns", "anomalies"]
 
+_CHUNK_BYTES = 1 << 25
 _HALF_WINDOW = 16  # days on each side that share in a calendar day's mean, with weights falling linearly to zero
 
 
@@ -117,7 +118,7 @@ class _Plan:
         return result.reshape(len(self.rows), *table.shape[1:])
 
     def lazily(self, table: Any) -> Any:
-        table = table.rechunk({0: -1} | dict.fromkeys(range(1, table.ndim), "auto"))
+        table = table.rechunk({0: -1} | dict.fromkeys(range(1, table.ndim), "auto"), block_size_limit=_CHUNK_BYTES)
         chunks = ((len(self.rows),), *table.chunks[1:])
         return table.map_blocks(self.apply, chunks=chunks, meta=np.empty((0,) * table.ndim, _float_type(table.dtype)))
 
@@ -141,10 +142,11 @@ def _float_type(dtype: np.dtype) -> np.dtype:
 
 def _field(field: xr.DataArray, plan: Callable[[pd.Index | None, int], _Plan]) -> xr.DataArray:
     time = time_dimension(field)
-    ordered = field.transpose(time, ...)
     steps = plan(field.indexes.get(time), field.sizes[time])
-    if ordered.chunks is None and 3 * ordered.nbytes > budget():
-        ordered = ordered.chunk({time: -1} | dict.fromkeys(ordered.dims[1:], "auto"))
+    if field.chunks is None:
+        fits = 3 * field.nbytes <= budget()
+        field = field.compute() if fits else field.chunk(dict.fromkeys(field.dims, "auto") | {time: -1})
+    ordered = field.transpose(time, ...)
     values = steps.apply(ordered.to_numpy()) if ordered.chunks is None else steps.lazily(ordered.data)
     coords = ordered.coords.to_dataset().isel({time: steps.rows}, missing_dims="ignore").coords
     attrs = field.attrs if steps.kind in ("anomalies", "diff") else None  # the others change the units

@@ -6,6 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Hashable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import xarray as xr
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
-from covtide.data.containers import time_dimension
+from covtide.data.containers import is_time, time_dimension
 from covtide.io.checks import check_codes, check_orientation
 from covtide.io.options import ReadOptions
 from covtide.io.wording import listing
@@ -24,7 +25,7 @@ _TIME = re.compile(r"(?i)t|.*time.*|dates?|years?|months?|days?|step|sample")
 
 
 def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArray:
-    """Return a field of a NetCDF file or a Zarr store, with time first."""
+    """Return a field of a NetCDF file or a Zarr store. Time comes first, unless the field stays on disk."""
     _refuse_table_options(options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the file's conventions, which its reader cannot mend
@@ -53,8 +54,8 @@ def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArr
             raise ValueError(f"{listing(names)} have different dimensions. Pass one of them to --variable.")
         require(2 * dataset[names].nbytes, "Stacking these fields", "Read one at a time.")
         field = dataset[names].to_dataarray()
-    field = _settled(_time_first(field, options, notes), options)
-    if field.nbytes <= min(_LOADED_BYTES, budget() / 8):
+    field = _settled(_along_time(field, options, notes), options)
+    if _is_small(field):
         field = field.load()
         dataset.close()
     return field
@@ -75,12 +76,16 @@ def read_array(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFra
         return _settled(xr.DataArray(values).rename(dim_0="time"), options)
     values = values.reshape(len(values), -1)
     field = _settled(xr.DataArray(values.T if options.transpose else values, dims=["time", "variable"]), options)
-    if options.codes and field.nbytes > _LOADED_BYTES:
+    if options.codes and not _is_small(field):
         return field  # a frame cannot mask its values without loading them
     frame = pd.DataFrame(field.to_numpy(), copy=False)
     if options.transpose is None:
         check_orientation(frame, notes)
     return frame
+
+
+def _is_small(array: Any) -> bool:
+    return array.nbytes <= min(_LOADED_BYTES, budget() / 8)
 
 
 def _refuse_table_options(options: ReadOptions) -> None:
@@ -114,7 +119,7 @@ def _one(shapes: Mapping[str, tuple[int, ...]], options: ReadOptions, notes: lis
 
 def _npy(path: Path, options: ReadOptions, notes: list[str]) -> Array:
     mapped = np.lib.format.open_memmap(path, mode="r")
-    return np.array(mapped) if mapped.nbytes <= min(_LOADED_BYTES, budget() / 8) else mapped
+    return np.array(mapped) if _is_small(mapped) else mapped
 
 
 def _npz(path: Path, options: ReadOptions, notes: list[str]) -> Array:
@@ -142,15 +147,15 @@ def _mat(path: Path, options: ReadOptions, notes: list[str]) -> Array:
     return loadmat(path, variable_names=[name])[name]
 
 
-def _bare_zarr(array: "xr.core.types.ZarrArray", options: ReadOptions, notes: list[str]) -> xr.DataArray:
+def _bare_zarr(array: Any, options: ReadOptions, notes: list[str]) -> xr.DataArray:
     """Wrap an array that has no dimension names. A large one stays on disk through Dask."""
-    if array.nbytes <= min(_LOADED_BYTES, budget() / 8):
+    if _is_small(array):
         values = array[...]
     else:
         import dask.array
 
         values = dask.array.from_zarr(array)
-    return _settled(_time_first(xr.DataArray(values), options, notes), options)
+    return _settled(_along_time(xr.DataArray(values), options, notes), options)
 
 
 def _months_as_dates(dataset: xr.Dataset) -> xr.Dataset:
@@ -168,7 +173,7 @@ def _is_time(axis: xr.DataArray) -> bool:
     return bool(dated or axis.attrs.get("axis") == "T" or _TIME.fullmatch(str(axis.name)))
 
 
-def _time_first(field: xr.DataArray, options: ReadOptions, notes: list[str]) -> xr.DataArray:
+def _along_time(field: xr.DataArray, options: ReadOptions, notes: list[str]) -> xr.DataArray:
     if options.time is not None and options.time not in field.dims:
         raise ValueError(f"--time names {options.time!r}, but the dimensions are {listing(field.dims)}.")
     field = field.squeeze([name for name, length in field.sizes.items() if length == 1 and name != options.time])
@@ -178,11 +183,14 @@ def _time_first(field: xr.DataArray, options: ReadOptions, notes: list[str]) -> 
     if time is None:
         time = field.dims[-1] if options.transpose else time_dimension(field)
         notes.append(f"No dimension is marked as time, so the rows run along {time!r}; --time names another.")
-    field = field.transpose(time, ...)
-    while (rival := time_dimension(field)) != time:  # the estimators would take this one for time
-        labels = field[rival].to_numpy()
-        field = field.rename({rival: f"{rival}_label"})
-        field = field.assign_coords({f"{rival}_label": labels if labels.dtype.kind in "fiu" else labels.astype(str)})
+    if _is_small(field):  # xarray transposes an array on disk by listing the position of every cell
+        field = field.load().transpose(time, ...)
+    if time_dimension(field) != time:  # the estimators would take another dimension for time
+        dated = {name: index.astype(str) for name, index in field.indexes.items() if name != time and is_time(index)}
+        field = field.assign_coords(dated)
+        if time != "time" and "time" in (*field.dims, *field.coords):
+            field = field.rename(time="time_label")
+        field, time = field.rename({time: "time"}), "time"
     if time in field.indexes and not field.indexes[time].is_monotonic_increasing:
         notes.append("Put the rows in order of time, oldest first.")
         field = field.isel({time: field.indexes[time].argsort()})
@@ -197,6 +205,8 @@ def _settled(field: xr.DataArray, options: ReadOptions) -> xr.DataArray:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", xr.SerializationWarning)  # that there are several codes
             field = xr.decode_cf(marked, decode_times=False)["field"].rename(field.name)
-    sample = field[:: math.ceil(field.nbytes / _LOADED_BYTES)].to_numpy()
+    time = time_dimension(field)
+    step = 1 if _is_small(field) else min(math.ceil(4 * field.nbytes / _LOADED_BYTES), field.sizes[time] // 4 + 1)
+    sample = np.moveaxis(field.isel({time: slice(None, None, step)}).to_numpy(), field.get_axis_num(time), 0)
     check_codes(sample.reshape(len(sample), -1), None, options)
     return field

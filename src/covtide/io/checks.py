@@ -30,7 +30,7 @@ def check_codes(values: Array, names: Sequence[object] | None, options: ReadOpti
         hits = values == code
         if hits.sum() < 2 and not (code <= -99 or code >= 999):
             continue
-        for j in np.flatnonzero(hits.any(axis=0)):
+        for j in np.flatnonzero(hits.any(axis=0)).tolist():
             if _stands_out(code, values[:, j]):
                 shown = str(code).removesuffix(".0")
                 where = "" if names is None else f", as in {str(names[j])!r},"

@@ -54,7 +54,7 @@ def _state(thing: Any) -> dict[str, Any]:
     """Return what an object holds, without what it can work out again."""
     kind = type(thing)
     if isinstance(thing, tuple):
-        return dict(zip(kind._fields, thing, strict=True))  # type: ignore[attr-defined]
+        return dict(zip(kind._fields, thing, strict=True))
     names = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else vars(thing)
     caches = {"_dense", *getattr(kind, "_caches", ())}
     return {

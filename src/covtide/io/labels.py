@@ -89,11 +89,12 @@ def _field(**parts: Any) -> Any:
     return xr.DataArray(**parts)
 
 
-def _calendar_date(clock: list[int], calendar: str) -> Any:
+def _calendar_date(clock: list[Any], calendar: Any) -> Any:
     import cftime
 
     # Adding no time gives the class of the calendar, which xarray needs.
-    return cftime.num2date(0, f"days since {cftime.datetime(*clock, calendar=calendar)}", calendar)
+    date = cftime.datetime(**dict(zip(_CLOCK, clock, strict=True)), calendar=calendar)
+    return cftime.num2date(0, f"days since {date}", calendar)
 
 
 def _calendar_index(values: np.ndarray, name: Any) -> pd.Index:

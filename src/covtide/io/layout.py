@@ -258,11 +258,13 @@ class _Finder:
             return True
         if _evenly_spaced(names) and not any(_evenly_spaced(cells[-len(names) :]) for cells in rest):
             return True
-        whole = np.mean([cell.isdecimal() for cells in rest for cell in cells[1:]] or [1])
-        return len(names) > 1 and all(name.isdecimal() for name in names) and whole < 0.1
+        whole = [cell.isdecimal() for cells in rest for cell in cells[1:]]
+        return len(names) > 1 and all(name.isdecimal() for name in names) and 10 * sum(whole) < len(whole)
 
     def squared(self, header: list[str] | None, body: list[int], notes: list[str]) -> Layout:
         """Give the header and every row the same number of cells."""
+        if not body:
+            raise ValueError("There is no row of numbers below the header.")
         mark = self.separator
         rows = [self.records[number] for number in body]
         width = Counter(len(split(row, mark)) for row in spread(rows, 7)).most_common(1)[0][0]

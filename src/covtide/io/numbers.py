@@ -29,12 +29,12 @@ def decimal_mark(cells: Iterable[str]) -> str:
     """Return the decimal mark that a sample of cells shows."""
     votes, doubtful = {".": 0, ",": 0}, None
     for cell in cells:
-        digits = re.search(r"[\d.,]*[.,]\d+", cell) if NUMBER.fullmatch(cell) else None
+        digits = re.search(r"[\d.,]*([.,])\d+", cell) if NUMBER.fullmatch(cell) else None
         if digits is None:
             continue
         grouped = _THOUSANDS.fullmatch(digits[0])
         if grouped is None:
-            votes[digits[0].rstrip("0123456789")[-1]] += 1
+            votes[digits[1]] += 1
         elif grouped[2]:  # a mark that repeats is not the decimal one
             votes["," if grouped[1] == "." else "."] += 1
         elif grouped[1] == ",":

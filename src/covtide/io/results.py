@@ -12,7 +12,6 @@ from scipy import sparse
 
 from covtide.estimators.results import CovarianceResults, edge_frame
 from covtide.io.formulas import escape
-from covtide.io.storage import save
 from covtide.matrices.base import Matrix, NotDefiniteError, Side
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
@@ -78,11 +77,6 @@ def write_estimate(fitted: Any, folder: Path, notes: list[str]) -> int | None:
         notes.append(f"edges.csv holds the strongest {graph.nnz:,} of {count:,} edges.")
     write_table(edge_frame(fitted.layout_, graph), folder / "edges.csv")
     return count
-
-
-def write_fit(fitted: Any, folder: Path) -> None:
-    """Write the file that `covtide.load` reads."""
-    save(fitted, folder / SAVED_FIT)
 
 
 def _write_structured(fitted: Any, matrix: Matrix, folder: Path, notes: list[str]) -> None:

@@ -118,9 +118,9 @@ def _counters(table: Table, words: dict[int, str]) -> list[int]:
     if len(values) < 2:
         return []
     found = []
-    for j in np.flatnonzero(np.abs(values[1] - values[0]) >= 1):
+    for j in np.flatnonzero((values[1] != values[0]) & np.isfinite(values[:2]).all(axis=0)).tolist():
         word = words.get(j)
-        if word is None or (abs(values[1, j] - values[0, j]) > 1 and j > 0):
+        if word is None or (abs(values[1, j] - values[0, j]) != 1 and j > 0):
             continue
         column = _known(values[:, j])
         steps = np.diff(column)
@@ -128,7 +128,7 @@ def _counters(table: Table, words: dict[int, str]) -> list[int]:
         counts = (steps == 1).all() or (steps == -1).all()
         ordered = (steps > 0).all() or (steps < 0).all()
         if not (column % 1).any() and ((counts and len(column) >= 8) or (named and ordered)):
-            found.append(int(j))
+            found.append(j)
     return found
 
 
@@ -195,8 +195,11 @@ def _from_column(table: Table, j: int, word: str, options: ReadOptions, notes: l
         times = dates.from_text(cells, options.dayfirst, notes)
         return times if times.count() else None
     values = cells.to_numpy()
+    if not np.isfinite(values).any():
+        return None
     is_date = bool(re.search("dat|fecha|stamp|yy|month", word))
     times = dates.from_digits(values) if is_date or np.nanmin(values) > 1e5 else None
-    if times is None and (is_date or np.nanmin(values) > 1e8) and (times := dates.from_count(values)) is not None:
-        notes.append(f"Read the numbers in {table.name(j)!r} as dates: {values[0]:.15g} is {times.iloc[0]}.")
+    if times is None and (is_date or np.nanmin(values) > 1e8) and (counted := dates.from_count(values)) is not None:
+        times = counted
+        notes.append(f"Read the numbers in {table.name(j)!r} as dates: {values[0]:.15g} is {counted.iloc[0]}.")
     return cells if times is None else times.set_axis(table.lines)
