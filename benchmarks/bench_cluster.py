@@ -67,29 +67,40 @@ def workers() -> None:
     target("largest difference from the local result", max(differences), at_most=1e-12)
 
 
-def _nothing(item: Any) -> None:
-    time.sleep(0)
+def _local_constants(rows: np.ndarray) -> tuple[float, float]:
+    """Return one core's operations a second within the tiles, and its seconds for each cell outside them."""
+    stamps = []
+
+    def stamp(label: str, done: int, total: int) -> None:
+        if label == "Thresholding":
+            stamps.append(time.perf_counter())
+
+    _threshold(rows[:, :6000], threads=1)
+    seconds = timed(lambda: _threshold(rows, threads=1, progress=stamp), repeats=1)[0]
+    tiles = stamps[-1] - stamps[0]
+    return rows.size * rows.shape[1] / tiles, (seconds - tiles) / rows.size
 
 
 def model() -> None:
     """Measure the constants of the cost model, and check it on two workers at other sizes."""
-    rows = ct.simulate.wide_chain(100_000, ROWS, 100, 0)
-    rate = ROWS * 20_000**2 / timed(lambda: _threshold(rows[:, :20_000], threads=1))[0]
+    rows = ct.simulate.wide_chain(80_000, ROWS, 100, 0)
+    rate, serial = _local_constants(rows[:, :25_000])
     with _cluster(2) as client:
 
         def dispatch(items: list[Any]) -> None:
             with ct.config(client=client):
-                run(_nothing, items)
+                run(len, items)
 
-        latency = timed(lambda: dispatch([None] * 200))[0] / 200
-        bandwidth = rows.nbytes / timed(lambda: dispatch(np.array_split(rows, 12, axis=1)))[0]
-        row("constants", gigaflops=rate / 1e9, ms_a_task=1e3 * latency, gigabytes_a_second=bandwidth / 1e9)
+        latency = timed(lambda: dispatch([""] * 200), patience=1)[0] / 200
+        bandwidth = rows.nbytes / timed(lambda: dispatch(np.array_split(rows, 10, axis=1)), patience=1)[0]
+        row("work", gigaflops=rate / 1e9, serial_ns_a_cell=1e9 * serial)
+        row("sending", ms_a_task=1e3 * latency, gigabytes_a_second=bandwidth / 1e9)
 
         def predicted(p: int, count: int) -> float:
-            panels = max(p / 8388, 4 * count**0.5)
-            return ROWS * p**2 / (rate * count) + 8 * ROWS * p / bandwidth + latency * panels**2 / 2
+            tasks = max(p * ROWS / 2**22, 4 * count**0.5) ** 2 / 2
+            return serial * ROWS * p + max(ROWS * p**2 / (rate * count), 8 * ROWS * p / bandwidth + latency * tasks)
 
-        for p in (30_000, 100_000):
+        for p in (40_000, 80_000):
             seconds = timed(lambda p=p: _threshold(rows[:, :p], client=client), repeats=1)[0]
             worker = max(client.run(peak_gigabytes).values())
             row(f"p={p:,}, 2 workers", predicted=predicted(p, 2), measured=seconds, worker_peak_gb=worker)

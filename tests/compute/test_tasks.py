@@ -15,7 +15,7 @@ from covtide.compute.tasks import checkpoint, run, stream
 
 @pytest.fixture(autouse=True)
 def always_on_threads(monkeypatch):
-    monkeypatch.setattr(tasks, "_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(tasks, "_WORTH_THREADS", 0)
 
 
 def spin(ended):
@@ -51,7 +51,7 @@ def test_nested_runs_share_the_threads():
 
 
 def test_tasks_that_were_quick_stay_on_the_calling_thread(monkeypatch):
-    monkeypatch.setattr(tasks, "_WORTH_A_THREAD", 60)
+    monkeypatch.setattr(tasks, "_WORTH_THREADS", 60)
     with ct.config(threads=2, client=None):
         first, second = (set(run(lambda _: threading.get_ident(), range(4))) for _ in range(2))
     assert threading.get_ident() not in first and second == {threading.get_ident()}

@@ -75,8 +75,11 @@ def test_the_estimate_is_definite_and_keeps_zeros_and_variances(kernel, width, p
 
 def test_a_definite_taper_is_left_as_it_is(rng):
     rows = rng.standard_normal((5, 1)) + 0.01 * rng.standard_normal((5, 60))
-    fitted = ct.TaperedCovariance(30).fit(rows)
-    np.testing.assert_allclose(fitted.covariance_, sample(rows) * gaspari_cohn(lags(60), 30), atol=1e-13)
+    for options in ({}, {"coords": lags(60), "metric": "precomputed"}):
+        fitted = ct.TaperedCovariance(30, **options).fit(rows)
+        np.testing.assert_allclose(fitted.covariance_, sample(rows) * gaspari_cohn(lags(60), 30), rtol=0, atol=1e-13)
+    tall = rng.standard_normal((50, 5))
+    np.testing.assert_allclose(ct.TaperedCovariance(1e9).fit(tall).covariance_, sample(tall), rtol=1e-12)
 
 
 def test_the_floor_raises_eigenvalues(rng):
@@ -187,7 +190,7 @@ def test_bad_parameters_are_named(rng, options, message):
 def test_a_taper_that_cannot_fit_is_refused_and_a_search_stays_within_memory(rng):
     rows = rng.standard_normal((10, 1)) + 0.1 * rng.standard_normal((10, 20_000))
     with ct.config(memory_limit="50MB"):
-        with pytest.raises(TooLargeError):
+        with pytest.raises(TooLargeError, match=r"A width of \d+ fits"):
             ct.TaperedCovariance(5000).fit(rows)
         with pytest.warns(UserWarning, match="still falls"):
             assert 10 < ct.TaperedCovariance().fit(rows).sparse_covariance_.nnz / 20_000 < 60

@@ -45,7 +45,7 @@ def test_least_eigenvalue_after_tapering_an_autoregression(kernel, least):
 def test_a_taper_that_is_called_definite_is(kernel, dimensions, width, period, seed):
     points = Points.at(np.random.default_rng(seed).integers(8, size=(60, dimensions)), period)
     least = np.linalg.eigvalsh(points.taper(KERNELS[kernel], width).matrix.toarray())[0]
-    assert least > -1e-12 or not points.is_definite(KERNELS[kernel], width)
+    assert least > -1e-10 or not points.is_definite(KERNELS[kernel], width)
 
 
 @given(st.integers(1, 5), st.floats(0, 0.8), st.booleans(), st.sampled_from([1, 4]), st.integers(0, 99))

@@ -17,8 +17,9 @@ from covtide.compute.settings import Settings, current, using
 T = TypeVar("T")
 Outcome = tuple[int, Any, float]  # which task, its result, and the seconds it took
 
-# Tasks quicker than this mostly hold the GIL, and take longer on two threads than on one.
-_WORTH_A_THREAD = 0.005
+# Seconds. Quick tasks mostly hold the GIL, and take longer on two threads than on one. Six folds gain from about 5 ms
+# each; a long list is usually the blocks of a compiled loop, which gain sooner.
+_WORTH_THREADS = 0.03
 _WORTH_SENDING = 0.02
 _GRACE = 0.5  # seconds that Ctrl-C waits for running tasks
 
@@ -104,7 +105,7 @@ def _outcomes(
     lanes = max(1, min(settings.threads, len(items)))
     # A lone task keeps the bar, since only it can tell how far it has come.
     inner = settings if len(items) == 1 else replace(settings, threads=settings.threads // lanes, progress=None)
-    worth = _WORTH_SENDING if spreads else _WORTH_A_THREAD if lanes > 1 else math.inf
+    worth = _WORTH_SENDING if spreads else _WORTH_THREADS / min(max(len(items), 6), 60) if lanes > 1 else math.inf
     first = 0
     with blas.capped(1) if lanes > 1 else nullcontext():
         while expected <= worth and first < len(items):
@@ -170,7 +171,8 @@ class _Pool:
             with suppress(Empty):
                 future = self.finished.get(timeout=0.1)
                 break
-        return self.running.pop(future), *future.result()
+        result, seconds = future.result()
+        return self.running.pop(future), result, seconds
 
 
 @contextmanager

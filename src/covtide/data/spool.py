@@ -53,7 +53,7 @@ def _load(source: Any, box: tuple[slice, ...], time_axis: int) -> Array:
 
 def unmasked(values: np.ma.MaskedArray) -> Array:
     """Return a masked array as floats, with NaN where it was masked."""
-    return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+    return np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
 
 
 def _chunk_shape(source: Any) -> list[int]:

@@ -3,16 +3,16 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family
-from covtide.families.tapering import curves
-from covtide.families.tapering.geometry import ENTRY_BYTES, MOST_DENSE, Geometry
+from covtide.families.tapering.curves import band_l1_curve, frobenius_curve
+from covtide.families.tapering.geometry import ENTRY_BYTES, MOST_DENSE, Geometry, exceeds
 from covtide.families.tapering.kernels import KERNELS, Kernel
 from covtide.families.tapering.products import tapered
 from covtide.matrices.explicit import Explicit
@@ -21,7 +21,7 @@ from covtide.moments.base import Moments
 
 _STEP = 1.25
 _CROWDED = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
-_NUGGET = 1e-6
+_NUGGET = 1e-6  # what all covariances then lose, to keep the estimate invertible
 _MOST_PAIRWISE = 250_000  # with more variables, gaps count as the mean, which needs no repair
 _REPAIR_BYTES = 100  # for each entry
 _VARIABLE_BYTES = 120.0
@@ -91,13 +91,16 @@ class Taper(Family):
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         weights = self.geometry.taper(self._kernel, self.value)
         repairs = self._is_repaired(moments)
-        if self.repair and not repairs:
-            _separate(weights.matrix)
+        crowded = self.repair and not repairs and np.count_nonzero(weights.matrix.data > _CROWDED) > moments.size
         values = tapered(weights, moments, pairwise=repairs or not self.repair)
         if repairs:
             unit = float(moments.variances.mean()) if self.repair == "floor" else 1.0
             floor = unit * min(0.25, moments.n_effective**-0.5)
             values = repaired(values, self.repair, floor)
+        elif crowded and not (moments.size <= MOST_DENSE and exceeds(values.toarray(), _NUGGET)):
+            variances = values.diagonal()
+            values.data *= 1 - _NUGGET
+            values.setdiag(variances)
         return Estimate(Explicit(values))
 
     def _is_repaired(self, moments: Moments) -> bool:
@@ -113,7 +116,13 @@ class Taper(Family):
         if self.every_band or moments.size > MOST_DENSE:
             return path
         # A width that may need a repair is scored after it, one at a time, by a follower.
-        return [recipe for recipe in path if not recipe._is_repaired(moments)]
+        return list(takewhile(lambda recipe: not recipe._is_repaired(moments), path))
+
+    def pick(self, path: Sequence[Self], losses: Array, curves: Array, moments: Moments) -> tuple[Self, float]:
+        # One step in width adds p edges at once, so it takes a gain worth four nats to leave the first width.
+        chance = 16 / (moments.size * moments.n_effective) if self.standardize and not self.every_band else 0
+        best = int(losses.argmin()) if losses[0] - losses.min() > chance else 0
+        return path[best], losses[best]
 
     def followers(self, moments: Moments) -> list[Family]:
         wider = replace(self, value=None, wider_than=self.value)
@@ -129,8 +138,8 @@ class Taper(Family):
     def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
         widths = np.array([recipe.value for recipe in path])
         if loss == "l1":
-            return curves.band_l1_curve(self.geometry.patches, self._kernel.stretch * widths, train, test, scale)
-        return curves.frobenius_curve(self.geometry, self._kernel, widths, train, test, scale)
+            return band_l1_curve(self.geometry.patches, self._kernel.stretch * widths, train, test, scale)
+        return frobenius_curve(self.geometry, self._kernel, widths, train, test, scale)
 
     def settings(self) -> dict[str, Any]:
         whole = self.kernel in ("band", "triangular") and self.tuned and float(self.value).is_integer()
@@ -148,7 +157,7 @@ class Taper(Family):
         if count < 2:
             return "Taper a part of the variables at a time."
         width = 0.9 * self.geometry.radius_holding(count) / self._kernel.stretch - self._kernel.offset
-        return f"A width of {width:.2g} fits."
+        return f"A width of {float(f'{width:.2g}'):g} fits."
 
     def _entry_bytes(self, width: float) -> int:
         return _REPAIR_BYTES if self.repair and not self.geometry.is_definite(self._kernel, width) else ENTRY_BYTES
@@ -160,10 +169,3 @@ def _rising(low: float, knee: float, high: float) -> Array:
     while values[-1] < high:
         values.append(min(high, values[-1] * (_STEP if values[-1] < 3 * knee else 2)))
     return np.array(values, dtype=float)
-
-
-def _separate(weights: sparse.csr_array) -> None:
-    """Keep a taper strictly definite where variables (nearly) coincide, by shrinking all but its diagonal a little."""
-    if np.count_nonzero(weights.data > _CROWDED) > weights.shape[0]:
-        weights.data *= 1 - _NUGGET
-        weights.setdiag(1)

@@ -15,7 +15,7 @@ from covtide.compute.tasks import run_here
 
 _AXES = 3  # cells divide at most this many axes; distances use all of them
 _LANES = 16  # lists are padded to a multiple of this, so that their loops are wholly vectorised
-_POINTS_A_TASK = 2**15
+_POINTS_A_TASK = 2**16
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,8 @@ from covtide.compute.memory import require
 from covtide.compute.tasks import run_here
 from covtide.families.tapering.cells import sort_into_cells
 from covtide.families.tapering.kernels import Kernel
+from covtide.matrices.base import NotDefiniteError
+from covtide.matrices.factorizations import Cholesky
 from covtide.moments.base import lazy
 from covtide.moments.columns import Index
 
@@ -22,6 +24,15 @@ _KEPT_ENTRIES = 2**25  # the most entries of earlier tapers that a geometry reme
 _BIN_BITS = 10  # distances that agree to this many bits, or 0.1%, share a bin
 _PATCHES, _PATCH_ROWS = 32, 48
 _NEAR, _FAR, _FARTHEST = 384, 768, 2**16  # a patch has all its nearest neighbours, and a sample of those up to a rank
+
+
+def exceeds(values: Array, share: float) -> bool:
+    """Whether a matrix is still positive definite without some share of its diagonal."""
+    try:
+        Cholesky(values - share * np.diag(values.diagonal()))
+    except NotDefiniteError:
+        return False
+    return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +71,13 @@ class Geometry(ABC):
         """Return the geometry of some of the variables."""
 
     def is_definite(self, kernel: Kernel, width: float) -> bool:
-        """Whether this taper is known to be positive semidefinite."""
-        return False
+        """Whether this taper is known to be positive semidefinite: here, by trying it where it is small."""
+        if self.size > MOST_DENSE or not kernel.dimensions:
+            return False
+        known = vars(self).setdefault("_definite", {})
+        if (kernel, width) not in known:
+            known[kernel, width] = exceeds(kernel.weights(self.patches[0].distances, width), -1e-10)
+        return known[kernel, width]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # scikit-learn's clone would otherwise drop the remembered tapers
@@ -111,7 +127,7 @@ class Geometry(ABC):
     def least_entries(self, radius: float) -> float:
         """Return a number that the ordered pairs within a radius almost surely exceed, from a sample of them."""
         if self.size <= MOST_DENSE:
-            return np.count_nonzero(self.patches[0].distances <= radius)
+            return int(np.count_nonzero(self.patches[0].distances <= radius))
         left, right = np.split(np.random.default_rng(0).integers(self.size, size=256 + 2048), [256])
         hits = np.count_nonzero(self.between(left, right) <= radius)
         return max(self.size, (hits - 3 * hits**0.5 - 3) / (len(left) * len(right)) * self.size**2)
@@ -193,7 +209,8 @@ class Points(Geometry):
         # A taper that does not meet itself round the back is a sum of shifted copies of the one on open axes.
         unwrapped = kernel.reach(width) <= self.periods.min() / 2
         on_a_ring = len(self.periods) == 1 and kernel.dimensions == np.inf
-        return bool(len(self.periods) <= kernel.dimensions and (unwrapped or on_a_ring))
+        proven = len(self.periods) <= kernel.dimensions and (unwrapped or on_a_ring)
+        return bool(proven) or super().is_definite(kernel, width)
 
     def _within(self, radius: float) -> Weights:
         p = self.size

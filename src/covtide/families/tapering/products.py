@@ -139,10 +139,10 @@ def _inner_products(vectors: Array, own: Array, starts: Array, columns: Array, o
     """Each pair is summed in the same order from both its ends, so the matrix is exactly symmetric."""
     values = np.empty(len(columns))
     for k in range(len(own)):
-        left = vectors[own[k]]
-        for slot in range(starts[k], starts[k + 1]):
-            right, total = vectors[columns[slot] - offset], 0.0
-            for t in range(len(left)):
-                total += left[t] * right[t]
+        i = np.uint64(own[k])  # unsigned indices need no check for wrapping around
+        for slot in range(np.uint64(starts[k]), np.uint64(starts[k + 1])):
+            j, total = np.uint64(columns[slot] - offset), 0.0
+            for t in range(vectors.shape[1]):
+                total += vectors[i, t] * vectors[j, t]
             values[slot] = total
     return values
