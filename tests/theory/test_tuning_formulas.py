@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import covtide as ct
-from covtide.families.neighborhood import Neighborhood
+from covtide.families.neighborhood import Neighborhoods
 from covtide.moments.base import GivenMoments
 
 
@@ -17,4 +17,4 @@ def test_ledoit_wolf_weight_and_target():
 
 
 def test_meinshausen_buhlmann_penalty_is_twice_the_lasso_alpha():
-    assert 2 * Neighborhood().formula(GivenMoments(np.eye(50), np.zeros(50), 100)) == pytest.approx(0.852978, abs=1e-6)
+    assert 2 * Neighborhoods().formula(GivenMoments(np.eye(50), np.zeros(50), 100)) == pytest.approx(0.852978, abs=1e-6)
