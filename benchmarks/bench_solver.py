@@ -8,11 +8,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import covtide as ct
 from benchmarks import r_peers
 from benchmarks.harness import data_folder, geometric_mean, row, target, timed
+from covtide.matrices.base import NotDefiniteError
+from covtide.matrices.factorizations import factorize
 
 PEERS: list[str] = []  # the R packages are installed by r_peers
 DESIGNS = ("chain", "er", "factor", "spatial")
@@ -27,18 +30,18 @@ def correlations(design: str, p: int, seed: int = 0) -> np.ndarray:
 def _objective(S: np.ndarray, alpha: float, theta: np.ndarray) -> float:
     theta = (theta + theta.T) / 2
     try:
-        log_det = 2 * np.log(np.linalg.cholesky(theta).diagonal()).sum()
-    except np.linalg.LinAlgError:
+        log_det = factorize(sparse.csr_array(theta)).log_det
+    except NotDefiniteError:
         return math.inf
     return float(np.vdot(S, theta) - log_det + alpha * (abs(theta).sum() - theta.trace()))
 
 
-def _peers(S: np.ndarray, alpha: float, limit: float) -> dict[str, float]:
+def _peers(S: np.ndarray, alpha: float, best: float, limit: float) -> dict[str, float]:
     """Return the seconds of each peer that finishes. A peer is stopped once it is slower than another or `limit`.
 
-    glassoFast gets the loosest threshold that reaches the accuracy. huge has no such setting, and counts either way.
+    glassoFast gets the loosest threshold that comes close enough to `best`. huge has no such setting, and counts either way.
     """
-    best, times = ct.graphical_lasso(S, alpha, tol=1e-9).objective, {}
+    times = {}
     if r_peers.rscript("huge") and (result := r_peers.glasso("huge", S, alpha, limit)):
         times["huge"] = limit = result[0]
     for threshold in 10 ** -np.arange(0.5, 8, 0.5) if r_peers.rscript("glassoFast") else []:
@@ -53,11 +56,12 @@ def _peers(S: np.ndarray, alpha: float, limit: float) -> dict[str, float]:
 
 def _race(label: str, S: np.ndarray, alpha: float, limit: float = 20) -> tuple[float, float, float]:
     """Print and return the seconds of the faster peer, of covtide as shipped, and of covtide on one thread."""
+    ct.graphical_lasso(S[:800, :800], alpha)  # compiles or loads the kernels
     time.sleep(0.2)  # BLAS threads spin for a while after their last job
-    shipped, _ = timed(lambda: ct.graphical_lasso(S, alpha).precision, repeats=5)
+    shipped, theta = timed(lambda: ct.graphical_lasso(S, alpha).precision, repeats=5)
     with ct.config(threads=1), threadpool_limits(1):
         single, _ = timed(lambda: ct.graphical_lasso(S, alpha).precision, repeats=5)
-        peers = _peers(S, alpha, limit)
+        peers = _peers(S, alpha, _objective(S, alpha, theta), limit)
     name = min(peers, key=peers.__getitem__, default=f"none within {limit} s")
     peer = peers.get(name, math.nan)
     figures = {"ours_s": shipped, "one_thread_s": single, "peer": name, "peer_s": peer}
@@ -86,7 +90,7 @@ def small() -> None:
 def large() -> None:
     """The same at p = 5000."""
     for design, alpha in (("chain", 0.3), ("factor", 0.15), ("spatial", 0.3)):
-        _race(f"{design}, p = 5000", correlations(design, 5000), alpha, limit=15)
+        _race(f"{design}, p = 5000", correlations(design, 5000), alpha, limit=10)
 
 
 def real() -> None:
@@ -121,7 +125,7 @@ def hard() -> None:
 
 _ALONE = """
 import sys, time, numpy as np, covtide as ct
-ct.graphical_lasso(np.eye(300) + np.eye(300, k=1) / 2 + np.eye(300, k=-1) / 2, 0.3)
+ct.graphical_lasso(np.eye(800) + np.eye(800, k=1) / 2 + np.eye(800, k=-1) / 2, 0.3)
 S = np.load(sys.argv[1])
 start = time.perf_counter()
 ct.graphical_lasso(S, 0.3).precision
@@ -137,7 +141,7 @@ def connected() -> None:
         seconds, kilobytes = map(float, subprocess.check_output([sys.executable, "-c", _ALONE, path]).split())
     row("covtide", seconds=seconds)
     target("peak GB", kilobytes * 1024 / 1e9, at_most=3)
-    best = ct.graphical_lasso(S, 0.3, tol=1e-9).objective
+    best = ct.graphical_lasso(S, 0.3).objective
     for threshold in (0.3, 0.03, 0.003, 0.0003) if r_peers.rscript("glassoFast") else []:
         peer, theta = r_peers.glasso("glassoFast", S, 0.3, 3600, threshold)
         error = _objective(S, 0.3, theta) / best - 1

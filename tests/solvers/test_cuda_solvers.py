@@ -74,8 +74,8 @@ def test_columns_updated_at_once_with_little_room(on_cuda, monkeypatch):
 @pytest.mark.gpu
 def test_momentum_on_duplicate_columns(on_cuda):
     twins = np.arange(6 if simulated() else 20) // 2
-    S = correlations("chain", 50)[np.ix_(twins, twins)]
-    penalty = np.where(abs(twins - twins[:, None]) < 2, 0.05, np.inf)
+    S = 0.5 ** abs(twins - twins[:, None])
+    penalty = np.where(abs(twins - twins[:, None]) < 2, 0.003, np.inf)
     np.fill_diagonal(penalty, 0)
     ours = on_cuda(solve, S, penalty, tol=1e-7)
     assert ours.n_iter > 16

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace, namespace_of, on_gpu, to_host
+from covtide.compute.memory import require
 from covtide.compute.tasks import run
 from covtide.matrices.factorizations import factorize
 from covtide.solvers import scans, sweeps
@@ -45,6 +46,7 @@ class Solution:
     @cached_property
     def precision(self) -> Array:
         """Θ as a dense array, with exact zeros."""
+        require(8.0 * self.sparse_precision.shape[0] ** 2, "A dense precision matrix", "Use sparse_precision.")
         return self.sparse_precision.toarray()
 
     @cached_property

@@ -9,6 +9,7 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, to_host
 from covtide.compute.memory import require
+from covtide.compute.tasks import run_here
 from covtide.solvers import columns, determinant, scans
 from covtide.solvers.ascent import Ascent, Block, Certified, Outcome, Pace, Sweep
 from covtide.solvers.coefficients import Coefficients
@@ -19,8 +20,10 @@ _LARGE = 700
 
 
 def certify(blocks: list[Block]) -> list[Certified]:
-    """Solve each block."""
-    return [_certify(block) for block in blocks]
+    """Solve each block: small ones side by side, and large ones in turn, each on all threads."""
+    small = [block for block in blocks if len(block.S) < _LARGE]
+    solved = iter(run_here(_certify, small) if len(small) > 1 else map(_certify, small))
+    return [next(solved) if len(block.S) < _LARGE else _certify(block) for block in blocks]
 
 
 def _certify(block: Block) -> Certified:
