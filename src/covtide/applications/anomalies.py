@@ -8,6 +8,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.compute.tasks import checkpoint
 from covtide.moments.columns import Columns, Index, blocks, read
 from covtide.moments.series import Series
 
@@ -77,36 +78,40 @@ def anomalies(series: Series, rank: int) -> Anomalies:
         return Anomalies(series.values, moments.location, moments.variances, np.zeros(moments.size))
     n, p = series.shape
     require(4 * 8.0 * n * p, f"Filling the gaps of {n:,} × {p:,} values", "Fill them beforehand, or coarsen the data.")
-    filled = _filled(moments.deviations() / moments.scale, min(2 * rank + 5, min(n, p) - 1))
-    kept = np.minimum(filled.var(axis=0), 1)
-    values = filled * moments.scale + moments.location
+    values = np.ascontiguousarray(moments.deviations())
+    values /= moments.scale
+    _fill(values, min(2 * rank + 5, min(n, p) - 1))
+    kept = np.minimum(values.var(axis=0), 1)
+    values *= moments.scale
+    values += moments.location
     return Anomalies(values, values.mean(axis=0), moments.variances, (1 - kept) * moments.variances)
 
 
-def _filled(scores: Array, rank: int) -> Array:
+def _fill(scores: Array, rank: int) -> None:
     """Fill the gaps of z-scores by iterated PCA, shrinking each mode by its share of noise (Josse and Husson)."""
-    missing = np.isnan(scores)
-    scores[missing] = 0
-    if rank == 0:
-        return scores
+    cells = scores.reshape(-1)
+    missing = np.flatnonzero(np.isnan(cells))
+    cells[missing] = 0
+    if rank == 0 or not len(missing):
+        return
     n, p = scores.shape
-    observed = 1 - missing.mean()
+    observed = 1 - len(missing) / scores.size
     left = np.random.default_rng(0).standard_normal((n, rank))
     for _ in range(3):
         left = linalg.qr(scores @ (left.T @ scores).T, mode="economic")[0]
+    fitted = np.empty_like(scores)
     for _ in range(_FILLING_STEPS):
+        checkpoint()
         mean = scores.mean(axis=0)
-        scores -= mean
-        loadings = left.T @ scores
+        loadings = left.T @ scores - np.outer(left.sum(axis=0), mean)
         values, turn = linalg.eigh(loadings @ loadings.T)
         left, loadings = left @ turn, turn.T @ loadings
         # Filled cells have no residual, so the observed ones carry all of the noise.
-        noise = max(np.vdot(scores, scores) - values.sum(), 0) / (min(n, p) - rank) / observed
+        noise = max(cells @ cells - n * mean @ mean - values.sum(), 0) / (min(n, p) - rank) / observed
         shares = np.clip(1 - noise / np.maximum(values, 1e-300), 0, 1)
-        change = ((left * shares) @ loadings)[missing] - scores[missing]
-        scores[missing] += change
-        left = linalg.qr(scores @ loadings.T, mode="economic")[0]
-        scores += mean
+        np.matmul(np.c_[left * shares, np.ones(n)], np.vstack([loadings, mean]), out=fitted)
+        change = fitted.take(missing) - cells[missing]
+        cells[missing] += change
         if np.sqrt(np.mean(change**2)) < 1e-3 * observed:
-            break
-    return scores
+            return
+        left = linalg.qr(scores @ loadings.T - mean @ loadings.T, mode="economic")[0]

@@ -10,6 +10,7 @@ from covtide.matrices.base import Matrix
 from covtide.solvers.errors import ConvergenceError
 
 _MOST_STEPS = 5000
+_BATCH_CELLS = 2**19
 
 
 def conjugate_gradients(product: Callable[[Array], Array], targets: Array, scale: Array, tol: float = 1e-10) -> Array:
@@ -45,8 +46,15 @@ def conditional_mean(matrix: Matrix, rows: Array, variances: Array) -> Array:
     gappy = np.flatnonzero(np.isnan(rows).any(axis=1))
     if not len(gappy):
         return rows
-    missing = np.isnan(rows[gappy]).T
-    filled = np.where(np.isnan(rows), 0.0, rows)
-    pull = matrix.solve(filled[gappy].T) * missing
-    filled[gappy] -= conjugate_gradients(lambda cells: matrix.solve(cells) * missing, pull, variances, 1e-8).T
+    filled = rows.copy()
+    for batch in np.array_split(gappy, -(-len(gappy) // max(8, _BATCH_CELLS // rows.shape[1]))):
+        filled[batch] = _filled_columns(matrix, np.ascontiguousarray(rows[batch].T), variances).T
     return filled
+
+
+def _filled_columns(matrix: Matrix, columns: Array, variances: Array) -> Array:
+    """Minimise xᵀΣ⁻¹x over the missing cells of each column x."""
+    missing = np.isnan(columns)
+    columns[missing] = 0
+    pull = matrix.solve(columns) * missing
+    return columns - conjugate_gradients(lambda cells: matrix.solve(cells) * missing, pull, variances, 1e-8)
