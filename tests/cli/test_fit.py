@@ -55,6 +55,16 @@ def test_settings_reach_the_estimator(run, table):
     assert (set(graph), graph.number_of_edges()) == (set(table.columns[:7]), result.summary["n_edges"])
 
 
+def test_nested_estimators_are_named_by_method(run, table):
+    run("fit", "table.csv", "--set", "candidates=glasso,shrinkage")
+    assert set(ct.load("out/fit.covtide").ranking_["candidate"]) == {"glasso", "shrinkage"}
+
+
+def test_a_covariance_passed_as_data_draws_one_warning(run, table):
+    table.cov().to_csv("matrix.csv")
+    assert run("fit", "matrix.csv", "--method", "shrinkage").err.count("like a covariance matrix") == 1
+
+
 def test_coordinates_are_matched_by_name(run, table):
     places = pd.DataFrame({"lon": np.arange(8.0) ** 1.5, "lat": 50.5, "name": table.columns})
     places.sample(frac=1, random_state=0).to_csv("places.csv", index=False)
@@ -120,6 +130,7 @@ def test_a_large_estimate_is_written_in_the_form_it_is_held(run, table, monkeypa
         (["table.csv", "--alpha", "-1"], "alpha must be"),
         (["table.csv", "--method", "sample", "--width", "3"], "no use for --width"),
         (["table.csv", "--set", "colour=red"], "NAME is one of"),
+        (["table.csv", "--method", "factor", "--set", "residual=3"], "choose from best"),
         (["table.csv", "--transform", "log"], "needs positive values"),
         (["table.csv", "--memory-limit", "1kB"], "limit"),
         (["table.csv", "--threads", "0"], "threads"),

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
@@ -34,7 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: say(f"Warning: {message}", error=True)
+            say_once = cache(partial(say, error=True))
+            warnings.showwarning = lambda message, *_: say_once(f"Warning: {message}")
             command(*bound.args, **bound.kwargs)
     except KeyboardInterrupt:
         say("Interrupted.", error=True)

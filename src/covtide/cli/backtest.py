@@ -54,17 +54,17 @@ def backtest(
 
     if reading.groups is not None:
         raise ValueError("A backtest walks through one run of rows, so it has no use for --groups.")
-    methods = method or _USUAL
+    methods = list(dict.fromkeys(method or _USUAL))
     outputs = ["comparison.csv", "returns.csv", *(f"weights_{name}.csv" for name in methods)]
     with start("backtest", file, output, reading, machine, outputs) as job:
         results = {}
-        for name in dict.fromkeys(methods):
+        for name in methods:
             try:
                 results[name] = ct.backtest(
                     job.data, _estimator(name, job.independent), window, step, long_only=long_only
                 )
             except NotDefiniteError:
-                if len(methods) == 1:
+                if name == methods[-1] and not results:
                     raise
                 job.notes.append(f"Left out {name}: its estimate is singular in a window, and so has no portfolio.")
         returns = pd.DataFrame({name: result.returns for name, result in results.items()})

@@ -39,7 +39,8 @@ def edges(
     from covtide.io.results import MOST_EDGES, write_table
 
     with start("edges", file, output, reading, machine, ["edges.csv", "graph.graphml"]) as job:
-        confounds = list(confound) or None
+        columns = {str(name): name for name in getattr(job.data, "columns", ())}  # they may be numbers
+        confounds = [columns.get(name, name) for name in confound] or None
         tests = ct.edge_test(job.data, kind, groups=job.groups, confounds=confounds, independent=job.independent)
         settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound}
         tests = tests.sort_values("p_value", kind="stable", ignore_index=True)

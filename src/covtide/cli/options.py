@@ -29,6 +29,7 @@ _CLASSES = {
     "neighborhood": "NeighborhoodSelection",
     "pc": "PCAlgorithm",
 }
+GRAPHS_ONLY = ("neighborhood", "pc")
 POSITIVE = validators.Number(gt=0)
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 
@@ -90,7 +91,7 @@ class Model:
     loss
         What held-out rows are scored by.
     set
-        Any other parameter of the estimator, as NAME=VALUE, such as rule=soft or robust=false.
+        Any other parameter of the estimator, as NAME=VALUE, such as rule=soft, robust=false or residual=glasso.
     """
 
     method: Method | None = None
@@ -118,10 +119,21 @@ class Model:
         for name, equals, text in (pair.partition("=") for pair in self.set):
             if not equals or name not in known:
                 raise ValueError(f"--set takes NAME=VALUE, where for {method} NAME is one of {', '.join(known)}.")
-            settings[name] = literal(text)
+            if name == "candidates":
+                settings[name] = [_nested(part) for part in text.split(",")]
+            else:
+                settings[name] = _nested(text) if name == "residual" else literal(text)
         if independent and "independent" in known:
             settings["independent"] = True
         return estimator.set_params(**settings)
+
+
+def _nested(method: str) -> Any:
+    """Return the estimator that another one is to hold."""
+    usable = [name for name in _CLASSES if name not in GRAPHS_ONLY]
+    if method not in usable:
+        raise ValueError(f"--set names the method {method!r}; choose from {', '.join(usable)}.")
+    return getattr(covtide, _CLASSES[method])()
 
 
 def literal(text: str) -> Any:

@@ -61,6 +61,10 @@ def track(
     from covtide.io.results import SAVED_FIT, write_table
     from covtide.io.wording import listing
 
+    if model.method == "pc":
+        raise ValueError("The method pc cannot be followed through time; glasso and neighborhood give graphs that can.")
+    if reading.independent:
+        raise ValueError("track follows rows in their order, so it has no use for --independent.")
     with start("track", file, output, reading, machine, [*ESTIMATE_FILES, *_HISTORIES], model.coords) as job:
         inner = None if model == MODEL else job.estimator(model)
         job.summary.setdefault("method", "auto")

@@ -96,7 +96,7 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
         raise
     except _DAMAGE as error:
         kind = "a Zarr store" if path.is_dir() else f"a {suffix or 'text'} file"
-        raise ValueError(f"{path.name} is damaged, or is not {kind}: {error}") from error
+        raise ValueError(f"{path.name or path} is damaged, or is not {kind}: {error}") from error
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
 
