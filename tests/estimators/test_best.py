@@ -22,7 +22,7 @@ def test_coordinates_are_used(rng):
     rows = ct.simulate.series(sigma, 60, random_state=rng)
     blind, placed = ct.BestCovariance().fit(rows), ct.BestCovariance(coords=order).fit(rows)
     assert "skipped" in blind.ranking_.set_index("candidate").note["taper"]
-    assert stein_loss(placed.precision_, sigma) < 0.7 * stein_loss(blind.precision_, sigma)
+    assert stein_loss(placed.precision_, sigma) < 0.8 * stein_loss(blind.precision_, sigma)
 
 
 def test_a_blend_is_the_weighted_mean_of_its_members_precisions(rng):

@@ -1,1 +1,5 @@
-"""Bridges to other libraries."""
+"""Bridges to other libraries. Each imports its library when it is first used."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -53,6 +53,9 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
     cv: Any = "auto"
     loss: Any = "auto"
 
+    _caches = ("_recipe",)  # not saved
+    _recipe: Family | None = None
+
     def family(self, layout: Layout) -> Family:
         """Check the parameters, and return the family that they describe for the kept variables."""
         raise NotImplementedError
@@ -94,7 +97,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
     def adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
         """Become the fitted estimator for a result. `table` names the rows of its wild cells."""
         self._store_layout(layout)
-        self.matrix_ = result.matrix
+        self.matrix_, self._recipe = result.matrix, result.family
         self.location_ = layout.expand(result.location.copy())
         self.location_[layout.constant] = 0 if self.assume_centered else layout.levels
         self.effective_sample_size_ = result.n_effective

@@ -8,12 +8,13 @@ import pandas as pd
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator
 from covtide.estimators.parameters import auto_or_number, switch
+from covtide.estimators.paths import PenaltyPath
 from covtide.families.base import Family
 from covtide.families.glasso import Glasso, SizedGlasso
 from covtide.solvers.checks import checked_penalty
 
 
-class GraphicalLasso(CovarianceEstimator):
+class GraphicalLasso(PenaltyPath, CovarianceEstimator):
     """A sparse precision matrix, whose nonzeros are a graph of conditional dependence.
 
     Parameters

@@ -123,5 +123,9 @@ class Family(ABC):
         """Return the bytes that one estimate needs, beyond the data."""
         return 6 * 8.0 * size**2
 
+    def advice(self) -> str:
+        """Return what to change when this recipe does not fit in memory."""
+        return "Tapering, thresholding and the graphical lasso with a given alpha need least."
+
 
 Job = tuple[Family, Moments, Estimate | None]

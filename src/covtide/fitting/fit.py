@@ -61,8 +61,7 @@ def afford(family: Family, n_rows: int, size: int) -> None:
         require(
             need,
             f"The {family.name} method on {size:,} variables",
-            (f"It fits up to about {most:,}. " if most > 0 else "")
-            + "Tapering, thresholding and the graphical lasso with a given alpha need least.",
+            (f"It fits up to about {most:,}. " if most > 0 else "") + family.advice(),
         )
 
 
@@ -70,7 +69,7 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
     """Estimate the covariance of a series, choosing whatever the family leaves open."""
     n, p = series.shape
     afford(family, n, p)
-    prepared = prepare(series, options.prewhiten, options.robust)
+    prepared = prepare(series, options.prewhiten, options.robust, entrywise=family.loss == "frobenius")
     whole: Moments = prepared.series.moments()
     uses_em = series.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
     settings, curve, ranking = dict(prepared.settings), [], []

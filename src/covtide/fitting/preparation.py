@@ -48,7 +48,7 @@ def _survives_gaps(raw: Series, filtered: Series) -> bool:
     return bool((after >= np.maximum(2, before / 4)).all() and np.mean(after / before) * raw.memory > filtered.memory)
 
 
-def prepare(series: Series, prewhiten: Switch, robust: Switch) -> Prepared:
+def prepare(series: Series, prewhiten: Switch, robust: Switch, entrywise: bool = False) -> Prepared:
     """Replace wild cells, filter out shared dynamics and even out heavy-tailed rows, where the data call for it."""
     enough = series.shape[0] >= _FEWEST_ROWS
     wild = wild_cells(series, eager=robust is True) if robust is True or (robust and enough) else None
@@ -66,7 +66,7 @@ def prepare(series: Series, prewhiten: Switch, robust: Switch) -> Prepared:
         if _survives_gaps(raw, filtered):
             series, mixing = filtered, whitener.matrix
             settings |= {"prewhiten": True, "autoregression": whitener.coefficients.tolist()}
-    if robust and (heavy := row_factors(series)):
+    if robust and (heavy := row_factors(series, entrywise)):
         factors = sparse.diags_array(heavy[0], format="csr")
         mixing = factors if mixing is None else factors @ mixing
         series = _mixed(raw, mixing, location)

@@ -91,7 +91,7 @@ def _distances(scores: Array, weights: Array) -> tuple[Array, float, float]:
     return distances, float(freedom), float((lagged**2 / own).sum() / own.sum())
 
 
-def row_factors(series: Series) -> tuple[Array, float] | None:
+def row_factors(series: Series, entrywise: bool = False) -> tuple[Array, float] | None:
     """Return the factors that make Student-t rows nearly Gaussian at the same covariance, and the tails' freedom.
 
     None means that the rows are no more unequal in size than Gaussian ones.
@@ -116,13 +116,14 @@ def row_factors(series: Series) -> tuple[Array, float] | None:
         weights = (tails + freedom) / (tails + freedom * np.maximum(distances, 0.7))
 
     # A weight suits its row's own shock, but also scales what the row inherits from earlier ones. Where that would
-    # bias the variances by more than their sampling error, the weights are tempered.
+    # bias the variances by more than their sampling error, the weights are tempered: sooner for an `entrywise` loss,
+    # which the largest components rule.
     total = series.weights @ np.minimum(distances, 40)  # a wholly wild row counts only as a very large one
     earlier = np.roll(np.minimum(distances, 40), 1)
     for strength in 0.7 ** np.arange(12):
         squares = weights**strength
         squares *= total / (series.weights @ (squares * distances))  # from a scatter matrix back to the covariance
         bias = inherited * (series.weights @ (squares * earlier) / total - 1)
-        if series.independent or bias < 0.7 * np.sqrt(series.memory / n):
+        if series.independent or bias < (0.2 if entrywise else 0.7) * np.sqrt(series.memory / n):
             break
     return np.sqrt(squares), float(tails)

@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""The HTML report: one offline file that says what was found, and how far to trust it."""

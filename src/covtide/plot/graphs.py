@@ -1,0 +1,71 @@
+"""Networks."""
+
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from covtide.compute.arrays import Array
+from covtide.plot.excerpts import strongest_edges
+from covtide.plot.style import NEGATIVE, POSITIVE, axes, label
+
+_MOST_NAMED = 40
+
+
+def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
+    """Draw the `count` strongest edges of a fitted estimator, or the first of a table of edges.
+
+    Positive edges are red and negative ones blue. The best-connected nodes are named, as far as there is room.
+    """
+    edges = source.head(count) if isinstance(source, pd.DataFrame) else strongest_edges(source, count)
+    if edges is None:
+        raise ValueError("This estimate links too many pairs to draw. Fit a sparse method, such as GraphicalLasso.")
+    ax = axes(ax)
+    ax.set_axis_off()
+    ax.set_title(f"{len(edges):,} strongest edges" if len(edges) == count else f"{len(edges):,} edges")
+    if edges.empty:
+        return ax
+    codes, names = pd.factorize(pd.concat([edges["source"], edges["target"]]))
+    ends = codes.reshape(2, -1).T
+    weights = edges["weight" if "weight" in edges else "estimate"].to_numpy()
+    places, degrees = _layout(ends), np.bincount(codes)
+    widths = 0.4 + 2.4 * np.abs(weights) / max(np.abs(weights).max(), 1e-300)
+    colours = np.where(weights > 0, POSITIVE, NEGATIVE).tolist()
+    ax.add_collection(LineCollection(list(places[ends]), linewidths=widths, colors=colours, alpha=0.55))
+    ax.scatter(*places.T, s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
+    texts = [label(name) for name in names]
+    room = np.ptp(places, axis=0) * [0.012 * np.mean([len(text) for text in texts]), 0.035]
+    named: list[int] = []
+    for node in np.argsort(-degrees, kind="stable"):
+        if len(named) < _MOST_NAMED and not (np.abs(places[named] - places[node]) < room).all(axis=1).any():
+            named.append(node)
+            ax.annotate(texts[node], places[node], (0, 5), textcoords="offset points", ha="center", fontsize=7)
+    ax.margins(0.07)
+    return ax
+
+
+def _layout(ends: Array) -> Array:
+    """Lay out each component by springs, in a box sized by its nodes, and pack the boxes in rows."""
+    graph = nx.Graph(ends.tolist())
+    components = sorted(nx.connected_components(graph), key=len, reverse=True)
+    width = max(1.15 * np.sqrt(len(graph)), np.sqrt(len(components[0])))
+    places = np.zeros((len(graph), 2))
+    left = top = height = 0.0
+    for nodes in components:
+        side = np.sqrt(len(nodes))
+        if left + side > width:
+            left, top, height = 0.0, top - height, 0.0
+        part = graph.subgraph(nodes)
+        # A spectral start untangles chains, which springs alone leave knotted.
+        jitter = np.random.default_rng(0).normal(0, 0.05, (len(nodes), 2))
+        start = {
+            node: place + shift for (node, place), shift in zip(nx.spectral_layout(part).items(), jitter, strict=True)
+        }
+        centre = (left + side / 2, top - side / 2)
+        for node, place in nx.spring_layout(part, pos=start, scale=0.5 * side - 0.25, center=centre, seed=0).items():
+            places[node] = place
+        left, height = left + side, max(height, side)
+    return places

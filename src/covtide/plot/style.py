@@ -1,0 +1,25 @@
+"""What the plots share: colours, axes, and names that stay text."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+POSITIVE, NEGATIVE, MUTED = "#c0392b", "#2166ac", "#8a939c"
+DIVERGING = "RdBu_r"
+
+
+def axes(ax: Axes | None) -> Axes:
+    """Return `ax`, or new axes, without the box around them."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots()[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def label(name: Any, most: int = 22) -> str:
+    """Return a name cut to length, which matplotlib will not take for a formula."""
+    text = " ~ ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import covtide as ct
+from covtide.plot.excerpts import covariance_among
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+@pytest.fixture
+def rows(rng):
+    return ct.simulate.series(ct.simulate.design("chain", 10), 200, random_state=rng)
+
+
+@pytest.mark.parametrize("kind", ["correlation", "partial-correlation"])
+def test_the_heat_map_shows_the_matrix(kind, rows, ax):
+    fitted = ct.GraphicalLasso(0.1).fit(rows)
+    drawn = ct.plot.heatmap(fitted, kind, cluster=False, ax=ax).images[0].get_array()
+    np.testing.assert_allclose(drawn, fitted.to_frame(kind), atol=1e-6)
+
+
+def test_clustering_brings_interleaved_blocks_together(rng, ax):
+    rows = np.tile(rng.standard_normal((100, 2)), 4) + 0.3 * rng.standard_normal((100, 8))
+    drawn = ct.plot.heatmap(ct.SampleCovariance().fit(rows), ax=ax).images[0].get_array()
+    np.testing.assert_array_equal(drawn > 0.5, np.kron(np.eye(2), np.ones((4, 4))))
+
+
+def test_the_network_has_a_line_for_each_edge(rows, ax):
+    fitted = ct.GraphicalLasso(n_edges=9).fit(rows)
+    assert len(ct.plot.network(fitted, ax=ax).collections[0].get_segments()) == 9
+
+
+def test_the_spectrum_and_its_noise_edge(rows, ax):
+    sample, _, edge = ct.plot.spectrum(ct.ShrinkageCovariance().fit(rows), rows, ax=ax).lines
+    np.testing.assert_allclose(sample.get_ydata(), np.linalg.eigvalsh(np.corrcoef(rows.T))[::-1])
+    assert edge.get_ydata()[0] == pytest.approx((1 + np.sqrt(10 / 200)) ** 2)
+
+
+def test_the_validation_curve_is_lowest_at_the_choice(rows, ax):
+    fitted = ct.GraphicalLasso(refit=False).fit(rows)
+    alphas, losses = ct.plot.validation(fitted, ax=ax).lines[0].get_data()
+    assert alphas[np.argmin(losses)] == fitted.alpha_
+    with pytest.raises(ValueError, match="validated nothing"):
+        ct.plot.validation(ct.GraphicalLasso(0.1).fit(rows), ax=ax)
+
+
+@pytest.mark.parametrize(
+    "estimator", [ct.FactorCovariance(2, residual=ct.GraphicalLasso(0.3)), ct.TaperedCovariance(3)]
+)
+def test_an_excerpt_equals_that_part_of_the_dense_matrix(estimator, rows, monkeypatch):
+    monkeypatch.setattr("covtide.plot.excerpts.MOST_WHOLE", 5)
+    fitted, some = estimator.fit(rows), np.array([1, 2, 7])
+    np.testing.assert_allclose(
+        covariance_among(fitted.matrix_, some), fitted.covariance_[np.ix_(some, some)], atol=1e-12
+    )
