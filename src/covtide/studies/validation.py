@@ -64,7 +64,7 @@ def _cell(cell: tuple[str, str, str], sigma: np.ndarray, n: int, seeds: int) -> 
 def oracle(fitted: ThresholdedCovariance, rows: np.ndarray, sigma: np.ndarray) -> tuple[float, float]:
     """Return the best threshold for the moments and rule that a fit used, and its squared Frobenius loss."""
     table, p = ingest(rows), len(sigma)
-    whole = prepare(table.series, fitted.prewhiten, fitted.robust).series.moments()
+    whole = prepare(table.series, fitted.prewhiten, fitted.robust, entrywise=True).series.moments()
     family: Any = fitted.family(table.layout)
     family = replace(family, adaptive=fitted.settings_["adaptive"], floor=fitted.settings_.get("floor"))
     grid = family.survey(whole, "frobenius")
