@@ -98,6 +98,23 @@ def test_windows_stay_within_groups(rng):
     assert chosen.at(118).covariance_[0, 0] < 3 < 30 < chosen.at(1).covariance_[0, 0]
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_short_groups_of_one_process_are_pooled(rng, causal):
+    X = ct.simulate.series(ct.simulate.ar1(8, 0.5), 300, random_state=rng)
+    model = ct.TimeVarying(ct.ShrinkageCovariance(), causal=causal).fit(X, groups=np.arange(300) // 12)
+    assert model.at(299).effective_sample_size_ > 250
+
+
+def test_graphs_alone_can_be_followed_and_threads_change_nothing():
+    X = ct.simulate.changing("jump", 8, 400, random_state=0)[0]
+    model = ct.TimeVarying(ct.NeighborhoodSelection()).fit(X)
+    with ct.config(threads=1):
+        edges = model.edge_history(150, n_edges=None)
+    assert np.count_nonzero(edges.iloc[0]) < np.count_nonzero(edges.iloc[-1])
+    with ct.config(threads=2):
+        pd.testing.assert_frame_equal(model.edge_history(150, n_edges=None), edges, atol=1e-6)
+
+
 def test_gaps_are_pairwise_and_a_variable_that_a_window_lacks_is_excluded(rng):
     X = rng.standard_normal((300, 4))
     X[rng.random(X.shape) < 0.1] = np.nan

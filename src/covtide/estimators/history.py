@@ -10,7 +10,7 @@ from scipy import sparse
 from covtide.compute.memory import require
 from covtide.compute.tasks import report
 from covtide.data.layout import Layout
-from covtide.estimators.base import CovarianceEstimator
+from covtide.estimators.base import CovarianceEstimator, FamilyEstimator
 
 _MOST_HELD = 2**22  # edges, over all times; with more, the estimates are made a second time instead of being kept
 
@@ -34,14 +34,14 @@ class History:
     summary: pd.DataFrame
 
 
-def _edges(estimate: CovarianceEstimator) -> sparse.csr_array:
+def _edges(estimate: FamilyEstimator) -> sparse.csr_array:
     """Return the weights of an estimate's edges, at the positions of their ends among all variables."""
     graph, layout = estimate.matrix_.graph(), estimate.layout_
     return sparse.csr_array((graph.data, (layout.kept[graph.row], layout.kept[graph.col])), shape=(layout.size,) * 2)
 
 
 def history_of(
-    path: Callable[[], Iterator[CovarianceEstimator]],
+    path: Callable[[], Iterator[FamilyEstimator]],
     times: pd.Index,
     layout: Layout,
     n_edges: int | None,
@@ -52,9 +52,12 @@ def history_of(
     strengths, held, count = sparse.csr_array((layout.size,) * 2), [], 0
     for step, estimate in enumerate(path()):
         matrix, edges = estimate.matrix_, _edges(estimate)
-        if wanted := min(n_eigenvalues, matrix.size):
-            eigenvalues[step, :wanted] = matrix.eigenpairs(wanted)[0]
-        summary.append((edges.nnz, matrix.diagonal().mean(), estimate.effective_sample_size_))
+        variance = np.nan
+        if isinstance(estimate, CovarianceEstimator):  # and not a graph alone
+            variance = matrix.diagonal().mean()
+            if wanted := min(n_eigenvalues, matrix.size):
+                eigenvalues[step, :wanted] = matrix.eigenpairs(wanted)[0]
+        summary.append((edges.nnz, variance, estimate.effective_sample_size_))
         if n_edges != 0:
             strengths, count = strengths + edges.power(2), count + edges.nnz
             held.append(edges)

@@ -16,12 +16,13 @@ from covtide.compute.memory import require
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
 from covtide.data.table import align, ingest
-from covtide.estimators.base import CovarianceEstimator, SeriesEstimator, family_of
+from covtide.estimators.base import CovarianceEstimator, FamilyEstimator, SeriesEstimator
 from covtide.estimators.best import BestCovariance
 from covtide.estimators.history import History, history_of
 from covtide.estimators.parameters import is_auto, one_of, switch
 from covtide.estimators.stream import blank, blank_layout, extended
 from covtide.estimators.tracker import FIRST_TUNING, Moment, Request, Tracker
+from covtide.fitting.fit import afford
 from covtide.moments.columns import read
 from covtide.moments.kernels import KERNELS, Smoothing
 
@@ -33,7 +34,7 @@ class TimeVarying(SeriesEstimator):
 
     Parameters
     ----------
-    estimator : a covtide covariance estimator, optional
+    estimator : a covtide covariance estimator or NeighborhoodSelection, optional
         What to fit to each window. By default validation chooses among the candidates of `BestCovariance`.
     bandwidth : "auto", a number of rows, or a time span such as "90D"
         The half-width of the window: the half-life for the exponential kernel, and σ for the Gaussian one.
@@ -69,7 +70,7 @@ class TimeVarying(SeriesEstimator):
 
     def __init__(
         self,
-        estimator: CovarianceEstimator | None = None,
+        estimator: FamilyEstimator | None = None,
         *,
         bandwidth: Any = "auto",
         kernel: str = "epanechnikov",
@@ -86,9 +87,19 @@ class TimeVarying(SeriesEstimator):
         self.jumps = jumps
         self.fast_variances = fast_variances
 
+    def _admit(self, layout: Layout, n_rows: int) -> None:
+        size = layout.size
+        require(12 * 8 * n_rows * size, f"Tracking {n_rows:,} rows of {size:,} variables", "Use fewer of either.")
+        with suppress(ValueError):  # a wrong parameter is reported once the kept variables are known
+            afford(self._request(layout).estimator.family(layout), n_rows, size)
+
     def _request(self, layout: Layout) -> Request:
         inner = BestCovariance() if self.estimator is None else self.estimator
-        family = family_of(inner, layout, "estimator")
+        if not isinstance(inner, FamilyEstimator):
+            raise TypeError(
+                f"estimator takes a covtide covariance estimator or NeighborhoodSelection; got {self.estimator!r}."
+            )
+        family = inner.family(layout)
         if not is_auto(inner.cv):
             raise ValueError('TimeVarying holds out its own blocks of time, so its estimator must have cv="auto".')
         bandwidth, timed = _bandwidth(self.bandwidth)
@@ -97,16 +108,15 @@ class TimeVarying(SeriesEstimator):
         jumps, fast = (bool(one_of(name, getattr(self, name), ("auto", False))) for name in ("jumps", "fast_variances"))
         insists = any(switch(name, getattr(inner, name), automatic=False) for name in ("prewhiten", "robust"))
         plain = bandwidth is not None and family.tuned and not insists
+        fast = fast and isinstance(inner, CovarianceEstimator)  # a graph alone has no variances
         return Request(clone(inner), bandwidth, timed, smoothing, jumps, fast, plain)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the settings for X, of shape (n, p), with rows as times. No window spans two `groups`."""
         shared = {name: getattr(self.estimator, name, False) for name in ("independent", "assume_centered")}
-        table = ingest(X, sample_weight, groups, **shared)
+        table = ingest(X, sample_weight, groups, admit=self._admit, **shared)
         layout, clock = table.layout, Clock.of(X, groups, table)
         request = self._request(layout)
-        n = table.series.shape[0]
-        require(12 * 8 * n * layout.size, f"Tracking {n:,} rows of {layout.size:,} variables", "Use fewer of either.")
         values = np.array(layout.expand(read(table.series.values), axes=(1,)), order="C")
         values[:, layout.constant] = layout.levels
         series = replace(table.series, values=values, runs=clock.runs)
@@ -153,11 +163,11 @@ class TimeVarying(SeriesEstimator):
         curve = tracker.stage(tracker.series.shape[0] - 1).plan.curve
         return pd.DataFrame(curve, columns=None if curve else ["bandwidth", "family", "loss", "note"])
 
-    def at(self, t: Any) -> CovarianceEstimator:
+    def at(self, t: Any) -> Any:
         """Return the estimate at a row number or a time, as a fitted estimator with all its usual attributes."""
         return next(self.path([t]))
 
-    def path(self, times: Iterable[Any] | None = None) -> Iterator[CovarianceEstimator]:
+    def path(self, times: Iterable[Any] | None = None) -> Iterator[Any]:
         """Yield the estimate at each of some row numbers or times, or at every row that has one.
 
         In time order this is much quicker than calling `at` for each.
@@ -181,7 +191,7 @@ class TimeVarying(SeriesEstimator):
             raise ValueError("A stream keeps only its latest estimate. For earlier ones, call fit on all the rows.")
         return moments
 
-    def forecast(self) -> CovarianceEstimator:
+    def forecast(self) -> Any:
         """Return the estimate for the next row. Unless causal, the first call chooses settings for looking ahead."""
         tracker = self._tracker()
         if not tracker.request.smoothing.causal:
@@ -204,6 +214,8 @@ class TimeVarying(SeriesEstimator):
             raise ValueError(f"n_edges and n_eigenvalues must be whole numbers; got {n_edges!r}, {n_eigenvalues!r}.")
         tracker, moments = self._tracker(), self._moments(100 if times is None else times)
         labels = tracker.clock.labels[[moment[0] for moment in moments]]
+        if isinstance(labels, pd.DatetimeIndex) and any(after := [moment[2] for moment in moments]):
+            labels += pd.to_timedelta(after, "s").round("us")
         return history_of(lambda: tracker.estimates(moments), labels, self.layout_, n_edges, n_eigenvalues)
 
     def edge_history(self, times: Iterable[Any] | int | None = None, n_edges: int | None = 20) -> pd.DataFrame:

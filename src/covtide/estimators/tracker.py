@@ -1,18 +1,19 @@
 """The machinery of `TimeVarying`: which rows may inform the settings at each time, and the estimates that follow."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, groupby, starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
-from covtide.compute.tasks import checkpoint
+from covtide.compute.tasks import checkpoint, stream, workers
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
-from covtide.estimators.base import CovarianceEstimator
+from covtide.estimators.base import FamilyEstimator
 from covtide.families.base import Estimate, Family
 from covtide.fitting.bandwidth import Plan, Planner
 from covtide.fitting.changes import find_changes
@@ -28,6 +29,7 @@ from covtide.moments.running import RunningSums, Sums
 from covtide.moments.series import Series
 
 FIRST_TUNING = 32  # rows; before that, a formula sets each window's recipe
+_STRETCH_CELLS = 2**22  # in the estimates that one worker makes at a time
 Moment = tuple[int, float, float]  # a row, and how many rows and seconds after it
 
 
@@ -44,7 +46,7 @@ def layout_of(base: Layout, varying: Array, levels: Array) -> Layout:
 class Request:
     """The checked parameters. `bandwidth` is None where it is to be chosen, and in seconds if `timed`."""
 
-    estimator: CovarianceEstimator
+    estimator: FamilyEstimator
     bandwidth: float | None
     timed: bool
     smoothing: Smoothing
@@ -172,16 +174,22 @@ class Tracker:
         settings = {k: v for k, v in layers.settings.items() if scales is not None or "variance_half" not in k}
         return Stage(plan, timed, rows.track(plan.windowing), layout, layers.means, scales, settings=settings)
 
-    def estimates(self, moments: Iterable[Moment]) -> Iterator[CovarianceEstimator]:
+    def estimates(self, moments: Sequence[Moment]) -> Iterator[Any]:
         """Yield the fitted estimate at each moment. Neighbouring ones share their sums and start each other warm."""
-        walk = None
-        for moment in moments:
-            checkpoint()
-            stage = self.stage(moment[0])
-            if walk is None or walk.stage is not stage:
-                walk = _Walk(self, stage)
-            result, layout = walk.fit(*moment)
-            yield copy.copy(self.request.estimator).adopt(result, layout)
+        length = int(np.clip(_STRETCH_CELLS / self.layout.size**2, 2, 64))
+        for _, group in groupby(moments, lambda moment: self._known(moment[0])):
+            together = list(group)
+            stage = self.stage(together[0][0])
+            results: Iterable[tuple[Fit, Layout]] = starmap(_Walk(self, stage).fit, together)
+            if workers() > 1 and len(together) > length and stage.static is None:
+                stretches = [together[start : start + length] for start in range(0, len(together), length)]
+                results = chain.from_iterable(stream(_stretch, stretches, self, stage))
+            for result, layout in results:
+                yield copy.copy(self.request.estimator).adopt(result, layout)
+
+
+def _stretch(moments: list[Moment], tracker: Tracker, stage: Stage) -> list[tuple[Fit, Layout]]:
+    return list(starmap(_Walk(tracker, stage).fit, moments))
 
 
 class _Walk:
@@ -197,6 +205,7 @@ class _Walk:
         self.last: tuple[slice, Moments, Family] | None = None  # of a window that does not depend on its centre
 
     def fit(self, row: int, rows_after: float, seconds_after: float) -> tuple[Fit, Layout]:
+        checkpoint()
         stage, track = self.stage, self.stage.track
         if stage.static is not None and stage.layout is not None:
             return replace(stage.static, settings=stage.static.settings | {"bandwidth": np.inf}), stage.layout

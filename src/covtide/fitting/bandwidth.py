@@ -44,7 +44,7 @@ class Planner:
         self.withins = ["jumps"] * int(known.runs[-1] != runs[-1]) + ["runs"] + ["all"] * int(runs[-1] != runs[0])
         longest = np.bincount(runs - runs[0]).max() / (1.5 if rows.smoothing.causal else 1)
         steps = np.arange(max(0, np.log(longest / max(10, min(p / 4, 60))) / np.log(_STEP)))
-        self.ladder = [np.inf, *(longest * self.validation.per_row * _STEP**-steps).tolist()]
+        self.ladder = [np.inf, *(float(f"{longest * self.validation.per_row / _STEP**step:.2g}") for step in steps)]
         self.cost = (_COST if changing else _SCEPTICAL_COST) * (1 + known.reach / 3) / (rows.known * p)
         self.ranking: list[dict[str, Any]] = []
 

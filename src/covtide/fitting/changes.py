@@ -7,6 +7,7 @@ distribution, whatever the tails, the gaps and the dependence within a block.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -19,7 +20,7 @@ from covtide.moments.levels import Smoother, mean_observed, moving_mean, tamed
 from covtide.moments.series import Series
 
 FEWEST_ROWS = 24
-_MOST_COLUMNS, _MOST_BLOCKS, _FLIPS = 400, 64, 999
+_MOST_COLUMNS, _MOST_BLOCKS, _FLIPS = 400, 48, 999
 _ABRUPT = 2.0  # by how much, as a chi-square, a step must beat every slow ramp
 
 
@@ -118,17 +119,18 @@ class _Stretch:
         ]
         self.contrasts = _contrasts(count)
 
-    def _sizes(self, gram: Array, signs: Array) -> Array:
-        """Return the standardised squared length of each contrast (last axis) under each set of signs."""
-        spread = np.sqrt(2 * (self.contrasts**2 @ gram**2 * self.contrasts**2).sum(axis=1))
-        flipped = (signs[:, None] * self.contrasts).reshape(-1, len(gram))
-        return np.einsum("ij,ij->i", flipped @ gram, flipped).reshape(len(signs), -1) / np.maximum(spread, 1e-300)
+    def _terms(self, gram: Array) -> Array:
+        """Return what each pair of blocks (last axis) adds to each contrast's squared length, in standard errors."""
+        first, second = np.triu_indices(len(gram), 2)
+        weights, values = self.contrasts[:, first] * self.contrasts[:, second], gram[first, second]
+        terms = weights * values
+        # Dividing by the terms' own size rejects too seldom in simulations, and by their mean size too often.
+        own, mean = np.linalg.norm(terms, axis=1), np.linalg.norm(weights, axis=1) * np.sqrt(np.mean(values**2))
+        return (terms / np.maximum(np.sqrt(own * mean), 1e-300)[:, None]).astype(np.float32)
 
     def test(self) -> tuple[float, float]:
         """Return the p-value, and the largest standardised contrast."""
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (1 + _FLIPS, len(self.blocks)))
-        signs[0] = 1
-        largest = np.array([self._sizes(gram, signs).max(axis=1) for gram in self.grams])
+        largest = np.array([(self._terms(gram) @ _pair_signs(len(gram))).max(axis=0) for gram in self.grams])
         middle, high = np.quantile(largest, [0.5, 0.95], axis=1, keepdims=True)
         combined = ((largest - middle) / np.maximum(high - middle, 1e-9)).max(axis=0)
         return float(np.mean(combined >= combined[0])), float(largest[:, 0].max())
@@ -136,7 +138,7 @@ class _Stretch:
     def jump(self) -> tuple[int, float]:
         """Return the row that best splits the stretch, and by how much a step there fits better than a slow ramp."""
         count, n = len(self.blocks), len(self.values)
-        sizes = np.array([self._sizes(gram, np.ones((1, count)))[0, : count - 5] for gram in self.grams])
+        sizes = np.array([self._terms(gram)[: count - 5].sum(axis=1) for gram in self.grams])
         candidates = [
             _step(self._along(view, self.contrasts[np.argmax(own)]))
             for view, own in zip(self.views, sizes, strict=True)
@@ -158,11 +160,18 @@ class _Stretch:
 
 
 def _gram(features: Array, shares: Array) -> Array:
-    """Return the inner products of centred blocks, less the bias that centring gave them; zero for neighbours."""
+    """Return the inner products of centred blocks, less the bias that centring gave them."""
     energies = np.einsum("bf,bf->f", features, features)
-    gram = features @ features.T + shares * (energies.sum() if shares.shape[1] == 1 else energies) @ shares.T
-    far = np.triu(gram, 2)
-    return far + far.T
+    return features @ features.T + shares * (energies.sum() if shares.shape[1] == 1 else energies) @ shares.T
+
+
+@lru_cache(maxsize=2)
+def _pair_signs(count: int) -> Array:
+    """Return the sign of each pair of non-adjacent blocks in each resample. The first resample is the data."""
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], dtype=np.float32), (count, 1 + _FLIPS))
+    signs[:, 0] = 1
+    first, second = np.triu_indices(count, 2)
+    return signs[first] * signs[second]
 
 
 def _step(scores: Array) -> tuple[float, int, Array]:

@@ -91,7 +91,7 @@ class Validation:
             count = max(round((stop - start) / length), min(4, (stop - start) // 3), 1)
             pieces = list(pairwise(np.linspace(start, stop, count + 1).astype(int).tolist()))
             # Looking back, a block needs rows before it.
-            blocks += [slice(*ends) for ends in pieces[causal and count > 1 :] if not causal or ends[0] >= n / 4]
+            blocks += [slice(*ends) for ends in pieces[int(causal and count > 1) :] if not causal or ends[0] >= n / 4]
         picks = ((np.arange(most) + 0.5) * len(blocks) / most).astype(int)
         return [blocks[k] for k in np.unique(picks)]
 
