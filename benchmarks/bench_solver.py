@@ -39,7 +39,8 @@ def _objective(S: np.ndarray, alpha: float, theta: np.ndarray) -> float:
 def _peers(S: np.ndarray, alpha: float, best: float, limit: float) -> dict[str, float]:
     """Return the seconds of each peer that finishes. A peer is stopped once it is slower than another or `limit`.
 
-    glassoFast gets the loosest threshold that comes close enough to `best`. huge has no such setting, and counts either way.
+    glassoFast gets the loosest threshold that comes close enough to `best`. huge has no such setting, and counts
+    either way.
     """
     times = {}
     if r_peers.rscript("huge") and (result := r_peers.glasso("huge", S, alpha, limit)):

@@ -27,10 +27,10 @@ State = tuple[Array, Array, Array, Array, Array, Array]
 Scratch = tuple[Array, Array, Array, Array, Array, Array]
 
 
-def aligned(height: int, width: int, dtype: type = np.float64) -> Array:
+def aligned(height: int, width: int) -> Array:
     """Return a matrix of zeros that begins on a cache line, so that fewer loads straddle two."""
-    flat = np.zeros(height * width + 16, dtype)
-    return flat[-flat.ctypes.data % 64 // flat.itemsize :][: height * width].reshape(height, width)
+    flat = np.zeros(height * width + 8)
+    return flat[-flat.ctypes.data % 64 // 8 :][: height * width].reshape(height, width)
 
 
 @kernel
@@ -44,8 +44,8 @@ def _scratch(p: int, room: int) -> Scratch:
 
 
 @kernel
-def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array) -> None:
-    """Set `out` to the weighted sum of `count` rows of `matrix`."""
+def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array, left: int = 0) -> None:
+    """Set `out` to the weighted sum of `count` rows of `matrix`, from column `left` on."""
     for c in range(0 if count else len(out)):
         out[c] = 0.0
     last, real = count - 1, out.dtype.type
@@ -56,7 +56,8 @@ def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array) 
         w2 = real(weights[m + 2] if m + 2 < count else 0.0)
         w3 = real(weights[m + 3] if m + 3 < count else 0.0)
         for c in range(len(out)):
-            four = w0 * matrix[r0, c] + w1 * matrix[r1, c] + w2 * matrix[r2, c] + w3 * matrix[r3, c]
+            at = uint64(left + c)
+            four = w0 * matrix[r0, at] + w1 * matrix[r1, at] + w2 * matrix[r2, at] + w3 * matrix[r3, at]
             out[c] = out[c] + four if m else four
 
 
@@ -204,7 +205,7 @@ def _lasso(
             if k == before:
                 break
 
-        combine(gram, rows, value, k, w)
+        combine(gram, rows, value, k, w, np.int64(0))
         for c in range(uint64(done)):
             total = 0.0
             for m in range(k):
@@ -358,11 +359,30 @@ def sweep(
 
 
 @kernel
-def defect(dual: Array, indptr: Array, indices: Array, data: Array, top: int, bottom: int, out: Array) -> None:
-    """Set rows `top` to `bottom` of `out` to those of ΘW − I, for Θ in CSR form."""
-    for j in range(top, bottom):
-        combine(dual, indices[indptr[j] :], data[indptr[j] :], np.int64(indptr[j + 1] - indptr[j]), out[j])
-        out[j, j] -= 1.0
+def defect(arrays: tuple[Array, ...], top: int, size: int) -> tuple[float, float]:
+    """For E = ΘW − I, with Θ in CSR form, return the parts of tr(E) and tr(E²) that `size` rows from `top` begin.
+
+    Each tile of E is made together with its mirror image, so that E is never stored.
+    """
+    dual, indptr, indices, data = borrowed(arrays)
+    p = dual.shape[1]
+    tiles = np.empty((2, size, size + 8))
+    trace = square = 0.0
+    for left in range(top, p, size):
+        height, width = min(size, p - top), min(size, p - left)
+        mirror = int(left > top)
+        for side in range(1 + mirror):
+            row, rows, column, length = (left, width, top, height) if side else (top, height, left, width)
+            for j in range(rows):
+                at, count = indptr[row + j], np.int64(indptr[row + j + 1] - indptr[row + j])
+                combine(dual, indices[at:], data[at:], count, tiles[side, j, :length], column)
+        for j in range(0 if mirror else height):
+            tiles[0, j, j] -= 1.0
+            trace += tiles[0, j, j]
+        for j in range(height):
+            for k in range(width):
+                square += (1 + mirror) * tiles[0, j, k] * tiles[mirror, k, j]
+    return trace, square
 
 
 @kernel

@@ -25,21 +25,6 @@ def asymmetry(matrix: Array, weight: Array) -> float:
 
 
 @kernel
-def trace_of_square(matrix: Array, part: int, parts: int) -> float:
-    """Return one of `parts` shares of tr(M²)."""
-    p = len(matrix)
-    total = 0.0
-    for top in range(part * _TILE, p, parts * _TILE):
-        bottom = min(top + _TILE, p)
-        for k in range(uint64(top), uint64(p)):
-            tile = 0.0
-            for j in range(uint64(top), uint64(bottom)):
-                tile += matrix[j, k] * matrix[k, j]
-            total += tile if k < bottom else 2.0 * tile
-    return total
-
-
-@kernel
 def components(S: Array, penalty: Array) -> Array:
     """Label each variable with the first member of its connected component in the graph |S| > penalty."""
     p = len(S)
@@ -82,10 +67,10 @@ def reach(S: Array, penalty: Array, anchor: Array) -> float:
 
 
 @kernel
-def blend(S: Array, anchor: Array, t: float, out: Array) -> None:
-    """Set `out` to S + t(anchor − S); `anchor` may be one row."""
-    for j in range(len(S)):
-        a = anchor[j % len(anchor)]
+def blend(S: Array, anchor: Array, t: float, out: Array, top: int, bottom: int) -> None:
+    """Set rows `top` to `bottom` of `out` to those of S + t(anchor − S); `anchor` may be one row."""
+    for j in range(uint64(top), uint64(bottom)):
+        a = anchor[j % uint64(len(anchor))]
         for k in range(len(S)):
             out[j, k] = S[j, k] + t * (a[k] - S[j, k])
 
@@ -97,7 +82,7 @@ def _within(value: float, centre: float, bound: float) -> float:
 
 
 @kernel
-def clip(S: Array, penalty: Array, dual: Array, top: int, bottom: int, out: Array) -> None:
+def clip(S: Array, penalty: Array, dual: Array, out: Array, top: int, bottom: int) -> None:
     """Set rows `top` to `bottom` of `out` to the nearest values to those of `dual` within the penalty of S."""
     for j in range(uint64(top), uint64(bottom)):
         bound = penalty[j % uint64(len(penalty))]

@@ -1,7 +1,9 @@
 """The dual matrix of a graphical lasso, and the passes over it, on the CPU."""
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +18,7 @@ from covtide.solvers.coefficients import Coefficients
 from covtide.solvers.crew import Crew
 
 _BLOCK = 32
+_TILE = 256
 _LARGE = 700
 
 
@@ -54,17 +57,13 @@ class HostDual:
     def __init__(self, S: Array, penalty: Array) -> None:
         self.S, self.penalty = S, penalty
         p = len(S)
-        require(3 * S.nbytes, f"A graphical lasso with {p:,} connected variables", "Use a larger alpha.")
+        require(2.0 * S.nbytes, f"A graphical lasso with {p:,} connected variables", "Use a larger alpha.")
         # Lanes are blocks of columns that are updated from the same W. Their number depends on p alone, so that
         # the result does not depend on the number of threads.
         self.lanes = 1 if p < 400 else 2 if p < 2000 else 4 if p < 4000 else 8
         self.crew = Crew(self.lanes if p >= _LARGE else 1)
         self.residual, self.change, self.begun = np.empty(p), np.empty(p), False
-
-    def _allocate(self, dtype: type) -> None:
-        p = len(self.S)
-        self.store = columns.aligned(p + self.lanes * _BLOCK, p, dtype)
-        self.matrix = self.store[:p]
+        self.space = columns.aligned(p + self.lanes * _BLOCK, p)  # W, then the spare rows
 
     def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
         p, variances = len(self.S), self.S.diagonal()
@@ -72,8 +71,9 @@ class HostDual:
         t = float(scans.reach(self.S, self.penalty, anchor))
         # Sweeps over a large W wait on memory, so they begin in single precision where W is far from singular.
         single = not self.begun and p >= _LARGE and t > 0.05 and variances.min() > 1e-15 and variances.max() < 1e15
-        self._allocate(np.float32 if single else np.float64)
-        scans.blend(self.S, anchor, t, self.matrix)
+        self.store = self.space.view(np.float32).reshape(2, -1, p)[1] if single else self.space
+        self.matrix = self.store[:p]
+        self._by_rows(scans.blend, p, self.S, anchor, t, self.matrix)
         self.coefficients, self.begun = coefficients, True
         return t
 
@@ -84,15 +84,17 @@ class HostDual:
     def _refine(self) -> None:
         """Go over to double precision, in which W is exactly feasible."""
         if self.store.dtype == np.float32:
-            single = self.matrix
-            self._allocate(np.float64)
-            self.crew.map(scans.clip, [(self.S, self.penalty, single, *at, self.matrix) for at in self._shares(1)])
+            p, single = len(self.S), self.matrix
+            self.store, self.matrix = self.space, self.space[:p]
+            # The single rows lie in the second half of the same space, where each is read before it is overwritten.
+            self._by_rows(scans.clip, p // 2, self.S, self.penalty, single, self.matrix)
+            scans.clip(self.S, self.penalty, single, self.matrix, p // 2, p)
             self.set_diagonal(self.diagonal)
 
-    def _shares(self, each: int) -> list[tuple[int, int]]:
-        """Return ranges of rows, `each` to a lane."""
-        pieces = self.lanes * each
-        return list(pairwise(len(self.S) * piece // pieces for piece in range(pieces + 1)))
+    def _by_rows(self, scan: Callable[..., None], rows: int, *arguments: Any) -> None:
+        """Share the first `rows` rows of a scan among the threads."""
+        edges = [rows * thread // self.crew.size for thread in range(self.crew.size + 1)]
+        self.crew.map(scan, [(*arguments, *share) for share in pairwise(edges)])
 
     def sweep(self, request: Sweep) -> Outcome:
         if request.tol < 1e-10:
@@ -112,8 +114,7 @@ class HostDual:
             phase = ledger[0] // lanes - 1  # that round again
 
     def extrapolate(self, previous: Array, share: float) -> None:
-        common = self.S, self.penalty, self.matrix, previous, share
-        self.crew.map(scans.extrapolate, [(*common, *at) for at in self._shares(1)])
+        self._by_rows(scans.extrapolate, len(self.S), self.S, self.penalty, self.matrix, previous, share)
 
     def precision(self) -> sparse.csr_array:
         return self.coefficients.to_precision(self.residual)
@@ -121,12 +122,10 @@ class HostDual:
     def mismatch(self, precision: sparse.csr_array) -> tuple[float, float, float]:
         data, indices, indptr = precision.data, precision.indices, precision.indptr
         self._refine()
-        error, shares = columns.aligned(*self.S.shape), self._shares(1 + precision.nnz * len(self.S) // 10**9)
-        self.crew.map(
-            columns.defect, [(self.store, indptr, indices.view(np.uint32), data, *at, error) for at in shares]
-        )
-        square = sum(self.crew.map(scans.trace_of_square, [(error, part, self.lanes) for part in range(self.lanes)]))
-        return scans.slack(self.S, self.penalty, self.matrix, data, indices, indptr), float(error.trace()), square
+        arrays = self.store, indptr, indices.view(np.uint32), data
+        stripes = [(arrays, top, _TILE) for top in reversed(range(0, len(self.S), _TILE))]  # the longest is taken first
+        trace, square = map(sum, zip(*self.crew.map(columns.defect, stripes), strict=True))
+        return scans.slack(self.S, self.penalty, self.matrix, data, indices, indptr), trace, square
 
     def log_det(self, precision: sparse.csr_array) -> float:
         return determinant.log_det(precision)
