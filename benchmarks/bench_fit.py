@@ -8,6 +8,7 @@ from sklearn.covariance import GraphicalLassoCV, LedoitWolf
 import covtide as ct
 from benchmarks import real
 from benchmarks.harness import row, target, timed
+from benchmarks.processes import alone
 
 PEERS = ["scikit-learn"]
 
@@ -42,4 +43,20 @@ def linear_shrinkage() -> None:
     target("largest excess in ms", max(excess), at_most=2)
 
 
-CASES = [stocks, linear_shrinkage]
+def wide_fit(estimator, p: int) -> tuple[float, int]:
+    rows = ct.simulate.wide_chain(p, 500, 2000, random_state=0)
+    estimator.fit(rows[:, :6000])  # compiles
+    seconds, fitted = timed(lambda: estimator.fit(rows), repeats=1)
+    return seconds, fitted.settings_.get("largest_component", 0)
+
+
+def components(p: int = 100_000) -> None:
+    """The graphical lasso at 0.3 on shuffled chains 2000 long, 500 × 100,000, beside thresholding the same rows."""
+    (ours, largest), peak = alone(wide_fit, ct.GraphicalLasso(0.3), p)
+    (baseline, _), _ = alone(wide_fit, ct.ThresholdedCovariance(0.3), p)
+    row("wide chain", seconds=ours, thresholding=baseline, largest_component=largest)
+    target("time over thresholding", ours / baseline, at_most=4)
+    target("peak memory in GB", peak, at_most=4)
+
+
+CASES = [stocks, linear_shrinkage, components]

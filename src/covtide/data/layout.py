@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from covtide.compute.arrays import Array
 
@@ -96,6 +97,13 @@ class Layout:
         for axis in axes:
             np.moveaxis(full, axis, 0)[self.unobserved] = np.nan
         return full
+
+    def expand_sparse(self, held: sparse.csr_array) -> sparse.csr_array:
+        """Go from kept variables to all, along both axes of a sparse matrix."""
+        if len(self.kept) == self.size:
+            return held
+        entries = held.tocoo()
+        return sparse.csr_array((entries.data, (self.kept[entries.row], self.kept[entries.col])), (self.size,) * 2)
 
     def to_map(self, values: Array, leading: dict[str, Any] | None = None) -> xr.DataArray:
         """Label an array whose last axis runs over all variables: on the input's grid, or along "variable".

@@ -67,10 +67,7 @@ class CovarianceResults(GraphResults):
         held = self._fitted_matrix().held_sparse(side)
         if held is None:
             raise AttributeError(f"This {type(self).__name__} has no sparse {side} matrix; use {side}_.")
-        if held.shape[0] == self.layout_.size:
-            return held
-        entries, kept = held.tocoo(), self.layout_.kept
-        return sparse.csr_array((entries.data, (kept[entries.row], kept[entries.col])), shape=(self.layout_.size,) * 2)
+        return self.layout_.expand_sparse(held)
 
     @property
     def covariance_(self) -> Array:

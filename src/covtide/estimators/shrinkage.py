@@ -8,6 +8,9 @@ from covtide.estimators.parameters import auto_or_number, one_of
 from covtide.families.base import Family
 from covtide.families.shrinkage import TARGETS, LinearShrinkage, NonlinearShrinkage
 
+# Variables. Beyond, the measured memory is taken as it is, since each fold would hold several copies of the data.
+_MOST_VALIDATED = 5000
+
 
 class ShrinkageCovariance(CovarianceEstimator):
     """Ledoit–Wolf shrinkage that allows for weighted and autocorrelated rows. It assumes no structure.
@@ -66,4 +69,6 @@ class ShrinkageCovariance(CovarianceEstimator):
             return LinearShrinkage(value=value, target=target, standardize=self.standardize)
         if intensity is not None or target != "identity":
             raise ValueError('target and shrinkage belong to the linear method: pass method="linear".')
-        return NonlinearShrinkage(standardize=self.standardize)
+        return NonlinearShrinkage(
+            value=1.0 if len(layout.kept) > _MOST_VALIDATED else None, standardize=self.standardize
+        )

@@ -78,7 +78,7 @@ class Glasso(Family):
             # Below the level that chance correlations reach, all variables join in one component.
             chance = min(0.9, np.sqrt(2.2 * np.log(moments.size) / moments.n_effective))
             return (np.geomspace(1, chance, 4)[1:] * np.quantile(moments.variances, 0.9)).tolist()
-        top = _largest_covariance(moments)
+        top = largest_covariance(moments)
         least = 1e-5 * min(top, np.median(moments.variances))
         return (top * 0.65 ** np.arange(np.log(least / top) / np.log(0.65))).tolist()
 
@@ -152,7 +152,7 @@ class Glasso(Family):
         return 200.0 * size if self._splits(size) else super().memory(n_rows, size)
 
 
-def _largest_covariance(moments: Moments) -> float:
+def largest_covariance(moments: Moments) -> float:
     """Return the least penalty that leaves no edge."""
     return float(max(np.abs(moments.dense - np.diag(moments.variances)).max(), 1e-3 * moments.variances.min()))
 
@@ -221,7 +221,7 @@ class SizedGlasso(Family):
         return self.value
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        high = float(moments.variances.max()) if moments.size > _MOST_DENSE else _largest_covariance(moments)
+        high = float(moments.variances.max()) if moments.size > _MOST_DENSE else largest_covariance(moments)
         least, low, alpha = 1e-6 * high, 0.0, high
         tried = []
         for _ in range(60):

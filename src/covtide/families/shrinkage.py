@@ -145,6 +145,10 @@ class NonlinearShrinkage(Family):
     name = "shrinkage"
     setting = "inflation"
 
+    @property
+    def given(self) -> bool:
+        return False  # users never set the inflation
+
     def grid(self, moments: Moments) -> list[float]:
         least = 1 / moments.memory
         return [least * 1.5**step for step in range(30) if least * 1.5**step < moments.n_effective / 2 or not step]

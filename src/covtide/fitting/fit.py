@@ -10,7 +10,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.compute.tasks import run
-from covtide.families.base import MOST_REPAIRED, Family
+from covtide.families.base import MOST_REPAIRED, Estimate, Family
 from covtide.fitting.gaps import Completion, complete
 from covtide.fitting.preparation import Prepared, Switch, prepare
 from covtide.matrices.base import Matrix
@@ -31,6 +31,9 @@ class Options:
     robust: Switch = "auto"
     cv: str | int | Sequence[Split] = "auto"
     loss: str | Loss = "auto"
+
+    def prepare_for(self, family: Family, series: Series) -> Prepared:
+        return prepare(series, self.prewhiten, self.robust, entrywise=family.loss == "frobenius")
 
     def loss_for(self, family: Family) -> Loss:
         if not isinstance(self.loss, str):
@@ -69,10 +72,11 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
     """Estimate the covariance of a series, choosing whatever the family leaves open."""
     n, p = series.shape
     afford(family, n, p)
-    prepared = prepare(series, options.prewhiten, options.robust, entrywise=family.loss == "frobenius")
+    prepared = options.prepare_for(family, series)
     whole: Moments = prepared.series.moments()
     uses_em = series.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
-    settings, curve, ranking = dict(prepared.settings), [], []
+    settings: dict[str, Any] = {}
+    curve, ranking = [], []
 
     if family.tuned or p == 1 or whole.n_rows < FEWEST_ROWS:
         settings["selection"] = "given" if family.tuned else "formula"
@@ -87,12 +91,17 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
         whole, estimate = complete((Completion(prepared, np.ones(n), whole), family, None), steps=15)
     else:
         estimate = family.estimate(whole)
-    location = whole.location if uses_em or prepared.mixing is None else prepared.raw.moments().location
     if series.gappy:
         settings["gaps"] = "em" if uses_em else "pairwise"
-    settings = {"method": family.name, **family.settings(), **estimate.details, **settings}
-    n_effective = whole.n_rows / prepared.raw.memory
-    return Fit(estimate.matrix, location, family, n_effective, settings, curve, ranking, prepared.wild)
+    return replace(as_fit(family, estimate, prepared, whole, settings), curve=curve, ranking=ranking)
+
+
+def as_fit(family: Family, estimate: Estimate, prepared: Prepared, whole: Moments, settings: dict[str, Any]) -> Fit:
+    """Record the estimate that a recipe made from the moments `whole`, with any further `settings`."""
+    unmixed = prepared.mixing is None or settings.get("gaps") == "em"
+    location = whole.location if unmixed else prepared.raw.moments().location
+    settings = {"method": family.name, **family.settings(), **estimate.details, **prepared.settings, **settings}
+    return Fit(estimate.matrix, location, family, whole.n_rows / prepared.raw.memory, settings, wild=prepared.wild)
 
 
 def _select(
