@@ -19,8 +19,8 @@ class Clime(PenaltyPath, CovarianceEstimator):
     alpha : "auto" or a number from 0 to 1
         The bound on the entries of SΘ − I.
     refit : "auto" or bool
-        Undo the shrinkage by fitting the likelihood on the graph that CLIME finds. "auto" does so where validation
-        favours it, and never with a given alpha.
+        Undo the shrinkage by fitting the likelihood on the graph that CLIME finds. "auto" does so
+        unless alpha is given.
     ridge : "auto" or a number
         Added to the diagonal of S, which is a correlation matrix unless `standardize=False`. "auto" adds 0.05 of the
         median variance if S is singular, or if alpha is being chosen and p exceeds 0.6 n.
@@ -70,7 +70,7 @@ class Clime(PenaltyPath, CovarianceEstimator):
         return ClimeFamily(
             value=alpha,
             ridge=auto_or_number("ridge", self.ridge),
-            refit=switch("refit", self.refit, automatic=alpha is None),
+            refit=bool(switch("refit", self.refit, automatic=alpha is None)),
             repair=one_of("repair", self.repair, REPAIRS),
             standardize=self.standardize,
         )

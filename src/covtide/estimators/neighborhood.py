@@ -1,18 +1,20 @@
 """Neighbourhood selection."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 from scipy import sparse
 
+from covtide.compute.device import on_gpu
 from covtide.data.layout import Layout
 from covtide.data.table import Table
 from covtide.estimators.parameters import auto_or_number, one_of
 from covtide.estimators.paths import PenaltyPath
-from covtide.families.base import Family
-from covtide.families.neighborhood import Neighborhoods, is_wide, pseudo_likelihood
+from covtide.families.base import Estimate, Family
+from covtide.families.neighborhood import Neighborhoods, Regressions, is_wide, pseudo_likelihood
 from covtide.fitting.fit import Options
+from covtide.moments.base import Moments
 
 
 class NeighborhoodSelection(PenaltyPath):
@@ -73,21 +75,21 @@ class NeighborhoodSelection(PenaltyPath):
     def options(self, family: Family, table: Table) -> Options:
         return replace(super().options(family, table), loss=pseudo_likelihood)
 
-    def _on_all_variables(self, rows: Any, columns: Any, values: Any) -> sparse.csr_array:
-        kept = self.layout_.kept
-        return sparse.csr_array((values, (kept[rows], kept[columns])), shape=(self.layout_.size,) * 2)
+    def _estimates(self, families: Sequence[Any], moments: Moments) -> Iterator[Estimate]:
+        if is_wide(moments.size) or on_gpu():
+            return super()._estimates(families, moments)
+        return iter(families[0].along(moments, [family.value for family in families]))
 
     @property
     def adjacency_(self) -> sparse.csr_array:
         """The graph, as a symmetric boolean CSR array of shape (p, p)."""
-        graph = self._fitted_matrix().graph()
-        return self._on_all_variables(np.r_[graph.row, graph.col], np.r_[graph.col, graph.row], [True] * 2 * graph.nnz)
+        links = cast(Regressions, self._fitted_matrix()).links()
+        links.data = links.data.astype(bool)
+        return self.layout_.expand_sparse(links)
 
     @property
     def coef_(self) -> sparse.csr_array:
         """Row j holds the coefficients for variable j, in the units of X: the lasso's, if alpha was given."""
-        held = self._fitted_matrix().held_sparse("precision")
-        assert held is not None
-        entries = held.tocoo()
-        rows, columns, values = (part[entries.row != entries.col] for part in (entries.row, entries.col, entries.data))
-        return self._on_all_variables(rows, columns, -values / held.diagonal()[rows])
+        values = cast(Regressions, self._fitted_matrix()).values
+        own = values.diagonal()
+        return self.layout_.expand_sparse(sparse.diags_array(1 / own) @ (sparse.diags_array(own) - values))

@@ -1,14 +1,22 @@
 """Fitting a list of penalties, each from the solution for the one before."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from copy import copy
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import clone
 
+from covtide.compute import blas
+from covtide.data.table import Table
 from covtide.estimators.base import FamilyEstimator
 from covtide.estimators.parameters import auto_or_number
-from covtide.fitting.fit import Fit, afford
-from covtide.fitting.preparation import prepare
+from covtide.families.base import Estimate
+from covtide.fitting.fit import afford, as_fit
+from covtide.moments.base import Moments
+
+_SMALL = 2**20  # cells
 
 
 class PenaltyPath(FamilyEstimator):
@@ -24,24 +32,29 @@ class PenaltyPath(FamilyEstimator):
         >>> [len(fitted.edges()) for fitted in ct.NeighborhoodSelection().path(rows, [0.9, 0.25])]
         [0, 19]
         """
-        copies = [clone(self).set_params(alpha=alpha) for alpha in alphas]
-        if not copies or any(auto_or_number("alpha", copy.alpha) is None for copy in copies):
+        blank, copies = clone(self), []
+        for alpha in alphas:  # shallow copies: cloning each would take longer than a sparse fit
+            copies.append(copy(blank))
+            copies[-1].alpha = alpha
+        if not copies or any(auto_or_number("alpha", each.alpha) is None for each in copies):
             raise ValueError("alphas must be a list of numbers.")
-        table = copies[0]._ingest(X, sample_weight, groups)
+        # BLAS threads spin for a while after each product, and on a small table would crowd out the solver's own.
+        with blas.capped(1) if np.prod(getattr(X, "shape", np.inf)) <= _SMALL else nullcontext():
+            return self._fit_all(copies, copies[0]._ingest(X, sample_weight, groups))
+
+    def _fit_all(self, copies: list[Self], table: Table) -> list[Self]:
         if table.series.gappy:  # the moments may then depend on the estimate
-            return [copy.fit_table(table) for copy in copies]
-        families = [copy.family(table.layout) for copy in copies]
+            return [each.fit_table(table) for each in copies]
+        falling = sorted(copies, key=lambda each: -each.alpha)
+        families = [each.family(table.layout) for each in falling]
         afford(families[0], *table.series.shape)
-        options = self.options(families[0], table)
-        prepared = prepare(table.series, options.prewhiten, options.robust)
-        moments, estimate = prepared.series.moments(), None
-        location = (moments if prepared.mixing is None else prepared.raw.moments()).location
-        for copy, family in sorted(zip(copies, families, strict=True), key=lambda pair: -pair[0].alpha):
-            estimate = family.estimate(moments, estimate)
-            settings = {"method": family.name, **family.settings(), **estimate.details, **prepared.settings}
-            n_effective = moments.n_rows / prepared.raw.memory
-            result = Fit(
-                estimate.matrix, location, family, n_effective, settings | {"selection": "given"}, wild=prepared.wild
-            )
-            copy.adopt(result, table.layout, table)
+        prepared = self.options(families[0], table).prepare_for(families[0], table.series)
+        moments = prepared.series.moments()
+        for each, family, estimate in zip(falling, families, self._estimates(families, moments), strict=True):
+            each.adopt(as_fit(family, estimate, prepared, moments, {"selection": "given"}), table.layout, table)
         return copies
+
+    def _estimates(self, families: Sequence[Any], moments: Moments) -> Iterator[Estimate]:
+        estimate = None
+        for family in families:
+            yield (estimate := family.estimate(moments, estimate))

@@ -23,11 +23,11 @@ _RIDGE = 0.05  # of a typical variance
 class ClimeFamily(Family):
     """Minimise |Θ|₁ subject to |SΘ − I|∞ ≤ alpha (Chen, Xu and Wu 2013, eq. 62). `value` is alpha.
 
-    `ridge` None adds one only to a singular S. `refit` "auto" validates the refit first, and then the plain estimate.
+    `ridge` None adds one only to a singular S. `refit` fits the likelihood again on the graph.
     """
 
     ridge: float | None = None
-    refit: bool | str = False
+    refit: bool = False
     repair: str | None = "auto"
     tol: float = TOL  # of the refit
 
@@ -49,11 +49,11 @@ class ClimeFamily(Family):
         view = self.view(moments)
         return replace(self, ridge=_ridge(view, view.size > 0.6 * view.n_rows)).path(moments)
 
-    def followers(self, moments: Moments) -> list[Family]:
-        return [replace(self, value=None, refit=False)] if self.refit == "auto" else []
-
     def for_share(self, share: float) -> Self:
-        return replace(self, value=min(self.value * share**-self.rate, 0.9), tol=FOLD_TOL)
+        return replace(self, value=min(self.value * share**-self.rate, 0.9))
+
+    def rough(self) -> Self:
+        return replace(self, tol=FOLD_TOL)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         ridge = moments.memo("clime ridge", lambda: _ridge(moments)) if self.ridge is None else self.ridge
@@ -67,7 +67,9 @@ class ClimeFamily(Family):
             return Estimate(matrix, details, (solution, None))
         # alpha bounds each regression's gradient in units of its residual variance.
         noise = np.maximum(precision.diagonal(), 1 / moments.variances) ** -0.5
-        refit = refit_support(moments.dense, precision != 0, self.value * np.outer(noise, noise), self.tol, earlier_refit)
+        refit = refit_support(
+            moments.dense, precision != 0, self.value * np.outer(noise, noise), self.tol, earlier_refit
+        )
         return Estimate(as_estimate(refit).matrix, details, (solution, refit))
 
     def _repaired(self, precision: Array, moments: Moments) -> Any:
@@ -82,7 +84,7 @@ class ClimeFamily(Family):
         return repaired(sparse.csr_array(precision), self.repair, floor, enough=floor / 20)
 
     def settings(self) -> dict[str, Any]:
-        return {"alpha": self.value, "refit": bool(self.refit)}
+        return {"alpha": self.value, "refit": self.refit}
 
 
 def _ridge(moments: Moments, needed: bool = False) -> float:

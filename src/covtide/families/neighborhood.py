@@ -1,5 +1,6 @@
 """Neighbourhood selection (Meinshausen and Bühlmann 2006): a lasso of each variable on all the others."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,14 +8,17 @@ import numpy as np
 from scipy import sparse, special
 
 from covtide.compute.arrays import Array
+from covtide.compute.jit import kernel
 from covtide.compute.memory import budget
+from covtide.compute.settings import current
 from covtide.families.base import Estimate, Family
-from covtide.families.glasso import _largest_covariance
+from covtide.families.glasso import largest_covariance
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.moments.rows import RowMoments
 from covtide.solvers.lasso import neighborhoods
+from covtide.solvers.lasso_path import neighborhood_path
 from covtide.solvers.wide_lasso import wide_neighborhoods
 
 _MOST_DENSE = 6000  # variables
@@ -31,17 +35,21 @@ class Regressions(Explicit):
     def scaled(self, scale: Array) -> "Regressions":
         return replace(self, values=super().scaled(scale).values)
 
+    def links(self) -> sparse.csr_array:
+        """Return the edges that the rule admits, both ways, weighted by the mean of their two partial correlations."""
+        values, scale = self.values, self.values.diagonal() ** -0.5
+        rows = np.repeat(np.arange(self.size), np.diff(values.indptr))
+        # The real part counts the ends that chose an edge, so that one sum finds both the graph and its weights.
+        votes = (rows != values.indices) - 0.5j * values.data * scale[rows] * scale[values.indices]
+        votes = sparse.csr_array((votes, values.indices, values.indptr), values.shape)
+        votes = votes + votes.T
+        weights = votes.data.imag.clip(-1, 1) * (votes.data.real >= (2 if self.rule == "and" else 1))
+        links = sparse.csr_array((weights, votes.indices, votes.indptr), values.shape)
+        links.eliminate_zeros()
+        return links
+
     def graph(self) -> sparse.coo_array:
-        """Return the edges that the rule admits, weighted by the mean of their two partial correlations."""
-        weights = -self.scaled(np.sqrt(self.values.diagonal())).values
-        upper = sparse.triu((weights + weights.T).multiply(_joined(self.values, self.rule)), 1, format="coo")
-        upper.data = (upper.data / 2).clip(-1, 1)
-        return upper
-
-
-def _joined(coefficients: sparse.csr_array, rule: str) -> sparse.csr_array:
-    chosen = coefficients.astype(bool)
-    return chosen.multiply(chosen.T) if rule == "and" else chosen + chosen.T
+        return sparse.triu(self.links(), 1, format="coo")
 
 
 def pseudo_likelihood(matrix: Matrix, test: RowMoments, scale: Array) -> float:
@@ -86,7 +94,7 @@ class Neighborhoods(Family):
         return self.value is not None
 
     def grid(self, moments: Moments) -> list[float]:
-        top = _largest_covariance(moments)
+        top = largest_covariance(moments)
         least = 1e-4 * min(top, np.median(moments.variances))
         return (top * 0.8 ** np.arange(np.log(least / top) / np.log(0.8))).tolist()
 
@@ -111,22 +119,52 @@ class Neighborhoods(Family):
             chosen, noise = wide_neighborhoods(moments, self.value)
             return Estimate(self._regressions(chosen, noise, moments))
         gram, alpha = moments.dense, self.value
-        chosen = coefficients = neighborhoods(gram, alpha, start=start.state if start else None)
+        if start is None and current().client is not None:
+            (chosen,) = neighborhood_path(gram, [alpha])  # its tasks can travel
+        else:
+            chosen = neighborhoods(gram, alpha, start=start.state if start else None)
+        coefficients = chosen
         if self.refit:
-            graph, alpha = _joined(chosen, self.rule), 0.0
-            coefficients = neighborhoods(gram, np.where(graph.toarray(), 0.0, np.inf), start=chosen)
-        rows = np.repeat(np.arange(len(gram)), np.diff(coefficients.indptr))
-        explained = coefficients.data * gram[rows, coefficients.indices] + alpha * abs(coefficients.data)
-        noise = gram.diagonal() - np.bincount(rows, explained, len(gram))
-        return Estimate(self._regressions(coefficients, noise, moments), state=chosen)
+            ends, alpha = chosen.toarray() != 0, 0.0
+            graph = ends & ends.T if self.rule == "and" else ends | ends.T
+            coefficients = neighborhoods(gram, np.where(graph, 0.0, np.inf), start=chosen)
+        return Estimate(self._regressions(coefficients, _noise(gram, coefficients, alpha), moments), state=chosen)
+
+    def along(self, moments: Moments, alphas: Sequence[float]) -> list[Estimate]:
+        """Return the estimates for some falling penalties, where S is small enough to be formed."""
+        view = self.view(moments)
+        estimates = []
+        for alpha, coefficients in zip(alphas, neighborhood_path(view.dense, alphas), strict=True):
+            matrix = self._regressions(coefficients, _noise(view.dense, coefficients, alpha), view)
+            estimates.append(Estimate(matrix.scaled(moments.scale) if self.standardize else matrix))
+        return estimates
 
     def _regressions(self, coefficients: sparse.csr_array, noise: Array, moments: Moments) -> Regressions:
-        values = sparse.eye_array(moments.size, format="csr") - coefficients
-        values.data /= np.repeat(np.maximum(noise, _LEAST_NOISE * moments.variances), np.diff(values.indptr))
-        return Regressions(values, "precision", rule=self.rule)
+        noise = np.maximum(noise, _LEAST_NOISE * moments.variances)
+        parts = _precision_rows(coefficients.data, coefficients.indices, coefficients.indptr, noise)
+        return Regressions(sparse.csr_array(parts, coefficients.shape), "precision", rule=self.rule)
 
     def settings(self) -> dict[str, Any]:
         return {"alpha": self.value, "rule": self.rule, "refit": self.refit}
 
     def memory(self, n_rows: int, size: int) -> float:
         return (16.0 * n_rows + 4000) * size if is_wide(size) else float(_DENSE_BYTES * size**2)
+
+
+def _noise(gram: Array, coefficients: sparse.csr_array, alpha: float) -> Array:
+    """Return the residual variances, which at the lasso's optimum are S_jj − βᵀs − alpha·|β|₁."""
+    rows = np.repeat(np.arange(len(gram)), np.diff(coefficients.indptr))
+    explained = coefficients.data * gram.take(rows * len(gram) + coefficients.indices) + alpha * abs(coefficients.data)
+    return gram.diagonal() - np.bincount(rows, explained, len(gram))
+
+
+@kernel
+def _precision_rows(data: Array, indices: Array, starts: Array, noise: Array) -> tuple[Array, Array, Array]:
+    """Return (I − B) / noise, by rows, in CSR form."""
+    p = len(noise)
+    values, columns = np.empty(len(data) + p), np.empty(len(data) + p, np.int32)
+    for j in range(p):
+        values[starts[j] + j], columns[starts[j] + j] = 1.0 / noise[j], j
+        for m in range(starts[j], starts[j + 1]):
+            values[m + j + 1], columns[m + j + 1] = -data[m] / noise[j], indices[m]
+    return values, columns, (starts + np.arange(p + 1)).astype(np.int32)

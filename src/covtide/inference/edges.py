@@ -24,6 +24,8 @@ from covtide.inference.sampling import Sampling
 from covtide.moments.columns import read
 from covtide.moments.series import Series
 
+_SHORTEST_RUNS = 15  # on average; shorter ones, less their means, are too far from any autoregression to filter
+
 
 def edge_test(
     X: Any,
@@ -67,13 +69,14 @@ def edge_test(
     [[0, 1], [1, 2], [2, 3], [3, 4]]
     """
     one_of("kind", kind, ("partial-correlation", "correlation"))
-    options = Options(switch("prewhiten", prewhiten), switch("robust", robust))
     X, confounds = split_confounds(X, confounds)
     table = ingest(X, groups=groups, independent=independent)
     n, p = table.series.shape
     require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
     series, nuisance, tested = _usable(table, confound_rows(confounds, table))
 
+    long_runs = len(series.runs) >= _SHORTEST_RUNS * len(np.unique(series.runs))
+    options = Options(switch("prewhiten", prewhiten, automatic=long_runs), switch("robust", robust))
     prepared = prepare(series, options.prewhiten, options.robust)
     if prepared.mixing is not None:
         nuisance = prepared.mixing @ nuisance

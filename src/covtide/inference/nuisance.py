@@ -47,7 +47,9 @@ def confound_rows(confounds: Any, table: Table) -> Array:
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
         name = column if source.columns is None else source.columns[column]
-        raise ValueError(f"Confound {name!r} is missing or infinite in row {table.order[row]}. Fill it, or drop the row.")
+        raise ValueError(
+            f"Confound {name!r} is missing or infinite in row {table.order[row]}. Fill it, or drop the row."
+        )
     return values
 
 

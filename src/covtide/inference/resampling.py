@@ -16,7 +16,6 @@ from covtide.estimators.parameters import auto_or_number
 from covtide.estimators.results import edge_frame
 from covtide.families.base import Family
 from covtide.fitting.fit import fit
-from covtide.fitting.preparation import prepare
 from covtide.matrices.base import edge_weights
 from covtide.moments.base import Moments
 from covtide.moments.columns import read
@@ -102,7 +101,7 @@ def _recipe(estimator: FamilyEstimator, table: Table) -> tuple[Family, Series, M
     matrix = result.matrix
     if matrix.held_sparse("covariance") is None and matrix.held_sparse("precision") is None and matrix.graph().nnz:
         raise ValueError(_NOT_SPARSE.format(estimator))
-    series = prepare(table.series, options.prewhiten, options.robust).series
+    series = options.prepare_for(family, table.series).series
     return result.family, series, series.moments()
 
 

@@ -1,6 +1,9 @@
 """Partial correlations of pairs of variables, each given its own small set of others."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numba import uint64
 
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
@@ -8,9 +11,16 @@ from covtide.compute.jit import kernel
 _DETERMINED = 1e-10  # a variable with this little of its variance left is a function of those before it
 _SPARE_ROWS = 10  # with gaps, a conditional test needs this many more complete rows than it has conditions
 
-# The correlation matrix and the number of rows; then, each empty unless it is needed, the variables with their gaps,
-# their cosine coefficients, and the edges of the frequency bands.
-Evidence = tuple[Array, float, Array, Array, Array]
+
+class Evidence(NamedTuple):
+    """What the tests of the PC algorithm read. `columns` and `waves` have a row for each variable, or are empty."""
+
+    correlations: Array
+    rows: float
+    serial: bool  # whether to allow for serial dependence
+    columns: Array  # with their gaps, if there are any
+    waves: Array  # cosine coefficients, if `serial` and there are no gaps
+    edges: Array  # of their frequency bands
 
 
 @kernel
@@ -65,52 +75,73 @@ def given_neighbors(correlations: Array, starts: Array, neighbors: Array, j: int
 
 
 @kernel
-def _gather_complete(columns: Array, members: Array, size: int, work: Array, spare: Array) -> int:
-    """Like `_gather`, from the rows in which all the members are observed; return how many there are."""
-    n = columns.shape[1]
+def _dot(x: Array, y: Array) -> float:
+    total = 0.0
+    for t in range(len(x)):
+        total += x[t] * y[t]
+    return total
+
+
+@kernel
+def _gather_complete(columns: Array, members: Array, size: int, work: Array, spare: Array) -> float:
+    """Like `_gather`, from the rows in which all the members are observed; return how many there are.
+
+    `spare` is left with those rows, centred, zeros in the others, and then the indicator of the complete rows.
+    """
     complete = spare[size]
-    complete[:] = 0.0
+    complete[:] = 1.0
     for a in range(size):
-        for t in range(n):
-            complete[t] += columns[members[a], t]
-    count = 0
-    for t in range(n):
-        count += complete[t] == complete[t]
+        own = columns[members[a]]
+        for t in range(len(own)):
+            complete[t] *= own[t] == own[t]
+    count = _dot(complete, complete)
     for a in range(size):
-        total = 0.0
-        for t in range(n):
-            spare[a, t] = columns[members[a], t] if complete[t] == complete[t] else 0.0
-            total += spare[a, t]
-        work[a, size] = total
-    for a in range(size):
-        for b in range(a, size):
-            total = 0.0
-            for t in range(n):
-                total += spare[a, t] * spare[b, t]
-            work[a, b] = total - work[a, size] * work[b, size] / max(count, 1)
+        own, kept = columns[members[a]], spare[a]
+        for t in range(len(own)):
+            kept[t] = own[t] if complete[t] else 0.0
+        mean = _dot(kept, complete) / max(count, 1.0)
+        for t in range(len(own)):
+            kept[t] -= mean * complete[t]
+        for b in range(a + 1):
+            work[b, a] = _dot(spare[b], kept)
     return count
 
 
 @kernel
-def _inflation(waves: Array, edges: Array, members: Array, given: int, work: Array, spare: Array) -> float:
-    """Return the factor by which serial dependence widens the variance of a partial correlation (see `Bands`)."""
-    n = waves.shape[1]
+def _residuals(work: Array, given: int, spare: Array) -> None:
+    """Regress the conditions out of the pair in `spare`, by the factor that `_partial` left in `work`."""
     for a in range(given + 2):
-        residual, own = spare[a], waves[members[a]]
-        for t in range(n):
-            residual[t] = own[t]
         for b in range(min(a, given)):
-            weight, earlier = work[b, a] / work[b, b] if work[b, b] > 0.0 else 0.0, spare[b]
-            for t in range(n):
+            weight, residual, earlier = work[b, a] / work[b, b] if work[b, b] > 0.0 else 0.0, spare[a], spare[b]
+            for t in range(len(residual)):
                 residual[t] -= weight * earlier[t]
-    left, right, both = 0.0, 0.0, 0.0
+
+
+@kernel
+def _inflation_by_bands(x: Array, y: Array, edges: Array) -> float:
+    """Return the factor by which serial dependence widens the variance of a correlation (see `Bands`)."""
+    both = 0.0
     for band in range(len(edges) - 1):
         first, second = 0.0, 0.0
         for t in range(edges[band], edges[band + 1]):
-            first += spare[given, t] ** 2
-            second += spare[given + 1, t] ** 2
-        left, right, both = left + first, right + second, both + first * second / (edges[band + 1] - edges[band])
-    return (n - 1) * both / (left * right)
+            first += x[t] ** 2
+            second += y[t] ** 2
+        both += first * second / (edges[band + 1] - edges[band])
+    return (len(x) - 1) * both / (_dot(x, x) * _dot(y, y))
+
+
+@kernel
+def _inflation_by_lags(x: Array, y: Array, complete: Array) -> float:
+    """Return the same for rows in time with gaps, by Bartlett's sum, cut where its terms have died away."""
+    scale = _dot(complete, complete) / (_dot(x, x) * _dot(y, y))
+    total, recent = 1.0, 0.01
+    for lag in range(1, len(x) // 4):
+        pairs = _dot(complete[lag:], complete)
+        term = scale * _dot(x[lag:], x) * _dot(y[lag:], y) / max(pairs, 1.0)
+        total, recent = total + 2 * term, 0.6 * recent + 0.4 * abs(term) if pairs else recent
+        if recent < 0.004:
+            break
+    return max(total, 0.5)
 
 
 @kernel
@@ -122,7 +153,7 @@ def _score(correlation: float, rows: float) -> float:
 @kernel
 def _test(evidence: Evidence, members: Array, given: int, work: Array, spare: Array) -> tuple[float, float]:
     """Return the score and the partial correlation of the last two members. A test that cannot be made scores inf."""
-    correlations, rows, columns, waves, edges = evidence
+    correlations, rows, serial, columns, waves, edges = evidence
     if len(columns):
         count = _gather_complete(columns, members, given + 2, work, spare)
         if count < (given + _SPARE_ROWS if given else 4):
@@ -133,8 +164,51 @@ def _test(evidence: Evidence, members: Array, given: int, work: Array, spare: Ar
     correlation = _partial(work, given)
     if np.isnan(correlation):
         return np.inf if given else 0.0, 0.0
-    inflation = _inflation(waves, edges, members, given, work, spare) if len(waves) else 1.0
+    inflation = 1.0
+    if serial and len(columns):
+        _residuals(work, given, spare)
+        inflation = _inflation_by_lags(spare[given], spare[given + 1], spare[given + 2])
+    elif serial:
+        for a in range(given + 2):
+            for t in range(waves.shape[1]):
+                spare[a, t] = waves[members[a], t]
+        _residuals(work, given, spare)
+        inflation = _inflation_by_bands(spare[given], spare[given + 1], edges)
     return _score(correlation, (rows - given) / inflation), correlation
+
+
+@kernel
+def _condition(correlations: Array, others: Array, levels: Array, pair: Array, d: int, s: int) -> None:
+    """Fill level d + 1 by regressing `others[s]` out of the pair, and out of the others that follow it.
+
+    A level holds the covariances of the others with each end, their variances, and their loadings on `others[s]`.
+    """
+    scale = levels[d, 2, s] ** -0.5 if levels[d, 2, s] > _DETERMINED else 0.0
+    a, b, row = levels[d, 0, s] * scale, levels[d, 1, s] * scale, others[s]
+    pair[d + 1, 0], pair[d + 1, 1], pair[d + 1, 2] = pair[d, 0] - a * a, pair[d, 1] - b * b, pair[d, 2] - a * b
+    first, last = uint64(s + 1), uint64(len(others))  # unsigned, so that the loops vectorise
+    for m in range(first, last):
+        levels[d, 3, m] = correlations[row, uint64(others[m])] * scale
+    for e in range(d):
+        weight = levels[e, 3, s] * scale
+        for m in range(first, last):
+            levels[d, 3, m] -= weight * levels[e, 3, m]
+    for m in range(first, last):
+        levels[d + 1, 0, m] = levels[d, 0, m] - a * levels[d, 3, m]
+    for m in range(first, last):
+        levels[d + 1, 1, m] = levels[d, 1, m] - b * levels[d, 3, m]
+    for m in range(first, last):
+        levels[d + 1, 2, m] = levels[d, 2, m] - levels[d, 3, m] ** 2
+
+
+@kernel
+def _any_below(levels: Array, pair: Array, d: int, first: int, last: int, least: float) -> bool:
+    """Whether some last condition in a range would leave a squared partial correlation of at most `least`."""
+    ii, jj, ij, found = pair[d, 0], pair[d, 1], pair[d, 2], 0
+    for m in range(uint64(first), uint64(last)):
+        a, b, v = levels[d, 0, m], levels[d, 1, m], levels[d, 2, m]
+        found += (ij * v - a * b) ** 2 <= least * (ii * v - a * a) * (jj * v - b * b)
+    return found > 0
 
 
 @kernel
@@ -155,52 +229,49 @@ def _weakest(
     `best` keeps the lowest score and its partial correlation, and `chosen` its set. Sets are taken in dictionary
     order, and `levels[d]` holds what is left of the covariances after the first d members, so the last one is cheap.
     """
-    correlations, rows = evidence[0], evidence[1]
-    plain = len(evidence[2]) == 0 and len(evidence[3]) == 0
+    correlations, rows = evidence.correlations, evidence.rows
+    plain = not evidence.serial and len(evidence.columns) == 0
     i, j, count = members[depth], members[depth + 1], len(others)
     for m in range(count):
         levels[0, 0, m], levels[0, 1, m], levels[0, 2, m] = correlations[i, others[m]], correlations[j, others[m]], 1.0
     pair, place = np.empty((depth, 3)), np.empty(depth, np.int64)
     pair[0, 0], pair[0, 1], pair[0, 2] = 1.0, 1.0, correlations[i, j]
     least = np.tanh(best[0] / np.sqrt(max(rows - depth - 3.0, 1e-300))) ** 2
-    d, place[0] = 0, -1
+    d, place[0] = np.int64(0), -1
     while d >= 0:
-        with_i, with_j, variance = levels[d, 0], levels[d, 1], levels[d, 2]
-        ii, jj, ij = pair[d, 0], pair[d, 1], pair[d, 2]
-        if d == depth - 1:
-            for m in range(place[d] + 1, count):
-                if plain:
-                    a, b, v = with_i[m], with_j[m], variance[m]
-                    if (ij * v - a * b) ** 2 > least * (ii * v - a * a) * (jj * v - b * b):
-                        continue
-                members[d] = others[m]
-                score, correlation = _test(evidence, members, depth, work, spare)
-                if score < best[0]:
-                    best[0], best[1], least = score, correlation, correlation**2
-                    for e in range(depth):
-                        chosen[e] = members[e]
-                    if score <= enough:
-                        return
-            d -= 1
-            continue
         place[d] = s = place[d] + 1
         if s > count - (depth - d):
             d -= 1
-            continue
-        members[d], place[d + 1] = others[s], s
-        if plain:
-            scale = variance[s] ** -0.5 if variance[s] > _DETERMINED else 0.0
-            a, b, row = with_i[s] * scale, with_j[s] * scale, correlations[others[s]]
-            pair[d + 1, 0], pair[d + 1, 1], pair[d + 1, 2] = ii - a * a, jj - b * b, ij - a * b
-            for m in range(s + 1, count):
-                shared = row[others[m]]
-                for e in range(d):
-                    shared -= levels[e, 3, s] * levels[e, 3, m]
-                levels[d, 3, m] = shared = shared * scale
-                levels[d + 1, 0, m] = with_i[m] - a * shared
-                levels[d + 1, 1, m] = with_j[m] - b * shared
-                levels[d + 1, 2, m] = variance[m] - shared * shared
-        d += 1
+        elif d < depth - 1:
+            members[d], place[d + 1] = others[s], s
+            if plain:
+                _condition(correlations, others, levels, pair, d, s)
+            d += 1
+        elif plain and not _any_below(levels, pair, d, s, count, least):
+            d -= 1
+        else:
+            while plain and s < count - 1 and not _any_below(levels, pair, d, s, s + 1, least):
+                place[d] = s = s + 1
+            members[d] = others[s]
+            score, correlation = _test(evidence, members, depth, work, spare)
+            if score < best[0]:
+                best[0], best[1], least = score, correlation, correlation**2
+                for e in range(depth):
+                    chosen[e] = members[e]
+                if score <= enough:
+                    return
+
+
+@kernel
+def _likeliest_first(correlations: Array, i: int, j: int, others: Array) -> None:
+    """Move the variables that are most correlated with both ends to the front, so that a doomed edge falls early."""
+    for front in range(8):
+        top = front
+        for m in range(front + 1, len(others)):
+            a, b = others[m], others[top]
+            if abs(correlations[i, a] * correlations[j, a]) > abs(correlations[i, b] * correlations[j, b]):
+                top = m
+        others[front], others[top] = others[top], others[front]
 
 
 @kernel
@@ -213,8 +284,8 @@ def separate(
     """
     most = np.diff(starts).max() + 1
     members, others = np.empty(depth + 2, np.int64), np.empty(most, np.int64)
-    levels, work = np.zeros((depth, 4, most)), np.empty((depth + 2, depth + 3))
-    spare = np.empty((depth + 3, max(evidence[2].shape[1], evidence[3].shape[1])))
+    levels, work = np.zeros((depth, 4, most)), np.empty((depth + 2, depth + 2))
+    spare = np.empty((depth + 3, max(evidence.columns.shape[1], evidence.waves.shape[1])))
     best, chosen = np.full((len(pairs), 2), np.inf), np.full((len(pairs), depth), -1)
     for at in range(len(pairs)):
         members[depth], members[depth + 1] = pairs[at, 0], pairs[at, 1]
@@ -222,10 +293,27 @@ def separate(
             best[at, 0], best[at, 1] = _test(evidence, members, depth, work, spare)
             continue
         for end in pairs[at]:
-            count = 0
+            count = np.int64(0)
             for other in neighbors[starts[end] : starts[end + 1]]:
                 others[count] = other
                 count += other != pairs[at, 0] and other != pairs[at, 1]
             if count >= depth and best[at, 0] > enough:
+                if depth > 1 and count > 16:
+                    _likeliest_first(evidence.correlations, pairs[at, 0], pairs[at, 1], others[:count])
                 _weakest(evidence, others[:count], depth, enough, members, best[at], chosen[at], levels, work, spare)
     return best, chosen
+
+
+@kernel
+def retest(evidence: Evidence, pairs: Array, sets: Array, best: Array) -> None:
+    """Test each pair given its one set, and put the result in `best` if it scores lower."""
+    depth = sets.shape[1]
+    members, work = np.empty(depth + 2, np.int64), np.empty((depth + 2, depth + 2))
+    spare = np.empty((depth + 3, max(evidence.columns.shape[1], evidence.waves.shape[1])))
+    for at in range(len(pairs)):
+        if best[at, 0] < np.inf:
+            for m in range(depth + 2):
+                members[m] = sets[at, m] if m < depth else pairs[at, m - depth]
+            score, correlation = _test(evidence, members, depth, work, spare)
+            if score < best[at, 0]:
+                best[at, 0], best[at, 1] = score, correlation

@@ -9,12 +9,12 @@ from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
 from covtide.moments.bands import Bands, is_white
 from covtide.moments.series import Series
-from covtide.solvers.conditioning import Evidence, separate
+from covtide.solvers.conditioning import Evidence, retest, separate
 from covtide.solvers.orientation import orient
 
-_PART_TESTS = 3e7  # in one call of the kernel; Ctrl-C is seen between calls
-_MOST_TESTS = 3e11  # at one depth: about ten minutes
-_ROW_COST = 0.5  # a test that reads the rows counts as this many plain tests for each row
+_PART_TESTS = 1e8  # in one call of the kernel; Ctrl-C is seen between calls
+_MOST_TESTS = 3e12  # at one depth: half an hour of one core, if no edge falls early
+_MOST_READ = 3e8  # tests times rows, at one depth
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,22 +53,20 @@ def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
     forwards = np.array([(a, b) in arrows for a, b in pairs.tolist()], dtype=bool)
     backwards = np.array([(b, a) in arrows for a, b in pairs.tolist()], dtype=bool)
     pairs[backwards] = pairs[backwards, ::-1]
-    return Pattern(pairs, weakest[:, 1], forwards | backwards, depth, len(evidence[3]) > 0)
+    return Pattern(pairs, weakest[:, 1], forwards | backwards, depth, evidence.serial)
 
 
 def _evidence(series: Series) -> Evidence:
     moments = series.moments()
-    standard, nothing = moments.standardized, np.empty((0, 0))
-    columns, waves, runs, rows, n_rows = nothing, nothing, series.runs, standard.rows, moments.n_rows
+    correlations = (moments.definite if series.gappy else moments).standardized.dense
+    bands = Bands.of(series.runs)
+    rows, columns, waves = moments.standardized.rows, np.empty((0, 0)), np.empty((0, 0))
     if series.gappy:
-        gaps = np.isnan(moments.deviations())
-        seen = ~gaps.all(axis=1)
-        columns = np.ascontiguousarray(np.where(gaps, np.nan, rows)[seen].T)
-        runs, rows, n_rows = runs[seen], rows[seen], n_rows * seen.mean()
-    bands = Bands.of(runs)
-    if not (series.independent or is_white(rows, standard.dense.clip(-1, 1))):
+        columns = np.ascontiguousarray(np.where(np.isnan(moments.deviations()), np.nan, rows).T)
+    serial = not (series.independent or is_white(rows, correlations))
+    if serial and not series.gappy:
         waves = np.ascontiguousarray(bands.waves(rows).T)
-    return np.ascontiguousarray(standard.dense), float(n_rows), columns, waves, bands.edges
+    return Evidence(np.ascontiguousarray(correlations), moments.n_rows, serial, columns, waves, bands.edges)
 
 
 def _adjacency(pairs: Array, p: int) -> sparse.csr_array:
@@ -79,27 +77,37 @@ def _adjacency(pairs: Array, p: int) -> sparse.csr_array:
 def _search(
     evidence: Evidence, pairs: Array, graph: sparse.csr_array, depth: int, enough: float
 ) -> tuple[Array, Array]:
-    """Run `separate` on parts of similar cost, or refuse if the whole could not finish."""
+    """Run `separate` on parts of similar cost, or refuse if the whole could not finish.
+
+    Where the sets are too many for each test to read the rows, the correlations alone find each pair's most
+    separating set, and the rows judge that one.
+    """
     degrees = np.diff(graph.indptr)
-    each = max(1.0, _ROW_COST * max(evidence[2].shape[1], evidence[3].shape[1]))
-    sets = np.maximum(special.comb(degrees, depth), 1) * each
-    costs = sets[pairs[:, 0]] + sets[pairs[:, 1]]
-    # Most edges fall to an early test, but some of each crowded variable's will have to face every set.
-    if depth > 1 and sets @ np.minimum(degrees, 2 * depth) > _MOST_TESTS:
+    counts = np.maximum(special.comb(degrees, depth), 1)
+    tests = counts[pairs[:, 0]] + counts[pairs[:, 1]]
+    if depth > 1 and tests.sum() > _MOST_TESTS:
         raise ValueError(
             f"Variables still have up to {degrees.max()} neighbours, and the sets of {depth} of them are too many to "
             f"test. Set max_depth={depth - 1} or a smaller level, or remove what the variables have in common."
         )
+    length = max(evidence.columns.shape[1], evidence.waves.shape[1])  # reading a row costs about one plain test
+    screened = depth > 0 and tests.sum() * length > _MOST_READ
+    costs = tests + length if screened else tests * max(length, 1)
     parts = np.split(pairs, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // _PART_TESTS)))
-    found = run(_separate, parts, evidence, graph.indptr, graph.indices, depth, enough, label=f"PC, depth {depth}")
+    found = run(_separate, parts, evidence, graph, depth, enough, screened, label=f"PC, depth {depth}")
     best, sets = map(np.concatenate, zip(*found, strict=True))
     return best, sets
 
 
 def _separate(
-    pairs: Array, evidence: Evidence, starts: Array, neighbors: Array, depth: int, enough: float
+    pairs: Array, evidence: Evidence, graph: sparse.csr_array, depth: int, enough: float, screened: bool
 ) -> tuple[Array, Array]:
-    return separate(evidence, np.ascontiguousarray(pairs, np.int64), starts, neighbors, depth, enough)
+    pairs = np.ascontiguousarray(pairs, np.int64)
+    first = evidence._replace(serial=False, columns=np.empty((0, 0))) if screened else evidence
+    best, sets = separate(first, pairs, graph.indptr, graph.indices, depth, enough)
+    if screened:
+        retest(evidence, pairs, sets, best)
+    return best, sets
 
 
 def _colliders(
