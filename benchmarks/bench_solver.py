@@ -91,7 +91,7 @@ def small() -> None:
 def large() -> None:
     """The same at p = 5000."""
     for design, alpha in (("chain", 0.3), ("factor", 0.15), ("spatial", 0.3)):
-        _race(f"{design}, p = 5000", correlations(design, 5000), alpha, limit=10)
+        _race(f"{design}, p = 5000", correlations(design, 5000), alpha, limit=6)
 
 
 def real() -> None:

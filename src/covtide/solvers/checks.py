@@ -10,11 +10,16 @@ from covtide.solvers import scans
 _ROUNDING = 1e-6  # asymmetry up to this, on the scale of correlations, is averaged away; float32 input has some
 
 
+def plain(values: ArrayLike) -> Array:
+    """Return an array in the one layout that the kernels are compiled for, copied only if need be."""
+    return np.require(values, float, ["C", "W", "E"])
+
+
 def _real(values: ArrayLike, name: str) -> Array:
     array = np.asarray(to_host(values))
     if array.dtype.kind in "biufO":
         try:
-            return np.require(array.T if array.flags.f_contiguous else array, float, "CWE")
+            return plain(array.T if array.flags.f_contiguous else array)
         except (TypeError, ValueError):
             pass
     raise ValueError(f"{name} must be a dense array of real numbers, not of type {array.dtype}.")

@@ -15,7 +15,7 @@ from covtide.compute.tasks import run
 from covtide.matrices.factorizations import factorize
 from covtide.solvers import scans, sweeps
 from covtide.solvers.ascent import Block, Certified, Goal, Start
-from covtide.solvers.checks import checked_covariance, checked_penalty, checked_stopping
+from covtide.solvers.checks import checked_covariance, checked_penalty, checked_stopping, plain
 from covtide.solvers.components import assemble, bundles, submatrix
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
@@ -150,7 +150,7 @@ class _Problem:
 
     @classmethod
     def of(cls, S: Array, penalty: float | Array, on_diagonal: float | Array | None = None) -> "_Problem":
-        S = np.require(S, float, "CWE")
+        S = plain(S)
         if on_diagonal is None:
             on_diagonal = np.diagonal(penalty) if np.ndim(penalty) else 0.0
         diagonal = S.diagonal() + on_diagonal
@@ -161,13 +161,14 @@ class _Problem:
                 f"Variable {j} has variance {diagonal[j]:g}, with any penalty on it, so the problem is unbounded. "
                 "Every variance must be positive and finite: drop that variable."
             )
-        rows = np.require(penalty, float, "CWE") if np.ndim(penalty) else np.full((1, len(S)), penalty, float)
+        rows = plain(penalty) if np.ndim(penalty) else np.full((1, len(S)), penalty, float)
         return cls(S, rows, diagonal)
 
     def block(self, members: Array, goal: Goal, start: Solution | None) -> Block:
         penalty = submatrix(self.penalty, members) if len(self.penalty) > 1 else self.penalty[:, : len(members)].copy()
         diagonal = self.diagonal[members]
-        return Block(submatrix(self.S, members), penalty, diagonal, goal, start and _guess(start, members, diagonal))
+        guess = _guess(start, members, diagonal) if start else None
+        return Block(submatrix(self.S, members), penalty, diagonal, goal, guess)
 
     def joined(self, alone: Array, groups: list[Array], parts: list[Certified]) -> Solution:
         free = float(np.log(self.diagonal[alone]).sum())

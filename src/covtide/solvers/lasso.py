@@ -12,6 +12,7 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.device import namespace, on_gpu, require_on_device, to_device, to_host
 from covtide.solvers import columns
+from covtide.solvers.checks import plain
 from covtide.solvers.coefficients import Coefficients
 from covtide.solvers.crew import Crew
 from covtide.solvers.errors import ConvergenceError
@@ -37,7 +38,7 @@ def neighborhoods(
     array([[0. , 0. ],
            [0.4, 0. ]])
     """
-    gram = np.require(gram, float, "CWE")
+    gram = plain(gram)
     own = np.arange(len(gram))
     limit = own if predecessors else np.full_like(own, len(gram))
     return _regress(gram, gram, alpha, tol**2 * gram.diagonal(), own, limit, start)
@@ -49,7 +50,7 @@ def lasso(gram: Array, b: Array, alpha: float | Array, *, tol: float = 1e-9) -> 
     >>> lasso(np.eye(2), np.array([0.5, -0.05]), 0.1)
     array([0.4, 0. ])
     """
-    gram, targets = np.require(gram, float, "CWE"), np.array(b, float, ndmin=2)
+    gram, targets = plain(gram), np.array(b, float, ndmin=2)
     everyone = np.array([len(gram)])
     size = np.max((targets * _weights(gram)) ** 2, axis=1)
     return _regress(gram, targets, alpha, tol**2 * size, everyone, everyone, None).toarray()[0]
@@ -70,7 +71,7 @@ def _regress(
     start: sparse.csr_array | None,
 ) -> sparse.csr_array:
     p, weight = len(gram), _weights(gram)
-    penalty = np.require(alpha, float, "CWE") if np.ndim(alpha) == 2 else np.full((1, p), alpha, float)
+    penalty = plain(alpha) if np.ndim(alpha) == 2 else np.full((1, p), alpha, float)
     if start is None:
         sets = Coefficients.empty(targets.shape)
     else:

@@ -69,7 +69,8 @@ class HostDual:
         p, variances = len(self.S), self.S.diagonal()
         anchor = np.zeros((1, p)) if anchor is None else to_host(anchor)
         t = float(scans.reach(self.S, self.penalty, anchor))
-        # Sweeps over a large W wait on memory, so they begin in single precision where W is far from singular.
+        # Sweeps over a large W wait on memory, so the first attempt begins in single precision, unless W is nearly
+        # singular or out of its range.
         single = not self.begun and p >= _LARGE and t > 0.05 and variances.min() > 1e-15 and variances.max() < 1e15
         self.store = self.space.view(np.float32).reshape(2, -1, p)[1] if single else self.space
         self.matrix = self.store[:p]
