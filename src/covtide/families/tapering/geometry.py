@@ -144,7 +144,7 @@ class Geometry(ABC):
         key, known = (kernel, width), vars(self).get("_tapers", {})
         if (weights := known.get(key)) is None:
             weights = self._within(kernel.reach(width))
-            kernel.weigh(weights.matrix.data, float(width))
+            run_here(kernel.weigh, np.array_split(weights.matrix.data, 1 + weights.matrix.nnz // 2**22), float(width))
             # A taper is remembered from its second use, so that a single fit pays for no copy.
             keep = key in known and weights.matrix.nnz <= _KEPT_ENTRIES
             held = sum(old.matrix.nnz for old in known.values() if old)

@@ -14,6 +14,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.device import to_host
 from covtide.compute.jit import kernel
 from covtide.compute.memory import budget
+from covtide.compute.settings import current
 from covtide.compute.tasks import run_here, stream, workers
 from covtide.families.tapering.geometry import Weights
 from covtide.moments.base import Moments
@@ -49,8 +50,9 @@ def _cut(weights: Weights, n_rows: int) -> list[Array]:
         ranks[weights.order] = order
         if (better := np.median([np.ptp(ranks[row]) for row in sampled])) < spread / 4:
             order, spread = weights.order, better
-    cells = min(max(4 * spread * n_rows, _LEAST_CELLS), _MOST_CELLS, budget() / 256 / workers())
-    length = max(64, int(min(cells, _MOST_WORK * p / matrix.nnz) / n_rows))
+    lanes = workers()
+    cells = min(max(4 * spread * n_rows, _LEAST_CELLS), _MOST_CELLS, budget() / 256 / min(lanes, current().threads))
+    length = max(64, int(min(cells / n_rows, _MOST_WORK * p / matrix.nnz / n_rows, max(1024, p / (4 * lanes)))))
     return [order[start : start + length] for start in range(0, p, length)]
 
 
@@ -136,13 +138,25 @@ def _places(needed: Array, columns: Array, size: int) -> Array:
 
 @kernel
 def _inner_products(vectors: Array, own: Array, starts: Array, columns: Array, offset: int) -> Array:
-    """Each pair is summed in the same order from both its ends, so the matrix is exactly symmetric."""
+    """A pair within the piece is summed once. Across pieces, both ends sum in the same order, and so agree exactly."""
     values = np.empty(len(columns))
+    # For each variable whose row is done, how far its entries have been mirrored; rows and columns are both sorted.
+    mirrored, diagonal = np.full(len(vectors), -1), 0
     for k in range(len(own)):
-        i = np.uint64(own[k])  # unsigned indices need no check for wrapping around
+        i, label = np.uint64(own[k]), own[k] + offset  # unsigned indices need no check for wrapping around
         for slot in range(np.uint64(starts[k]), np.uint64(starts[k + 1])):
-            j, total = np.uint64(columns[slot] - offset), 0.0
-            for t in range(vectors.shape[1]):
-                total += vectors[i, t] * vectors[j, t]
-            values[slot] = total
+            j = np.uint64(columns[slot] - offset)
+            if mirrored[j] >= 0:
+                while columns[np.uint64(mirrored[j])] < label:
+                    mirrored[j] += 1
+                values[slot] = values[np.uint64(mirrored[j])]
+                mirrored[j] += 1
+            else:
+                total = 0.0
+                for t in range(vectors.shape[1]):
+                    total += vectors[i, t] * vectors[j, t]
+                values[slot] = total
+                if j == i:
+                    diagonal = np.int64(slot)
+        mirrored[i] = diagonal + 1
     return values
