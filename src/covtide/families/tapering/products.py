@@ -141,7 +141,7 @@ def _inner_products(vectors: Array, own: Array, starts: Array, columns: Array, o
     """A pair within the piece is summed once. Across pieces, both ends sum in the same order, and so agree exactly."""
     values = np.empty(len(columns))
     # For each variable whose row is done, how far its entries have been mirrored; rows and columns are both sorted.
-    mirrored, diagonal = np.full(len(vectors), -1), 0
+    mirrored, diagonal = np.full(len(vectors), -1), np.int64(0)
     for k in range(len(own)):
         i, label = np.uint64(own[k]), own[k] + offset  # unsigned indices need no check for wrapping around
         for slot in range(np.uint64(starts[k]), np.uint64(starts[k + 1])):
