@@ -81,6 +81,8 @@ SAME = {
     "blank rows": lines(HEAD, "", *ROWS[:5], ",,,", "  ", *ROWS[5:], "", ""),
     "footers": lines(HEAD, *ROWS, "Total,1,2,3", "", "Source: gauges, 2024", "Rows,40"),
     "unlabelled totals": lines(HEAD, *ROWS, ",1,2,3"),
+    "remark in the middle": lines(HEAD, *ROWS[:20], "", "Gauge replaced,,,", *ROWS[20:]),
+    "narrower second table": lines(HEAD, *ROWS, "", "date,u,v", "2001-01-01,1,2", "2001-01-02,4,5"),
     "cut off": lines(HEAD, *ROWS, "2000-01-19,1.5,2"),
     "repeated header": lines(HEAD, *ROWS[:20], HEAD, *ROWS[20:]),
     "second table": lines(HEAD, *ROWS, "", "Means", "year,u,v,w", "1999,1,2,3", "2000,4,5,6"),
@@ -160,8 +162,8 @@ def test_a_labelled_matrix_keeps_its_rows(read, names):
 
 
 def test_variables_named_like_times_stay_variables(read):
-    names = ["T", "DD", "MO", "day", "volume", "RUN", "X"]
-    frame = pd.DataFrame(np.random.default_rng(0).integers(1, 12, (30, 7)), columns=names)
+    names = ["mean", "T", "DD", "MO", "day", "volume", "RUN", "X"]
+    frame = pd.DataFrame(np.random.default_rng(0).integers(1, 12, (30, 8)), columns=names)
     assert list(read(frame.to_csv(index=False)).columns) == names
     assert list(read(frame.set_axis(CLEAN.index[:30]).to_csv()).columns) == names
 
@@ -270,6 +272,8 @@ def test_repeated_names_are_told_apart(read):
         (TEXT.replace("1999-12-14", "1999-13-45"), {}, "Line 6 has no valid time"),
         (TEXT.replace("1999-12-14", "1999-12-13"), {}, "repeats on line 6"),
         (TEXT.replace("1999-12-14", '"1999-12-14'), {}, "line 6 is never closed"),
+        (TEXT.replace(ROWS[4], "1999-12-14,shut,shut,shut"), {}, "Line 6 has 'shut'"),
+        (TEXT.replace(ROWS[4], "date,flow,Zürich,b c"), {}, "Line 6 holds text"),
         ("a;b\n1,234;5,678\n2,345;6,789\n", {}, "--decimal"),
         (TEXT, {"drop": "nope"}, "--drop names 'nope'"),
         (TEXT, {"table": 2}, "no table 2"),

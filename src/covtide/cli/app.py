@@ -1,5 +1,7 @@
 """The commands, and how they end."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -32,6 +34,7 @@ for rank, command in enumerate(_COMMANDS):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Wrong input exits with status 2 and one message, and Ctrl-C with status 130."""
+    atexit.register(gc.freeze)  # collecting the libraries' objects on the way out would take a third of a second
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
         with warnings.catch_warnings():

@@ -1,23 +1,18 @@
 """Finding the table among the lines of a file: its separator, header and rows."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
 
-from covtide.io.dates import DATE
+from covtide.io.lines import COMMENT, joined, kind_of, records_of, separator_of, split, spread, tabbed
 from covtide.io.numbers import GAPS, NUMBER
 from covtide.io.options import ReadOptions
-from covtide.io.sources import joined
 from covtide.io.wording import listing
 
-_COMMENT = re.compile(r"\s*(#(?![,;\t|]|[A-Z/0]+[!?]|N/A)|%(?![,;\t|\w])|//|```)\s*")
-_BLANK = re.compile(r'[-=_+:\s,;|"\x1a]*')  # or a rule under a header
-_OPEN_QUOTE = re.compile(r'(^|[,;\t|]) *"([^"]|"")*$')
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|mean|average|avg|median|std|transform)\b[\w ]*:?$", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|units?:?|.{0,4}[/°%].{0,5}|[kcm]?[mgsVW]|k?Pa|hPa|K|deg\w*|USD|EUR|pp[mb]")
 
@@ -33,26 +28,12 @@ class Layout:
     width: int
 
 
-def split(line: str, separator: str) -> list[str]:
-    """Return the cells of a line, without the space around them."""
-    if '"' not in line:
-        return line.split() if separator == " " else [cell.strip() for cell in line.split(separator)]
-    if separator == " ":
-        line = line.replace("\t", " ").strip()
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-
-
-def spread(items: Sequence[str], count: int) -> list[str]:
-    """Return up to `count` items from all over a sequence."""
-    return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, count).astype(int))] if items else []
-
-
 def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: list[str]) -> Layout:
     """Return the table that the options ask for among numbered lines, and note the lines around it."""
-    records = _records(lines)
-    separator = _separator([line for line in records.values() if not _COMMENT.match(line)])
+    records = records_of(lines)
+    separator = separator_of([line for line in records.values() if not COMMENT.match(line)])
     if separator == " ":
-        records = {number: _tabbed(line) for number, line in records.items()}
+        records = {number: tabbed(line) for number, line in records.items()}
     finder = _Finder(records, separator)
     tables = finder.tables()
     if not 1 <= options.table <= len(tables):
@@ -68,56 +49,6 @@ def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: li
     return _transposed(layout, options.header) if options.transpose else layout
 
 
-def _records(lines: Iterable[tuple[int, str]]) -> dict[int, str]:
-    """Return the lines that are not blank, joining those that a quoted cell runs across."""
-    records: dict[int, str] = {}
-    numbered = iter(lines)
-    for number, line in numbered:
-        if '"' in line and line.count('"') % 2 and _OPEN_QUOTE.search(line):
-            for _, rest in numbered:
-                line += "\n" + rest
-                if rest.count('"') % 2:
-                    break
-            else:
-                raise ValueError(f"The quotation mark on line {number} is never closed.")
-        if not _BLANK.fullmatch(line):
-            records[number] = line
-    if not records:
-        raise ValueError("The file is empty.")
-    return records
-
-
-def _separator(lines: list[str]) -> str:
-    """Return the separator that leaves the most text inside cells that are numbers."""
-    sample = [line[:500].replace("\n", " ") for line in spread(lines, 20)]
-    if sample and "," not in sample[0] and all(NUMBER.fullmatch(line) and "." not in line for line in sample[1:]):
-        return ";"  # one column under one name, so any comma is a decimal mark
-
-    def coverage(separator: str) -> tuple[float, bool]:
-        rows = [cells for line in sample if len(cells := split(line, separator)) > 1]
-        if 2 * len(rows) < len(sample):
-            return 0, False
-        size = sum(len(cell) for cells in rows for cell in cells if _is_value(cell))
-        # Splitting at spaces also finds the numbers inside other cells, so it has to win clearly.
-        return (0.6 * size, False) if separator == " " else (size, True)
-
-    return max("\t;|, ", key=coverage)
-
-
-def _tabbed(line: str) -> str:
-    if _COMMENT.match(line):
-        return "# " + _tabbed(_COMMENT.sub("", line, count=1))
-    return joined(split(line, " "), "\t") if '"' in line else "\t".join(line.split())
-
-
-def _is_value(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell))
-
-
-def _kind(cell: str) -> str:
-    return "gap" if cell in GAPS else "number" if NUMBER.fullmatch(cell) else "date" if DATE.fullmatch(cell) else "text"
-
-
 class _Finder:
     """Tells rows of data from other lines by comparing them with a typical row."""
 
@@ -125,8 +56,8 @@ class _Finder:
         self.records = records
         self.spaced = separator == " "
         self.separator = mark = "\t" if self.spaced else separator
-        self.has_number = re.compile(rf'(?:^|[{mark}]) *"?{NUMBER.pattern}"? *(?:[{mark}]|$)').search
-        numeric = [line for line in records.values() if not _COMMENT.match(line) and self.has_number(line)]
+        has_number = re.compile(rf'(?:^|[{mark}]) *"?{NUMBER.pattern}"? *(?:[{mark}]|$)').search
+        numeric = [line for line in records.values() if not COMMENT.match(line) and has_number(line)]
         if not numeric:
             raise ValueError("No row of numbers was found.")
         self.numeric = set(numeric)
@@ -135,7 +66,7 @@ class _Finder:
         sample = [cells for cells in sample if len(cells) == self.width]
         # The kinds of the first columns are enough to tell a header or a footer from a row of data.
         self.kinds = [
-            max(("number", "date", "text", "gap"), key=[_kind(cell) for cell in column if cell not in GAPS].count)
+            max(("number", "date", "text", "gap"), key=[kind_of(cell) for cell in column if cell not in GAPS].count)
             for column in zip(*(cells[:50] for cells in sample), strict=True)
         ]
         self.first_number = [*self.kinds, "number"].index("number")
@@ -143,40 +74,40 @@ class _Finder:
 
     def cells(self, number: int) -> list[str]:
         line = self.records[number]
-        return split(_COMMENT.sub("", line, count=1) if _COMMENT.match(line) else line, self.separator)
+        return split(COMMENT.sub("", line, count=1) if COMMENT.match(line) else line, self.separator)
 
     def fits(self, number: int) -> bool:
         """Whether a line looks like a typical row."""
         cells = self.cells(number)
-        pairs = [(want, _kind(cell)) for want, cell in zip(self.kinds, cells, strict=False)]
+        pairs = [(want, kind_of(cell)) for want, cell in zip(self.kinds, cells, strict=False)]
         if 2 * len(cells) <= self.width or (self.spaced and len(cells) != self.width):
             return False
         if _SUMMARY.match(cells[0]) and cells[0] not in self.top[1:]:  # in a matrix, "Total" may be a variable
             return False
-        if any(want == "date" and got in ("text", "number") for want, got in pairs):
-            return False
+        dated = {got for want, got in pairs if want == "date"} - {"gap"}
+        if dated:
+            return dated == {"date"}
         found = [got for want, got in pairs if want == "number" and got != "gap"]
         if found and found[0] == "text" and self.kinds[0] == "number":  # a label, unless the cell is merely spoilt
             return bool(re.search(r"(?i)\d|^[-+]?inf(inity)?$", cells[0])) and found.count("number") > 1
         return found.count("text") <= found.count("number")
 
     def is_row(self, number: int) -> bool:
-        """The quick test for the lines inside a table: they hold a number, or else nothing but dates and gaps."""
+        """The quick test for the lines inside a table: they hold a number, a date in its place, or only gaps."""
         line = self.records[number]
         if line in self.numeric:
             return True
         cells = self.cells(number)
-        return (
-            not _COMMENT.match(line)
-            and len(cells) == self.width
-            and all(_kind(cell) in ("gap", want) for want, cell in zip(self.kinds, cells, strict=False))
-            and (self.width == 1 or self.kinds.count("number") > 0)
-        )
+        if COMMENT.match(line) or len(cells) != self.width:
+            return False
+        pairs = [(want, kind_of(cell)) for want, cell in zip(self.kinds, cells, strict=False)]
+        return ("date", "date") in pairs or all(got in ("gap", want) for want, got in pairs)
 
     def is_header(self, number: int) -> bool:
         cells = self.cells(number)
         named = sum(map(bool, cells))
-        return len(cells) >= self.width - 1 and 2 * named >= self.width and not _SUMMARY.match(cells[0])
+        is_summary = self.records[number] in self.numeric and _SUMMARY.match(cells[0])
+        return len(cells) >= self.width - 1 and 2 * named >= self.width and not is_summary
 
     def tables(self) -> list[tuple[list[int], list[int], list[int]]]:
         """Return the line numbers above, in and below each table. A header under a title or a blank starts one."""
@@ -187,7 +118,7 @@ class _Finder:
             if line in headers or not self.is_row(number) or ((pending or not tables) and not self.fits(number)):
                 pending.append(number)
                 continue
-            if not tables or (pending and self._starts_table(pending, tables[-1][1][-1], headers)):
+            if not tables or (pending and self._starts_table(pending, tables[-1][1], number, headers)):
                 headers.update(self.records[above] for above in pending)
                 tables.append((pending, [], []))
             elif pending:  # lines with numbers stay, so that a spoilt cell is reported and not skipped
@@ -199,7 +130,7 @@ class _Finder:
         if not tables:
             raise ValueError("No row of numbers was found.")
         tables[-1][2].extend(pending)
-        while len(tables) > 1 and self._is_preamble(tables[0][1], tables[1][1]):
+        while len(tables) > 1 and 4 * len(tables[0][1]) < len(tables[1][1]) and self._are_details(tables[0][1]):
             preamble = sorted(number for part in tables.pop(0) for number in part)
             tables[0][0][:0] = preamble
         for _, body, below in tables:
@@ -207,13 +138,27 @@ class _Finder:
                 below.append(body.pop())
         return tables
 
-    def _is_preamble(self, body: list[int], following: list[int]) -> bool:
-        """Whether a table is only a few details of the next one, such as "Rows,40"."""
-        return 4 * len(body) < len(following) and all(sum(map(bool, self.cells(number))) <= 2 for number in body)
+    def _are_details(self, rows: list[int]) -> bool:
+        """Whether rows are only pairs that describe an export, such as "Rows,40"."""
+        return len(rows) < 50 and all(sum(map(bool, self.cells(number))) <= 2 for number in rows)
 
-    def _starts_table(self, between: list[int], last_row: int, headers: set[str]) -> bool:
-        names = [number for number in between if self.is_header(number) and not _COMMENT.match(self.records[number])]
-        return bool(names) and self.width > 1 and (names[-1] > last_row + 1 or self.records[names[-1]] not in headers)
+    def _starts_table(self, between: list[int], body: list[int], next_row: int, headers: set[str]) -> bool:
+        """Whether the lines between two rows hold a new header: distinct names, one for each cell of the next row."""
+        width = len(self.cells(next_row))
+        for number in reversed(between):
+            names = self.cells(number)
+            if COMMENT.match(self.records[number]) or not max(2, width - self.spaced) <= len(names) <= width:
+                continue
+            if 2 * len(set(names) - {""}) < max(3, width) - ("" in names):
+                continue
+            if number > body[-1] + 1 or (width > 2 and self._are_details(body)):
+                return True
+            if self.records[number] not in headers:
+                raise ValueError(
+                    f"Line {number} holds text between two rows of numbers. Remove it, or put a blank line before it "
+                    "if it starts another table."
+                )
+        return False
 
     def headed(
         self, above: list[int], body: list[int], header: bool | None
@@ -231,7 +176,7 @@ class _Finder:
 
     def _could_name(self, number: int, first_row: int) -> bool:
         spare = len(self.cells(number)) - self.width
-        if _COMMENT.match(self.records[number]) or (self.spaced and spare > 0):  # else any sentence would do
+        if COMMENT.match(self.records[number]) or (self.spaced and spare > 0):  # else any sentence would do
             return spare == 0 and self.is_header(number)
         # One name short is right only if each row starts with a label, as in R, or ends in a separator.
         row = self.cells(first_row)

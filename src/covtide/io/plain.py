@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from covtide.compute.settings import current
-from covtide.io.layout import Layout, find_table, split
+from covtide.io.layout import Layout, find_table
+from covtide.io.lines import split
 from covtide.io.numbers import GAPS, NUMBER
 from covtide.io.options import ReadOptions
 from covtide.io.sources import text_lines

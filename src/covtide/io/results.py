@@ -31,7 +31,8 @@ def write_table(frame: pd.DataFrame, path: Path, index: bool = False) -> None:
         levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
         columns[:0] = map(_cells, levels)
         names[:0] = ["" if level.name is None else _label(level.name) for level in levels]
-    pyarrow.csv.write_csv(pa.table(columns, names), path, pyarrow.csv.WriteOptions(batch_size=1 << 14))
+    with path.open("wb") as stream:
+        pyarrow.csv.write_csv(pa.table(columns, names), stream, pyarrow.csv.WriteOptions(batch_size=1 << 14))
 
 
 def _label(label: Any) -> str:

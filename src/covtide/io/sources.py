@@ -1,19 +1,18 @@
 """Text files and workbooks, as lines of text."""
 
 import bz2
-import csv
 import gzip
-import io
 import lzma
 import re
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
 
 from covtide.compute.memory import require
+from covtide.io.lines import joined
 from covtide.io.wording import listing
 
 _BYTES_PER_BYTE = 8  # the bytes, the text, its lines, its cells and the numbers are in memory together
@@ -66,13 +65,6 @@ def text_lines(raw: bytes, encoding: str | None) -> list[str]:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.split("\n")
-
-
-def joined(cells: Iterable[object], separator: str) -> str:
-    """Return cells as one line, quoted where needed."""
-    line = io.StringIO()
-    csv.writer(line, delimiter=separator).writerow(cells)
-    return line.getvalue().removesuffix("\r\n")
 
 
 def sheet_lines(path: Path, sheet: str | None, notes: list[str]) -> list[str]:

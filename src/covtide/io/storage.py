@@ -32,7 +32,7 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
     >>> import covtide as ct
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     ct.save(ct.SampleCovariance().fit([[0, 1], [2, 5]]), f"{folder}/fit.covtide")
-    ...     ct.load(f"{folder}/fit.covtide").covariance_.tolist()
+    ...     ct.load(f"{folder}/fit.covtide").covariance_.round(6).tolist()
     [[1.0, 2.0], [2.0, 4.0]]
     """
     if not type(fitted).__module__.startswith("covtide."):

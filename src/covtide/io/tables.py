@@ -12,7 +12,8 @@ import pyarrow.csv
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.io.formulas import unescape
-from covtide.io.layout import Layout, split, spread
+from covtide.io.layout import Layout
+from covtide.io.lines import split, spread
 from covtide.io.numbers import GAPS, decimal_mark, to_numbers
 from covtide.io.options import ReadOptions
 from covtide.io.wording import listing
