@@ -13,7 +13,7 @@ from covtide.estimators.base import SeriesEstimator
 from covtide.estimators.parameters import switch
 from covtide.estimators.results import edge_frame
 from covtide.fitting.preparation import prepare
-from covtide.solvers.pc import pc
+from covtide.solvers.pc import Pattern, pc
 
 
 class PCAlgorithm(SeriesEstimator):
@@ -78,7 +78,7 @@ class PCAlgorithm(SeriesEstimator):
         )
         pattern = pc(prepared.series, self.level, self.max_depth)
         self._store_layout(table.layout)
-        self.pattern_ = pattern
+        self.pattern_: Pattern = pattern
         self.effective_sample_size_ = prepared.raw.moments().n_effective
         self.settings_ = {"method": "pc", "level": self.level, "depth": pattern.depth, "serial_tests": pattern.serial}
         self.settings_ |= prepared.settings

@@ -107,7 +107,9 @@ def _solve_part(
         betas, ys = np.zeros((2, len(variables), len(S)))
     else:
         betas, ys = start.columns[part].toarray(), start.dual[part].toarray()
-    solve_columns(np.require(S, float, "CW"), part.start, start.alpha if start else max(1.0, alpha), alpha, betas, ys)
+    solve_columns(
+        np.require(S, float, ["C", "W"]), part.start, start.alpha if start else max(1.0, alpha), alpha, betas, ys
+    )
     gaps = _gaps(S, alpha, variables, betas, ys)
     doubtful = np.flatnonzero(~(gaps <= _TOLERANCE))
     for i in doubtful:

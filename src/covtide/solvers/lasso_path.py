@@ -21,7 +21,7 @@ def neighborhood_path(gram: Array, alphas: Sequence[float]) -> list[sparse.csr_a
     """Return `lasso.neighborhoods` for each of some falling penalties, for a Gram matrix with a positive diagonal."""
     p = len(gram)
     parts = [slice(*ends) for ends in pairwise([*range(0, p, max(16, min(_PART_CELLS // p, -(-p // workers())))), p])]
-    found = run(_follow, parts, np.require(gram, float, "CWE"), alphas, label="Regressing")
+    found = run(_follow, parts, np.require(gram, float, ["C", "W"]), alphas, label="Regressing")
     path = []
     for pieces in zip(*found, strict=True):
         values, indices, counts = map(np.concatenate, zip(*pieces, strict=True))
