@@ -1,8 +1,6 @@
 """The graphical lasso solver against glassoFast and huge."""
 
 import math
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +12,7 @@ from threadpoolctl import threadpool_limits
 import covtide as ct
 from benchmarks import r_peers
 from benchmarks.harness import data_folder, geometric_mean, row, target, timed
+from benchmarks.processes import alone
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import factorize
 
@@ -124,14 +123,10 @@ def hard() -> None:
     target("slowest", max(times), at_most=2)
 
 
-_ALONE = """
-import sys, time, numpy as np, covtide as ct
-ct.graphical_lasso(np.eye(800) + np.eye(800, k=1) / 2 + np.eye(800, k=-1) / 2, 0.3)
-S = np.load(sys.argv[1])
-start = time.perf_counter()
-ct.graphical_lasso(S, 0.3).precision
-print(time.perf_counter() - start, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-"""
+def _solve_saved(path: Path) -> float:
+    S = np.load(path)
+    ct.graphical_lasso(np.eye(800) + np.eye(800, k=1) / 2 + np.eye(800, k=-1) / 2, 0.3)  # loads the kernels
+    return timed(lambda: ct.graphical_lasso(S, 0.3).precision, repeats=1)[0]
 
 
 def connected() -> None:
@@ -139,9 +134,9 @@ def connected() -> None:
     S = np.corrcoef(ct.simulate.wide_chain(10_000, 500, 10_000, 0).T)
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "S.npy"), S)
-        seconds, kilobytes = map(float, subprocess.check_output([sys.executable, "-c", _ALONE, path]).split())
+        seconds, peak = alone(_solve_saved, path)
     row("covtide", seconds=seconds)
-    target("peak GB", kilobytes * 1024 / 1e9, at_most=3)
+    target("peak GB", peak, at_most=3)
     best = ct.graphical_lasso(S, 0.3).objective
     for threshold in (0.3, 0.03, 0.003, 0.0003) if r_peers.rscript("glassoFast") else []:
         peer, theta = r_peers.glasso("glassoFast", S, 0.3, 3600, threshold)

@@ -5,6 +5,7 @@ repeat exactly and the CUDA simulator can run the kernels.
 """
 
 import math
+import warnings
 from typing import Any
 
 from numba import cuda, float64
@@ -15,6 +16,9 @@ from covtide.solvers.columns import BOLD_ROUNDS, FAILED, FULL, RIDGE, SOLVED
 
 THREADS = 3 if simulated() else 256
 BLOCKS = 528  # as many as a large GPU runs at once
+
+# Small problems need few blocks, and a user can do nothing about that.
+warnings.filterwarnings("ignore", message=".*Grid size .* will likely result in GPU under-utilization")
 
 _step = cuda.jit(device=True)(columns.step.py_func)  # type: ignore[attr-defined]
 
