@@ -114,13 +114,16 @@ def _analysis_error(update, seed, near):
 def lorenz():
     """Lorenz-96 with 40 variables, all observed with unit noise, and 10 members; 10 seeds."""
     network = {"observe": np.arange(40), "noise": 1.0}
-    given = partial(ct.enkf_update, covariance=ct.TaperedCovariance(20, period=40), inflation=1.01, **network)
-    fixed = [_analysis_error(given, seed, near=True) for seed in range(10)]
+    for inflation in (1.01, 1.02):
+        given = partial(ct.enkf_update, covariance=ct.TaperedCovariance(20, period=40), inflation=inflation, **network)
+        _summarise(f"width 20, inflation {inflation}", [_analysis_error(given, seed, True) for seed in range(10)], 0.22)
     filters = [ct.EnsembleKalmanFilter(period=40, **network) for _ in range(10)]
-    adaptive = [_analysis_error(each.update, seed, near=False) for seed, each in enumerate(filters)]
-    row("worst seed", given=float(max(fixed)), adaptive=float(max(adaptive)))
-    target("error with width 20 and inflation 1.01", float(np.mean(fixed)), at_most=0.22)
-    target("error with no settings", float(np.mean(adaptive)), at_most=0.24)
+    _summarise("no settings", [_analysis_error(each.update, seed, False) for seed, each in enumerate(filters)], 0.24)
+
+
+def _summarise(label, errors, most):
+    row(label, median=float(np.median(errors)), worst=float(max(errors)))
+    target(f"mean error with {label}", float(np.mean(errors)), at_most=most)
 
 
 def _large_updates():
@@ -128,7 +131,7 @@ def _large_updates():
     for p in (10**4, 10**5, 10**6):
         members, observations = rng.standard_normal((40, p)), rng.standard_normal(p // 10)
         settings = {"observe": np.arange(0, p, 10), "noise": 1.0, "covariance": ct.TaperedCovariance(20)}
-        seconds[p] = timed(partial(ct.enkf_update, members, observations, **settings))[0]
+        seconds[p] = timed(partial(ct.enkf_update, members, observations, **settings), patience=10)[0]
     return seconds
 
 

@@ -1,11 +1,13 @@
 """Centred rows without gaps, multiplied a block of columns at a time so that a large field is never copied."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from covtide.compute import blas
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
@@ -60,15 +62,22 @@ class Anomalies:
             left = eigsh(operator, count, which="LA", v0=np.random.default_rng(0).standard_normal(n))[1]
         elif p <= n:
             weighted = self.block() * weights
-            return linalg.eigh(weighted.T @ weighted, subset_by_index=(p - count, p - 1))[1][:, ::-1]
+            return _leading(weighted.T @ weighted, count)
         else:
             gram = np.zeros((n, n))
             for part in blocks(self.shape):
                 weighted = self.block(part)
                 weighted *= weights[part]
                 gram += weighted @ weighted.T
-            left = linalg.eigh(gram, subset_by_index=(n - count, n - 1))[1]
-        return linalg.svd(self.against(left) * weights[:, None], full_matrices=False)[0]
+            left = _leading(gram, count)
+        return np.linalg.svd(self.against(left) * weights[:, None], full_matrices=False).U
+
+
+def _leading(gram: Array, count: int) -> Array:
+    size = len(gram)
+    # SciPy's BLAS threads would compete with NumPy's, which are still spinning; only a large matrix repays that.
+    with blas.capped(1) if size <= 1000 else nullcontext():
+        return linalg.eigh(gram, subset_by_index=(size - count, size - 1))[1][:, ::-1]
 
 
 def anomalies(series: Series, rank: int) -> Anomalies:
@@ -98,13 +107,13 @@ def _fill(scores: Array, rank: int) -> None:
     observed = 1 - len(missing) / scores.size
     left = np.random.default_rng(0).standard_normal((n, rank))
     for _ in range(3):
-        left = linalg.qr(scores @ (left.T @ scores).T, mode="economic")[0]
+        left = np.linalg.qr(scores @ (left.T @ scores).T).Q
     fitted = np.empty_like(scores)
     for _ in range(_FILLING_STEPS):
         checkpoint()
         mean = scores.mean(axis=0)
         loadings = left.T @ scores - np.outer(left.sum(axis=0), mean)
-        values, turn = linalg.eigh(loadings @ loadings.T)
+        values, turn = np.linalg.eigh(loadings @ loadings.T)
         left, loadings = left @ turn, turn.T @ loadings
         # Filled cells have no residual, so the observed ones carry all of the noise.
         noise = max(cells @ cells - n * mean @ mean - values.sum(), 0) / (min(n, p) - rank) / observed
@@ -114,4 +123,4 @@ def _fill(scores: Array, rank: int) -> None:
         cells[missing] += change
         if np.sqrt(np.mean(change**2)) < 1e-3 * observed:
             return
-        left = linalg.qr(scores @ loadings.T - mean @ loadings.T, mode="economic")[0]
+        left = np.linalg.qr(scores @ loadings.T - mean @ loadings.T).Q

@@ -19,7 +19,6 @@ from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.moments.columns import read
 
 _RECENT = 5  # an asset with no return in this many rows has stopped trading
-_LOSS = "likelihood"
 
 
 def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
@@ -185,5 +184,7 @@ def _rebalance(past: pd.DataFrame, estimator: Any, least: int, long_only: bool) 
     # Blanking the others keeps the columns in place, for an estimator that has a setting for each.
     index = past.index if is_time(past.index) else None
     table = ingest(pd.DataFrame(np.where(eligible, values, np.nan), index, past.columns))
-    weights[eligible] = _least_variance(matrix_of(fit_covariance(estimator, table, _LOSS)), long_only)
+    # Likelihood scores the precision in every direction, and lets a contest drop weak candidates early.
+    fitted = fit_covariance(estimator, table, "likelihood")
+    weights[eligible] = _least_variance(matrix_of(fitted), long_only)
     return weights

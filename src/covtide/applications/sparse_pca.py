@@ -21,6 +21,7 @@ from covtide.moments.dependence import measured
 
 _TRIAL, _STEPS = 3, 60
 _MOST_SCREENED = 3000  # variables whose correlations are all looked at
+_STRIP = 128
 _FADE = 0.15  # a loading fades in over this share of the threshold above it, which lets the iteration settle
 
 
@@ -112,10 +113,17 @@ def _starts(data: Anomalies, count: int, n_effective: float) -> list[Array]:
 def _most_correlated(data: Anomalies) -> Array:
     """Rank the variables by how far their squared correlations with others exceed chance."""
     scores = (data.block() / np.sqrt(data.shape[0] * data.variances)).astype(np.float32)
-    squares = np.square(scores.T @ scores)
-    np.fill_diagonal(squares, 0)
-    chance = 6 * squares.mean()
-    return np.argsort(-(np.maximum(squares, chance, out=squares) - chance).sum(axis=0), kind="stable")
+    p, strengths, chance = data.shape[1], np.zeros(data.shape[1]), None
+    for start in range(0, p, _STRIP):  # strips of the upper triangle, which stay in the cache
+        squares = scores[:, start : start + _STRIP].T @ scores[:, start:]
+        squares *= squares
+        np.fill_diagonal(squares, 0)
+        chance = chance or 6 * squares.mean()
+        squares -= chance
+        np.maximum(squares, 0, out=squares)
+        strengths[start:] += squares.sum(axis=0)
+        strengths[start : start + _STRIP] += squares[:, _STRIP:].sum(axis=1)
+    return np.argsort(-strengths, kind="stable")
 
 
 def _varimax(vectors: Array) -> Array:
@@ -142,7 +150,8 @@ class _Problem:
         if vectors.shape[1] == 1:
             return vectors
         # Components of similar variance come out mixed, and so less sparse than they could be.
-        basis = linalg.polar(vectors)[0] * vectors.any(axis=1, keepdims=True)
+        left, _, right = np.linalg.svd(vectors, full_matrices=False)
+        basis = left @ right * vectors.any(axis=1, keepdims=True)
         turned = _varimax(basis)
         if np.abs(basis.T @ turned).max(axis=0).min() > 0.999:
             return vectors
@@ -162,16 +171,18 @@ class _Problem:
         spread = np.sqrt(np.maximum(np.einsum("jk,jk->k", vectors, image), 1e-12 * self.variances.max()))
         # Each variable's covariance with the nearest uncorrelated unit scores, strong components giving way least
         values, turn = np.linalg.eigh(vectors.T @ image * np.outer(spread, spread))
-        loadings = image * spread @ (turn / np.sqrt(np.maximum(values, 1e-24 * values[-1]))) @ turn.T
+        whitener = (turn / np.sqrt(np.maximum(values, 1e-24 * values[-1]))) @ turn.T
+        loadings = (whitener * spread @ image.T).T  # column by column in memory, which is what all below runs along
         noise = np.maximum(self.variances - np.square(loadings).sum(axis=1), 1e-12 * self.variances)[:, None]
         errors = np.sqrt(noise / self.n_effective)
         # A variable is part of the score, so its own noise would otherwise vouch for it.
-        own = np.minimum(noise, np.median(noise)) * vectors / spread
+        own = np.minimum(noise, np.median(noise)) * np.asfortranarray(vectors) / spread
         sizes = np.abs(loadings - own) / errors
         ranked = -np.sort(-sizes, axis=0)
-        passed = (np.arange(len(sizes))[:, None] * (ranked >= self.cuts[:, None])).max(axis=0)
+        passed = np.array([np.flatnonzero(column >= self.cuts).max(initial=0) for column in ranked.T])
         cuts = np.minimum(self.cuts[passed], ranked[0] / (1 + _FADE))
         shares = np.clip((sizes / np.maximum(cuts, 1e-300) - 1) / _FADE, 0, 1)
-        kept = np.where((shares * loadings).any(axis=0), shares * loadings, vectors)
-        penalties = np.cumsum(self.cuts**2)[passed] / (passed + 1) * errors**2
-        return float((shares * (loadings**2 - penalties)).sum()), kept
+        kept = shares * loadings
+        penalties = np.cumsum(self.cuts**2)[passed] / (passed + 1)
+        gain = float((kept * loadings).sum() - errors[:, 0] ** 2 @ shares @ penalties)
+        return gain, np.where(kept.any(axis=0), kept, vectors)
