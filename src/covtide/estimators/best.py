@@ -17,7 +17,7 @@ from covtide.estimators.threshold import ThresholdedCovariance
 from covtide.families.base import Family
 from covtide.families.blend import Blend
 
-_NEEDS = {"factor + glasso": "factors", "cholesky": "order", "threshold": "zeros"}
+_NEEDS = {"factor + glasso": "factors", "glasso": "no factors", "cholesky": "order", "threshold": "zeros"}
 
 
 class BestCovariance(CovarianceEstimator):
@@ -87,8 +87,8 @@ class BestCovariance(CovarianceEstimator):
             "linear shrinkage": ShrinkageCovariance("linear"),
             "factor": FactorCovariance(),
             "cholesky": CholeskyPrecision(),
-            "glasso": GraphicalLasso(),
             "factor + glasso": FactorCovariance(residual=GraphicalLasso()),
+            "glasso": GraphicalLasso(),
             "taper": TaperedCovariance(coords=self.coords, metric=self.metric),
             "threshold": ThresholdedCovariance(rule="soft"),
         }

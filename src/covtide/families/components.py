@@ -22,7 +22,10 @@ def by_components(moments: Moments, alpha: float, solve: Callable[[Moments], Est
 
     A variable on its own gets its entry of `variances`.
     """
-    alone, groups = bundles(connected_components(strong_pairs(moments, alpha), directed=False)[1])
+    labels = moments.memo(
+        ("components", alpha), lambda: connected_components(strong_pairs(moments, alpha), directed=False)[1]
+    )
+    alone, groups = bundles(labels)
     groups.sort(key=len, reverse=True)
     largest = len(groups[0]) if groups else 1
     require(3 * 8 * largest**2, f"At alpha = {alpha:.3g}, a component of {largest:,} variables", "Raise alpha.")

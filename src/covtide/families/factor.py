@@ -13,6 +13,7 @@ from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.rows import RowMoments
 
 _ITERATIONS = 6
+MOST_ENTANGLED = 1000  # variables for which a graph is still sought with a common factor left in
 
 
 def _most_factors(moments: Moments) -> int:
@@ -90,12 +91,12 @@ class Factor(Family):
     def grid(self, moments: Moments) -> list[int]:
         if self.recount:  # each count costs a fit of the residual, so try only a few around the suggested one
             count = self.formula(moments)
-            return sorted(
-                {min(k, _most_factors(moments)) for k in ((count + 1) // 2, count, 2 * count + 1, 4 * count + 3)}
-            )
+            # A factor left in the residual makes it dense, which is too dear with many variables.
+            fewer = (count + 1) // 2 if moments.size <= MOST_ENTANGLED else count
+            return sorted({min(k, _most_factors(moments)) for k in (fewer, count, 2 * count + 1, 4 * count + 3)})
         counts = [0]
         while counts[-1] < _most_factors(moments) * 0.6:
-            counts.append(counts[-1] + max(1, counts[-1] // 4))
+            counts.append(counts[-1] + max(1, counts[-1] // (4 if counts[-1] < 20 else 2)))
         return counts
 
     def formula(self, moments: Moments) -> int:
@@ -166,4 +167,4 @@ class Factor(Family):
         return {"n_factors": self.value, "residual": self.residual.name, **self.residual.settings()}
 
     def memory(self, n_rows: int, size: int) -> float:
-        return 5 * 8.0 * size * min(size, n_rows) + (self.residual.memory(n_rows, size) if self.residual else 0)
+        return 9 * 8.0 * size * min(size, n_rows) + (self.residual.memory(n_rows, size) if self.residual else 0)

@@ -18,7 +18,7 @@ _LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no sp
 
 
 def _low_rank_memory(n_rows: int, size: int) -> float:
-    return 5 * 8.0 * size * min(size, n_rows)
+    return 7 * 8.0 * size * min(size, n_rows)
 
 
 def _is_wide(moments: Moments) -> bool:

@@ -10,6 +10,7 @@ from covtide.compute.memory import budget
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.families.blend import Blend
+from covtide.families.factor import MOST_ENTANGLED, count_by_gaps
 from covtide.moments.base import Moments
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, likelihood
@@ -60,8 +61,10 @@ def _objection(search: Search, member: Family, need: str | None) -> str | None:
     size = member.memory(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
     if size > budget():
         return f"needs about {size / 1e9:.3g} GB of memory"
-    if need == "factors" and member.formula(member.view(whole)) == 0:
+    if need == "factors" and not count_by_gaps(member.view(whole).spectrum[0]):
         return "no factor stands out"
+    if need == "no factors" and whole.size > MOST_ENTANGLED and count_by_gaps(member.view(whole).spectrum[0]):
+        return "slow on this many variables unless their factors are taken out"
     if need == "order" and not _is_ordered(whole):
         return "neighbouring columns are no more alike than others"
     if need == "zeros" and np.median(_leading_squares(whole)) > 2 / whole.n_effective:

@@ -18,6 +18,7 @@ from covtide.selection.losses import LOSSES, Loss
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 Starts = Sequence[Estimate | None]
+_DEAR = 1500  # variables, beyond which the step past the optimum can cost more than all before it
 _FAILURES = {
     ConvergenceError: "did not converge",
     UnboundedError: "has no optimum",
@@ -115,9 +116,9 @@ class Search:
             first = first or trial
             if best is None or trial.loss < best.loss:
                 best = trial
-            if _has_turned(losses, family.patience, self.chance(family)) or (
-                family.steady and _is_hopeless(losses, rival)
-            ):
+            if _has_turned(losses, family.patience, self.chance(family)):
+                break
+            if family.steady and _is_spent(losses, rival, dear=self.whole.size > _DEAR and family.patience <= 2):
                 break
         assert first is not None and best is not None
         return first, best
@@ -165,9 +166,11 @@ def _has_turned(losses: list[float], patience: int, chance: float) -> bool:
     return rise > 0 and (since >= patience or clear)
 
 
-def _is_hopeless(losses: list[float], rival: float) -> bool:
-    """Whether gains are dying away too fast to reach the rival."""
+def _is_spent(losses: list[float], rival: float, dear: bool) -> bool:
+    """Whether gains are dying away too fast to reach the rival, or to repay another `dear` step."""
     if len(losses) < 3 or not np.isfinite(losses[-3:]).all():
         return False
     earlier, latest = losses[-3] - losses[-2], losses[-2] - losses[-1]
+    if dear and 0 < latest < 0.3 * earlier:
+        return True
     return 0 < latest < 0.9 * earlier and losses[-1] - 2 * latest * earlier / (earlier - latest) > rival
