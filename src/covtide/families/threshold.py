@@ -22,6 +22,7 @@ _WALKING_FLOOR = 0.3
 _FLOORS = {"walked": (0.55, 0.16, 0.07, 0.02, 0.004), "rechecked": (0.2, 0.4)}  # to try after each stage
 # A matrix looks sparse if under this share of its entries reach this many standard errors.
 _SPARSE_SHARE, _CLEAR_OF_NOISE = 0.25, 2.7
+_CAUTION = 1.3  # standard errors over folds; more would cost too much where many entries are weak but real
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,7 +43,7 @@ class Threshold(Family):
     roughly: bool = False  # the repair need not be certified
     stage: str = "given"
     floors: tuple[float, ...] = ()  # to be tried, at the last stage
-    cautious: bool = False  # the lower thresholds that scored best were put down to chance
+    cautious: bool = False  # any gain from a lower threshold has been put down to chance
 
     name = "threshold"
     setting = "threshold"
@@ -126,8 +127,8 @@ class Threshold(Family):
         values = np.array([recipe.value if recipe.adaptive == winner.adaptive else -1 for recipe in path])
         reference = np.argmin(np.where(values >= min(level, values.max()), losses, np.inf))
         errors = np.std(curves - curves[:, [reference]], axis=0, ddof=1) / np.sqrt(len(curves))
-        safe = int(np.argmin(np.where(values >= 0, losses + errors, np.inf)))
-        return replace(path[safe], cautious=path[safe].value > 1.1 * winner.value), losses[safe]
+        safe = int(np.argmin(np.where(values >= 0, losses + _CAUTION * errors, np.inf)))
+        return replace(path[safe], cautious=True), losses[safe]
 
     def path(self, moments: Moments) -> list[Self]:
         if self.floors:
