@@ -41,6 +41,17 @@ def clime() -> None:
     target("least speed-up over HiGHS", min(ratios), at_least=100)
 
 
+def _excess(rows: np.ndarray, path: list[ct.NeighborhoodSelection]) -> float:
+    """Return how far any of the regressions is from the conditions for a minimum."""
+    S, scale, worst = np.corrcoef(rows.T), rows.std(axis=0), 0.0
+    for fitted in path:
+        beta = fitted.coef_.toarray() * scale / scale[:, None]
+        gradient = (S - beta @ S) * (1 - np.eye(len(S)))
+        off = np.where(beta, abs(gradient - fitted.alpha_ * np.sign(beta)), abs(gradient) - fitted.alpha_)
+        worst = max(worst, float(off.max()))
+    return worst
+
+
 def neighborhood_path() -> None:
     """pyhuge's own 10 penalties at p = 1000, n = 500, from the rows to the graphs."""
     import pyhuge
@@ -56,7 +67,8 @@ def neighborhood_path() -> None:
         differing = sum((graph != (other != 0)).nnz // 2 for graph, other in zip(path, peer.path, strict=True))
         ratios.append(theirs / ours)
         edges = sum(graph.nnz // 2 for graph in path)
-        row(design, ours=ours, pyhuge=theirs, ratio=ratios[-1], edges=edges, differing=differing)
+        excess = _excess(rows, ct.NeighborhoodSelection().path(rows, peer.lambda_path))
+        row(design, ours=ours, pyhuge=theirs, ratio=ratios[-1], edges=edges, differing=differing, excess=excess)
     target("speed-up over pyhuge", geometric_mean(ratios), at_least=3)
 
 
@@ -196,6 +208,22 @@ def edge_level() -> None:
     target("highest false discovery rate", max(discoveries), at_most=0.13)
 
 
+def edge_awkward() -> None:
+    """Partial correlations on a chain of p = 30, n = 300, with mixed dynamics or gaps: 30 draws each."""
+    sigma, rng = simulate.design("chain", 30), np.random.default_rng(0)
+    for name, phi in [("mixed dynamics", "mixed"), ("20% gaps", 0.8), ("half start late", 0.8)]:
+        tables = []
+        for _ in range(30):
+            rows = simulate.series(sigma, 300, phi, random_state=rng)
+            if name == "20% gaps":
+                rows[rng.random(rows.shape) < 0.2] = np.nan
+            if name == "half start late":
+                rows[:150, rng.permutation(30)[:15]] = np.nan
+            tables.append(ct.edge_test(rows).assign(absent=lambda tests: tests["target"] - tests["source"] > 1))
+        level = pd.concat(tables).query("absent")["p_value"].lt(0.05).mean()
+        row(name, level=level, fdr=np.mean([tests.query("q_value <= 0.1")["absent"].mean() for tests in tables]))
+
+
 def edge_power() -> None:
     """Power at 5% on a chain with partial correlations of 0.14, beside the exact t-test on independent rows."""
     ratios = []
@@ -210,4 +238,4 @@ def edge_power() -> None:
     target("least power over that on independent rows", min(ratios), at_least=0.9)
 
 
-CASES = [clime, neighborhood_path, neighborhood_wide, pc, sachs, edge_level, edge_power]
+CASES = [clime, neighborhood_path, neighborhood_wide, pc, sachs, edge_level, edge_awkward, edge_power]
