@@ -115,10 +115,10 @@ def forecasts() -> None:
     prices = pd.read_csv(data_folder() / "huge_stockdata_prices.csv").to_numpy()
     returns = np.diff(np.log(prices), axis=0)
     returns[np.abs(returns) > 0.3] = 0
-    days = range(len(returns) - 500, len(returns), 10)
     peers = [EWCovariance(half_life) for half_life in (40, 120, 400, 1200)]
     peers += [RegimeAdjustedEWCovariance(*pair) for pair in product((20, 40, 80), (400, 1200))]
-    for p in (30, 100, 452):
+    for p, step in ((10, 1), (30, 1), (100, 2), (452, 10)):
+        days = range(len(returns) - 500, len(returns), step)
         X = np.ascontiguousarray(returns[:, np.linspace(0, 451, p).astype(int)])
         estimates = ct.TimeVarying(causal=True).fit(X).path([day - 1 for day in days])
         ours = float(np.mean([each.score(X[day : day + 1]) / p for each, day in zip(estimates, days, strict=True)]))
@@ -141,6 +141,23 @@ def _tracked(X: np.ndarray, bandwidth: float, times: Iterable[int]) -> list:
     return [estimate.sparse_precision_ for estimate in model.path(times)]
 
 
+def _against_separate_fits(n: int, bandwidth: float) -> None:
+    """Time 1000 graphs at p = 200 as one path, and a tenth of them one by one."""
+    X, times = ct.simulate.changing("drift", 200, n, random_state=0)[0], range(0, n, n // 1000)
+    ours, graphs = timed(lambda: _tracked(X, bandwidth, times))
+
+    def cold(t: int) -> np.ndarray:
+        weights = np.maximum(1 - ((np.arange(n) - t) / bandwidth) ** 2, 0)
+        return ct.GraphicalLasso(0.1).fit(X, sample_weight=weights).sparse_precision_
+
+    tenth, separate = timed(lambda: [cold(t) for t in times[::10]])
+    model = ct.TimeVarying(ct.GraphicalLasso(0.1), bandwidth=bandwidth).fit(X)
+    alone, _ = timed(lambda: [model.at(t) for t in times[::10]])
+    difference = max(abs(warm - each).max() for warm, each in zip(graphs[::10], separate, strict=True))
+    row(f"1000 times, p=200, n={n}", path=ours, separate_fits=10 * tenth, separate_at=10 * alone, difference=difference)
+    target(f"speed-up over separate fits, n={n}", 10 * tenth / ours, at_least=3)
+
+
 def speed() -> None:
     """Many graphs at given settings: against GGLasso, against separate fits, and as the series grows tenfold."""
     X = ct.simulate.changing("drift", 100, 5000, random_state=0)[0]
@@ -151,19 +168,8 @@ def speed() -> None:
     row("50 graphs, p=100", seconds=ours, gglasso=peer)
     target("speed-up over GGLasso", peer / ours, at_least=10)
 
-    X = ct.simulate.changing("drift", 200, N, random_state=0)[0]
-    ours, graphs = timed(lambda: _tracked(X, 300, range(0, N, 2)))
-
-    def cold(t: int) -> np.ndarray:
-        weights = np.maximum(1 - ((np.arange(N) - t) / 300) ** 2, 0)
-        return ct.GraphicalLasso(0.1).fit(X, sample_weight=weights).sparse_precision_
-
-    tenth, separate = timed(lambda: [cold(t) for t in range(0, N, 20)])
-    model = ct.TimeVarying(ct.GraphicalLasso(0.1), bandwidth=300).fit(X)
-    alone, _ = timed(lambda: [model.at(t) for t in range(0, N, 20)])
-    difference = max(abs(warm - each).max() for warm, each in zip(graphs[::10], separate, strict=True))
-    row("1000 times, p=200", seconds=ours, separate_fits=10 * tenth, separate_at=10 * alone, difference=difference)
-    target("speed-up over separate fits", 10 * tenth / ours, at_least=3)
+    for n in (N, 5 * N):
+        _against_separate_fits(n, 0.15 * n)
 
     seconds = {}
     for n in (1000, 10_000):

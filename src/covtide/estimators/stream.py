@@ -24,7 +24,8 @@ def blank_layout(X: Any) -> Layout:
     if grid is not None:
         grid = replace(grid, cells=np.flatnonzero(~np.isnan(read(source.values)).all(axis=0)))
         size = len(grid.cells)
-    return layout_of(Layout(size, *[np.zeros(0)] * 4, source.columns, grid), np.ones(size, bool), np.zeros(size))
+    nothing = np.zeros(0, dtype=int)
+    return Layout(size, np.arange(size), nothing, np.zeros(0), nothing, source.columns, grid)
 
 
 def blank(request: Request, layout: Layout, index: pd.Index | None) -> Tracker:

@@ -177,11 +177,11 @@ class TimeVarying(SeriesEstimator):
     def _moments(self, times: Iterable[Any] | int | None) -> list[Moment]:
         tracker = self._tracker()
         last = tracker.series.shape[0] - 1
-        if times is None or isinstance(times, Integral):
+        if times is None or isinstance(times, int | np.integer):
             first = last if not tracker.whole else min(last, int(tracker.request.smoothing.causal))
             if times is None:
                 return [(row, 0, 0) for row in range(first, last + 1)]
-            if int(times) < 1:
+            if times < 1:
                 raise ValueError(f"times must be a list of times, or a count of at least 1; got {times}.")
             # An estimate from the first few rows would dwarf the rest of a chart.
             first = max(first, min(FIRST_TUNING - 1, last // 2) * tracker.request.smoothing.causal)

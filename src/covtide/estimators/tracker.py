@@ -166,7 +166,9 @@ class Tracker:
         rows = Rows(layers, self._clock(timed)[: len(values)], series.runs, known, request.smoothing)
         if known not in self.plans:
             planner = Planner(family, rows, options.loss_for(family), changing)
-            self.plans[known] = planner.choose() if automatic else planner.at_bandwidth(request.bandwidth)
+            self.plans[known] = (
+                planner.choose() if request.bandwidth is None else planner.at_bandwidth(request.bandwidth)
+            )
         plan = self.plans[known]
         if plan.recipe is None:
             return self._tuned_stage(known)
@@ -252,6 +254,8 @@ class _Walk:
                 f"Every variable is constant or missing in the window at {self.tracker.clock.labels[row]}. "
                 "Use a longer bandwidth."
             )
+        if self.layout is not None and varying.all() and len(self.layout.kept) == len(varying):
+            return
         previous, self.layout = self.layout, layout_of(self.tracker.layout, varying, means)
         if previous is None or not np.array_equal(previous.kept, self.layout.kept):
             self.family, self.estimate = self.tracker.request.estimator.family(self.layout), None

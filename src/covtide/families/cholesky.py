@@ -101,7 +101,7 @@ class BandedCholesky(Family):
         count = min(moments.size, 1 << max(3, band.bit_length()))  # doubling, so that a path reads few tiles
         diagonals = moments.memo(("diagonals", count), lambda: _diagonals(moments, count))
         # The moments keep the widest lattice so far, and the next step of a path carries on from it.
-        lattice = moments.memo("lattice", list)
+        lattice: list[_Lattice] = moments.memo("lattice", list)
         current = lattice.pop() if lattice else None
         if current is None or current.band > band:
             current = _Lattice(moments.variances, 0.0)

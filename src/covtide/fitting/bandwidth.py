@@ -19,6 +19,7 @@ from covtide.selection.losses import Loss, likelihood
 _STEP = 1.5  # between neighbouring bandwidths
 # The nats, over all rows, that each departure from a constant covariance must gain: more if no change was detected.
 _COST, _SCEPTICAL_COST = 2.0, 15.0
+_TIE = 0.0004  # nats for each variable in a row
 _MOST_WAVES = 16  # a graph that changes more often than this is not one graph
 
 
@@ -173,6 +174,6 @@ class Planner:
         shared = self._tune(family, windowing)
         other = self._walk(shared, windowing, likelihood)
         level = validation.level(windowing, other)
-        # Only half is charged: in a near tie, the graph that holds steady is the more useful one.
-        loss = validation.score(shared, other, level, likelihood) + flattery / 2 / (n * p)
+        # In a near tie, the graph that holds steady is the more useful one.
+        loss = validation.score(shared, other, level, likelihood) + flattery / (n * p) - _TIE
         return (shared, other) if loss < validation.score(recipe, windowing, level, likelihood) else (recipe, windowing)

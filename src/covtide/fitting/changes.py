@@ -14,7 +14,7 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.fitting.preparation import prepare
-from covtide.moments.columns import sample
+from covtide.moments.columns import read, sample
 from covtide.moments.dependence import measured
 from covtide.moments.levels import Smoother, mean_observed, moving_mean, tamed
 from covtide.moments.series import Series
@@ -55,7 +55,8 @@ def _scores(series: Series) -> _Scores:
         values = values - moving_mean(values, smoother)[0]
     series = replace(series, values=_standardized(values), weights=np.ones(n))
     series = prepare(series, True, False).series
-    values, observed = _standardized(np.asarray(series.values)), ~np.isnan(series.values)
+    values = _standardized(read(series.values))
+    observed = ~np.isnan(values)
     values = np.where(observed, values, 0)
     variances, vectors = np.linalg.eigh(values.T @ values / n)
     if not observed.all():  # mixing the columns would turn the pattern of gaps into a change

@@ -70,7 +70,8 @@ def peel(series: Series, smoother: Smoother, options: Options, fast_variances: b
     if options.robust and not smoother.causal and (heavy := row_factors(measured(scaled))):
         values = values * heavy[0][:, None]
         settings |= {"robust": True, "tail_freedom": heavy[1]}
-    series = replace(series, values=values, memory=known.series.memory, reach=gap - 1)
+    paired = np.mean(~np.isnan(values[: smoother.known])) ** 2  # the share of the rows that a pair of variables has
+    series = replace(series, values=values, memory=known.series.memory / paired, reach=gap - 1)
     settings["memory"] = known.raw.memory
     if not fast_variances:
         return Layers(series, means, settings=settings)

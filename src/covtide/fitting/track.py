@@ -1,6 +1,7 @@
 """From the rows around a time to moments that a family can take."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -95,18 +96,32 @@ class Track:
         return flat_means + share * varying * (means - flat_means), values, sums.coverage
 
     def _memory(self, row: int) -> float:
-        """Return the memory of the rows near `row`, from their lag-one correlation."""
-        segment = self.timeline.segment(row)
-        stop = row + 1 if self.smoothing.causal else min(segment.stop, max(row + 1, segment.start + MEMORY_ROWS))
-        block = self.values[max(segment.start, stop - MEMORY_ROWS) : stop]
-        block = block[:, np.flatnonzero(block[0] != block[-1])[:24]]
-        if self.series.independent or len(block) < 20 or not block.size:
-            return 1.0
-        block = block - mean_observed(block)
-        correlation = np.mean(mean_observed(block[1:] * block[:-1]) / np.maximum(mean_observed(block**2), 1e-300))
-        if abs(correlation) < 3 / np.sqrt(len(block)):
-            return 1.0
-        return memory_of(np.clip(correlation, -0.99, 0.99) ** np.arange(len(block) // 4))
+        """Return the memory of the rows near `row`."""
+        segment, stop = self.timeline.segment(row), row + 1
+        if not self.smoothing.causal:  # neighbouring rows may then share one measurement
+            stop = min(segment.stop, row - (row - segment.start) % MEMORY_ROWS + MEMORY_ROWS)
+        rows = max(segment.start, stop - MEMORY_ROWS), stop
+        if (memory := self._latest.get(rows)) is None:
+            memory = 1.0 if self.series.independent else _lag_one_memory(self.values[slice(*rows)])
+            self._latest.clear()
+            self._latest[rows] = memory
+        return memory
+
+    @cached_property
+    def _latest(self) -> dict[tuple[int, int], float]:
+        return {}
+
+
+def _lag_one_memory(block: Array) -> float:
+    """Return the memory of an AR(1) series with the lag-one correlation of these rows, unless that may be chance."""
+    block = block[:, np.flatnonzero(block[0] != block[-1])[:24]]
+    if len(block) < 20 or not block.size:
+        return 1.0
+    block = block - mean_observed(block)
+    correlation = np.mean(mean_observed(block[1:] * block[:-1]) / np.maximum(mean_observed(block**2), 1e-300))
+    if abs(correlation) < 3 / np.sqrt(len(block)):
+        return 1.0
+    return memory_of(np.clip(correlation, -0.99, 0.99) ** np.arange(len(block) // 4))
 
 
 def _is_definite(values: Array) -> bool:

@@ -16,10 +16,12 @@ _UNSEEN = 1e-10  # less than this share of the weight is rounding error
 def _extended(block: Array, origin: Array, gappy: Array) -> Array:
     """Return the rows less `origin`, with zeros in gaps; then a column of ones; then a mask for each gappy column."""
     p = len(origin)
-    extended = np.ones((len(block), p + 1 + len(gappy)))
+    extended = np.empty((len(block), p + 1 + len(gappy)))
     np.subtract(block, origin, out=extended[:, :p])
-    extended[:, p + 1 :] = ~np.isnan(block[:, gappy])
-    extended[:, gappy] = np.where(extended[:, p + 1 :], extended[:, gappy], 0)
+    extended[:, p] = 1
+    if len(gappy):
+        extended[:, p + 1 :] = ~np.isnan(block[:, gappy])
+        extended[:, gappy] = np.where(extended[:, p + 1 :], extended[:, gappy], 0)
     return extended
 
 
@@ -127,21 +129,28 @@ class RunningSums:
 
     def __call__(self, window: Window) -> Sums:
         last, self._last = self._last, window
-        near = last is not None and self.kernel.terms > 0 and window.bandwidth == last.bandwidth
-        if near and last and 8 * self.terms * len(moved := self._moved(last, window)) < len(window.weights):
-            if not self._advance(last, window, moved):
+        if last is not None and self._is_near(last, window):
+            if not self._advance(last, window):
                 self._restart(window)
             if sums := self._combined(window):
                 return sums
         self._anchor = None
         return Sums.of(self.values[window.rows], window.weights)
 
+    def _is_near(self, last: Window, window: Window) -> bool:
+        """Whether updating every sum is cheaper than making one afresh."""
+        shift = abs(window.rows.start - last.rows.start) + abs(window.rows.stop - last.rows.stop)
+        if not self.kernel.even:
+            shift += abs(self._middle(window) - self._middle(last))
+        alike = self.kernel.terms > 0 and window.bandwidth == last.bandwidth
+        return alike and 8 * self.terms * shift < len(window.weights)
+
     def _moved(self, last: Window, window: Window) -> Array:
         """Return the rows that entered, left, or changed sides."""
         ends = [(last.rows.start, window.rows.start), (last.rows.stop, window.rows.stop)]
         if not self.kernel.even:
             ends.append((self._middle(last), self._middle(window)))
-        return np.unique(np.concatenate([np.arange(min(pair), max(pair)) for pair in ends]))
+        return np.unique(np.concatenate([np.arange(*sorted(pair)) for pair in ends]))
 
     def _middle(self, window: Window) -> int:
         return window.rows.start + int(self.timeline.clock[window.rows].searchsorted(window.centre, "right"))
@@ -171,11 +180,11 @@ class RunningSums:
         self._sums, self._mass = np.zeros((len(basis), size, size)), np.zeros((len(basis), size))
         self._add(block, basis)
 
-    def _advance(self, last: Window, window: Window, moved: Array) -> bool:
+    def _advance(self, last: Window, window: Window) -> bool:
         """Move the sums on from the last window, unless they are due to start afresh."""
         if self._anchor is None:
             return False
-        block = self.values[moved]
+        block = self.values[moved := self._moved(last, window)]
         if abs(window.centre - self._anchor.centre) > min(self.kernel.reach, 6) * window.bandwidth:
             return False
         if len(gappy := _gappy(block)) and not np.isin(gappy, self._gappy).all():
