@@ -36,5 +36,6 @@ from .io.reading import read as read
 from .io.storage import load as load
 from .io.storage import save as save
 from .solvers.clime import clime as clime
+from .solvers.clime import clime_path as clime_path
 from .solvers.glasso import graphical_lasso as graphical_lasso
 from .solvers.glasso import graphical_lasso_path as graphical_lasso_path

@@ -70,7 +70,8 @@ def count_by_gaps(values: Array) -> int:
 class Factor(Family):
     """Σ = FFᵀ + the estimate that `residual` makes of S − FFᵀ, or its diagonal. `value` is the number of factors.
 
-    With both open, the residual is tuned at the count that the spectrum suggests, and the count is then validated.
+    With both open, the residual is tuned at the count that the spectrum suggests, and the count is then validated
+    unless the variables are many.
     """
 
     residual: Family | None = None
@@ -91,8 +92,7 @@ class Factor(Family):
     def grid(self, moments: Moments) -> list[int]:
         if self.recount:  # each count costs a fit of the residual, so try only a few around the suggested one
             count = self.formula(moments)
-            # A factor left in the residual makes it dense, which is too dear with many variables.
-            fewer = (count + 1) // 2 if moments.size <= MOST_ENTANGLED else count
+            fewer = (count + 1) // 2
             return sorted({min(k, _most_factors(moments)) for k in (fewer, count, 2 * count + 1, 4 * count + 3)})
         counts = [0]
         while counts[-1] < _most_factors(moments) * 0.6:
@@ -147,9 +147,10 @@ class Factor(Family):
     def followers(self, moments: Moments) -> list[Family]:
         if self.residual is None:
             return []
-        if self.recount:
+        if self.recount and moments.size <= MOST_ENTANGLED:
             return [replace(self, value=None)]
-        return [replace(self, residual=follower) for follower in self.residual.followers(self._rest(moments))]
+        inner = self.residual.followers(self._rest(moments))
+        return [replace(self, residual=follower, recount=False) for follower in inner]
 
     def by_formula(self, moments: Moments) -> Family:
         counted = self if self.given else replace(self, value=self.formula(self.view(moments)))
