@@ -11,6 +11,8 @@ from typing import Any
 import covtide
 from covtide.estimators.base import CovarianceEstimator
 
+INTERNAL = ("adopt", "family", "fit_table", "options")  # how estimators call each other
+
 
 def signature(name: str, item: Any) -> str:
     """Return the call as it is written in the source, without its annotations."""
@@ -32,7 +34,7 @@ def members(kind: type, shared: tuple[type, ...]) -> Iterator[str]:
         owner = next((base for base in kind.__mro__ if name in vars(base)), object)
         described = isinstance(member, property) or inspect.isfunction(member)
         ours = owner.__module__.startswith("covtide") and owner not in shared
-        if described and ours and member.__doc__ and not name.startswith(("_", "set_")):
+        if described and ours and member.__doc__ and not name.startswith(("_", "set_")) and name not in INTERNAL:
             call = name if isinstance(member, property) else signature(name, member)
             yield f"- `{call}`: {member.__doc__.splitlines()[0]}"
 
