@@ -164,9 +164,11 @@ def speed() -> None:
     blocks = np.split(X, 50)
     _tracked(X, 300, [0, 1, 2]), _fused(np.array([np.eye(3)] * 2), 0.1, 0.1)  # compile
     ours, _ = timed(lambda: _tracked(X, 300, range(50, 5000, 100)))
-    peer, _ = timed(lambda: _fused(np.array([np.cov(block.T, bias=True) for block in blocks]), 0.1, 0.1))
-    row("50 graphs, p=100", seconds=ours, gglasso=peer)
-    target("speed-up over GGLasso", peer / ours, at_least=10)
+    S = np.array([np.cov(block.T, bias=True) for block in blocks])
+    for fusion in (0.02, 0.1, 0.3):
+        peer, _ = timed(lambda fusion=fusion: _fused(S, 0.1, fusion))
+        row(f"50 graphs, p=100, fusion {fusion}", seconds=ours, gglasso=peer)
+        target(f"speed-up over GGLasso, fusion {fusion}", peer / ours, at_least=10)
 
     for n in (N, 5 * N):
         _against_separate_fits(n, 0.15 * n)
@@ -188,7 +190,7 @@ def change() -> None:
     cases += [("er", 20, 500, 0.8, 5), ("factor", 20, 1000, "mixed", None)]
     for design, p, n, phi, df in cases:
         sigma = ct.simulate.design(design, p, rng)
-        samples = (ct.simulate.series(sigma, n, phi, df=df, random_state=rng) for _ in range(300))
+        samples = (ct.simulate.series(sigma, n, phi, df=df, random_state=rng) for _ in range(600))
         rate = float(np.mean([ct.change_test(X, level=1e-6).p_value <= 0.05 for X in samples]))
         target(f"rejected: {design}, p={p}, n={n}, phi={phi}, df={df}", rate, at_least=0.03, at_most=0.08)
     found = [ct.change_test(ct.simulate.changing("jump", 20, 1000, 0.8, rng)[0]).rows for _ in range(20)]

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.compute.tasks import checkpoint
 from covtide.families.base import Estimate, Family
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
@@ -140,6 +141,7 @@ class LassoCholesky(Family):
         coefficients, levels = start.state if start else None, variances
         # From the variances, alternation falls steadily to the sparsest local minimum, whatever the warm start.
         for _ in range(200):
+            checkpoint()
             penalty = np.broadcast_to(self.value * levels[:, None], (p, p))
             coefficients = neighborhoods(gram, penalty, start=coefficients, predecessors=True)
             filters = sparse.eye_array(p, format="csr") - coefficients

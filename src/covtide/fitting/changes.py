@@ -20,7 +20,7 @@ from covtide.moments.levels import Smoother, mean_observed, moving_mean, tamed
 from covtide.moments.series import Series
 
 FEWEST_ROWS = 24
-_MOST_COLUMNS, _MOST_BLOCKS, _FLIPS = 400, 48, 999
+_MOST_COLUMNS, _MOST_BLOCKS, _FLIPS = 400, 48, 1999
 _ABRUPT = 2.0  # by how much, as a chi-square, a step must beat every slow ramp
 
 

@@ -18,7 +18,7 @@ class ChangeTest:
     Attributes
     ----------
     p_value : float
-        For "the covariance is constant". It comes from 999 resamples, so it is never below 0.001.
+        For "the covariance is constant". It comes from 1999 resamples, so it is never below 0.0005.
     statistic : float
         The largest contrast between stretches of time, in standard errors.
     times : list
