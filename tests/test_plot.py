@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib.figure import Figure
 
 import covtide as ct
@@ -57,3 +59,16 @@ def test_an_excerpt_equals_that_part_of_the_dense_matrix(estimator, rows, monkey
     np.testing.assert_allclose(
         covariance_among(fitted.matrix_, some), fitted.covariance_[np.ix_(some, some)], atol=1e-12
     )
+
+
+def test_a_map_shows_the_first_level_with_data_and_names_it(rng, ax):
+    cells = rng.standard_normal((4, 3, 2))
+    cells[..., 0] = np.nan
+    values = xr.DataArray(cells, {"lon": [0, 5, 10, 15], "lat": [0, 5, 10], "depth": [0, 50]})
+    assert ct.plot.field(values, "Mode 1", ax=ax).get_title() == "Mode 1 at depth 50"
+    np.testing.assert_array_equal(ax.collections[0].get_array(), cells[..., 1].T)
+
+
+def test_the_network_names_grid_cells_by_their_coordinates(ax):
+    cells = {"source": ["latitude=57.5 longitude=192.5"], "target": ["latitude=57.5 longitude=197.5"], "weight": [1]}
+    assert ct.plot.network(pd.DataFrame(cells), ax=ax).texts[0].get_text() == "57.5, 192.5"

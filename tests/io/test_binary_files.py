@@ -20,10 +20,12 @@ def store(data, path):
     return path
 
 
-def test_parquet_keeps_times_and_single_precision(tmp_path, rng):
+@pytest.mark.parametrize("suffix", [".parquet", ".feather", ".arrow"])
+def test_columnar_files_keep_times_and_single_precision(tmp_path, rng, suffix):
     frame = pd.DataFrame(rng.normal(size=(20, 2)), pd.date_range("2020", periods=20, tz="Asia/Tokyo"), ["a", "b"])
-    frame.astype("float32").assign(kind=pd.Categorical(["u", "v"] * 10))[::-1].to_parquet(tmp_path / "t.parquet")
-    got = ct.read(tmp_path / "t.parquet")
+    stored, path = frame.astype("float32").assign(kind=pd.Categorical(["u", "v"] * 10))[::-1], tmp_path / f"t{suffix}"
+    stored.to_parquet(path) if suffix == ".parquet" else stored.to_feather(path)
+    got = ct.read(path)
     pd.testing.assert_frame_equal(got, frame.astype("float32"), check_freq=False)
     assert "'kind'" in got.attrs["notes"][0]
 

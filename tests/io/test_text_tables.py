@@ -1,7 +1,9 @@
 """Untidy text and workbooks give the clean file's result, or a message that names the fix."""
 
+import bz2
 import gzip
 import io
+import lzma
 import zipfile
 
 import numpy as np
@@ -295,6 +297,16 @@ def test_compressed_files_and_other_encodings(read):
         read(gzip.compress(TEXT.encode())[:-30], "table.csv.gz")
 
 
+@pytest.mark.parametrize(("suffix", "compress"), [(".bz2", bz2.compress), (".xz", lzma.compress)])
+def test_other_compressions(read, suffix, compress):
+    assert_clean(read(compress(TEXT.encode()), f"table.csv{suffix}"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark(read, encoding):
+    assert_clean(read(TEXT.encode(encoding)))
+
+
 def test_text_that_cannot_fit_is_refused_before_it_is_unpacked(read):
     with ct.config(memory_limit=10**6), pytest.raises(TooLargeError, match=r"\.npy"):
         read(gzip.compress(b"1,2\n" * 10**6), "table.csv.gz")
@@ -308,6 +320,12 @@ def test_a_large_tidy_file_takes_the_quick_way_and_keeps_its_line_numbers(dialec
     np.testing.assert_array_equal(table.values[:, 1:], long)
     assert list(table.lines) == list(range(2, 8002))
     assert "line 8002" in notes[0]
+
+
+def test_open_document_sheets(tmp_path):
+    pytest.importorskip("odf")
+    CLEAN.to_excel(tmp_path / "book.ods")
+    assert_clean(ct.read(tmp_path / "book.ods"))
 
 
 def test_workbooks(tmp_path):

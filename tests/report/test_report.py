@@ -97,4 +97,39 @@ def test_the_stated_gain_is_that_over_scikit_learn_on_unseen_rows(rng):
     rows = ct.simulate.series(ct.simulate.design("chain", 30), 100, random_state=rng)
     estimator = ct.GraphicalLasso(0.15)
     expected = (estimator.fit(rows[:80]).score(rows[80:]) - LedoitWolf().fit(rows[:80]).score(rows[80:])) / 30
-    assert held_out_gains(estimator.fit(rows), rows, None)["Ledoit–Wolf"] == pytest.approx(expected, abs=2e-3)
+    assert held_out_gains(estimator.fit(rows), rows, None).over["Ledoit–Wolf"] == pytest.approx(expected, abs=2e-3)
+
+
+def test_the_gain_of_a_long_series_is_measured_on_its_latest_rows(rng):
+    rows = rng.standard_normal((50_000, 3))
+    gains = held_out_gains(ct.ShrinkageCovariance().fit(rows), rows, None)
+    assert (gains.n_fitted, gains.n_scored) == (16_000, 4_000)
+
+
+def test_a_causal_track_of_a_few_rows_has_a_slider(report, tmp_path, rng):
+    np.save(tmp_path / "few.npy", rng.standard_normal((12, 3)))
+    assert 'id="slider"' in report("track", "--causal", file=tmp_path / "few.npy").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("command", "true", "untrue"),
+    [
+        ("fit --method sample", "level with the sample covariance", "0 nats"),
+        ("edges --independent", "taking the rows as independent", "allowing for autocorrelation"),
+        ("eof --method best", "methods, this predicted held-out rows best", "eigenvectors of best"),
+        ("track --bandwidth inf --method sample", "rests on all rows", "rest on fewer rows"),
+    ],
+)
+def test_the_sentences_follow_the_options(report, command, true, untrue):
+    html = report(*command.split()).read_text(encoding="utf-8")
+    assert true in html and untrue not in html
+
+
+def test_the_results_outlive_a_report_that_cannot_be_made(report, monkeypatch, capsys):
+    def refuse(*_, **__):
+        raise MemoryError("Too large.")
+
+    monkeypatch.setattr(ct.plot, "heatmap", refuse)
+    path = report("fit", "--method", "sample")
+    assert not path.exists() and path.with_name("covariance.csv").exists()
+    assert "There is no report: Too large." in capsys.readouterr().out

@@ -25,7 +25,7 @@ class SkfolioCovariance(BaseCovariance):
         if result.excluded_:
             raise ValueError(f"These assets are constant or never observed; drop them: {result.excluded_[:10]}.")
         self.n_features_in_, self.location_ = result.n_features_in_, result.location_
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(result, "feature_names_in_"):
             self.feature_names_in_ = result.feature_names_in_
         self.covariance_ = result.covariance_

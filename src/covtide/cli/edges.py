@@ -34,15 +34,15 @@ def edges(
         A column to regress out of the others, and not to test.
     """
     import covtide as ct
-    from covtide.adapters.graph import write_graphml
     from covtide.cli.job import start
-    from covtide.io.results import MOST_EDGES, write_table
+    from covtide.io.results import write_table
+    from covtide.matrices.strongest import MOST_EDGES
 
     with start("edges", file, output, reading, machine, ["edges.csv", "graph.graphml"]) as job:
         columns = {str(name): name for name in getattr(job.data, "columns", ())}  # they may be numbers
         confounds = [columns.get(name, name) for name in confound] or None
         tests = ct.edge_test(job.data, kind, groups=job.groups, confounds=confounds, independent=job.independent)
-        settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound}
+        settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound, "independent": job.independent}
         tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
         tests["significant"] = tests["q_value"] <= fdr
         found = tests[tests["significant"]]
@@ -51,8 +51,8 @@ def edges(
         for edge in found.head(5).itertuples():
             say(f"  {edge.source} ~ {edge.target}: {edge.estimate:+.2f} (q = {edge.q_value:.1g})")
         if len(tests) > MOST_EDGES:
-            job.notes.append(f"The files hold the {MOST_EDGES:,} pairs with the smallest p-values.")
+            job.notes.append(f"edges.csv holds the {MOST_EDGES:,} pairs with the smallest p-values.")
         with job.writing() as folder:
             write_table(tests.head(MOST_EDGES), folder / "edges.csv")
-            write_graphml(found.head(MOST_EDGES), folder / "graph.graphml")
+            job.write_graph(found, len(found), folder)
             job.write_report("edges_page", folder, tests)

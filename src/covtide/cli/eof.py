@@ -38,7 +38,8 @@ def eof(
     """
     import covtide as ct
     from covtide.cli.job import start
-    from covtide.io.results import SAVED_FIT, write_table
+    from covtide.io.results import SAVED_FIT, by_mode, write_table
+    from covtide.io.wording import counted
 
     outputs = ["modes.csv", "scores.csv", "patterns.csv", "patterns.nc", SAVED_FIT]
     with start("eof", file, output, reading, machine, outputs, model.coords) as job:
@@ -52,27 +53,22 @@ def eof(
         job.summary["settings"] = getattr(fitted.estimator_, "settings_", {}) | settings
         job.summary |= {"explained_variance_ratio": table["ratio"], "n_significant": fitted.n_significant_}
         shares = ", ".join(f"{share:.1%}" for share in table["ratio"].head(5)) + " and less" * (len(table) > 5)
-        say(f"{len(table)} mode(s) hold {table['ratio'].sum():.1%} of the variance: {shares}.")
+        say(f"Kept {counted(len(table), 'mode')}, with {table['ratio'].sum():.1%} of the variance: {shares}.")
         with job.writing() as folder:
             write_table(table, folder / "modes.csv", index=True)
-            write_table(_by_mode(fitted.scores_), folder / "scores.csv", index=True)
+            write_table(by_mode(fitted.scores_), folder / "scores.csv", index=True)
             _write_patterns(fitted, folder)
             ct.save(fitted, folder / SAVED_FIT)
             job.write_report("eof_page", folder, fitted)
 
 
-def _by_mode(values: Any) -> Any:
-    frame = values.transpose(..., "mode").to_pandas()
-    return frame.add_prefix("mode ")
-
-
 def _write_patterns(fitted: Any, folder: Path) -> None:
     import xarray as xr
 
-    from covtide.io.results import write_table
+    from covtide.io.results import by_mode, write_table
 
     maps = fitted.maps_
     if fitted.fields_ is None and fitted.layout_.grid is None:
-        write_table(_by_mode(maps), folder / "patterns.csv", index=True)
+        write_table(by_mode(maps), folder / "patterns.csv", index=True)
     else:
         xr.Dataset(maps if isinstance(maps, dict) else {"patterns": maps}).to_netcdf(folder / "patterns.nc")

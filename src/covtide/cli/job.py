@@ -12,7 +12,7 @@ import pandas as pd
 
 import covtide as ct
 from covtide.cli.options import Machine, Model, Output, Reading
-from covtide.cli.terminal import brief, say
+from covtide.cli.terminal import say
 from covtide.compute.tasks import report
 from covtide.data.containers import time_dimension
 from covtide.inference.diagnosis import Diagnosis
@@ -20,7 +20,8 @@ from covtide.io import results
 from covtide.io.folders import ResultFolder
 from covtide.io.reading import read_with_notes
 from covtide.io.results import SAVED_FIT
-from covtide.io.wording import listing
+from covtide.io.wording import brief, counted, listing
+from covtide.solvers.errors import ConvergenceError
 
 # Names that are checked before the work starts; whatever is written is checked again at the end.
 ESTIMATE_FILES = ("covariance.csv", "precision.csv", "edges.csv", "graph.graphml", SAVED_FIT)
@@ -76,15 +77,18 @@ class Job:
         say(f"Fitted {self.summary['method']}: {headline(settings)}.")
 
     def write_estimate(self, fitted: Any, folder: Path) -> None:
-        """Write the matrices and edges of an estimate, and GraphML if they make a graph of a workable size."""
+        """Write the matrices and edges of an estimate, and the graph unless every pair is linked."""
         self.summary["n_edges"] = count = results.write_estimate(fitted, folder, self.notes)
         p = len(fitted.layout_.kept)
-        if count is None or p + count > _MOST_GRAPHML:
-            return
-        if count < p * (p - 1) / 2 or not hasattr(fitted, "solve"):
+        if count is not None and (count < p * (p - 1) / 2 or not hasattr(fitted, "solve")):
+            self.write_graph(fitted, p + count, folder)
+
+    def write_graph(self, source: Any, size: int, folder: Path) -> None:
+        """Write an estimator or a table of edges as GraphML, if its nodes and edges are few enough to work with."""
+        if size <= _MOST_GRAPHML:
             from covtide.adapters.graph import write_graphml
 
-            write_graphml(fitted, folder / "graph.graphml")
+            write_graphml(source, folder / "graph.graphml")
 
     def write_fit(self, fitted: Any, folder: Path) -> None:
         """Write all that `covtide fit` does."""
@@ -94,10 +98,16 @@ class Job:
 
     def write_report(self, page: str, folder: Path, *results: Any) -> None:
         """Write the page that a function of `covtide.report.pages` makes of the results."""
-        if self.with_report:
-            from covtide.report import pages
+        if not self.with_report:
+            return
+        from covtide.report import pages
 
-            getattr(pages, page)(self.summary, self.notes, *results).write(folder)
+        try:
+            made = getattr(pages, page)(self.summary, self.notes, *results)
+        except (ValueError, MemoryError, ConvergenceError) as error:  # no reason to lose the results
+            self.notes.append(f"There is no report: {error}")
+        else:
+            made.write(folder)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -139,9 +149,12 @@ def start(
         data, notes = read_with_notes(file, reading)
         rows, *columns = _axes(data)
         read = {"file": file.name, "n_rows": len(rows), **_span(rows.get_level_values(-1)), "notes": notes}
+        if reading.groups is not None:
+            read["groups"] = reading.groups
         times = f", from {read['first']} to {read['last']}" if "first" in read else ""
         shape = " × ".join(f"{len(axis):,}" for axis in columns)
-        say(f"Read {file.name}: {len(rows):,} rows of {shape} {'variables' if data.ndim == 2 else 'cells'}{times}.")
+        width = counted(len(columns[0]), "variable") if data.ndim == 2 else f"{shape} cells"
+        say(f"Read {file.name}: {len(rows):,} rows of {width}{times}.")
         for note in notes:
             say(f"  {note}")
         data, groups = _transformed(data, reading)
@@ -168,7 +181,7 @@ def _axes(data: Any) -> list[pd.Index]:
 def _span(index: pd.Index) -> dict[str, str]:
     if not isinstance(index, pd.DatetimeIndex):
         return {}
-    return {end: str(time).removesuffix(" 00:00:00") for end, time in (("first", index.min()), ("last", index.max()))}
+    return {"first": brief(index.min()), "last": brief(index.max())}
 
 
 def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:

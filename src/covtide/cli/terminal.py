@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -14,13 +13,6 @@ def say(text: str, error: bool = False) -> None:
     stream = sys.stderr if error else sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
     print(_CONTROL.sub("?", text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-
-
-def brief(value: Any) -> str:
-    """Return a setting in a few characters."""
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {brief(item)}" for name, item in value.items())
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 @contextmanager

@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 KINDS = ("covariance", "correlation", "precision", "partial-correlation")
 
 
-def edge_frame(layout: Layout, graph: sparse.coo_array) -> pd.DataFrame:
-    """Return a graph on the kept variables as a labelled table, strongest edge first."""
-    order = np.argsort(-np.abs(graph.data), kind="stable")
+def edge_frame(layout: Layout, graph: sparse.coo_array, most: int | None = None) -> pd.DataFrame:
+    """Return a graph on the kept variables, or `most` of its edges, as a labelled table, strongest edge first."""
+    keys = -np.abs(graph.data)
+    order = np.arange(len(keys)) if most is None or most >= len(keys) else np.sort(np.argpartition(keys, most)[:most])
+    order = order[np.argsort(keys[order], kind="stable")]
     source, target = (layout.names(layout.kept[end[order]]).to_flat_index() for end in (graph.row, graph.col))
     return pd.DataFrame({"source": source, "target": target, "weight": graph.data[order]})
 

@@ -17,10 +17,9 @@ from covtide.compute.memory import budget, require
 from covtide.data.containers import is_time, time_dimension
 from covtide.io.checks import check_codes, check_orientation
 from covtide.io.options import ReadOptions
-from covtide.io.wording import listing
+from covtide.io.wording import IN_BLOCKS, listing
 
 _LOADED_BYTES = 1 << 27  # a larger array stays on disk
-_REMEDY = "Store the array as .npy, NetCDF or Zarr, which are read in blocks."
 _TIME = re.compile(r"(?i)t|.*time.*|dates?|years?|months?|days?|step|sample")
 
 
@@ -124,7 +123,7 @@ def _npy(path: Path, options: ReadOptions, notes: list[str]) -> Array:
 
 def _npz(path: Path, options: ReadOptions, notes: list[str]) -> Array:
     with zipfile.ZipFile(path) as archive:
-        require(2 * sum(entry.file_size for entry in archive.infolist()), "This archive", _REMEDY)
+        require(2 * sum(entry.file_size for entry in archive.infolist()), "This archive", IN_BLOCKS)
     with np.load(path, allow_pickle=False) as arrays:
         return arrays[_one({name: arrays[name].shape for name in arrays}, options, notes)]
 
@@ -139,11 +138,11 @@ def _mat(path: Path, options: ReadOptions, notes: list[str]) -> Array:
     if version == 2:  # MATLAB's -v7.3 is HDF5, with the dimensions reversed
         with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as dataset:
             array = dataset[_one({str(name): array.shape for name, array in dataset.items()}, options, notes)]
-            require(2 * array.nbytes, "This array", _REMEDY)
+            require(2 * array.nbytes, "This array", IN_BLOCKS)
             return array.to_numpy().T
     shapes = {name: shape for name, shape, kind in whosmat(path) if re.fullmatch(r"double|single|u?int\d+", kind)}
     name = _one(shapes, options, notes)
-    require(16 * math.prod(shapes[name]), "This array", _REMEDY)
+    require(16 * math.prod(shapes[name]), "This array", IN_BLOCKS)
     return loadmat(path, variable_names=[name])[name]
 
 

@@ -10,7 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.io.formulas import unescape
 from covtide.io.options import ReadOptions
 from covtide.io.reading import read_table
-from covtide.io.tables import Table
+from covtide.io.tables import RawTable
 from covtide.io.wording import listing
 
 _SPHERE = (re.compile(r"(?i)lat(itude)?(\W.*|_.*)?"), re.compile(r"(?i)(lon|lng|long|longitude)(\W.*|_.*)?"))
@@ -45,7 +45,7 @@ def read_coordinates(path: Path, names: pd.Index, notes: list[str]) -> tuple[Arr
     return coords, "sphere" if len(sphere) == 2 else "euclidean"
 
 
-def _match(table: Table, columns: list[int], names: pd.Index) -> tuple[int | None, Array]:
+def _match(table: RawTable, columns: list[int], names: pd.Index) -> tuple[int | None, Array]:
     """Return the column of names, and each variable's row."""
     wanted = names.astype(str)
     found = {}

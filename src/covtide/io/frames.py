@@ -11,7 +11,7 @@ from covtide.io.checks import check_codes, check_header, check_orientation
 from covtide.io.formulas import unescape
 from covtide.io.long_form import widened
 from covtide.io.options import ReadOptions
-from covtide.io.tables import Table
+from covtide.io.tables import RawTable
 from covtide.io.times import find_times
 from covtide.io.wording import listing
 
@@ -20,7 +20,7 @@ _KEY = re.compile(
 )  # RUN is a ticker
 
 
-def to_frame(table: Table, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
+def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
     """Return the variables, in order of time. With groups, the index is the group and then the time."""
     if options.transpose is None and table.names:
         check_header(table.names)
@@ -63,7 +63,7 @@ def to_frame(table: Table, options: ReadOptions, notes: list[str]) -> pd.DataFra
     return frame
 
 
-def _is_labelled_matrix(table: Table) -> bool:
+def _is_labelled_matrix(table: RawTable) -> bool:
     """Whether the rows carry the columns' names, as in covariance.csv; they may be numbers, and are not times."""
     if not table.names or len(table.names) != len(table.values) + 1 or table.names[0] or set(table.text) - {0}:
         return False
@@ -73,7 +73,7 @@ def _is_labelled_matrix(table: Table) -> bool:
     return bool(((first == table.values[:, 0]) | np.isnan(first) & np.isnan(table.values[:, 0])).all())
 
 
-def _variables(table: Table, free: list[int], notes: list[str]) -> tuple[list[int], list[int]]:
+def _variables(table: RawTable, free: list[int], notes: list[str]) -> tuple[list[int], list[int]]:
     """Return the columns of numbers and those of text. A column with neither a name nor a value is nothing."""
     empty = np.isnan(np.fmax.reduce(table.values, initial=np.nan))
     labels = [j for j in free if j in table.text]
@@ -91,7 +91,7 @@ def _variables(table: Table, free: list[int], notes: list[str]) -> tuple[list[in
     return numeric, labels
 
 
-def _data_rows(table: Table, times: pd.Series | None, variables: list[int], notes: list[str]) -> Array:
+def _data_rows(table: RawTable, times: pd.Series | None, variables: list[int], notes: list[str]) -> Array:
     """Return the rows to keep: not those without a time at either end, nor a last row of totals."""
     rows = np.arange(len(table.values))
     if times is not None:
@@ -115,7 +115,7 @@ def _data_rows(table: Table, times: pd.Series | None, variables: list[int], note
     return rows
 
 
-def _refuse_spoilt(table: Table, columns: list[int], rows: Array) -> None:
+def _refuse_spoilt(table: RawTable, columns: list[int], rows: Array) -> None:
     for j in sorted(table.spoilt.keys() & columns):
         row, cell = table.spoilt[j]
         if rows[0] <= row <= rows[-1] or np.isnan(table.values[rows, j]).any():
@@ -126,7 +126,7 @@ def _refuse_spoilt(table: Table, columns: list[int], rows: Array) -> None:
             )
 
 
-def _index(table: Table, times: pd.Series | None, labels: list[int], rows: Array) -> pd.Index:
+def _index(table: RawTable, times: pd.Series | None, labels: list[int], rows: Array) -> pd.Index:
     if times is not None:
         return pd.Index(_whole(times.iloc[rows]))
     if labels[:1] == [0] and (first := table.text[0].iloc[rows]).is_unique and first.notna().all():
@@ -138,7 +138,7 @@ def _whole(column: pd.Series) -> pd.Series:
     return column.astype(int) if column.dtype.kind == "f" and (column % 1 == 0).all() else column
 
 
-def _names(table: Table, variables: list[int], notes: list[str]) -> pd.Index:
+def _names(table: RawTable, variables: list[int], notes: list[str]) -> pd.Index:
     if table.names is None:
         notes.append("Found no header, so the variables are numbered from 0; --header takes the first row for one.")
         return pd.RangeIndex(len(variables))

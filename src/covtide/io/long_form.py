@@ -6,12 +6,12 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.io.formulas import unescape
 from covtide.io.options import ReadOptions
-from covtide.io.tables import Table
+from covtide.io.tables import RawTable
 from covtide.io.wording import listing
 
 
 def widened(
-    frame: pd.DataFrame, table: Table, keys: list[int], rows: Array, options: ReadOptions, notes: list[str]
+    frame: pd.DataFrame, table: RawTable, keys: list[int], rows: Array, options: ReadOptions, notes: list[str]
 ) -> tuple[pd.DataFrame, int]:
     """Return a long table with one column a name, and which of `keys` held the names; or say why the times repeat."""
     key = next((j for j in keys if _tells_apart(frame.index, table.column(j).iloc[rows])), None)

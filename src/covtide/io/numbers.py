@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from covtide.compute.arrays import Array
 
 _SIGNS = r"[-+−–($€£¥]{0,3} ?"
-_DIGITS = r"(?:\d[\d.,]*\d|\d{1,3}(?:[ \u00a0\u202f'’]\d{3})+(?:[.,]\d+)?|\d|[.,]\d+)\.?"
+_GROUPING = "[ \u00a0\u202f'’]"
+_DIGITS = rf"(?:\d[\d.,]*\d|\d{{1,3}}(?:{_GROUPING}\d{{3}})+(?:[.,]\d+)?|\d|[.,]\d+)\.?"
 # Loose on purpose: it tells numbers from words, and `to_numbers` then holds them to one decimal mark.
 NUMBER = re.compile(rf"{_SIGNS}{_DIGITS}(?:[eEdD][-+]?\d+)?(?:\s?[-%)€]{{1,2}})?")
 
@@ -54,9 +55,9 @@ def to_numbers(cells: pa.ChunkedArray, decimal: str, gaps: pa.Array) -> tuple[Ar
         return values, nowhere
     cells = pc.utf8_trim(cells, ' \t\u00a0"')
     cells = pc.if_else(pc.is_in(cells, gaps), None, cells)
-    plain = cells
+    plain = pc.utf8_trim(cells, "$€£¥")
     if decimal == ",":  # a point has no place here but between thousands, which are left to the slow path
-        plain = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
+        plain = pc.replace_substring(pc.replace_substring(plain, ".", "!"), ",", ".")
     if (values := _cast(plain)) is not None:
         return values, nowhere
     return _spelled_out(cells, decimal)
@@ -64,6 +65,7 @@ def to_numbers(cells: pa.ChunkedArray, decimal: str, gaps: pa.Array) -> tuple[Ar
 
 def _cast(cells: pa.ChunkedArray) -> Array | None:
     try:
+        cells[:100].cast(pa.float64())  # Arrow goes on after a failure, and each one is slow
         return cells.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         return None

@@ -9,19 +9,19 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from covtide.compute.settings import current
-from covtide.io.layout import Layout, find_table
+from covtide.io.finder import TextTable, find_table
 from covtide.io.lines import split
 from covtide.io.numbers import GAPS, NUMBER
 from covtide.io.options import ReadOptions
 from covtide.io.sources import text_lines
-from covtide.io.tables import Table, decimal_of, from_cells
+from covtide.io.tables import RawTable, decimal_of, from_cells
 
 _LEAST_SHARE = 0.8  # of the file that must be middle, for this way to pay
 _END_LINES = 20
 _END_BYTES = 1 << 13
 
 
-def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> Table | None:
+def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable | None:
     """Return the table, or None if the file is small or needs a closer look."""
     start, stop = _middle(raw)
     if stop - start <= _LEAST_SHARE * len(raw) or options.transpose or options.table != 1:
@@ -33,26 +33,26 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> Table | N
     try:
         ends = text_lines(raw[:start] + raw[stop:], options.encoding)
         numbered = [(number + count * (number >= first), line) for number, line in enumerate(ends, 1)]
-        layout = find_table(numbered, options, found)
-        if first - 1 not in layout.lines or first + count not in layout.lines:
+        block = find_table(numbered, options, found)
+        if first - 1 not in block.lines or first + count not in block.lines:
             return None
-        decimal = decimal_of(layout, options)
-        above = layout.lines.index(first + count)
+        decimal = decimal_of(block, options)
+        above = block.lines.index(first + count)
         # A table that is separated by spaces has been given tabs, but its middle has not.
-        separator = layout.separator if layout.separator.encode() in raw[start : raw.find(b"\n", start)] else " "
-        conversion = _conversion(layout, decimal, options)
+        separator = block.separator if block.separator.encode() in raw[start : raw.find(b"\n", start)] else " "
+        conversion = _conversion(block, decimal, options)
         parts = [
-            _parse(pa.py_buffer("\n".join([*layout.rows[:above], ""]).encode()), layout.separator, layout, conversion),
-            _parse(middle, separator, layout, conversion),
-            _parse(pa.py_buffer("\n".join([*layout.rows[above:], ""]).encode()), layout.separator, layout, conversion),
+            _parse(pa.py_buffer("\n".join([*block.rows[:above], ""]).encode()), block.separator, block, conversion),
+            _parse(middle, separator, block, conversion),
+            _parse(pa.py_buffer("\n".join([*block.rows[above:], ""]).encode()), block.separator, block, conversion),
         ]
     except ValueError:
         return None
-    if len(parts[1]) != count or _hides_other_lines(parts[1], layout):
+    if len(parts[1]) != count or _hides_other_lines(parts[1], block):
         return None
     notes += found
-    lines = np.concatenate([layout.lines[:above], np.arange(first, first + count), layout.lines[above:]])
-    return from_cells(layout.header, pa.concat_tables(parts), lines, decimal, options)
+    lines = np.concatenate([block.lines[:above], np.arange(first, first + count), block.lines[above:]])
+    return from_cells(block.header, pa.concat_tables(parts), lines, decimal, options)
 
 
 def _middle(raw: bytes) -> tuple[int, int]:
@@ -68,8 +68,8 @@ def _line_count(text: pa.Buffer) -> int:
     return sum(int(np.count_nonzero(codes[i : i + (1 << 18)] == 10)) for i in range(0, len(codes), 1 << 18))
 
 
-def _conversion(layout: Layout, decimal: str, options: ReadOptions) -> pyarrow.csv.ConvertOptions:
-    columns = zip(*(split(row, layout.separator) for row in (layout.rows[0], layout.rows[-1])), strict=True)
+def _conversion(block: TextTable, decimal: str, options: ReadOptions) -> pyarrow.csv.ConvertOptions:
+    columns = zip(*(split(row, block.separator) for row in (block.rows[0], block.rows[-1])), strict=True)
     numeric = [all(cell in GAPS or NUMBER.fullmatch(cell) for cell in cells) for cells in columns]
     return pyarrow.csv.ConvertOptions(
         column_types={str(j): pa.float64() if is_number else pa.string() for j, is_number in enumerate(numeric)},
@@ -78,23 +78,23 @@ def _conversion(layout: Layout, decimal: str, options: ReadOptions) -> pyarrow.c
     )
 
 
-def _parse(text: pa.Buffer, separator: str, layout: Layout, conversion: pyarrow.csv.ConvertOptions) -> pa.Table:
+def _parse(text: pa.Buffer, separator: str, block: TextTable, conversion: pyarrow.csv.ConvertOptions) -> pa.Table:
     # Each block makes a piece of every column, so a wide table needs large blocks.
-    block = min(max(1 << 20, 200 * len(layout.rows[-1])), 1 << 29)
-    keys = [str(j) for j in range(layout.width)]
+    size = min(max(1 << 20, 200 * len(block.rows[-1])), 1 << 29)
+    keys = [str(j) for j in range(block.width)]
     return pyarrow.csv.read_csv(
         text,
-        pyarrow.csv.ReadOptions(column_names=keys, block_size=block, use_threads=current().threads > 1),
+        pyarrow.csv.ReadOptions(column_names=keys, block_size=size, use_threads=current().threads > 1),
         pyarrow.csv.ParseOptions(delimiter=separator),
         conversion,
     )
 
 
-def _hides_other_lines(cells: pa.Table, layout: Layout) -> bool:
+def _hides_other_lines(cells: pa.Table, block: TextTable) -> bool:
     """Whether some rows may be blanks, comments or repeats of the header that happened to parse."""
     first = cells.column(0)
     if pa.types.is_string(first.type):
-        name = layout.header[0] if layout.header else ""
+        name = block.header[0] if block.header else ""
         return pc.any(pc.or_(pc.starts_with(first, "#"), pc.is_in(first, pa.array(["", name])))).as_py()
     empty = pc.is_null(first)
     for column in cells.itercolumns():

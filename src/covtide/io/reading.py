@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from covtide.io.tables import Table
+    from covtide.io.tables import RawTable
 
 Data: TypeAlias = "pd.DataFrame | xr.DataArray"
 
 _FIELDS = (".nc", ".nc4", ".nc3", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr")
 _ARRAYS = (".npy", ".npz", ".mat")
-_COLUMNAR = (".parquet", ".pq", ".feather")
+_COLUMNAR = (".parquet", ".pq", ".feather", ".arrow")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError)
 
@@ -101,9 +101,9 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
         raise ValueError(f"{path.name}: {error}") from None
 
 
-def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "Table":
+def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable":
     """Return every column of a text table, a workbook or a Parquet file."""
-    from covtide.io import layout, plain, sources, tables
+    from covtide.io import finder, plain, sources, tables
 
     suffix = path.suffix.lower()
     if suffix in _COLUMNAR:
@@ -118,4 +118,4 @@ def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "Table":
         if (quick := plain.plain_table(raw, options, notes)) is not None:
             return quick
         lines = sources.text_lines(raw, options.encoding)
-    return tables.from_layout(layout.find_table(enumerate(lines, 1), options, notes), options)
+    return tables.from_text(finder.find_table(enumerate(lines, 1), options, notes), options)

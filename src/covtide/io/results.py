@@ -12,12 +12,13 @@ from scipy import sparse
 
 from covtide.estimators.results import CovarianceResults, edge_frame
 from covtide.io.formulas import escape
+from covtide.io.wording import flat
 from covtide.matrices.base import Matrix, NotDefiniteError, Side
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
+from covtide.matrices.strongest import MOST_EDGES
 
 MOST_CSV_VARIABLES = 2500
-MOST_EDGES = 1_000_000  # what a spreadsheet can hold
 _MOST_SEARCHED = 20_000  # variables among whose pairs the strongest are looked for
 SAVED_FIT = "fit.covtide"
 _SIDES: tuple[Side, ...] = ("covariance", "precision")
@@ -35,8 +36,13 @@ def write_table(frame: pd.DataFrame, path: Path, index: bool = False) -> None:
         pyarrow.csv.write_csv(pa.table(columns, names), stream, pyarrow.csv.WriteOptions(batch_size=1 << 14))
 
 
+def by_mode(values: Any) -> pd.DataFrame:
+    """Return the scores or patterns of an `EOF` with a column for each mode."""
+    return values.transpose(..., "mode").to_pandas().add_prefix("mode ")
+
+
 def _label(label: Any) -> str:
-    return str(escape(" ~ ".join(map(str, label)) if isinstance(label, tuple) else label))
+    return str(escape(flat(label)))
 
 
 def _cells(column: pd.Series | pd.Index) -> pa.Array:
@@ -71,12 +77,9 @@ def write_estimate(fitted: Any, folder: Path, notes: list[str]) -> int | None:
         return None
     graph = matrix.graph()  # of a large dense one, only the strongest edges
     count = graph.nnz if is_sparse or graph.nnz < MOST_EDGES else p * (p - 1) // 2
-    if graph.nnz > MOST_EDGES:
-        strongest = np.sort(np.argpartition(-np.abs(graph.data), MOST_EDGES)[:MOST_EDGES])
-        graph = sparse.coo_array((graph.data[strongest], (graph.row[strongest], graph.col[strongest])), graph.shape)
-    if count > graph.nnz:
-        notes.append(f"edges.csv holds the strongest {graph.nnz:,} of {count:,} edges.")
-    write_table(edge_frame(fitted.layout_, graph), folder / "edges.csv")
+    if count > MOST_EDGES:
+        notes.append(f"edges.csv holds the strongest {MOST_EDGES:,} of {count:,} edges.")
+    write_table(edge_frame(fitted.layout_, graph, MOST_EDGES), folder / "edges.csv")
     return count
 
 

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 import zipfile
@@ -13,13 +14,12 @@ import charset_normalizer
 
 from covtide.compute.memory import require
 from covtide.io.lines import joined
-from covtide.io.wording import listing
+from covtide.io.wording import IN_BLOCKS, listing
 
 _BYTES_PER_BYTE = 8  # the bytes, the text, its lines, its cells and the numbers are in memory together
 _BYTES_PER_CELL = 250  # a workbook's cells pass through Python objects
-_REMEDY = "Store the data as .npy, NetCDF or Zarr, which are read in blocks."
 # A table has too few letters to tell one legacy code page from another, so only the commonest is a candidate.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -40,31 +40,28 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 
 def text_bytes(path: Path) -> bytes:
     """Return the contents of a text file, which may be compressed."""
-    require(path.stat().st_size * _BYTES_PER_BYTE, "Reading this text", _REMEDY)
+    require(path.stat().st_size * _BYTES_PER_BYTE, "Reading this text", IN_BLOCKS)
     if path.suffix.lower() not in _OPENERS:
         return path.read_bytes()
     blocks: list[bytes] = []
     with _OPENERS[path.suffix.lower()](path) as stream:
         while block := stream.read(1 << 24):
             blocks.append(block)
-            require(sum(map(len, blocks)) * _BYTES_PER_BYTE, "Reading just the start of this text", _REMEDY)
+            require(sum(map(len, blocks)) * _BYTES_PER_BYTE, "Reading just the start of this text", IN_BLOCKS)
     return b"".join(blocks)
 
 
 def text_lines(raw: bytes, encoding: str | None) -> list[str]:
     """Decode text and split it into lines."""
-    decoded = charset_normalizer.from_bytes(
-        raw, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=9
-    ).best()
-    text = str(decoded)
-    if decoded is None or text.count("\0", 0, 4096) > 2:
+    candidates = [encoding] if encoding else _ENCODINGS
+    # Digits and separators look like noise to the detector, so no amount of it may rule an encoding out.
+    decoded = charset_normalizer.from_bytes(raw, cp_isolation=candidates, threshold=9).best()
+    if decoded is None:
         raise ValueError(
             f"This is not text in {encoding or 'Unicode or Windows-1252'}, and its name does not end like another "
             "known format's. If it is text, name its encoding with --encoding."
         )
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.split("\n")
+    return io.StringIO(str(decoded), newline=None).read().split("\n")
 
 
 def sheet_lines(path: Path, sheet: str | None, notes: list[str]) -> list[str]:
@@ -95,7 +92,7 @@ def _cell_text(cell: object) -> str:
 def _require_room(path: Path) -> None:
     """Refuse a workbook that is too large. A sheet is loaded as a full rectangle, however few of its cells are used."""
     with zipfile.ZipFile(path) as archive:
-        require(sum(entry.file_size for entry in archive.infolist()) * _BYTES_PER_BYTE, "This workbook", _REMEDY)
+        require(sum(entry.file_size for entry in archive.infolist()) * _BYTES_PER_BYTE, "This workbook", IN_BLOCKS)
         for name in archive.namelist():
             if not name.startswith("xl/worksheets/"):
                 continue

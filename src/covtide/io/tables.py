@@ -11,16 +11,16 @@ import pyarrow.csv
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.io.finder import TextTable
 from covtide.io.formulas import unescape
-from covtide.io.layout import Layout
 from covtide.io.lines import split, spread
 from covtide.io.numbers import GAPS, decimal_mark, to_numbers
 from covtide.io.options import ReadOptions
-from covtide.io.wording import listing
+from covtide.io.wording import IN_BLOCKS, listing
 
 
 @dataclass
-class Table:
+class RawTable:
     """`values` is rows × columns, and NaN in the columns that `text` holds by position (as strings or times)."""
 
     names: list[str] | None
@@ -46,35 +46,37 @@ class Table:
         raise ValueError(f"--{option} names {name!r}, but the columns are {listing(names, 12)}.")
 
 
-def decimal_of(layout: Layout, options: ReadOptions) -> str:
-    sample = spread(layout.rows, max(3, 1500 // layout.width))
-    return options.decimal or decimal_mark(cell for row in sample for cell in split(row, layout.separator)[:500])
+def decimal_of(block: TextTable, options: ReadOptions) -> str:
+    sample = spread(block.rows, max(3, 1500 // block.width))
+    return options.decimal or decimal_mark(cell for row in sample for cell in split(row, block.separator)[:500])
 
 
-def from_layout(layout: Layout, options: ReadOptions) -> Table:
+def from_text(block: TextTable, options: ReadOptions) -> RawTable:
     """Parse the cells of a text table."""
-    raw = "\n".join(layout.rows).encode()
-    keys = [str(column) for column in range(layout.width)]
+    raw = "\n".join(block.rows).encode()
+    keys = [str(column) for column in range(block.width)]
     cells = pyarrow.csv.read_csv(
         pa.py_buffer(raw + b"\n"),
         pyarrow.csv.ReadOptions(column_names=keys, block_size=min(len(raw) + 1, 1 << 29), use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
+        pyarrow.csv.ParseOptions(delimiter=block.separator, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True, check_utf8=False
         ),
     )
-    if len(cells) != len(layout.rows):
+    if len(cells) != len(block.rows):
         raise ValueError("The quotation marks in the table do not pair up.")
-    return from_cells(layout.header, cells, np.array(layout.lines), decimal_of(layout, options), options)
+    return from_cells(block.header, cells, np.array(block.lines), decimal_of(block, options), options)
 
 
-def from_arrow(path: Path, options: ReadOptions) -> Table:
+def from_arrow(path: Path, options: ReadOptions) -> RawTable:
     """Read a Parquet or Feather file."""
     import pyarrow.dataset
 
-    dataset = pyarrow.dataset.dataset(path, format="feather" if path.suffix.lower() == ".feather" else "parquet")
+    dataset = pyarrow.dataset.dataset(
+        path, format="parquet" if path.suffix.lower() in (".parquet", ".pq") else "feather"
+    )
     size = 24 * dataset.count_rows() * len(dataset.schema)
-    require(size, "This table", "Store the data as .npy, NetCDF or Zarr, which are read in blocks.")
+    require(size, "This table", IN_BLOCKS)
     cells = dataset.to_table()
     index = [name for name in (cells.schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
     cells = cells.select(index + [name for name in cells.column_names if name not in index])
@@ -82,17 +84,17 @@ def from_arrow(path: Path, options: ReadOptions) -> Table:
     return from_cells(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
 
 
-def as_lines(table: Table) -> list[str]:
+def as_lines(table: RawTable) -> list[str]:
     """Return a table as the lines of a CSV file."""
     frame = pd.DataFrame({j: table.column(j) for j in range(table.values.shape[1])})
     return frame.to_csv(header=table.names or False, index=False, lineterminator="\n").split("\n")
 
 
-def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: str, options: ReadOptions) -> Table:
+def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: str, options: ReadOptions) -> RawTable:
     """Sort columns into numbers and text, by their type or, if that is text, by what most of their cells spell."""
     numeric = {kind for kind in set(cells.schema.types) if pa.types.is_floating(kind) or pa.types.is_integer(kind)}
     values = np.empty((len(cells), cells.num_columns), np.float32 if numeric == {pa.float32()} else float, order="F")
-    table = Table(names and [unescape(name) for name in names], values, {}, lines, {})
+    table = RawTable(names and [unescape(name) for name in names], values, {}, lines, {})
     gaps = pa.array(sorted(GAPS.union(options.missing)))
     for j, column in enumerate(cells.itercolumns()):
         kind = column.type

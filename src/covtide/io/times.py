@@ -8,7 +8,7 @@ import pandas as pd
 from covtide.compute.arrays import Array
 from covtide.io import dates
 from covtide.io.options import ReadOptions
-from covtide.io.tables import Table
+from covtide.io.tables import RawTable
 
 _TIME = re.compile(
     r"(\w*[_ .]|sas|cal)?(date|datum|fecha|dates|timestamp|datetime)|date[_ ]\w+|y{2,4}-?mm(-?dd)?|year_?month"
@@ -33,7 +33,7 @@ _PARTS = {
 
 
 def find_times(
-    table: Table, free: list[int], options: ReadOptions, notes: list[str]
+    table: RawTable, free: list[int], options: ReadOptions, notes: list[str]
 ) -> tuple[pd.Series | None, list[int]]:
     """Return the rows' times, if `free` columns hold any, and the columns that hold times or row numbers."""
     if options.time == "none":
@@ -99,7 +99,7 @@ def _runs_like_time(values: Array) -> bool:
     return len(steps) > 1 and max((steps > 0).mean(), (steps < 0).mean()) > 0.9
 
 
-def _is_time(table: Table, j: int, word: str) -> bool:
+def _is_time(table: RawTable, j: int, word: str) -> bool:
     values = table.values[:, j]
     if _TIME.fullmatch(word):
         return j in table.text or bool(np.isfinite(values).any())
@@ -112,7 +112,7 @@ def _is_time(table: Table, j: int, word: str) -> bool:
     return True
 
 
-def _counters(table: Table, words: dict[int, str]) -> list[int]:
+def _counters(table: RawTable, words: dict[int, str]) -> list[int]:
     """Return the columns of row numbers."""
     values = table.values
     if len(values) < 2:
@@ -132,7 +132,7 @@ def _counters(table: Table, words: dict[int, str]) -> list[int]:
     return found
 
 
-def _calendar_parts(table: Table, words: dict[int, str]) -> dict[str, int]:
+def _calendar_parts(table: RawTable, words: dict[int, str]) -> dict[str, int]:
     """Return the columns of the year, the month and so on, by name or, without a header, by their values."""
     if table.names is None:
         leading = [j for j in range(3) if j in words]
@@ -162,13 +162,13 @@ def _cycles(values: Array) -> bool:
     return len(values) > 1 and bool((np.abs(np.diff(values)) <= 1).mean() > 0.7)
 
 
-def _part(table: Table, j: int) -> Array:
+def _part(table: RawTable, j: int) -> Array:
     if j in table.text and table.text[j].dtype.kind != "M":
         return dates.month_numbers(table.text[j]).to_numpy(float)
     return table.values[:, j]
 
 
-def _from_parts(table: Table, parts: dict[str, int]) -> pd.Series:
+def _from_parts(table: RawTable, parts: dict[str, int]) -> pd.Series:
     values = {unit: _part(table, j) for unit, j in parts.items()}
     if len(values) == 1:
         return table.column(parts["year"])
@@ -184,7 +184,7 @@ def _from_parts(table: Table, parts: dict[str, int]) -> pd.Series:
     return dates.from_parts(**values).set_axis(table.lines)
 
 
-def _from_column(table: Table, j: int, word: str, options: ReadOptions, notes: list[str]) -> pd.Series | None:
+def _from_column(table: RawTable, j: int, word: str, options: ReadOptions, notes: list[str]) -> pd.Series | None:
     cells = table.column(j)
     if cells.dtype.kind == "M":
         return cells

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
 from covtide.data.table import ingest
 from covtide.moments.columns import sample
@@ -24,6 +24,9 @@ def _logarithmic(ax: Axes, which: str) -> None:
     axis = ax.xaxis if which == "x" else ax.yaxis
     axis.set_major_formatter(FormatStrFormatter("%g"))
     axis.set_minor_locator(NullLocator())
+    low, high = axis.get_data_interval()
+    if high < 100 * low:  # powers of ten alone might leave a single tick
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
 
 
 def spectrum(fitted: Any, X: Any, *, ax: Axes | None = None) -> Axes:

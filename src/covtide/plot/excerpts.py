@@ -60,8 +60,4 @@ def strongest_edges(fitted: Any, count: int) -> pd.DataFrame | None:
     held = [values for side in ("covariance", "precision") if (values := matrix.held_sparse(side)) is not None]
     if (held[0].nnz if held else matrix.size**2) > _MOST_PAIRS:
         return None
-    graph = matrix.graph()
-    kept = np.argpartition(-np.abs(graph.data), count)[:count] if graph.nnz > count else slice(None)
-    return edge_frame(
-        fitted.layout_, sparse.coo_array((graph.data[kept], (graph.row[kept], graph.col[kept])), graph.shape)
-    )
+    return edge_frame(fitted.layout_, matrix.graph(), count)

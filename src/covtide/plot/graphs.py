@@ -35,7 +35,7 @@ def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
     widths = 0.4 + 2.4 * np.abs(weights) / max(np.abs(weights).max(), 1e-300)
     colours = np.where(weights > 0, POSITIVE, NEGATIVE).tolist()
     ax.add_collection(LineCollection(list(places[ends]), linewidths=widths, colors=colours, alpha=0.55))
-    ax.scatter(*places.T, s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
+    ax.scatter(places[:, 0], places[:, 1], s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
     texts = [label(name) for name in names]
     room = np.ptp(places, axis=0) * [0.012 * np.mean([len(text) for text in texts]), 0.035]
     named: list[int] = []

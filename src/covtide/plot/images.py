@@ -50,12 +50,17 @@ def heatmap(fitted: Any, kind: str = "correlation", *, cluster: bool = True, ax:
 def field(values: Any, title: str = "", *, ax: Axes | None = None) -> Axes:
     """Draw a DataArray, such as one of `EOF.maps_`: two dimensions as a map, with its mask in grey; one as a profile.
 
-    Of any further dimensions, the first position is drawn.
+    Of any further dimensions, the first position that holds data is drawn, and named in the title.
     """
     ax = axes(ax)
     values = values.squeeze(drop=True) if values.ndim > 1 and values.size > 1 else values
-    values = values.isel(dict.fromkeys(values.dims[:-2], 0))
-    ax.set_title(label(title, 60))
+    values = values.transpose(*sorted(values.dims, key=_axis_rank))
+    titles = [title] if title else []
+    for dim in values.dims[:-2]:
+        position = int(values.notnull().any([other for other in values.dims if other != dim]).to_numpy().argmax())
+        titles.append(f"at {dim} {values[dim].to_numpy()[position]}")
+        values = values.isel({dim: position})
+    ax.set_title(label(" ".join(titles), 56))
     if values.ndim == 1:
         if values.size > _MOST_NAMED:
             ax.plot(values.to_numpy(), linewidth=1)
@@ -66,16 +71,20 @@ def field(values: Any, title: str = "", *, ax: Axes | None = None) -> Axes:
             )
             ax.invert_yaxis()
         return ax
-    if str(values.dims[0]).lower().startswith(("lon", "x")):
-        values = values.T
     values = values[tuple(slice(None, None, -(-length // _MOST_CELLS)) for length in values.shape)]
     cells = values.to_numpy()
     rows, columns = (_positions(values[dim].to_numpy()) for dim in values.dims)
-    limit = np.nanmax(np.abs(cells))
-    colours = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit} if np.nanmin(cells) < 0 else {"cmap": "viridis"}
+    limit = np.fmax.reduce(np.abs(cells), axis=None)
+    colours = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit} if (cells < 0).any() else {"cmap": "viridis"}
     ax.figure.colorbar(ax.pcolormesh(columns, rows, cells, shading="nearest", **colours), ax=ax, shrink=0.8)
     ax.set(facecolor="#d5d8dc", xlabel=label(values.dims[1]), ylabel=label(values.dims[0]))
     return ax
+
+
+def _axis_rank(dim: object) -> int:
+    """Order dimensions so that the last two, which are drawn, run north and then east."""
+    name = str(dim).lower()
+    return 2 if name.startswith(("lon", "x")) else 1 if name.startswith("lat") or name == "y" else 0
 
 
 def _positions(coordinate: Array) -> Array:

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from covtide.compute.arrays import Array
+from covtide.io.wording import brief
 
 MOST_ROWS = 2000
 
@@ -87,20 +88,5 @@ def _cell(value: Any) -> tuple[str, float | None]:
     if isinstance(value, bool):
         return "yes" if value else "no", None
     if isinstance(value, Real):
-        if pd.isna(value):
-            return "", None
-        return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else f"{value:.0f}", float(value)
-    return text(value)[:200], None
-
-
-def text(value: Any) -> str:
-    """Return a setting or a time in a few words."""
-    if isinstance(value, dict):
-        return ", ".join(f"{name.replace('_', ' ')} {text(item)}" for name, item in value.items())
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return ", ".join(map(text, value))
-    if getattr(value, "ndim", 0):
-        return "a matrix"
-    if isinstance(value, pd.Timestamp):
-        return str(value).removesuffix(" 00:00:00")
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+        return ("", None) if pd.isna(value) else (brief(value), float(value))
+    return brief(value)[:200], None

@@ -8,16 +8,19 @@ import pandas as pd
 from matplotlib import colormaps
 
 from covtide import plot
+from covtide.io.results import by_mode
+from covtide.io.wording import brief, counted
 from covtide.matrices.base import NotDefiniteError
 from covtide.plot.excerpts import clustered, correlation_among, strongest_edges
 from covtide.plot.images import colour_limit
 from covtide.plot.style import DIVERGING
 from covtide.report import sentences
 from covtide.report.gains import held_out_gains
-from covtide.report.page import MOST_ROWS, Page, text
+from covtide.report.page import MOST_ROWS, Page
 
 Summary = dict[str, Any]
 _FRAMES, _FRAME_VARIABLES, _MOST_MAPS = 24, 200, 6
+_MOST_REREAD = 2**26  # values; the spectrum would take another pass over a large file
 
 
 def _page(subject: str, summary: Summary, notes: list[str], findings: list[str], cautions: list[str]) -> Page:
@@ -33,7 +36,7 @@ def _add_edges(page: Page, edges: pd.DataFrame, drawn: pd.DataFrame, meaning: st
     # More than two edges a node would be a tangle.
     count = min(150, 2 * pd.concat([drawn["source"], drawn["target"]]).nunique())
     page.draw(f"Each line is a {meaning}: red if positive, blue if negative.", plot.network, drawn, max(1, count))
-    part = f"The first {MOST_ROWS:,} are here, and more in edges.csv. " * (len(edges) >= MOST_ROWS)
+    part = f"The first {MOST_ROWS:,} are here, and more in edges.csv. " * (len(edges) > MOST_ROWS)
     page.tabulate("Edges", edges, f"{part}Each is a {meaning}. Click a heading to sort.")
 
 
@@ -42,7 +45,7 @@ def _add_estimate(page: Page, fitted: Any) -> None:
     if has_matrix:
         page.draw("Estimated correlations, with similar variables placed side by side.", plot.heatmap, fitted)
     with suppress(NotDefiniteError):  # the notes say that it has no partial correlations
-        if (edges := strongest_edges(fitted, MOST_ROWS)) is not None:
+        if (edges := strongest_edges(fitted, MOST_ROWS + 1)) is not None:
             marginal = has_matrix and fitted.matrix_.held_sparse("covariance") is not None
             _add_edges(page, edges, edges, "correlation" if marginal else "partial correlation")
     layout = fitted.layout_
@@ -59,8 +62,13 @@ def _add_estimate(page: Page, fitted: Any) -> None:
 
 
 def _add_settings(page: Page, settings: dict[str, Any]) -> None:
-    rows = [(name.replace("_", " "), text(value)) for name, value in settings.items() if name != "members"]
+    rows = [(name.replace("_", " "), brief(value)) for name, value in settings.items() if name != "members"]
     page.tabulate("Settings", pd.DataFrame(rows, columns=["setting", "value"]))
+
+
+def _times(times: pd.Index) -> list[str]:
+    """Spell times in full: `brief` would round a time that is a number."""
+    return [f"{time:.10g}" if isinstance(time, float) else brief(time) for time in times]
 
 
 def fit_page(summary: Summary, notes: list[str], fitted: Any, X: Any, groups: Any = None) -> Page:
@@ -73,7 +81,7 @@ def fit_page(summary: Summary, notes: list[str], fitted: Any, X: Any, groups: An
         "Covariance" if has_matrix else "Graph", summary, notes, findings, sentences.fit_cautions(fitted, gains)
     )
     _add_estimate(page, fitted)
-    if has_matrix:
+    if has_matrix and X.size <= _MOST_REREAD:
         page.draw("Sample eigenvalues under the noise edge could be chance alone.", plot.spectrum, fitted, X)
     if hasattr(fitted, "selection_") and np.isfinite(fitted.selection_["loss"].to_numpy(dtype=float)).any():
         page.draw("How each setting fared on held-out rows. Lower is better.", plot.validation, fitted)
@@ -81,8 +89,8 @@ def fit_page(summary: Summary, notes: list[str], fitted: Any, X: Any, groups: An
         page.tabulate(
             "Methods compared", pd.DataFrame(ranking).drop(columns="loss"), "Behind is the gap to the best loss."
         )
-    if len(outliers := getattr(fitted, "outliers_", ())):
-        page.tabulate("Wild cells", pd.DataFrame(outliers))
+    if len(outliers := pd.DataFrame(getattr(fitted, "outliers_", ())).head(MOST_ROWS)):
+        page.tabulate("Wild cells", outliers.assign(time=_times(outliers["time"])))
     _add_settings(page, fitted.settings_)
     return page
 
@@ -90,16 +98,24 @@ def fit_page(summary: Summary, notes: list[str], fitted: Any, X: Any, groups: An
 def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, latest: Any) -> Page:
     """Report on a `TimeVarying` fit, its `history()` and its `forecast()`."""
     steady = isinstance(fitted.bandwidth_, float) and np.isinf(fitted.bandwidth_)
-    window = "all rows, with no drift" if steady else f"a window with a bandwidth of {text(fitted.bandwidth_)}"
+    whole = "all rows up to its time" if fitted.causal else "all rows"
+    if fitted.settings_["windows_within"] == "jumps":
+        whole += " between abrupt changes"
+    elif fitted.settings_["windows_within"] == "runs" and "groups" in summary["read"]:
+        whole += " in its group"
+    window = whole if steady else f"a window with a bandwidth of {brief(fitted.bandwidth_)}"
     findings = [f"Each estimate rests on {window}."]
+    if fitted.settings_["fast_variances"]:
+        findings.append("The variances change quickly, and are followed separately from the correlations.")
     if len(fitted.changes_):
-        findings.append(f"The covariance changes abruptly at {text(fitted.changes_.tolist())}.")
-    page = _page("Changing covariance", summary, notes, findings, ["Estimates near either end rest on fewer rows."])
+        findings.append(f"The covariance changes abruptly at {brief(_times(fitted.changes_))}.")
+    thin = "Early estimates" if fitted.causal else "" if steady else "Estimates near either end"
+    page = _page("Changing covariance", summary, notes, findings, [f"{thin} rest on fewer rows."] * bool(thin))
 
     # One order and one colour scale for all frames, so that only the data move.
     variables = latest.layout_.kept[:_FRAME_VARIABLES]
     last = len(fitted.times_) - 1
-    rows = np.unique(np.linspace(last // _FRAMES * fitted.causal, last, _FRAMES).astype(int)).tolist()
+    rows = np.unique(np.linspace(max(1, last // _FRAMES) * fitted.causal, last, _FRAMES).astype(int)).tolist()
     frames = []
     for estimate in fitted.path(rows):
         known = np.isin(variables, estimate.layout_.kept)
@@ -108,15 +124,16 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
             estimate.matrix_, np.searchsorted(estimate.layout_.kept, variables[known])
         )
     order, limit = clustered(np.mean(frames, axis=0)), max(map(colour_limit, frames))
-    for time, frame in zip(fitted.times_[rows], frames, strict=True):
-        page.add_frame(colormaps[DIVERGING](0.5 + frame[np.ix_(order, order)] / (2 * limit), bytes=True), text(time))
+    for time, frame in zip(_times(fitted.times_[rows]), frames, strict=True):
+        page.add_frame(colormaps[DIVERGING](0.5 + frame[np.ix_(order, order)] / (2 * limit), bytes=True), time)
     page.frames_caption = (
-        f"Correlations of {len(variables)} variables, from −{limit:.2f} (blue) to {limit:.2f} (red)."
+        f"Correlations of {counted(len(variables), 'variable')}, from −{limit:.2f} (blue) to {limit:.2f} (red)."
     )
 
     page.draw("The strongest edges over time.", plot.history, history.edges, "Edges")
     page.draw("The variance along the leading components.", plot.history, history.eigenvalues, "Eigenvalues")
-    page.findings.append(f"The network and the table are of the forecast. {sentences.what_was_chosen(latest)}")
+    chosen = sentences.what_was_chosen(latest, "That")
+    page.findings.append(f"The other pictures and the edges show the forecast for the next row. {chosen}")
     _add_estimate(page, latest)
     _add_settings(page, fitted.settings_)
     return page
@@ -126,12 +143,13 @@ def edges_page(summary: Summary, notes: list[str], tests: pd.DataFrame) -> Page:
     """Report on the result of `edge_test`, sorted by p-value and with a `significant` column."""
     settings, found = summary["settings"], tests[tests["significant"]]
     meaning = settings["kind"].replace("-", " ")
+    premise = "taking the rows as independent" if settings["independent"] else "allowing for autocorrelation"
     findings = [
         f"{len(found):,} of {len(tests):,} pairs have a {meaning} that is significant at a false discovery rate of "
-        f"{settings['fdr']:g}, allowing for autocorrelation."
+        f"{settings['fdr']:g}, {premise}."
     ]
     cautions = [
-        f"About {settings['fdr']:.0%} of the significant edges may be false, and a weak true one may be missed.",
+        f"About {100 * settings['fdr']:g}% of the significant edges may be false, and a weak true one may be missed.",
         "A link is not a cause: a driver that was not measured can make one.",
     ]
     page = _page("Edge tests", summary, notes, findings, cautions)
@@ -144,20 +162,21 @@ def eof_page(summary: Summary, notes: list[str], fitted: Any) -> Page:
     """Report on a fitted `EOF`."""
     table = fitted.summary()
     shares = table["ratio"]
+    together = f", and the first {len(table)} together {shares.sum():.0%}" * (len(table) > 1)
     findings = [
-        f"{len(table)} mode(s) hold {shares.sum():.0%} of the variance, and the first {shares.iloc[0]:.0%}. "
-        f"{fitted.n_significant_} stand above the noise edge.",
-        f"They are the leading eigenvectors of {sentences.method_name(summary['method'])}.",
+        f"The first mode holds {shares.iloc[0]:.0%} of the variance{together}. "
+        f"Above the noise edge: {counted(fitted.n_significant_, 'mode')}.",
+        "The modes are the leading eigenvectors of the sample covariance."
+        if summary["method"] == "sample"
+        else sentences.what_was_chosen(fitted.estimator_, "The covariance behind the modes"),
     ]
     cautions = ["Modes are orthogonal by construction, so they need not be separate physical processes."]
     if len(mixed := table.index[~table["separated"]]):
-        cautions.append(
-            f"Mode(s) {text(mixed[:8].tolist())}{' and more' * (len(mixed) > 8)} may be mixed with a neighbour."
-        )
+        named = brief(mixed[:8].tolist()) + " and more" * (len(mixed) > 8)
+        cautions.append(f"Mode{'s' * (len(mixed) > 1)} {named} may be mixed with a neighbour.")
     page = _page("Leading modes", summary, notes, findings, cautions)
     page.draw("The share of each mode, with North's sampling error.", plot.modes, fitted)
-    scores = fitted.scores_.transpose(..., "mode").to_pandas().add_prefix("mode ")
-    page.draw("How strongly each pattern is present over time.", plot.history, scores, "Scores", 3)
+    page.draw("How strongly each pattern is present over time.", plot.history, by_mode(fitted.scores_), "Scores", 3)
     fields = fitted.maps_ if isinstance(fitted.maps_, dict) else {"": fitted.maps_}
     for mode in table.index[: max(1, _MOST_MAPS // len(fields))]:
         for name, maps in list(fields.items())[:_MOST_MAPS]:
@@ -172,7 +191,7 @@ def backtest_page(summary: Summary, notes: list[str], results: dict[str, Any], c
     """Report on backtests given by name, and their comparison, calmest first."""
     settings, calmest = summary["settings"], comparison.iloc[0]
     findings = [
-        f"Each portfolio was estimated from the last {settings['window']} rows and held for the next {settings['step']}.",
+        f"Each portfolio came from the last {settings['window']} rows and held for the next {settings['step']}.",
         f"The lowest annual volatility, {calmest['annual_volatility']:.3g}, came from the method {calmest['method']}.",
     ]
     cautions = ["Trading costs are not counted, and a list of assets drawn up today leaves out those that failed."]

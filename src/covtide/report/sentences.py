@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from covtide.report.page import text
+from covtide.io.wording import brief, counted
+from covtide.report.gains import FEWEST_COMPARED, MOST_COMPARED, Gains
 
 _METHODS = {
     "sample": "the sample covariance",
@@ -20,53 +21,62 @@ _METHODS = {
     "pc": "the PC algorithm",
 }
 _MAIN = ("alpha", "threshold", "width", "band", "n_factors", "shrinkage", "level")
+_SELECTIONS = {"validation": ", chosen on held-out rows", "formula": ", set by a formula"}
+_TRANSFORMS = {"log": "logarithms", "diff": "differences"}
+_LEVEL, _BEHIND = 5e-4, 0.01  # in nats for each value: no difference, and one that is worth a warning
 
 
 def what_was_read(summary: dict[str, Any]) -> str:
-    read = summary["read"]
-    span = f", from {read['first']} to {read['last']}" if "first" in read else ""
-    transform = "" if summary["transform"] == "none" else f", after taking {summary['transform']}"
-    return f"{read['file']} gave {summary['n_rows']:,} rows of {summary['n_variables']:,} variables{transform}{span}."
+    read, kind = summary["read"], summary["transform"]
+    span = f" ({read['first']} to {read['last']})" if "first" in read else ""
+    transform = "" if kind == "none" else f", after taking {_TRANSFORMS.get(kind, kind)}"
+    size = f"{summary['n_rows']:,} rows of {counted(summary['n_variables'], 'variable')}"
+    return f"{read['file']}{span} gave {size}{transform}."
 
 
-def method_name(name: str) -> str:
+def _method(name: str) -> str:
     return _METHODS.get(name, name)
 
 
-def what_was_chosen(fitted: Any) -> str:
+def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
+    """Name the method and its main setting, and say how they were chosen."""
     settings = fitted.settings_
-    if "weights" in settings:
-        weights = sorted(settings["weights"].items(), key=lambda item: -item[1])
-        shares = ", ".join(f"{method_name(name)} ({weight:.0%})" for name, weight in weights)
-        choice = f"a blend of {shares}" if len(weights) > 1 else method_name(weights[0][0])
-        tried = fitted.ranking_["loss"].notna().sum()
-        if not tried:
-            return f"The estimate is {choice}, since there is too little data to compare methods."
-        return f"The estimate is {choice}: of {tried} methods, this predicted held-out rows best."
-    main = {name: settings[name] for name in _MAIN if settings.get(name) is not None}
-    how = {"validation": ", chosen on held-out rows", "formula": ", set by a formula"}.get(
-        settings.get("selection"), ""
-    )
-    return f"The method is {method_name(settings.get('method', 'pc'))}" + (
-        f", with {text(main)}{how}." if main else "."
+    if "weights" not in settings:
+        main = {name: settings[name] for name in _MAIN if settings.get(name) is not None}
+        how = _SELECTIONS.get(settings.get("selection"), "")
+        return (
+            f"{subject} comes from {_method(settings.get('method', 'pc'))}{f', with {brief(main)}{how}' * bool(main)}."
+        )
+    weights = sorted(settings["weights"].items(), key=lambda item: -item[1])
+    shares = ", ".join(f"{_method(name)} ({weight:.0%})" for name, weight in weights)
+    choice = f"{subject} " + (f"is a blend of {shares}" if len(weights) > 1 else f"comes from {_method(weights[0][0])}")
+    tried = fitted.ranking_["loss"].notna().sum()
+    if tried > 1:
+        return f"{choice}: of {tried} methods, this predicted held-out rows best."
+    return (
+        f"{choice}, the only method tried."
+        if tried
+        else f"{choice}, since there is too little data to compare methods."
     )
 
 
-def what_was_gained(gains: dict[str, float] | None) -> str:
+def what_was_gained(gains: Gains | None) -> str:
     if gains is None:
         return (
-            "It was not compared with the sample covariance and Ledoit–Wolf, which needs a definite estimate, at most "
-            "3,000 variables, and 20 or more rows that vary throughout."
+            "It was not compared with the sample covariance and Ledoit–Wolf. That needs a definite estimate, at most "
+            f"{MOST_COMPARED:,} variables, {FEWEST_COMPARED} or more rows that vary throughout, and room to fit again."
         )
     parts = [
-        f"{abs(gain):.2g} nats {'above' if gain >= 0 else 'below'} {name}"
-        for name, gain in gains.items()
+        f"level with {name}"
+        if abs(gain) < _LEVEL
+        else f"{brief(abs(gain))} nats {'above' if gain > 0 else 'below'} {name}"
+        for name, gain in gains.over.items()
         if gain < np.inf
     ]
-    singular = " The sample covariance is singular, and cannot be scored at all." * (len(parts) < len(gains))
+    singular = " The sample covariance is singular, and cannot be scored at all." * (len(parts) < len(gains.over))
     return (
-        f"Refitted with these settings on four fifths of the rows, its log-likelihood on the rest is, for each value, "
-        f"{' and '.join(parts)}.{singular}"
+        f"Refitted with these settings on {gains.n_fitted:,} rows, its log-likelihood on {gains.n_scored:,} others is, "
+        f"for each value, {' and '.join(parts)}.{singular}"
     )
 
 
@@ -83,14 +93,14 @@ def what_was_done(settings: dict[str, Any]) -> list[str]:
     return [" ".join(steps)] if steps else []
 
 
-def fit_cautions(fitted: Any, gains: dict[str, float] | None) -> list[str]:
+def fit_cautions(fitted: Any, gains: Gains | None) -> list[str]:
     cautions = []
     if count := len(getattr(fitted, "outliers_", ())):
-        cautions.append(f"{count:,} wild cell(s) were set aside. If they are real, the variances are too low.")
+        cautions.append(f"The fit set aside {counted(count, 'wild cell')}. If real, they would raise the variances.")
     if fitted.effective_sample_size_ < len(fitted.layout_.kept):
         cautions.append("There are more variables than independent rows, so the method's assumptions matter.")
-    if gains and gains["Ledoit–Wolf"] < 0:
-        cautions.append(
-            "Ledoit–Wolf predicted the held-out rows better. Try --method best, or covtide track for drift."
-        )
+    if gains and gains.over["Ledoit–Wolf"] < -_BEHIND:
+        advice = " Try --method best." if "weights" not in fitted.settings_ else ""
+        drift = "" if fitted.independent else " If the covariance drifts, covtide track follows it."
+        cautions.append(f"Ledoit–Wolf predicted the held-out rows better.{advice}{drift}")
     return [*cautions, "An edge is an estimate, not a test or a cause; covtide edges gives p-values."]

@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import compress, zip_longest
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from covtide.io.lines import COMMENT, joined, kind_of, records_of, separator_of, split, spread, tabbed
 from covtide.io.numbers import GAPS, NUMBER
@@ -18,7 +20,7 @@ _UNIT = re.compile(r"[(\[].*[)\]]|units?:?|.{0,4}[/°%].{0,5}|[kcm]?[mgsVW]|k?Pa
 
 
 @dataclass
-class Layout:
+class TextTable:
     """A table as text: every row has `width` cells, and `lines` holds each row's line number."""
 
     separator: str
@@ -28,7 +30,7 @@ class Layout:
     width: int
 
 
-def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: list[str]) -> Layout:
+def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: list[str]) -> TextTable:
     """Return the table that the options ask for among numbered lines, and note the lines around it."""
     records = records_of(lines)
     separator = separator_of([line for line in records.values() if not COMMENT.match(line)])
@@ -45,8 +47,8 @@ def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: li
     if skipped := sorted(unused + below):
         shown = listing((records[number].strip() for number in skipped), 3)
         notes.append(f"Skipped {len(skipped)} line(s) that are not data, from line {skipped[0]}: {shown}.")
-    layout = finder.squared(header, body, notes)
-    return _transposed(layout, options.header) if options.transpose else layout
+    block = finder.squared(header, body, notes)
+    return _transposed(block, options.header) if options.transpose else block
 
 
 class _Finder:
@@ -56,8 +58,9 @@ class _Finder:
         self.records = records
         self.spaced = separator == " "
         self.separator = mark = "\t" if self.spaced else separator
-        has_number = re.compile(rf'(?:^|[{mark}]) *"?{NUMBER.pattern}"? *(?:[{mark}]|$)').search
-        numeric = [line for line in records.values() if not COMMENT.match(line) and has_number(line)]
+        lines = [line for line in records.values() if not COMMENT.match(line)]
+        number = rf'(?:^|[{mark}]) *"?{NUMBER.pattern}"? *(?:[{mark}]|$)'
+        numeric = list(compress(lines, pc.match_substring_regex(pa.array(lines, pa.large_string()), number).tolist()))
         if not numeric:
             raise ValueError("No row of numbers was found.")
         self.numeric = set(numeric)
@@ -206,7 +209,7 @@ class _Finder:
         whole = [cell.isdecimal() for cells in rest for cell in cells[1:]]
         return len(names) > 1 and all(name.isdecimal() for name in names) and 10 * sum(whole) < len(whole)
 
-    def squared(self, header: list[str] | None, body: list[int], notes: list[str]) -> Layout:
+    def squared(self, header: list[str] | None, body: list[int], notes: list[str]) -> TextTable:
         """Give the header and every row the same number of cells."""
         if not body:
             raise ValueError("There is no row of numbers below the header.")
@@ -234,7 +237,7 @@ class _Finder:
             rows, body = rows[:-1], body[:-1]
         elif short:
             notes.append(f"{len(short)} row(s) end early, from line {short[0]}; their last cells are gaps.")
-        return Layout(mark, header, rows, body, width)
+        return TextTable(mark, header, rows, body, width)
 
 
 def _evenly_spaced(cells: list[str]) -> bool:
@@ -245,8 +248,8 @@ def _evenly_spaced(cells: list[str]) -> bool:
     return len(steps) > 1 and steps[0] > 0 and bool(np.allclose(steps, steps[0]))
 
 
-def _transposed(layout: Layout, header: bool | None) -> Layout:
-    rows = [split(row, layout.separator) for row in layout.rows]
-    columns = zip_longest(*([layout.header, *rows] if layout.header else rows), fillvalue="")
+def _transposed(block: TextTable, header: bool | None) -> TextTable:
+    rows = [split(row, block.separator) for row in block.rows]
+    columns = zip_longest(*([block.header, *rows] if block.header else rows), fillvalue="")
     lines = [joined(column, "\t") for column in columns]
     return find_table(enumerate(lines, 1), ReadOptions(header=header), [])
