@@ -135,13 +135,14 @@ def test_duplicate_and_constant_columns():
     assert skeleton(fitted)[[2, 1, 2], [4, 2, 3]].all()
 
 
-def test_a_search_that_cannot_finish_is_refused(rng):
-    leaves = rng.standard_normal((3000, 1)) + rng.standard_normal((3000, 60))
-    rows = np.c_[leaves.mean(axis=1) + 0.01 * rng.standard_normal(3000), leaves]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("covtide.solvers.pc._MOST_TESTS", 1e5)
-        with pytest.raises(ValueError, match="max_depth="):
-            ct.PCAlgorithm().fit(rows)
+def test_too_many_sets_are_narrowed_to_the_strongest_neighbours(rng, monkeypatch):
+    rows = ct.simulate.series(ct.simulate.design("factor", 40, rng), 1500, random_state=rng)
+    full, order = ct.PCAlgorithm().fit(rows), rng.permutation(40)
+    monkeypatch.setattr("covtide.solvers.pc._MOST_TESTS", 2e4)
+    narrowed, shuffled = (ct.PCAlgorithm().fit(each) for each in (rows, rows[:, order]))
+    assert full.settings_["exhaustive"] and not narrowed.settings_["exhaustive"]
+    assert (skeleton(narrowed) & skeleton(full)).sum() > 0.75 * (skeleton(narrowed) | skeleton(full)).sum()
+    np.testing.assert_array_equal(skeleton(shuffled), skeleton(narrowed)[np.ix_(order, order)])
     assert ct.PCAlgorithm(max_depth=1).fit(rows).settings_["depth"] == 1
 
 

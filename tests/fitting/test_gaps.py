@@ -32,3 +32,23 @@ def test_gaps_cost_little(phi, pattern, rng):
     whole, gappy = (ct.GraphicalLasso().fit(each) for each in (rows, np.where(missing, np.nan, rows)))
     assert gappy.settings_["gaps"] == "em"
     assert stein_loss(gappy.precision_, sigma) < 1.9 * stein_loss(whole.precision_, sigma)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 4, 8])
+def test_em_does_not_feed_on_its_own_noise(seed):
+    rng = np.random.default_rng(seed)
+    sigma = ct.simulate.design("chain", 10, rng)
+    rows = ct.simulate.series(sigma, 30, random_state=rng)
+    rows[rng.random(rows.shape) < 0.4] = np.nan
+    assert stein_loss(ct.GraphicalLasso().fit(rows).precision_, sigma) < 4
+
+
+def test_empty_rows_are_not_data(rng):
+    rows = ct.simulate.series(ct.simulate.design("chain", 8), 150, 0.6, random_state=rng)
+    rows[20, 3] = 80
+    spaced = np.full((400, 8), np.nan)
+    spaced[100::2] = rows
+    plain, padded = (ct.GraphicalLasso().fit(each) for each in (rows, spaced))
+    np.testing.assert_allclose(padded.covariance_, plain.covariance_, atol=1e-8)
+    assert padded.effective_sample_size_ == pytest.approx(plain.effective_sample_size_)
+    assert padded.outliers_["row"].tolist() == [140]

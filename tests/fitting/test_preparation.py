@@ -96,3 +96,35 @@ def test_row_weights_do_not_inflate_persistent_components(rng):
     slow = np.linalg.eigh(sigma)[1][:, -4:]
     robust, plain = (ct.SampleCovariance(robust=flag).fit(rows).covariance_ for flag in (True, False))
     assert np.trace(slow.T @ robust @ slow) == pytest.approx(np.trace(slow.T @ plain @ slow), rel=0.08)
+
+
+def test_rare_events_keep_their_variance(rng):
+    rows = ct.simulate.series(ct.simulate.design("chain", 14), 300, random_state=rng) > 1.9
+    np.testing.assert_allclose(ct.GraphicalLasso().fit(rows).covariance_.diagonal(), rows.var(axis=0), rtol=1e-3)
+
+
+def test_a_long_storm_counts_in_full(rng):
+    rows = rng.standard_normal((600, 14)) * np.repeat([1, 15], [540, 60])[:, None]
+    assert prepared(rows).series.moments().variances.mean() == pytest.approx(rows.var(), rel=0.1)
+
+
+@pytest.mark.parametrize("phi", [0, 0.7])
+def test_a_row_of_missing_value_codes_is_wild(phi, rng):
+    rows = ct.simulate.series(ct.simulate.design("chain", 14), 200, phi, random_state=rng)
+    rows[77] = -9999
+    fitted = ct.GraphicalLasso().fit(rows)
+    assert fitted.outliers_["row"].tolist() == [77] * 14
+    assert fitted.covariance_.diagonal().mean() == pytest.approx(1, abs=0.2)
+
+
+def test_rows_of_little_weight_do_not_set_the_dependence_or_the_tails(rng):
+    rows = rng.standard_normal((600, 14)) * np.repeat([0.1, 1], [500, 100])[:, None]
+    fitted = ct.GraphicalLasso().fit(rows, sample_weight=0.93 ** np.arange(600)[::-1])
+    assert fitted.settings_["fold_gap"] == 0 and not fitted.settings_["robust"]
+    assert fitted.effective_sample_size_ == pytest.approx(1.93 / 0.07, rel=0.1)
+
+
+def test_series_that_are_never_seen_in_neighbouring_rows_are_not_filtered(rng):
+    rows = ct.simulate.series(np.eye(8), 300, 0.8, random_state=rng)
+    rows[::2, :4] = rows[1::2, 4:] = np.nan
+    assert prepared(rows).mixing is None

@@ -75,6 +75,23 @@ def ingest(
     return Table(series, layout, order, None if source.index is None else source.index[rows])
 
 
+def without_empty_rows(table: Table) -> Table:
+    """Drop the rows with no observed cell, which would count as data. A step longer than usual then starts a run."""
+    series = table.series
+    if not series.gappy:
+        return table
+    n, p = series.shape
+    counts = np.sum([np.isfinite(read(series.values, part)).sum(axis=1) for part in blocks(series.shape)], axis=0)
+    rows = np.flatnonzero(counts)
+    if len(rows) == n:
+        return table
+    steps = np.diff(rows)
+    runs = np.cumsum(np.r_[False, (steps > np.median(steps)) | (np.diff(series.runs[rows]) > 0)])
+    values, gappy = _subset(series.values, rows, np.arange(p)), bool(counts[rows].min() < p)
+    series = replace(series, values=values, weights=series.weights[rows], runs=runs, gappy=gappy)
+    return Table(series, table.layout, table.order[rows], None if table.index is None else table.index[rows])
+
+
 def align(X: Any, layout: Layout, owner: str = "the fit") -> tuple[Array, pd.Index | None]:
     """Return the kept variables of new rows, in the order given, and their index. Labels are matched if they exist."""
     source = unpack(X, None if layout.grid is None else layout.grid.time)

@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from covtide.data.layout import Layout
-from covtide.data.table import Table, ingest
+from covtide.data.table import Table, ingest, without_empty_rows
 from covtide.estimators.parameters import one_of, splits, switch
 from covtide.estimators.results import CovarianceResults, GraphResults
 from covtide.families.base import Family
@@ -91,7 +91,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
 
     def fit_table(self, table: Table) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already."""
-        family = self.family(table.layout)
+        family, table = self.family(table.layout), without_empty_rows(table)
         return self.adopt(fit(family, table.series, self.options(family, table)), table.layout, table)
 
     def adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from covtide.compute.memory import require
+from covtide.data.table import without_empty_rows
 from covtide.estimators.base import SeriesEstimator
 from covtide.estimators.parameters import switch
 from covtide.estimators.results import edge_frame
@@ -21,7 +22,8 @@ class PCAlgorithm(SeriesEstimator):
 
     An edge stays if no set of neighbours makes the partial correlation of its ends insignificant. The arrows describe
     dependence within a row. They are causal only if the system is linear and acyclic, and no common cause is missing
-    from the table; the past of the series is such a cause.
+    from the table; the past of the series is such a cause. Where the sets of neighbours are too many to test, they are
+    drawn from each variable's strongest neighbours, and `settings_["exhaustive"]` is False.
 
     Parameters
     ----------
@@ -69,7 +71,7 @@ class PCAlgorithm(SeriesEstimator):
             raise ValueError(f"level must be a number between 0 and 1; got {self.level!r}.")
         if self.max_depth is not None and not (isinstance(self.max_depth, Integral) and self.max_depth >= 0):
             raise ValueError(f"max_depth must be None or a whole number from 0; got {self.max_depth!r}.")
-        table = self._ingest(X, sample_weight, groups)
+        table = without_empty_rows(self._ingest(X, sample_weight, groups))
         p = table.series.shape[1]
         require(80 * p**2, f"The PC algorithm on {p:,} variables", "Try NeighborhoodSelection.")
         automatic = not self.independent
@@ -81,7 +83,7 @@ class PCAlgorithm(SeriesEstimator):
         self.pattern_: Pattern = pattern
         self.effective_sample_size_ = prepared.raw.moments().n_effective
         self.settings_ = {"method": "pc", "level": self.level, "depth": pattern.depth, "serial_tests": pattern.serial}
-        self.settings_ |= prepared.settings
+        self.settings_ |= {"exhaustive": pattern.exhaustive, **prepared.settings}
         return self
 
     @property

@@ -36,6 +36,7 @@ class Family(ABC):
     rate: ClassVar[float] = 0.0  # the best value goes as (number of rows) ** -rate
     patience: ClassVar[int] = 2  # a path stops after this many steps without a gain
     steady: ClassVar[bool] = True  # gains along a path shrink smoothly, so its first steps foretell its best
+    dear_beyond: ClassVar[int] = 1500  # variables, where the step past the optimum can cost more than all before it
     takes_indefinite: ClassVar[bool] = False  # pairwise moments need no repair first
 
     @abstractmethod
@@ -60,7 +61,7 @@ class Family(ABC):
         """Return the estimate in the units of the moments. `start` is this family's estimate of a nearby problem."""
         return self.in_units(self._estimate(self.view(moments), start), moments)
 
-    def estimate_together(self, jobs: Sequence["Job"]) -> list[Estimate]:
+    def estimate_together(self, jobs: Sequence[tuple[Self, Moments, Estimate | None]]) -> list[Estimate]:
         """Run like recipes on many moments. A family overrides this where a GPU can take them as one stack."""
         return [recipe.estimate(moments, start) for recipe, moments, start in jobs]
 
@@ -126,6 +127,3 @@ class Family(ABC):
     def advice(self) -> str:
         """Return what to change when this recipe does not fit in memory."""
         return "Tapering, thresholding and the graphical lasso with a given alpha need least."
-
-
-Job = tuple[Family, Moments, Estimate | None]

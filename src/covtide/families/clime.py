@@ -35,6 +35,7 @@ class ClimeFamily(Family):
     setting = "alpha"
     reported = ("ridge",)
     rate = 0.5
+    dear_beyond = 200
 
     def grid(self, moments: Moments) -> list[float]:
         return (0.6 * 0.78 ** np.arange(36)).tolist()

@@ -38,13 +38,18 @@ def extract(moments: Moments, count: int) -> Array:
     return loadings[:, ::-1]
 
 
+def _least_rest(moments: Moments, loadings: Array) -> Array:
+    """Return the variances of S − FFᵀ, raised by a hair so that duplicate columns leave an invertible estimate."""
+    return np.maximum(moments.variances - np.einsum("jk,jk->j", loadings, loadings), 0) + 1e-7 * moments.variances
+
+
 def remainder(moments: Moments, loadings: Array) -> Moments:
     """Return the moments S − FFᵀ: as rows, where there are rows."""
     zeros, weights = np.zeros(moments.size), moments.weights
-    floor = 1e-8 * moments.variances
+    floor = _least_rest(moments, loadings)
     if weights is None:
         values = moments.dense - loadings @ loadings.T
-        np.fill_diagonal(values, np.maximum(values.diagonal(), floor))
+        np.fill_diagonal(values, floor)
         return GivenMoments(values, zeros, moments.n_rows, moments.memory)
     # With F = ZᵀA, the rows (I − AAᵀ)^½ Z have the moments ZᵀZ − FFᵀ.
     values, vectors = moments.spectrum

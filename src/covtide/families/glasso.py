@@ -8,7 +8,7 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
-from covtide.families.base import Estimate, Family, Job
+from covtide.families.base import Estimate, Family
 from covtide.families.components import by_components
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
@@ -121,7 +121,7 @@ class Glasso(Family):
     def _whole(self, moments: Moments, start: Estimate | None = None) -> Estimate:
         return _in_lockstep([self._steps(moments, start)], self.tol)[0]
 
-    def estimate_together(self, jobs: Sequence[Job]) -> list[Estimate]:
+    def estimate_together(self, jobs: Sequence[tuple[Self, Moments, Estimate | None]]) -> list[Estimate]:
         if self._splits(jobs[0][1].size):
             return super().estimate_together(jobs)
         estimates = _in_lockstep([each._steps(self.view(moments), start) for each, moments, start in jobs], self.tol)
@@ -135,7 +135,7 @@ class Glasso(Family):
         if self.refit not in ("try", "insist"):
             return []
         shared = {field.name: getattr(self, field.name) for field in fields(Glasso)}
-        return [ReweightedGlasso(**shared | {"value": None, "refit": False}, pilot=self.value)]
+        return [replace(ReweightedGlasso(**shared, pilot=self.value), value=None, refit=False)]
 
     def by_formula(self, moments: Moments) -> Family:
         chosen = replace(self, refit="support") if self.provisional else self
@@ -178,7 +178,7 @@ class ReweightedGlasso(Glasso):
         values = self._values(moments)
         earlier = [*(start.state if start and start.state else ()), None, None, None]
         # Every step of a path starts from the same pilot.
-        pilots = moments.memo(("pilot", self.pilot, self.penalize_diagonal, self.tol), list)
+        pilots: list[Solution] = moments.memo(("pilot", self.pilot, self.penalize_diagonal, self.tol), list)
         if not pilots:
             pilots.append((yield values, self.pilot, earlier[0]))
         steps = pilots[:1]

@@ -13,7 +13,7 @@ from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family
 from covtide.families.tapering.curves import band_l1_curve, frobenius_curve
 from covtide.families.tapering.geometry import ENTRY_BYTES, MOST_DENSE, Geometry, exceeds
-from covtide.families.tapering.kernels import KERNELS, Kernel
+from covtide.families.tapering.kernels import KERNELS, TaperKernel
 from covtide.families.tapering.products import tapered
 from covtide.matrices.explicit import Explicit
 from covtide.matrices.repair import repaired
@@ -54,7 +54,7 @@ class Taper(Family):
         return 8 if self.kernel == "band" else 3
 
     @property
-    def _kernel(self) -> Kernel:
+    def _kernel(self) -> TaperKernel:
         return KERNELS[self.kernel]
 
     def grid(self, moments: Moments) -> list[float]:

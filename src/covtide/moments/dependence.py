@@ -9,8 +9,9 @@ from covtide.compute.arrays import Array
 from covtide.moments.series import Series
 
 
-def autocorrelation(scores: Array, runs: Array) -> Array:
+def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) -> Array:
     """Return the autocorrelation at lags 0, 1, ..., pooled over z-scored columns, within runs and across gaps."""
+    roots = 1.0 if weights is None else np.sqrt(weights)
     longest = int(np.bincount(runs).max())
     lags = max(1, min(longest - 1, len(scores) // 4, 2000))
     # Zeros between the runs keep their rows from meeting.
@@ -19,17 +20,18 @@ def autocorrelation(scores: Array, runs: Array) -> Array:
 
     def lagged_sums(table: Array) -> Array:
         padded = np.zeros((table.shape[1], length))
-        padded[:, positions] = table.T
+        padded[:, positions] = table.T * roots
         waves = fft.rfft(padded)
         return fft.irfft((waves.real**2 + waves.imag**2).mean(axis=0), length)[: lags + 1]
 
     observed = ~np.isnan(scores)
     pairs = lagged_sums(observed[:, :1] if observed.all() else observed)
-    covariances = np.where(pairs > 1e-6, lagged_sums(np.where(observed, scores, 0)) / np.maximum(pairs, 1e-6), 0)
+    least = 1e-6 * np.max(roots) ** 2
+    covariances = np.where(pairs > least, lagged_sums(np.where(observed, scores, 0)) / np.maximum(pairs, least), 0)
     return np.clip(covariances / covariances[0], -1, 1)
 
 
-def significant(correlations: Array, shape: tuple[int, ...]) -> Array:
+def significant(correlations: Array, shape: tuple[float, int]) -> Array:
     """Cut an autocorrelation where it has sunk into its own noise for two lags running."""
     n, p = shape
     small = np.abs(np.append(correlations, [0, 0])) < max(0.05, 3 / np.sqrt(n * min(p, 10)))
@@ -45,6 +47,7 @@ def measured(series: Series) -> Series:
     """Return the series with its `memory` and `reach` filled in."""
     if series.independent:
         return series
-    correlations = significant(autocorrelation(series.probe(), series.runs), series.shape)
+    n, p = series.n_rows, series.shape[1]
+    correlations = significant(autocorrelation(series.probe(), series.runs, series.weights), (n, p))
     reach = int(np.flatnonzero(np.abs(correlations) > 0.15)[-1])
-    return replace(series, memory=min(memory_of(correlations), max(1, series.shape[0] / 3)), reach=reach)
+    return replace(series, memory=min(memory_of(correlations), max(1, n / 3)), reach=reach)

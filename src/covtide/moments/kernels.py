@@ -1,4 +1,4 @@
-"""Kernel weights on a window of rows (Chen, Xu and Wu 2013, eq. 69 and remark 5)."""
+"""TimeKernel weights on a window of rows (Chen, Xu and Wu 2013, eq. 69 and remark 5)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from covtide.compute.arrays import Array
 
 
 @dataclass(frozen=True)
-class Kernel:
+class TimeKernel:
     """A `profile` of the distance in bandwidths, negligible beyond `reach`.
 
     On each side it is a polynomial with `terms` coefficients times exp(−decay·distance), which is what running sums
@@ -30,13 +30,13 @@ class Kernel:
 
 
 KERNELS = {
-    "epanechnikov": Kernel(lambda x: 1 - x**2, 3),
-    "uniform": Kernel(np.ones_like, 1),
-    "triangular": Kernel(lambda x: 1 - x, 2, even=False),
-    "biweight": Kernel(lambda x: (1 - x**2) ** 2, 5),
-    "tricube": Kernel(lambda x: (1 - x**3) ** 3, 0),
-    "gaussian": Kernel(lambda x: np.exp(-(x**2) / 2), 0, reach=7.5),
-    "exponential": Kernel(lambda x: 0.5**x, 1, even=False, reach=40, decay=np.log(2)),
+    "epanechnikov": TimeKernel(lambda x: 1 - x**2, 3),
+    "uniform": TimeKernel(np.ones_like, 1),
+    "triangular": TimeKernel(lambda x: 1 - x, 2, even=False),
+    "biweight": TimeKernel(lambda x: (1 - x**2) ** 2, 5),
+    "tricube": TimeKernel(lambda x: (1 - x**3) ** 3, 0),
+    "gaussian": TimeKernel(lambda x: np.exp(-(x**2) / 2), 0, reach=7.5),
+    "exponential": TimeKernel(lambda x: 0.5**x, 1, even=False, reach=40, decay=np.log(2)),
 }
 
 
@@ -100,7 +100,7 @@ class Timeline:
         return Window(rows, weights, centre, bandwidth)
 
     def _kernel_weights(
-        self, kernel: Kernel, start: int, stop: int, centre: float, bandwidth: float
+        self, kernel: TimeKernel, start: int, stop: int, centre: float, bandwidth: float
     ) -> tuple[slice, Array]:
         if bandwidth == np.inf:
             return slice(start, stop), self.weights[start:stop].copy()

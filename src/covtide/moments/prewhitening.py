@@ -42,11 +42,11 @@ def whitening_filter(correlations: Array, lags: Array) -> Filter:
     return Filter(coefficients, matrix)
 
 
-def _useful_lags(correlations: Array, shape: tuple[int, ...]) -> Array:
+def _useful_lags(correlations: Array, shape: tuple[float, int]) -> Array:
     """Keep the lags up to the last large partial autocorrelation, short of making the filter near singular."""
     n, p = shape
     order = 0
-    for k in range(1, min(_MOST_LAGS, n // 20 + 1, len(correlations) - 1) + 1):
+    for k in range(1, min(_MOST_LAGS, int(n) // 20 + 1, len(correlations) - 1) + 1):
         if np.linalg.eigvalsh(linalg.toeplitz(correlations[: k + 1]))[0] < 1e-3:
             break
         partial = linalg.solve_toeplitz(correlations[:k], correlations[1 : k + 1])[-1]
@@ -58,8 +58,7 @@ def _useful_lags(correlations: Array, shape: tuple[int, ...]) -> Array:
 class _Comparison:
     """Raw against filtered rows, along the principal components of the filtered ones."""
 
-    def __init__(self, scores: Array, whitener: Filter, weights: Array) -> None:
-        filtered = whitener.matrix @ scores
+    def __init__(self, scores: Array, filtered: Array, whitener: Filter, weights: Array) -> None:
         if np.isnan(filtered).any():
             # Filter the zero-filled rows back, so that the gaps add the same noise to both sides.
             filtered = np.nan_to_num(filtered)
@@ -85,6 +84,8 @@ class _Comparison:
         for half in (slice(0, n * 9 // 20), slice(n * 11 // 20, n)):
             # Apart, and each about its own mean, or a slow swing would pass for agreement.
             raw, white = (np.atleast_2d(np.cov(rows[half, :count].T)) * n for rows in (self.raw, self.white))
+            if not white.trace() > 0:  # this half is all gaps, or has no weight
+                return False
             differences.append(raw - white * (raw.trace() / white.trace()))
         agreement = np.vdot(*differences)
         chance = np.prod(np.linalg.norm(differences, axis=(1, 2))) * np.sqrt(2 / (count * (count + 1)))
@@ -93,20 +94,24 @@ class _Comparison:
 
 def common_filter(series: Series, insist: bool = False) -> Filter | None:
     """Return one filter for all series, or None if they are white or, unless `insist`, differ in their dynamics."""
-    scores, lags, n = series.probe(), series.lags(), series.shape[0]
-    correlations = autocorrelation(scores, series.runs)
-    lasting = significant(correlations, series.shape)
+    scores, lags, n = series.probe(), series.lags(), series.n_rows
+    correlations = autocorrelation(scores, series.runs, series.weights)
+    lasting = significant(correlations, (n, series.shape[1]))
     # Centring took the variance of the mean out of every autocovariance.
     lost = 0.0 if series.centered else float(np.clip((2 * lasting.sum() - 1) / n, 0, 0.3))
     correlations = np.clip(correlations * (1 - lost) + lost, -1 + 2 / n, 1 - 2 / n)
     correlations[0] = 1
-    correlations = _useful_lags(correlations, series.shape)
+    correlations = _useful_lags(correlations, (n, series.shape[1]))
     if len(correlations) == 1:
         return None
 
     whitener = whitening_filter(correlations, lags)
-    comparison = _Comparison(scores, whitener, series.weights)
-    noise = 2 * (max(memory_of(lasting), memory_of(correlations)) - 1) * np.mean(1 / np.isfinite(scores).sum(axis=0))
+    filtered = whitener.matrix @ scores
+    if np.isfinite(filtered).sum(axis=0).min() < 2:  # some series is hardly ever seen in neighbouring rows
+        return None
+    comparison = _Comparison(scores, filtered, whitener, series.weights)
+    counts = np.isfinite(scores).sum(axis=0) * (n / len(scores))
+    noise = 2 * (max(memory_of(lasting), memory_of(correlations)) - 1) * np.mean(1 / counts)
     if not insist and comparison.is_distorted(noise):
         return None
     return Filter(whitener.coefficients, whitener.matrix * np.sqrt(comparison.level() / (1 - lost)))

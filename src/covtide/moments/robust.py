@@ -11,6 +11,8 @@ from covtide.moments.columns import Columns, Index, blocks, derive, read, sample
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 
+_RARE = 0.03  # more than this share of a column, or of the rows, is the nature of the data
+
 
 @dataclass(frozen=True, eq=False)
 class WildCells:
@@ -43,6 +45,20 @@ def _quantiles(block: Array, *levels: float) -> list[Array]:
     return [(ordered[each, below] + ordered[each, above]) / 2 for below, above in around]
 
 
+def _median(sizes: Array, weights: Array) -> float:
+    """Return the weighted median, passing over gaps."""
+    seen = ~np.isnan(sizes)
+    below, above = np.quantile([sizes[seen], -sizes[seen]], 0.5, axis=1, weights=weights[seen], method="inverted_cdf")
+    return float(below - above) / 2
+
+
+def _largest_usual(sizes: Array, weights: Array) -> float:
+    """Return the largest size but for rare rows: two of them, or 3% of the weight."""
+    falling = np.argsort(-sizes)
+    rare = np.searchsorted(np.cumsum(weights[falling]), _RARE * weights.sum())
+    return float(sizes[falling[min(max(2, int(rare)), len(sizes) - 1)]])
+
+
 def _robust_scores(block: Array) -> tuple[Array, Array]:
     """Return absolute z-scores that wild cells cannot mask, and the medians. Mostly tied columns score zero."""
     (medians,) = _quantiles(block, 0.5)
@@ -58,6 +74,8 @@ def wild_cells(series: Series, eager: bool = False) -> WildCells:
     # A row that is large throughout is a heavy-tailed row, and is weighted instead.
     storm = np.maximum(1, np.nan_to_num(_quantiles(probe.T, 0.5)[0]) / 0.8) if probe.shape[1] >= 8 else np.ones(n)
     calm = (probe / storm[:, None])[probe > 0]
+    # Unless no tail could give it, as with a code for a missing record.
+    storm[storm > max(15, 5 * _largest_usual(storm, series.weights))] = 1
     # Extend the tail from the 90th and 98th percentiles as a power law. Short columns have noisy scales.
     growth = np.divide(*np.quantile(calm, [0.98, 0.9])) if len(calm) else 1.0
     cut = (6.0 if eager else max(6.5, 1.645 * growth**3.5)) * (1 + 10 / n)
@@ -67,10 +85,15 @@ def wild_cells(series: Series, eager: bool = False) -> WildCells:
         block = read(series.values, part)
         scores, medians = (probe, centres) if block.shape == probe.shape == series.shape else _robust_scores(block)
         wild = scores > cut * storm[:, None]
-        wild &= wild.sum(axis=0) <= max(2, 0.03 * n)  # more than that is the nature of the column
+        wild &= wild.sum(axis=0) <= max(2, _RARE * n)
         rows, columns = np.nonzero(wild)
         found.append((rows, columns + part.start, block[rows, columns], medians[columns]))
     return WildCells(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _mostly_tied(block: Array) -> Array:
+    """Return which columns take one value in most of their rows."""
+    return (block == _quantiles(block, 0.5)[0]).sum(axis=0) > 0.6 * np.isfinite(block).sum(axis=0)
 
 
 def _distances(scores: Array, weights: Array) -> tuple[Array, float, float]:
@@ -96,17 +119,22 @@ def row_factors(series: Series, entrywise: bool = False) -> tuple[Array, float] 
 
     None means that the rows are no more unequal in size than Gaussian ones.
     """
-    scores, n = series.probe(), series.shape[0]
-    weights = np.ones(n)
+    scores, n = series.probe(), series.n_rows
+    # In a column of rare events, the large rows carry all the variance.
+    scores = scores[:, ~_mostly_tied(scores)]
+    if not scores.size:
+        return None
+    weights = np.ones(len(scores))
     for _ in range(2):
         distances, freedom, inherited = _distances(scores, series.weights * weights)
-        typical = np.nanmedian(distances)
+        typical = _median(distances, series.weights)
         if not typical > 0:
             return None
         distances = np.nan_to_num(distances / typical, nan=1.0)
         # The variance of a log distance is that of a chi-square plus that of the row's own scale.
         gaussian = special.polygamma(1, freedom / 2)
-        excess = np.var(np.log(np.maximum(distances, 0.02))) - gaussian * (1.2 + 6 * np.sqrt(series.memory / n))
+        spread = np.cov(np.log(np.maximum(distances, 0.02)), aweights=series.weights, bias=True)
+        excess = float(spread) - gaussian * (1.2 + 6 * np.sqrt(series.memory / n))
         if excess < 0.02:
             return None
         tails = max(
@@ -118,8 +146,9 @@ def row_factors(series: Series, entrywise: bool = False) -> tuple[Array, float] 
     # A weight suits its row's own shock, but also scales what the row inherits from earlier ones. Where that would
     # bias the variances by more than their sampling error, the weights are tempered: sooner for an `entrywise` loss,
     # which the largest components rule.
-    total = series.weights @ np.minimum(distances, 40)  # a wholly wild row counts only as a very large one
-    earlier = np.roll(np.minimum(distances, 40), 1)
+    # A wholly wild row counts only as a very large one.
+    capped = np.minimum(distances, max(40, 4 * _largest_usual(distances, series.weights)))
+    total, earlier = series.weights @ capped, np.roll(capped, 1)
     for strength in 0.7 ** np.arange(12):
         squares = weights**strength
         squares *= total / (series.weights @ (squares * distances))  # from a scatter matrix back to the covariance

@@ -8,7 +8,7 @@ from scipy.linalg import blas
 
 from covtide.compute.arrays import Array
 from covtide.matrices.base import symmetrized
-from covtide.moments.kernels import Kernel, Timeline, Window
+from covtide.moments.kernels import TimeKernel, Timeline, Window
 
 _UNSEEN = 1e-10  # less than this share of the weight is rounding error
 
@@ -121,7 +121,7 @@ class RunningSums:
     combination changes as the window moves. The sums start afresh now and then, which bounds the rounding error.
     """
 
-    def __init__(self, values: Array, timeline: Timeline, kernel: Kernel, degree: int) -> None:
+    def __init__(self, values: Array, timeline: Timeline, kernel: TimeKernel, degree: int) -> None:
         self.values, self.timeline, self.kernel = values, timeline, kernel
         self.terms = kernel.terms + degree
         self._last: Window | None = None

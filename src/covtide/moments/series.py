@@ -27,6 +27,11 @@ class Series:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @property
+    def n_rows(self) -> float:
+        """The number of equally weighted rows that these are worth."""
+        return float(self.weights.sum() ** 2 / (self.weights @ self.weights))
+
     def moments(
         self, weights: Array | float = 1.0, *, location: Array | None = None, whole: Moments | None = None
     ) -> RowMoments:

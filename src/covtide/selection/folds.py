@@ -32,8 +32,8 @@ def blocked_splits(series: Series, count: int | None = None) -> list[Split]:
     blocks = min(count or (6 if p < 150 else 4), n)
     order = np.random.default_rng(0).permutation(n) if series.independent else np.arange(n)
     weights = series.weights[order]
-    block_of = ((np.cumsum(weights) - weights / 2) / weights.sum() * blocks).astype(int)
-    gap = min(series.reach, n // (2 * blocks))
+    block_of = np.minimum(((np.cumsum(weights) - weights / 2) / weights.sum() * blocks).astype(int), blocks - 1)
+    gap = min(series.reach, int(series.n_rows) // (2 * blocks))
     splits = []
     for block in np.unique(block_of):
         inside = np.flatnonzero(block_of == block)

@@ -18,8 +18,7 @@ from covtide.selection.losses import LOSSES, Loss
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 Starts = Sequence[Estimate | None]
-_DEAR = 1500  # variables, beyond which the step past the optimum can cost more than all before it
-_FAILURES = {
+_FAILURES: dict[type[Exception], str] = {
     ConvergenceError: "did not converge",
     UnboundedError: "has no optimum",
     NotDefiniteError: "not positive definite",
@@ -118,7 +117,9 @@ class Search:
                 best = trial
             if _has_turned(losses, family.patience, self.chance(family)):
                 break
-            if family.steady and _is_spent(losses, rival, dear=self.whole.size > _DEAR and family.patience <= 2):
+            if family.steady and _is_spent(
+                losses, rival, dear=self.whole.size > family.dear_beyond and family.patience <= 2
+            ):
                 break
         assert first is not None and best is not None
         return first, best

@@ -13,7 +13,8 @@ from covtide.solvers.conditioning import Evidence, retest, separate
 from covtide.solvers.orientation import orient
 
 _PART_TESTS = 1e8  # in one call of the kernel; Ctrl-C is seen between calls
-_MOST_TESTS = 3e12  # at one depth: half an hour of one core, if no edge falls early
+_MOST_TESTS = 2e9  # at one depth: a few seconds of one core
+_PRUNED_SHARE = 0.1  # of that, for a search that cannot be exhaustive anyway
 _MOST_READ = 3e8  # tests times rows, at one depth
 
 
@@ -29,6 +30,7 @@ class Pattern:
     directed: Array
     depth: int  # the largest number of conditions in a test
     serial: bool  # whether the tests allowed for dependence that was left in the rows
+    exhaustive: bool  # whether every set of neighbours was a candidate
 
 
 def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
@@ -38,9 +40,11 @@ def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
     pairs = np.column_stack(np.triu_indices(p, 1))
     weakest = np.full((len(pairs), 2), np.inf)
     removed_at = np.zeros((p, p), dtype=np.int16)
+    exhaustive = True
     for depth in range(p):
         # The neighbours are frozen within a depth, so no removal depends on another (Colombo and Maathuis 2014).
-        found, _ = _search(evidence, pairs, _adjacency(pairs, p), depth, critical)
+        found, _, whole = _search(evidence, pairs, _adjacency(pairs, weakest[:, 0], p), depth, critical)
+        exhaustive &= whole
         weakest = np.where(found[:, :1] < weakest[:, :1], found, weakest)
         kept = weakest[:, 0] > critical
         if depth:
@@ -48,12 +52,12 @@ def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
         pairs, weakest = pairs[kept], weakest[kept]
         if depth == max_depth or np.bincount(pairs.ravel(), minlength=1).max() < depth + 2:
             break
-    graph = _adjacency(pairs, p)
-    arrows = orient(graph, _colliders(evidence, graph, removed_at, depth, critical))
+    graph = _adjacency(pairs, weakest[:, 0], p)
+    arrows = orient(graph.astype(bool), _colliders(evidence, graph, removed_at, depth, critical))
     forwards = np.array([(a, b) in arrows for a, b in pairs.tolist()], dtype=bool)
     backwards = np.array([(b, a) in arrows for a, b in pairs.tolist()], dtype=bool)
     pairs[backwards] = pairs[backwards, ::-1]
-    return Pattern(pairs, weakest[:, 1], forwards | backwards, depth, evidence.serial)
+    return Pattern(pairs, weakest[:, 1], forwards | backwards, depth, evidence.serial, exhaustive)
 
 
 def _evidence(series: Series) -> Evidence:
@@ -69,34 +73,47 @@ def _evidence(series: Series) -> Evidence:
     return Evidence(np.ascontiguousarray(correlations), moments.n_rows, serial, columns, waves, bands.edges)
 
 
-def _adjacency(pairs: Array, p: int) -> sparse.csr_array:
+def _adjacency(pairs: Array, scores: Array, p: int) -> sparse.csr_array:
+    """Return the graph, with each edge's lowest score so far."""
     ends = np.r_[pairs, pairs[:, ::-1]].astype(np.int32).T
-    return sparse.csr_array((np.ones(ends.shape[1], dtype=bool), tuple(ends)), shape=(p, p))
+    return sparse.csr_array((np.r_[scores, scores], tuple(ends)), shape=(p, p))
+
+
+def _tests(pairs: Array, degrees: Array, depth: int) -> Array:
+    """Return the most tests that each pair can take."""
+    return np.maximum(special.comb(degrees, depth), 1)[pairs].sum(axis=1)
+
+
+def _pruned(graph: sparse.csr_array, pairs: Array, depth: int) -> sparse.csr_array:
+    """Keep as many of each variable's strongest neighbours as there is time to condition on."""
+    degrees = np.diff(graph.indptr)
+    most = depth + 1
+    while _tests(pairs, np.minimum(degrees, most + 1), depth).sum() <= _PRUNED_SHARE * _MOST_TESTS:
+        most += 1
+    rows = np.repeat(np.arange(len(degrees)), degrees)
+    kept = np.lexsort((-graph.data, rows))[np.arange(graph.nnz) - graph.indptr[rows] < most]
+    ends = rows[kept].astype(np.int32), graph.indices[kept]
+    return sparse.csr_array((graph.data[kept], ends), shape=graph.shape)
 
 
 def _search(
     evidence: Evidence, pairs: Array, graph: sparse.csr_array, depth: int, enough: float
-) -> tuple[Array, Array]:
-    """Run `separate` on parts of similar cost, or refuse if the whole could not finish.
+) -> tuple[Array, Array, bool]:
+    """Run `separate` on parts of similar cost. Also say whether all neighbours took part, or only the strongest.
 
     Where the sets are too many for each test to read the rows, the correlations alone find each pair's most
     separating set, and the rows judge that one.
     """
-    degrees = np.diff(graph.indptr)
-    counts = np.maximum(special.comb(degrees, depth), 1)
-    tests = counts[pairs[:, 0]] + counts[pairs[:, 1]]
-    if depth > 1 and tests.sum() > _MOST_TESTS:
-        raise ValueError(
-            f"Variables still have up to {degrees.max()} neighbours, and the sets of {depth} of them are too many to "
-            f"test. Set max_depth={depth - 1} or a smaller level, or remove what the variables have in common."
-        )
+    exhaustive = depth < 2 or bool(_tests(pairs, np.diff(graph.indptr), depth).sum() <= _MOST_TESTS)
+    graph = graph if exhaustive else _pruned(graph, pairs, depth)
+    tests = _tests(pairs, np.diff(graph.indptr), depth)
     length = max(evidence.columns.shape[1], evidence.waves.shape[1])  # reading a row costs about one plain test
     screened = depth > 0 and tests.sum() * length > _MOST_READ
     costs = tests + length if screened else tests * max(length, 1)
     parts = np.split(pairs, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // _PART_TESTS)))
     found = run(_separate, parts, evidence, graph, depth, enough, screened, label=f"PC, depth {depth}")
     best, sets = map(np.concatenate, zip(*found, strict=True))
-    return best, sets
+    return best, sets, exhaustive
 
 
 def _separate(
@@ -111,20 +128,21 @@ def _separate(
 
 
 def _colliders(
-    evidence: Evidence, graph: sparse.csr_array, removed_at: Array, deepest: int, critical: float
+    evidence: Evidence, scored: sparse.csr_array, removed_at: Array, deepest: int, critical: float
 ) -> set[tuple[int, int]]:
     """Return the arrows of every a → c ← b, with a and b apart and c outside the set that separates them.
 
     The first such set to be found would depend on the order of the columns. So this takes the one with the largest
     p-value, among the smallest sets of remaining neighbours that separate the pair. With none, it draws no arrow.
     """
+    graph = scored.astype(bool)
     waiting = np.column_stack(sparse.triu((graph @ graph) > graph, 1).nonzero())
     arrows: set[tuple[int, int]] = set()
     for depth in range(deepest + 1):
         due = np.flatnonzero(removed_at[*waiting.T] <= depth)
         if not len(due):
             continue
-        best, sets = _search(evidence, waiting[due], graph, depth, -1.0)
+        best, sets, _ = _search(evidence, waiting[due], scored, depth, -1.0)
         separated = best[:, 0] <= critical
         pairs, sets = waiting[due[separated]], sets[separated]
         which, middles = (graph[pairs[:, 0]] * graph[pairs[:, 1]]).nonzero()

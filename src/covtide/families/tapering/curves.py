@@ -6,7 +6,7 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.families.tapering.geometry import Geometry, Patch
-from covtide.families.tapering.kernels import Kernel
+from covtide.families.tapering.kernels import TaperKernel
 from covtide.moments.base import Moments
 
 
@@ -18,7 +18,7 @@ def _tiles(patch: Patch, train: Moments, test: Moments, scale: Array, power: int
 
 def frobenius_curve(
     geometry: Geometry,
-    kernel: Kernel,
+    kernel: TaperKernel,
     widths: Array,
     train: Moments,
     test: Moments,

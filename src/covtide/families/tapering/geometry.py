@@ -11,7 +11,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import run_here
 from covtide.families.tapering.cells import sort_into_cells
-from covtide.families.tapering.kernels import Kernel
+from covtide.families.tapering.kernels import TaperKernel
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
 from covtide.moments.base import lazy
@@ -70,7 +70,7 @@ class Geometry(ABC):
     def subset(self, variables: Array) -> "Geometry":
         """Return the geometry of some of the variables."""
 
-    def is_definite(self, kernel: Kernel, width: float) -> bool:
+    def is_definite(self, kernel: TaperKernel, width: float) -> bool:
         """Whether this taper is known to be positive semidefinite: here, by trying it where it is small."""
         if self.size > MOST_DENSE or not kernel.dimensions:
             return False
@@ -139,7 +139,7 @@ class Geometry(ABC):
         rows = (self.between(anchor, slice(None))[0] for anchor in np.random.default_rng(0).choice(self.size, (5, 1)))
         return float(np.median([np.partition(row, count)[count] for row in rows]))
 
-    def taper(self, kernel: Kernel, width: float) -> Weights:
+    def taper(self, kernel: TaperKernel, width: float) -> Weights:
         """Return the nonzero weights, as a matrix that the caller may change."""
         key, known = (kernel, width), vars(self).get("_tapers", {})
         if (weights := known.get(key)) is None:
@@ -205,7 +205,7 @@ class Points(Geometry):
     def subset(self, variables: Array) -> "Points":
         return Points(np.ascontiguousarray(self.points[:, variables]), self.periods)
 
-    def is_definite(self, kernel: Kernel, width: float) -> bool:
+    def is_definite(self, kernel: TaperKernel, width: float) -> bool:
         # A taper that does not meet itself round the back is a sum of shifted copies of the one on open axes.
         unwrapped = kernel.reach(width) <= self.periods.min() / 2
         on_a_ring = len(self.periods) == 1 and kernel.dimensions == np.inf

@@ -37,7 +37,7 @@ def _gaspari_cohn(distances: Array, width: float) -> None:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class TaperKernel:
     """A weight that falls with distance, and is zero beyond `stretch * width + offset`."""
 
     weigh: Callable[[Array, float], None]
@@ -60,8 +60,8 @@ class Kernel:
 
 
 KERNELS = {
-    "gaspari-cohn": Kernel(_gaspari_cohn, 3, 1 - _ROUNDING),
-    "band": Kernel(_band, 0, 1 + _ROUNDING),
-    "triangular": Kernel(_triangular, 1, 1 - _ROUNDING, offset=1),
-    "exponential": Kernel(_exponential, np.inf, 36),  # beyond 36 widths, the weight is below rounding error
+    "gaspari-cohn": TaperKernel(_gaspari_cohn, 3, 1 - _ROUNDING),
+    "band": TaperKernel(_band, 0, 1 + _ROUNDING),
+    "triangular": TaperKernel(_triangular, 1, 1 - _ROUNDING, offset=1),
+    "exponential": TaperKernel(_exponential, np.inf, 36),  # beyond 36 widths, the weight is below rounding error
 }
