@@ -72,3 +72,12 @@ def test_backtest_compares_methods(run, table):
     np.testing.assert_allclose(ct.read("out/returns.csv")["shrinkage"], expected.returns)
     assert list(ct.read("out/weights_shrinkage.csv").columns) == list(table.columns)
     assert Path("out/report.html").exists()
+
+
+def test_track_gives_times_as_the_file_has_them(run, rng):
+    rows = rng.standard_normal((400, 5))
+    rows[200:] += 3 * rows[200:, :1]
+    pd.DataFrame(rows, pd.RangeIndex(1601, 2001, name="year"), list("abcde")).to_csv("years.csv")
+    (change,) = run("track", "years.csv", "--method", "shrinkage").summary["changes"]
+    assert abs(int(change) - 1801) < 10
+    assert pd.read_csv("out/history.csv")["time"].iloc[[0, -1]].tolist() == [1601, 2000]

@@ -179,7 +179,9 @@ def test_a_gpu_that_is_not_there_is_an_error(run, table, monkeypatch):
 def test_compiling_is_announced_once(capsys):
     with compile_notice():
         assert numba.njit(lambda x: x + 1)(1) + numba.njit(lambda x: x + 2)(1) == 5
-    assert capsys.readouterr().err.count("compiling") == 1
+    printed = capsys.readouterr().err
+    assert printed.count("compiling") == 1
+    assert "NUMBA_CACHE_DIR" in printed  # these functions are not cached, so later runs would be no quicker
 
 
 def test_help_loads_no_heavy_library():

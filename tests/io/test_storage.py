@@ -1,6 +1,9 @@
 import datetime
 import json
+import re
 import zipfile
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -196,3 +199,10 @@ def test_saving_replaces_only_a_saved_fit(saved):
     with pytest.raises(FileExistsError):
         ct.save(fitted, saved)
     assert [file.read_text() for file in saved.parent.iterdir()] == ["my data"]
+
+
+def test_no_two_public_classes_share_a_name():
+    """A saved fit names each class without its module."""
+    sources = (file.read_text(encoding="utf-8") for file in Path(ct.__file__).parent.rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", source))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -257,6 +257,11 @@ def test_what_is_skipped_is_named(read, caplog):
     assert all(word in " ".join(frame.attrs["notes"]) and word in caplog.text for word in ("'A title'", "'site'"))
 
 
+@pytest.mark.parametrize("code", ["inf", "−999", "5%"])
+def test_any_spelling_can_mark_a_gap(read, code):
+    assert read(lines(HEAD, f"1999-12-09,{code},1,2", *ROWS), missing=code, encoding="utf-8").iloc[0].isna().sum() == 1
+
+
 def test_repeated_names_are_told_apart(read):
     assert list(read(lines("date,a,a,a (2)", *ROWS)).columns) == ["a", "a (3)", "a (2)"]
 

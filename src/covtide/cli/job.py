@@ -20,7 +20,7 @@ from covtide.io import results
 from covtide.io.folders import ResultFolder
 from covtide.io.reading import read_with_notes
 from covtide.io.results import SAVED_FIT
-from covtide.io.wording import brief, counted, listing
+from covtide.io.wording import brief, counted, listing, moment
 from covtide.solvers.errors import ConvergenceError
 
 # Names that are checked before the work starts; whatever is written is checked again at the end.
@@ -64,6 +64,10 @@ class Job:
         self.summary["read"]["notes"] += notes
         say(f"  {notes[0]}")
         return {"coords": coords, "metric": metric}
+
+    def times(self, labels: pd.Index) -> pd.Index:
+        """Return a fit's labels of rows as the file has them: years or seconds, say, where the fit counts rows."""
+        return (_axes(self.data)[0][labels] if labels.dtype.kind == "i" else labels).rename("time")
 
     def estimator(self, model: Model, default: str = "best") -> Any:
         """Return the unfitted estimator that the options describe."""
@@ -181,7 +185,7 @@ def _axes(data: Any) -> list[pd.Index]:
 def _span(index: pd.Index) -> dict[str, str]:
     if not isinstance(index, pd.DatetimeIndex):
         return {}
-    return {"first": brief(index.min()), "last": brief(index.max())}
+    return {"first": moment(index.min()), "last": moment(index.max())}
 
 
 def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:

@@ -23,10 +23,14 @@ def compile_notice() -> Iterator[None]:
     class Notice(event.Listener):
         given = False
 
-        def on_start(self, _: event.Event) -> None:
+        def on_start(self, compiling: event.Event) -> None:
             if not self.given:
                 self.given = True
-                say("First run: compiling the solvers for this machine. Later runs start at once.", error=True)
+                kept = compiling.data["dispatcher"].stats.cache_path is not None
+                later = (
+                    "Later runs start at once." if kept else "Set NUMBA_CACHE_DIR to a writable folder to keep them."
+                )
+                say(f"First run: compiling the solvers for this machine. {later}", error=True)
 
         def on_end(self, _: event.Event) -> None:
             pass

@@ -59,7 +59,7 @@ def track(
     import covtide as ct
     from covtide.cli.job import ESTIMATE_FILES, start
     from covtide.io.results import SAVED_FIT, write_table
-    from covtide.io.wording import listing
+    from covtide.io.wording import listing, moment
 
     if model.method == "pc":
         raise ValueError("The method pc cannot be followed through time; glasso and neighborhood give graphs that can.")
@@ -72,12 +72,15 @@ def track(
         fitted.fit(job.data, groups=job.groups)
         job.describe(fitted)
         history = fitted.history(times, n_edges=edges)
-        job.summary["changes"] = changes = fitted.changes_.astype(str).tolist()
+        frames = (history.edges, history.eigenvalues, history.summary)
+        for frame in frames:
+            frame.index = job.times(frame.index)
+        job.summary["changes"] = changes = [moment(time) for time in job.times(fitted.changes_)]
         if changes:
             say(f"The covariance changes abruptly at {listing(changes)}.")
         with job.writing() as folder:
-            for name, frame in zip(_HISTORIES, (history.edges, history.eigenvalues, history.summary), strict=True):
-                write_table(frame.rename_axis("time"), folder / name, index=True)
+            for name, frame in zip(_HISTORIES, frames, strict=True):
+                write_table(frame, folder / name, index=True)
             job.write_estimate(latest := fitted.forecast(), folder)
             ct.save(fitted, folder / SAVED_FIT)
-            job.write_report("track_page", folder, fitted, history, latest)
+            job.write_report("track_page", folder, fitted, history, latest, job.times(fitted.times_))

@@ -139,14 +139,16 @@ class Encoder:
 
 
 @cache
-def _classes(name: str) -> list[type]:
-    """Return the classes of this name that may be saved. Reading the sources spares importing every module."""
+def _class(name: str) -> type:
+    """Return the class that a file names. Reading the sources spares importing every module."""
     root = Path(covtide.__file__).parent
     definition = re.compile(rf"^class {re.escape(name)}[(:]", re.MULTILINE)
-    files = [file for package in _PACKAGES for file in sorted((root / package).rglob("*.py"))]
-    found = [file.relative_to(root.parent) for file in files if definition.search(file.read_text(encoding="utf-8"))]
-    kinds = [getattr(importlib.import_module(".".join(file.with_suffix("").parts)), name) for file in found]
-    return [kind for kind in kinds if _is_ours(kind)]
+    for file in (file for package in _PACKAGES for file in (root / package).rglob("*.py")):
+        if definition.search(file.read_text(encoding="utf-8")):
+            module = importlib.import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))
+            if _is_ours(kind := getattr(module, name)):
+                return kind
+    raise ValueError(f"{name!r} is not a class that this version of covtide saves")
 
 
 def _defaults(kind: type) -> dict[str, Any]:
@@ -168,13 +170,6 @@ def _rebuilt(kind: type, state: dict[str, Any]) -> Any:
     thing: Any = object.__new__(kind)
     vars(thing).update(_defaults(kind) | state)
     return thing
-
-
-def _object(name: str, state: dict[str, Any]) -> Any:
-    if not _classes(name):
-        raise ValueError(f"{name!r} is not a class that this version of covtide saves")
-    # Where two classes share a name, their fields tell them apart.
-    return _rebuilt(max(_classes(name), key=lambda kind: len(state.keys() & inspect.signature(kind).parameters)), state)
 
 
 def _objects(items: list[Any], shape: list[int]) -> Array:
@@ -234,5 +229,5 @@ def decode(node: Any, array: Callable[[int], Array]) -> Any:
     if node["type"] == "array":
         return array(node["number"])
     if node["type"] == "object":
-        return _object(node["class"], {name: decode(part, array) for name, part in node["state"].items()})
+        return _rebuilt(_class(node["class"]), {name: decode(part, array) for name, part in node["state"].items()})
     return _DECODERS[node["type"]](**{name: decode(part, array) for name, part in node.items() if name != "type"})

@@ -1,5 +1,6 @@
 """The options of reading, shared by `read` and every command."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -53,6 +54,8 @@ class ReadOptions:
     @property
     def codes(self) -> list[float]:
         """The numbers among the `missing` values."""
-        from covtide.io.numbers import NUMBER
-
-        return [float(code.replace(",", ".")) for code in self.missing if NUMBER.fullmatch(code)]
+        codes = []
+        for code in self.missing:
+            with suppress(ValueError):
+                codes.append(float(code.replace(",", ".")))
+        return codes

@@ -1,7 +1,6 @@
 """Naming things in messages, files and pages."""
 
 from collections.abc import Iterable
-from datetime import datetime
 
 IN_BLOCKS = "Store the data as .npy, NetCDF or Zarr, which are read in blocks."
 
@@ -23,8 +22,13 @@ def flat(label: object) -> object:
     return " ~ ".join(map(str, label)) if isinstance(label, tuple) else label
 
 
+def moment(time: object) -> str:
+    """Return a time in full, be it a date or a number."""
+    return f"{time:.10g}" if isinstance(time, float) else str(time).removesuffix(" 00:00:00")
+
+
 def brief(value: object) -> str:
-    """Return a number, a time or some settings in a few words."""
+    """Return a number or some settings in a few words."""
     if isinstance(value, dict):
         return ", ".join(f"{name.replace('_', ' ')} {brief(item)}" for name, item in value.items())
     if isinstance(value, list | tuple):
@@ -33,4 +37,4 @@ def brief(value: object) -> str:
         return "a matrix"
     if isinstance(value, float):
         return f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else f"{value:.3g}"
-    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
+    return str(value)

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 
 from covtide import plot
 from covtide.io.results import by_mode
-from covtide.io.wording import brief, counted
+from covtide.io.wording import brief, counted, moment
 from covtide.matrices.base import NotDefiniteError
 from covtide.plot.excerpts import clustered, correlation_among, strongest_edges
 from covtide.plot.images import colour_limit
@@ -66,11 +66,6 @@ def _add_settings(page: Page, settings: dict[str, Any]) -> None:
     page.tabulate("Settings", pd.DataFrame(rows, columns=["setting", "value"]))
 
 
-def _times(times: pd.Index) -> list[str]:
-    """Spell times in full: `brief` would round a time that is a number."""
-    return [f"{time:.10g}" if isinstance(time, float) else brief(time) for time in times]
-
-
 def fit_page(summary: Summary, notes: list[str], fitted: Any, X: Any, groups: Any = None) -> Page:
     """Report on any fitted estimator and the rows that it was fitted to."""
     has_matrix = hasattr(fitted, "solve")
@@ -90,13 +85,13 @@ def fit_page(summary: Summary, notes: list[str], fitted: Any, X: Any, groups: An
             "Methods compared", pd.DataFrame(ranking).drop(columns="loss"), "Behind is the gap to the best loss."
         )
     if len(outliers := pd.DataFrame(getattr(fitted, "outliers_", ())).head(MOST_ROWS)):
-        page.tabulate("Wild cells", outliers.assign(time=_times(outliers["time"])))
+        page.tabulate("Wild cells", outliers.assign(time=outliers["time"].map(moment)))
     _add_settings(page, fitted.settings_)
     return page
 
 
-def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, latest: Any) -> Page:
-    """Report on a `TimeVarying` fit, its `history()` and its `forecast()`."""
+def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, latest: Any, times: pd.Index) -> Page:
+    """Report on a `TimeVarying` fit, its `history()`, its `forecast()`, and the time of each row."""
     steady = isinstance(fitted.bandwidth_, float) and np.isinf(fitted.bandwidth_)
     whole = "all rows up to its time" if fitted.causal else "all rows"
     if fitted.settings_["windows_within"] == "jumps":
@@ -107,8 +102,8 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
     findings = [f"Each estimate rests on {window}."]
     if fitted.settings_["fast_variances"]:
         findings.append("The variances change quickly, and are followed separately from the correlations.")
-    if len(fitted.changes_):
-        findings.append(f"The covariance changes abruptly at {brief(_times(fitted.changes_))}.")
+    if summary["changes"]:
+        findings.append(f"The covariance changes abruptly at {brief(summary['changes'])}.")
     thin = "Early estimates" if fitted.causal else "" if steady else "Estimates near either end"
     page = _page("Changing covariance", summary, notes, findings, [f"{thin} rest on fewer rows."] * bool(thin))
 
@@ -124,7 +119,7 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
             estimate.matrix_, np.searchsorted(estimate.layout_.kept, variables[known])
         )
     order, limit = clustered(np.mean(frames, axis=0)), max(map(colour_limit, frames))
-    for time, frame in zip(_times(fitted.times_[rows]), frames, strict=True):
+    for time, frame in zip(map(moment, times[rows]), frames, strict=True):
         page.add_frame(colormaps[DIVERGING](0.5 + frame[np.ix_(order, order)] / (2 * limit), bytes=True), time)
     page.frames_caption = (
         f"Correlations of {counted(len(variables), 'variable')}, from −{limit:.2f} (blue) to {limit:.2f} (red)."
