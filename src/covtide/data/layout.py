@@ -77,6 +77,8 @@ class Layout:
 
     def excluded(self) -> list[Any]:
         """Return the labels of the variables that were not estimated."""
+        if len(self.kept) == self.size:
+            return []
         return self.names(np.union1d(self.constant, self.unobserved)).tolist()
 
     def sphere(self) -> Array | None:

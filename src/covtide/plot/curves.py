@@ -20,12 +20,11 @@ _SETTINGS = ("alpha", "threshold", "width", "band", "inflation", "n_factors", "b
 
 def _logarithmic(ax: Axes, which: str) -> None:
     """Use a log scale with plain numbers, which also spares matplotlib from typesetting formulas."""
-    ax.set(**{f"{which}scale": "log"})
+    getattr(ax, f"set_{which}scale")("log", nonpositive="mask")
     axis = ax.xaxis if which == "x" else ax.yaxis
     axis.set_major_formatter(FormatStrFormatter("%g"))
     axis.set_minor_locator(NullLocator())
-    low, high = axis.get_data_interval()
-    if high < 100 * low:  # powers of ten alone might leave a single tick
+    if axis.get_data_interval()[1] < 100 * axis.get_minpos():  # powers of ten alone might leave a single tick
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
 
 
@@ -78,7 +77,8 @@ def validation(fitted: Any, *, ax: Axes | None = None) -> Axes:
             ax.plot(
                 positions, values[positions.index], ".-", label=", ".join(parts) or "plain", linewidth=1, markersize=3
             )
-        if trials[setting].min() > 0 and trials[setting].max() > 20 * trials[setting].min():
+        positive = trials[setting][trials[setting] > 0]
+        if positive.max() > 20 * positive.min():
             _logarithmic(ax, "x")
         ax.set_xlabel(setting)
     top = max(2 * excess.median(), 0.02 * excess.max(), 1e-9)  # the far ends of a path would flatten what matters

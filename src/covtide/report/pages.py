@@ -1,6 +1,7 @@
 """The page of each command. `summary` is what goes into summary.json, and `notes` is what the command remarked on."""
 
 from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,8 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
         whole += " between abrupt changes"
     elif fitted.settings_["windows_within"] == "runs" and "groups" in summary["read"]:
         whole += " in its group"
-    window = whole if steady else f"a window with a bandwidth of {brief(fitted.bandwidth_)}"
+    unit = " rows" * isinstance(fitted.bandwidth_, Real)
+    window = whole if steady else f"a window with a bandwidth of {brief(fitted.bandwidth_)}{unit}"
     findings = [f"Each estimate rests on {window}."]
     if fitted.settings_["fast_variances"]:
         findings.append("The variances change quickly, and are followed separately from the correlations.")

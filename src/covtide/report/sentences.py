@@ -101,6 +101,8 @@ def fit_cautions(fitted: Any, gains: Gains | None) -> list[str]:
         cautions.append("There are more variables than independent rows, so the method's assumptions matter.")
     if gains and gains.over["Ledoit–Wolf"] < -_BEHIND:
         advice = " Try --method best." if "weights" not in fitted.settings_ else ""
+        if (loss := fitted.settings_.get("loss", "likelihood")) != "likelihood":
+            advice = f" This fit was tuned for the {loss} loss; if you need its inverse, pass --loss likelihood."
         drift = "" if fitted.independent else " If the covariance drifts, covtide track follows it."
         cautions.append(f"Ledoit–Wolf predicted the held-out rows better.{advice}{drift}")
     return [*cautions, "An edge is an estimate, not a test or a cause; covtide edges gives p-values."]
