@@ -357,3 +357,7 @@ def test_numbers_are_read_exactly(tmp_path_factory, rows, marks):
     frame = pd.DataFrame(rows, pd.date_range("2020-01-01", periods=len(rows), name="date"), list("abc"))
     frame.to_csv(path := tmp_path_factory.mktemp("exact") / "table.txt", sep=marks[0], decimal=marks[1])
     np.testing.assert_array_equal(ct.read(path, missing="none"), frame)
+
+
+def test_a_short_utf_8_file_keeps_its_names(read):
+    assert list(read("€,£\n1.5,2.25\n2.5,1.25\n".encode())) == ["€", "£"]

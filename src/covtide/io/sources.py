@@ -55,7 +55,9 @@ def text_lines(raw: bytes, encoding: str | None) -> list[str]:
     """Decode text and split it into lines."""
     candidates = [encoding] if encoding else _ENCODINGS
     # Digits and separators look like noise to the detector, so no amount of it may rule an encoding out.
-    decoded = charset_normalizer.from_bytes(raw, cp_isolation=candidates, threshold=9).best()
+    matches = charset_normalizer.from_bytes(raw, cp_isolation=candidates, threshold=9)
+    # Its ranking rests on letter frequencies, which a header cannot give; bytes do not form UTF-8 letters by chance.
+    decoded = max(matches, key=lambda match: match.encoding == "utf_8" and match.multi_byte_usage > 0, default=None)
     if decoded is None:
         raise ValueError(
             f"This is not text in {encoding or 'Unicode or Windows-1252'}, and its name does not end like another "
