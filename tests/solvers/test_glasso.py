@@ -1,4 +1,3 @@
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -264,7 +263,7 @@ def test_a_long_sweep_returns_to_python_and_can_be_interrupted(monkeypatch):
     def interrupting(*arguments):
         status = sweep(*arguments)
         if status == columns.PAUSED:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return status
 
     monkeypatch.setattr(columns, "sweep", interrupting)
