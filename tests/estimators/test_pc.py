@@ -138,7 +138,7 @@ def test_duplicate_and_constant_columns():
 def test_too_many_sets_are_narrowed_to_the_strongest_neighbours(rng, monkeypatch):
     rows = ct.simulate.series(ct.simulate.design("factor", 40, rng), 1500, random_state=rng)
     full, order = ct.PCAlgorithm().fit(rows), rng.permutation(40)
-    monkeypatch.setattr("covtide.solvers.pc._MOST_TESTS", 2e4)
+    monkeypatch.setattr("covtide.solvers.pc._MOST_TESTS", 6e4)
     narrowed, shuffled = (ct.PCAlgorithm().fit(each) for each in (rows, rows[:, order]))
     assert full.settings_["exhaustive"] and not narrowed.settings_["exhaustive"]
     assert (skeleton(narrowed) & skeleton(full)).sum() > 0.75 * (skeleton(narrowed) | skeleton(full)).sum()

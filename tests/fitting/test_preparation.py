@@ -128,3 +128,8 @@ def test_series_that_are_never_seen_in_neighbouring_rows_are_not_filtered(rng):
     rows = ct.simulate.series(np.eye(8), 300, 0.8, random_state=rng)
     rows[::2, :4] = rows[1::2, 4:] = np.nan
     assert prepared(rows).mixing is None
+
+
+def test_a_very_long_record_is_measured_on_stretches(rng):
+    rows = signal.lfilter([1], [1, -0.6], rng.standard_normal((200_000, 2)), axis=0)
+    assert ct.SampleCovariance().fit(rows).effective_sample_size_ == pytest.approx(200_000 * 0.64 / 1.36, rel=0.03)

@@ -103,3 +103,7 @@ def test_awkward_tables_get_an_answer(rows):
 def test_units_do_not_matter(seed, scale):
     rows = simulate.series(SIGMA, 100, 0.5, df=4, random_state=seed)
     assert ct.diagnose((rows + 3) * scale ** np.linspace(0, 1, 20)).gist == ct.diagnose(rows).gist
+
+
+def test_declared_independence_is_not_reported_as_measured(rng):
+    assert "taken as independent" in ct.diagnose(rng.standard_normal((100, 4)).cumsum(axis=0), independent=True).gist

@@ -9,9 +9,12 @@ from covtide.matrices.products import (
     _shortened,
     joined,
     large_products,
-    products_above,
     rounding_margin,
 )
+
+
+def products_above(left, right, least):
+    return joined(large_products(*(Vectors(np.ascontiguousarray(side.T, float)) for side in (left, right)), least))
 
 
 def as_table(entries, shape):

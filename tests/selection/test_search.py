@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import covtide as ct
 from covtide.data.table import ingest
@@ -66,3 +67,15 @@ def test_losses_equal_their_definitions(n, rng):
     }
     test = ingest(rows).series.moments()
     assert {name: loss(Explicit(sigma), test, scale) for name, loss in LOSSES.items()} == pytest.approx(expected)
+
+
+def test_splitters_get_the_groups_only_if_they_use_them(rng, recwarn):
+    rows, groups = rng.standard_normal((90, 5)), np.arange(90) // 30
+    for cv in (GroupKFold(3), TimeSeriesSplit(3)):
+        assert ct.GraphicalLasso(cv=cv).fit(rows, groups=groups).settings_["folds"] == 3
+    assert not recwarn.list
+
+
+def test_unrelated_persistent_series_rarely_get_any_edge(rng):
+    fits = [ct.GraphicalLasso().fit(ct.simulate.series(np.eye(20), 200, 0.9, random_state=rng)) for _ in range(40)]
+    assert sum(len(fitted.edges()) > 0 for fitted in fits) <= 1

@@ -47,7 +47,9 @@ def splits(cv: Any, table: Table) -> str | int | list[Split]:
         return int(cv)
     runs = table.series.runs
     if hasattr(cv, "split"):
-        pairs = list(cv.split(np.empty((len(runs), 1)), groups=runs if runs.any() else None))
+        # scikit-learn's splitters say whether they use groups, and the others among them warn if given any.
+        wanted = not hasattr(cv, "get_metadata_routing") or cv.get_metadata_routing().consumes("split", ["groups"])
+        pairs = list(cv.split(np.empty((len(runs), 1)), groups=runs if wanted and runs.any() else None))
     elif hasattr(cv, "__iter__"):
         # Index pairs count the rows as they were given.
         pairs = [tuple(np.flatnonzero(np.isin(table.order, _positions(side))) for side in pair) for pair in cv]

@@ -37,6 +37,7 @@ class Family(ABC):
     patience: ClassVar[int] = 2  # a path stops after this many steps without a gain
     steady: ClassVar[bool] = True  # gains along a path shrink smoothly, so its first steps foretell its best
     dear_beyond: ClassVar[int] = 1500  # variables, where the step past the optimum can cost more than all before it
+    from_empty_graph: ClassVar[bool] = False  # its path starts with no edges, and any pair may gain by chance
     takes_indefinite: ClassVar[bool] = False  # pairwise moments need no repair first
 
     @abstractmethod

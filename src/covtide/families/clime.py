@@ -33,6 +33,7 @@ class ClimeFamily(Family):
 
     name = "clime"
     setting = "alpha"
+    from_empty_graph = True
     reported = ("ridge",)
     rate = 0.5
     dear_beyond = 200

@@ -71,6 +71,7 @@ class Glasso(Family):
 
     name = "glasso"
     setting = "alpha"
+    from_empty_graph = True
     rate = 0.5
 
     def grid(self, moments: Moments) -> list[float]:

@@ -34,6 +34,8 @@ class Diagnosis:
         The size of the table, and the names of its constant or empty variables.
     n_examined
         The variables on which everything below was measured: all the others, or a fixed sample of a large table.
+    independent
+        Whether the rows were declared exchangeable, so that nothing about time was measured.
     missing
         The share of cells that are gaps.
     autocorrelation
@@ -58,6 +60,7 @@ class Diagnosis:
     n_variables: int
     excluded: list[Any]
     n_examined: int
+    independent: bool
     missing: float
     autocorrelation: float
     memory: float
@@ -76,7 +79,9 @@ class Diagnosis:
         """A few plain sentences, with a remedy where there is one."""
         if self.regime == "unknown":
             return f"{self.n_rows} rows are too few to judge memory, tails, trends or seasons."
-        if self.memory < 1.1:
+        if self.independent:
+            sentences = [f"The {self.n_rows:,} rows are taken as independent."]
+        elif self.memory < 1.1:
             sentences = [f"The {self.n_rows:,} rows are nearly uncorrelated in time."]
         else:
             sentences = [
@@ -92,12 +97,14 @@ class Diagnosis:
             )
         if len(self.seasonal) >= 0.05 * self.n_examined:
             cycle = f"a cycle of about {self.period:.3g} rows in {self._some(self.seasonal)}"
-            sentences.append(f"There is {cycle}: if it is the year, try the anomalies transform.")
+            sentences.append(f"There is {cycle}, which will count as covariance (anomalies removes a yearly one).")
         if self.tail_index < 8:
             sentences.append(f"The tails are heavy (index about {self.tail_index:.1f}).")
         if count := len(self.wild_cells):
             cells = "1 cell is" if count == 1 else f"{count:,} cells are"
             sentences.append(f"{cells} wild, in {self._some(self.wild_cells['variable'].unique().tolist())}.")
+        if self.alpha <= 0 and not self.wandering:
+            sentences.append("The dependence dies away very slowly (long memory).")
         if self.regime != "weak":
             sentences.append(f"The likely regime is {_REGIMES[self.regime]}.")
         return " ".join(sentences)
@@ -187,6 +194,7 @@ def diagnose(X: Any, groups: Any = None, *, independent: bool = False) -> Diagno
         n_variables=table.layout.size,
         excluded=table.layout.excluded(),
         n_examined=len(names),
+        independent=bool(independent),
         missing=float(1 - counts.mean() / n),
         autocorrelation=float(phi.mean()),
         memory=series.memory,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.compute.device import DeviceArray, namespace_of, on_gpu, to_device, to_host
+from covtide.compute.device import DeviceArray, namespace_of, on_gpu, to_host
 from covtide.compute.jit import kernel
 from covtide.compute.tasks import checkpoint
 
@@ -190,9 +190,3 @@ def joined(batches: Any) -> Entries:
     nothing = np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0)
     i, j, values = map(np.concatenate, zip(nothing, *parts, strict=True))
     return i, j, values
-
-
-def products_above(left: Array, right: Array, least: float) -> Entries:
-    """Return i, j and left[:, i] · right[:, j] wherever that reaches `least` in size, for two arrays of n rows."""
-    sides = (Vectors(to_device(np.ascontiguousarray(side.T, dtype=float))) for side in (left, right))
-    return joined(large_products(next(sides), next(sides), least))

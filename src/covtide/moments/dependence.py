@@ -8,10 +8,16 @@ from scipy import fft
 from covtide.compute.arrays import Array
 from covtide.moments.series import Series
 
+_STRETCHES, _STRETCH = 8, 8192  # rows
+
 
 def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) -> Array:
     """Return the autocorrelation at lags 0, 1, ..., pooled over z-scored columns, within runs and across gaps."""
-    roots = 1.0 if weights is None else np.sqrt(weights)
+    roots = np.ones(len(scores)) if weights is None else np.sqrt(weights)
+    if len(scores) > 2 * _STRETCHES * _STRETCH:  # evenly spread stretches tell as much, as runs of their own
+        rows = (np.linspace(0, len(scores) - _STRETCH, _STRETCHES, dtype=int)[:, None] + np.arange(_STRETCH)).ravel()
+        if (roots[rows] @ np.nan_to_num(scores[rows]) ** 2).any():
+            scores, roots, runs = scores[rows], roots[rows], runs[rows] + np.arange(len(rows)) // _STRETCH
     longest = int(np.bincount(runs).max())
     lags = max(1, min(longest - 1, len(scores) // 4, 2000))
     # Zeros between the runs keep their rows from meeting.

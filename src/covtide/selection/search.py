@@ -66,8 +66,9 @@ class Search:
                 waiting += [(follower, trial.estimates) for follower in trial.family.followers(self.whole)]
         best = min(trials, key=lambda trial: (trial.family.provisional, trial.loss))
         assert simplest is not None
-        # Noise alone lets some recipe edge ahead of the empty graph.
-        by_chance = simplest.loss - best.loss < self.chance(family) and not simplest.family.provisional
+        # Noise alone lets some recipe edge ahead of the simplest: of an empty graph, by log(pairs) nats or so.
+        margin = self.chance(family) * (max(1, np.log(self.whole.size)) if family.from_empty_graph else 1)
+        by_chance = simplest.loss - best.loss < margin and not simplest.family.provisional
         return simplest if by_chance else best
 
     def chance(self, family: Family) -> float:
@@ -159,7 +160,7 @@ def _has_turned(losses: list[float], patience: int, chance: float) -> bool:
     since = len(losses) - 1 - best
     if np.isinf(losses[best]):
         return since > 3 * patience
-    if len(losses) > 3 and np.ptp(losses[-3:]) < chance < (losses[0] - losses[best]) / 20:
+    if len(losses) > 3 and max(losses[-3:]) - min(losses[-3:]) < chance < (losses[0] - losses[best]) / 20:
         return True
     rise = losses[-1] - losses[best]
     # The dearest fits lie at the far end, so after a long fall one clear rise is enough for a smooth family.

@@ -13,8 +13,8 @@ from covtide.solvers.conditioning import Evidence, retest, separate
 from covtide.solvers.orientation import orient
 
 _PART_TESTS = 1e8  # in one call of the kernel; Ctrl-C is seen between calls
-_MOST_TESTS = 2e9  # at one depth: a few seconds of one core
-_PRUNED_SHARE = 0.1  # of that, for a search that cannot be exhaustive anyway
+_MOST_TESTS = 6e9  # times the depth, at one depth: a few seconds of one core
+_PRUNED_SHARE = 0.2  # of that, for a search that cannot be exhaustive anyway
 _MOST_READ = 3e8  # tests times rows, at one depth
 
 
@@ -88,7 +88,7 @@ def _pruned(graph: sparse.csr_array, pairs: Array, depth: int) -> sparse.csr_arr
     """Keep as many of each variable's strongest neighbours as there is time to condition on."""
     degrees = np.diff(graph.indptr)
     most = depth + 1
-    while _tests(pairs, np.minimum(degrees, most + 1), depth).sum() <= _PRUNED_SHARE * _MOST_TESTS:
+    while _tests(pairs, np.minimum(degrees, most + 1), depth).sum() * depth**2 <= _PRUNED_SHARE * _MOST_TESTS:
         most += 1
     rows = np.repeat(np.arange(len(degrees)), degrees)
     kept = np.lexsort((-graph.data, rows))[np.arange(graph.nnz) - graph.indptr[rows] < most]
@@ -104,7 +104,7 @@ def _search(
     Where the sets are too many for each test to read the rows, the correlations alone find each pair's most
     separating set, and the rows judge that one.
     """
-    exhaustive = depth < 2 or bool(_tests(pairs, np.diff(graph.indptr), depth).sum() <= _MOST_TESTS)
+    exhaustive = depth < 2 or bool(_tests(pairs, np.diff(graph.indptr), depth).sum() * depth <= _MOST_TESTS)
     graph = graph if exhaustive else _pruned(graph, pairs, depth)
     tests = _tests(pairs, np.diff(graph.indptr), depth)
     length = max(evidence.columns.shape[1], evidence.waves.shape[1])  # reading a row costs about one plain test

@@ -1,0 +1,100 @@
+"""Choosing a recipe on held-out rows that may have gaps, and running it on all the rows."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from covtide.compute.tasks import run
+from covtide.families.base import Estimate, Family
+from covtide.fitting.gaps import Completion, complete
+from covtide.fitting.preparation import Prepared
+from covtide.matrices.base import NotDefiniteError
+from covtide.moments.base import Moments
+from covtide.moments.series import Series
+from covtide.selection.contest import choose
+from covtide.selection.folds import Split, blocked_splits, make_folds, membership, random_splits
+from covtide.selection.losses import Loss
+from covtide.selection.search import Search, Trial
+from covtide.solvers.errors import ConvergenceError
+
+Splitting = str | int | Sequence[Split]  # "auto", "random-split", a number of folds, or the splits themselves
+_FOLD_STEPS, _FINAL_STEPS = 5, 15  # of EM
+_OVERFIT = 0.002  # of a held-out loss
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A complete recipe and how it was found. `filler` is the recipe that fills the gaps, if that is another."""
+
+    family: Family
+    settings: dict[str, Any]
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    ranking: list[dict[str, Any]] = field(default_factory=list)
+    filler: Family | None = None
+
+    def rough(self) -> Self:
+        """Return the choice at the tolerance to which the folds solved it."""
+        settings = self.settings | {"tolerance": "as in validation"}
+        return replace(self, family=self.family.rough(), filler=self.filler and self.filler.rough(), settings=settings)
+
+    def estimate(self, prepared: Prepared, whole: Moments, uses_em: bool) -> tuple[Moments, Estimate]:
+        """Return the moments of all rows, completed if by EM, and the estimate made from them."""
+        if uses_em:
+            completion = Completion(prepared, np.ones(prepared.raw.shape[0]), whole)
+            if self.filler is None:
+                return complete((completion, self.family, None), _FINAL_STEPS)
+            whole, _ = complete((completion, self.filler, None), _FOLD_STEPS)
+        return whole, self.family.estimate(whole)
+
+
+def _splits(series: Series, cv: Splitting) -> list[Split]:
+    if not isinstance(cv, str | int):
+        return list(cv)
+    if cv == "random-split":
+        return random_splits(series.shape[0])
+    return blocked_splits(series, None if cv == "auto" else int(cv))
+
+
+def validated(family: Family, prepared: Prepared, whole: Moments, cv: Splitting, loss: Loss, uses_em: bool) -> Choice:
+    """Choose by held-out loss whatever the family leaves open."""
+    series, textbook = prepared.series, cv == "random-split"
+    splits = _splits(series, cv)
+    folds = make_folds(series, splits, whole, own_means=textbook)
+    search = Search(whole, folds, loss, match_share=not textbook)
+    trial, ranking = choose(search, family)
+    filler = None
+    if uses_em and np.isfinite(trial.loss):
+        # Pairwise moments are noisier than completed ones and call for other settings, so complete and choose again.
+        first, search = trial, _completed(search, trial, prepared, splits)[0]
+        trial, ranking = choose(search, family)
+        # A recipe that suits completed moments may be too weak to complete them: EM then feeds on its own noise.
+        if np.isfinite(trial.loss) and _completed(search, trial, prepared, splits)[1] > trial.loss + _OVERFIT:
+            filler = first.family
+    if not np.isfinite(trial.loss):
+        warnings.warn(
+            f"No setting of the {family.name} method could be validated, so a formula chose one. selection_ says why.",
+            stacklevel=5,
+        )
+        return Choice(family.by_formula(whole), {"selection": "formula"}, search.curve, ranking)
+    settings = {"selection": "validation", "folds": len(folds), "fold_gap": series.reach}
+    settings["loss"] = getattr(search.loss, "__name__", "custom")
+    return Choice(trial.family, settings, search.curve, ranking, filler)
+
+
+def _completed(search: Search, trial: Trial, prepared: Prepared, splits: list[Split]) -> tuple[Search, float]:
+    """Run EM under a trial's recipe on every fold. Return a search on the completed folds, and EM's held-out loss."""
+    n = prepared.raw.shape[0]
+    jobs = [
+        (Completion(prepared, membership(rows, n), fold.train), search.on_fold(trial.family, fold), start)
+        for (rows, _), fold, start in zip(splits, search.folds, trial.estimates, strict=True)
+    ]
+    try:
+        results = list(zip(search.folds, run(complete, jobs, _FOLD_STEPS, label="Filling gaps"), strict=True))
+    except (ConvergenceError, NotDefiniteError):
+        return replace(search, curve=[]), np.inf
+    folds = [replace(fold, train=moments) for fold, (moments, _) in results]
+    losses = [search.loss(estimate.matrix, fold.test, search.scale(trial.family)) for fold, (_, estimate) in results]
+    return replace(search, folds=folds, curve=[]), search.mean(losses)
