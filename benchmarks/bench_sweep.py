@@ -17,7 +17,7 @@ from covtide.cli import main
 
 PEERS: list[str] = []
 SHAPES = ((300, 20), (3000, 20), (300, 500), (3000, 500), (300, 5000))
-LIMIT = 60  # seconds
+LIMIT = 45  # seconds
 
 
 def table(n: int, p: int) -> np.ndarray:
@@ -81,7 +81,8 @@ def sweep(names) -> None:
     """Time each in a worker process, which is replaced if a call passes the limit."""
     pool = get_context("spawn").Pool(1)
     for name in names:
-        pool.apply(call, (name, (100, 12)))  # imports and compiles
+        for shape in ((100, 12), (60, 120)):  # imports and compiles
+            pool.apply(call, (name, shape))
         seconds: dict[str, float | str] = {}
         for shape in SHAPES:
             try:

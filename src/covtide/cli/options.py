@@ -176,7 +176,9 @@ class Machine:
                 try:
                     from distributed import Client
                 except ImportError:
-                    raise ImportError("--scheduler needs Dask: install covtide[dask].") from None
+                    raise ImportError(
+                        '--scheduler needs Dask: run pip install ".[dask]" in the source folder.'
+                    ) from None
                 settings["client"] = stack.enter_context(Client(self.scheduler, timeout=10, set_as_default=False))
             stack.enter_context(covtide.config(device=self.device, progress=True, **settings))
             stack.enter_context(compile_notice())
