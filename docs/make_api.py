@@ -19,8 +19,9 @@ def signature(name: str, item: Any) -> str:
     function = inspect.unwrap(item.__init__ if inspect.isclass(item) else item)
     try:
         arguments = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0].args
-    except (OSError, TypeError):  # a dataclass or a named tuple has no constructor of its own
-        return f"{name}({', '.join(getattr(item, '__annotations__', ()))})"
+    except (OSError, TypeError):  # the constructor of a dataclass or a named tuple has no source
+        bare = [each.replace(annotation=each.empty) for each in inspect.signature(item).parameters.values()]
+        return f"{name}{inspect.Signature(bare)}"
     arguments.args = [argument for argument in arguments.args if argument.arg not in ("self", "cls")]
     for node in ast.walk(arguments):
         if isinstance(node, ast.arg):

@@ -42,7 +42,7 @@ def simulated() -> bool:
 def _cupy() -> ModuleType:
     if not (find_spec("cupy") and find_spec("numba_cuda")):
         raise DeviceError(
-            'device="cuda" needs an NVIDIA GPU and the cuda extra. Run pip install ".[cuda]" in the covtide source folder, '
+            'device="cuda" needs an NVIDIA GPU and the cuda extra. Run pip install ".[cuda]" in the source folder, '
             'or use device="cpu".'
         )
     try:

@@ -1,7 +1,8 @@
 """The base of every estimator: validate, call the maths, store."""
 
 from contextlib import suppress
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, cast
 
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -44,17 +45,23 @@ class SeriesEstimator(BaseEstimator):
         self.excluded_ = layout.excluded()
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class FamilyEstimator(GraphResults, SeriesEstimator):
-    """A subclass stores its parameters and says which family they describe; everything else is here."""
+    """A subclass adds its own parameters and says which family they describe; everything else is here.
+
+    One that takes only some of these shared parameters writes its own constructor.
+    """
 
     standardize: bool = True
+    assume_centered: bool = False
+    independent: bool = False
     prewhiten: bool | str = "auto"
     robust: bool | str = "auto"
     cv: Any = "auto"
     loss: Any = "auto"
 
     _caches = ("_recipe",)  # not saved
-    _recipe: Family | None = None
+    _recipe = cast("Family | None", None)
 
     def family(self, layout: Layout) -> Family:
         """Check the parameters, and return the family that they describe for the kept variables."""

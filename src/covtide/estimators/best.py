@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import pandas as pd
@@ -20,6 +21,7 @@ from covtide.families.blend import Blend
 _NEEDS = {"factor + glasso": "factors", "glasso": "no factors", "cholesky": "order", "threshold": "zeros"}
 
 
+@dataclass(repr=False, eq=False)
 class BestCovariance(CovarianceEstimator):
     """Validate every family on the same held-out blocks of time, and blend the best. Start here.
 
@@ -41,30 +43,10 @@ class BestCovariance(CovarianceEstimator):
     True
     """
 
-    def __init__(
-        self,
-        candidates: Sequence[CovarianceEstimator] | Mapping[str, CovarianceEstimator] | None = None,
-        *,
-        coords: Any = None,
-        metric: str = "euclidean",
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-        loss: Any = "auto",
-    ) -> None:
-        self.candidates = candidates
-        self.coords = coords
-        self.metric = metric
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
-        self.loss = loss
+    candidates: Sequence[CovarianceEstimator] | Mapping[str, CovarianceEstimator] | None = None
+    _: KW_ONLY
+    coords: Any = None
+    metric: str = "euclidean"
 
     def family(self, layout: Layout) -> Family:
         candidates = self._defaults(layout) if self.candidates is None else self.candidates

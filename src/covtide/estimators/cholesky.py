@@ -1,6 +1,6 @@
 """Precision matrices for variables that have an order."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator
@@ -9,6 +9,7 @@ from covtide.families.base import Family
 from covtide.families.cholesky import BandedCholesky, LassoCholesky
 
 
+@dataclass(repr=False, eq=False)
 class CholeskyPrecision(CovarianceEstimator):
     """A precision matrix from regressing each variable on those before it. The order of the columns matters.
 
@@ -33,28 +34,9 @@ class CholeskyPrecision(CovarianceEstimator):
     1
     """
 
-    def __init__(
-        self,
-        band: int | str = "auto",
-        *,
-        alpha: float | str | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-        loss: Any = "auto",
-    ) -> None:
-        self.band = band
-        self.alpha = alpha
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
-        self.loss = loss
+    band: int | str = "auto"
+    _: KW_ONLY
+    alpha: float | str | None = None
 
     def family(self, layout: Layout) -> Family:
         band = auto_or_number("band", self.band, whole=True)

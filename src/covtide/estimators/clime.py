@@ -1,6 +1,6 @@
 """CLIME."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator
@@ -11,6 +11,7 @@ from covtide.families.clime import ClimeFamily
 from covtide.matrices.repair import REPAIRS
 
 
+@dataclass(repr=False, eq=False)
 class Clime(PenaltyPath, CovarianceEstimator):
     """A sparse precision matrix by constrained ℓ₁ minimisation (Cai, Liu and Luo 2011).
 
@@ -38,32 +39,11 @@ class Clime(PenaltyPath, CovarianceEstimator):
     True
     """
 
-    def __init__(
-        self,
-        alpha: float | str = "auto",
-        *,
-        refit: bool | str = "auto",
-        ridge: float | str = "auto",
-        repair: str | None = "auto",
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-        loss: Any = "auto",
-    ) -> None:
-        self.alpha = alpha
-        self.refit = refit
-        self.ridge = ridge
-        self.repair = repair
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
-        self.loss = loss
+    alpha: float | str = "auto"
+    _: KW_ONLY
+    refit: bool | str = "auto"
+    ridge: float | str = "auto"
+    repair: str | None = "auto"
 
     def family(self, layout: Layout) -> Family:
         alpha = auto_or_number("alpha", self.alpha, most=1)

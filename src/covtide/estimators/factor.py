@@ -1,6 +1,6 @@
 """Factor models."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator, family_of
@@ -9,6 +9,7 @@ from covtide.families.base import Family
 from covtide.families.factor import Factor
 
 
+@dataclass(repr=False, eq=False)
 class FactorCovariance(CovarianceEstimator):
     """A few common factors, plus a regularised estimate of what they leave.
 
@@ -30,28 +31,9 @@ class FactorCovariance(CovarianceEstimator):
     5
     """
 
-    def __init__(
-        self,
-        n_factors: int | str = "auto",
-        *,
-        residual: CovarianceEstimator | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-        loss: Any = "auto",
-    ) -> None:
-        self.n_factors = n_factors
-        self.residual = residual
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
-        self.loss = loss
+    n_factors: int | str = "auto"
+    _: KW_ONLY
+    residual: CovarianceEstimator | None = None
 
     def family(self, layout: Layout) -> Family:
         return Factor(

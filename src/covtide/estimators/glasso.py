@@ -1,5 +1,6 @@
 """The graphical lasso."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from covtide.families.glasso import Glasso, SizedGlasso
 from covtide.solvers.checks import checked_penalty
 
 
+@dataclass(repr=False, eq=False)
 class GraphicalLasso(PenaltyPath, CovarianceEstimator):
     """A sparse precision matrix, whose nonzeros are a graph of conditional dependence.
 
@@ -40,32 +42,11 @@ class GraphicalLasso(PenaltyPath, CovarianceEstimator):
     True
     """
 
-    def __init__(
-        self,
-        alpha: Any = "auto",
-        *,
-        penalize_diagonal: bool = False,
-        refit: bool | str = "auto",
-        n_edges: int | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-        loss: Any = "auto",
-    ) -> None:
-        self.alpha = alpha
-        self.penalize_diagonal = penalize_diagonal
-        self.refit = refit
-        self.n_edges = n_edges
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
-        self.loss = loss
+    alpha: Any = "auto"
+    _: KW_ONLY
+    penalize_diagonal: bool = False
+    refit: bool | str = "auto"
+    n_edges: int | None = None
 
     def family(self, layout: Layout) -> Family:
         alpha = self._penalty_matrix(layout) if np.ndim(self.alpha) else auto_or_number("alpha", self.alpha)

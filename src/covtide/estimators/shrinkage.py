@@ -1,6 +1,6 @@
 """Shrinkage of the eigenvalues."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator
@@ -12,6 +12,7 @@ from covtide.families.shrinkage import TARGETS, LinearShrinkage, NonlinearShrink
 _MOST_VALIDATED = 5000
 
 
+@dataclass(repr=False, eq=False)
 class ShrinkageCovariance(CovarianceEstimator):
     """Ledoit–Wolf shrinkage that allows for weighted and autocorrelated rows. It assumes no structure.
 
@@ -36,30 +37,10 @@ class ShrinkageCovariance(CovarianceEstimator):
     0.4986
     """
 
-    def __init__(
-        self,
-        method: str = "nonlinear",
-        *,
-        target: str = "identity",
-        shrinkage: float | str = "auto",
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-        loss: Any = "auto",
-    ) -> None:
-        self.method = method
-        self.target = target
-        self.shrinkage = shrinkage
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
-        self.loss = loss
+    method: str = "nonlinear"
+    _: KW_ONLY
+    target: str = "identity"
+    shrinkage: float | str = "auto"
 
     def family(self, layout: Layout) -> Family:
         intensity = auto_or_number("shrinkage", self.shrinkage, most=1)

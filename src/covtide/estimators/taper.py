@@ -1,5 +1,6 @@
 """Banding and tapering."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,7 @@ from covtide.families.taper import Taper
 from covtide.families.tapering.kernels import KERNELS
 
 
+@dataclass(repr=False, eq=False)
 class TaperedCovariance(CovarianceEstimator):
     """The sample covariance, multiplied entry by entry by a weight that falls with the distance between variables.
 
@@ -49,36 +51,13 @@ class TaperedCovariance(CovarianceEstimator):
            [0., 2., 8.]])
     """
 
-    def __init__(
-        self,
-        width: float | str = "auto",
-        kernel: str = "gaspari-cohn",
-        *,
-        coords: Any = None,
-        metric: str = "euclidean",
-        period: Any = None,
-        repair: str | None = "auto",
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-        loss: Any = "auto",
-    ) -> None:
-        self.width = width
-        self.kernel = kernel
-        self.coords = coords
-        self.metric = metric
-        self.period = period
-        self.repair = repair
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
-        self.loss = loss
+    width: float | str = "auto"
+    kernel: str = "gaspari-cohn"
+    _: KW_ONLY
+    coords: Any = None
+    metric: str = "euclidean"
+    period: Any = None
+    repair: str | None = "auto"
 
     def family(self, layout: Layout) -> Taper:
         kernel = one_of("kernel", self.kernel, KERNELS)

@@ -1,6 +1,6 @@
 """Thresholding."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator
@@ -11,6 +11,7 @@ from covtide.families.threshold_rules import RULES
 from covtide.matrices.repair import REPAIRS
 
 
+@dataclass(repr=False, eq=False)
 class ThresholdedCovariance(CovarianceEstimator):
     """A sparse covariance matrix: small entries are set to zero. It suits data in which most pairs are uncorrelated.
 
@@ -42,34 +43,12 @@ class ThresholdedCovariance(CovarianceEstimator):
     array([0, 1, 2, 3])
     """
 
-    def __init__(
-        self,
-        threshold: float | str = "auto",
-        *,
-        rule: str = "hard",
-        adaptive: bool | str = "auto",
-        threshold_diagonal: bool = False,
-        repair: str | None = "auto",
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-        loss: Any = "auto",
-    ) -> None:
-        self.threshold = threshold
-        self.rule = rule
-        self.adaptive = adaptive
-        self.threshold_diagonal = threshold_diagonal
-        self.repair = repair
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
-        self.loss = loss
+    threshold: float | str = "auto"
+    _: KW_ONLY
+    rule: str = "hard"
+    adaptive: bool | str = "auto"
+    threshold_diagonal: bool = False
+    repair: str | None = "auto"
 
     def family(self, layout: Layout) -> Family:
         value = auto_or_number("threshold", self.threshold)

@@ -50,12 +50,17 @@ def _is_ours(kind: type) -> bool:
     return kind.__module__.startswith(tuple(f"covtide.{package}." for package in _PACKAGES)) and kind is not Derived
 
 
+def _is_record(kind: type) -> bool:
+    """Whether an object is just its dataclass fields. An estimator gains attributes when it is fitted."""
+    return dataclasses.is_dataclass(kind) and not issubclass(kind, BaseEstimator)
+
+
 def _state(thing: Any) -> dict[str, Any]:
     """Return what an object holds, without what it can work out again."""
     kind = type(thing)
     if isinstance(thing, tuple):
         return dict(zip(kind._fields, thing, strict=True))
-    names = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else vars(thing)
+    names = [field.name for field in dataclasses.fields(kind)] if _is_record(kind) else vars(thing)
     caches = {"_dense", *getattr(kind, "_caches", ())}
     return {
         name: getattr(thing, name)
@@ -153,7 +158,7 @@ def _class(name: str) -> type:
 
 def _defaults(kind: type) -> dict[str, Any]:
     """Return the values of any parameters or fields that were added after a file was saved."""
-    if dataclasses.is_dataclass(kind):
+    if _is_record(kind):
         missing = dataclasses.MISSING
         return {
             field.name: field.default_factory() if field.default_factory is not missing else field.default
