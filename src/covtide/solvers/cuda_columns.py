@@ -8,11 +8,15 @@ import math
 import warnings
 from typing import Any
 
+import numpy as np
 from numba import cuda, float64
 
 from covtide.compute.device import DeviceArray, namespace, require_on_device, simulated
 from covtide.solvers import columns
 from covtide.solvers.columns import BOLD_ROUNDS, FAILED, FULL, RIDGE, SOLVED
+
+# numba-cuda looks for this alias when it first compiles, and NumPy 2.5 has removed it.
+vars(np).setdefault("row_stack", np.vstack)
 
 THREADS = 3 if simulated() else 256
 BLOCKS = 528  # as many as a large GPU runs at once
