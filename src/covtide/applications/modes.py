@@ -14,6 +14,7 @@ from covtide.data.table import Table
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
+from covtide.matrices.products import squared_norms
 from covtide.moments.rows import RowMoments
 
 _MOST_DIRECT = 2000  # variables, up to which every setting on every fold can afford its own modes
@@ -42,7 +43,7 @@ def factor_model(data: Anomalies, scores: Array) -> LowRank:
     """Return the covariance of the data as its regression on some scores, plus independent residuals."""
     basis, sizes, _ = np.linalg.svd(scores, full_matrices=False)
     factors = data.against(basis * (sizes > 1e-10 * sizes[0])) / np.sqrt(len(scores))
-    residual = data.variances - np.einsum("jk,jk->j", factors, factors)
+    residual = data.variances - squared_norms(factors)
     return LowRank(factors, Diagonal(np.maximum(residual, 1e-4 * data.variances)))
 
 

@@ -9,6 +9,7 @@ from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
+from covtide.matrices.products import squared_norms
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.rows import RowMoments
 
@@ -31,7 +32,7 @@ def extract(moments: Moments, count: int) -> Array:
     noise = 1 + moments.size / moments.n_effective
     loadings = vectors[:, :count] * np.sqrt(values[:count] - values[count:].sum() / (moments.size - count))
     for _ in range(_ITERATIONS):
-        residual = np.maximum(variances - np.einsum("jk,jk->j", loadings, loadings), 1e-6 * variances)[:, None]
+        residual = np.maximum(variances - squared_norms(loadings), 1e-6 * variances)[:, None]
         projected = rows.T @ np.linalg.qr(rows @ (loadings / residual))[0]
         strengths, rotation = np.linalg.eigh(projected.T @ (projected / residual))
         loadings = projected @ (rotation * np.sqrt(np.maximum(1 - noise / np.maximum(strengths, 1e-12), 1e-3)))
@@ -40,7 +41,7 @@ def extract(moments: Moments, count: int) -> Array:
 
 def _least_rest(moments: Moments, loadings: Array) -> Array:
     """Return the variances of S − FFᵀ, raised by a hair so that duplicate columns leave an invertible estimate."""
-    return np.maximum(moments.variances - np.einsum("jk,jk->j", loadings, loadings), 0) + 1e-7 * moments.variances
+    return np.maximum(moments.variances - squared_norms(loadings), 0) + 1e-7 * moments.variances
 
 
 def remainder(moments: Moments, loadings: Array) -> Moments:
@@ -124,7 +125,7 @@ class Factor(Family):
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         loadings, rest = self._split(moments)
         if self.residual is None or rest is None:
-            variances = moments.variances - np.einsum("jk,jk->j", loadings, loadings)
+            variances = moments.variances - squared_norms(loadings)
             inner = Estimate(Diagonal(np.maximum(variances, 1e-8 * moments.variances)))
         else:
             inner = self.residual.estimate(rest, start.state if start else None)

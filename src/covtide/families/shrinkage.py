@@ -11,6 +11,7 @@ from covtide.families.base import Estimate, Family
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
+from covtide.matrices.products import squared_norms
 from covtide.moments.base import Moments
 
 TARGETS = ("identity", "diagonal", "constant-correlation")
@@ -83,7 +84,7 @@ class LinearShrinkage(Family):
         if weights is None:  # no rows are left, so take their fourth moments as Gaussian
             return (total + variances.sum() ** 2 - off_diagonal * 2 * variances @ variances) / moments.n_rows
         rows = moments.rows
-        lengths = np.einsum("ij,ij->i", rows, rows)
+        lengths = squared_norms(rows)
         noise = lengths @ lengths - total / moments.n_rows
         if off_diagonal:
             squares = rows**2

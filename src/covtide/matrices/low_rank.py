@@ -10,6 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix, Side, symmetrized
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.factorizations import Cholesky
+from covtide.matrices.products import squared_norms
 from covtide.matrices.strongest import by_tiles
 
 
@@ -43,7 +44,7 @@ class LowRank(Matrix):
         return self.base.solve(b) - correction @ (correction.T @ b)
 
     def diagonal(self) -> Array:
-        return self.base.diagonal() + np.einsum("jk,jk->j", self.factors, self.factors)
+        return self.base.diagonal() + squared_norms(self.factors)
 
     def scaled(self, scale: Array) -> "LowRank":
         return LowRank(self.factors * scale[:, None], self.base.scaled(scale))
