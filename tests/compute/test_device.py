@@ -1,13 +1,20 @@
-"""The device code against the CPU: on NumPy everywhere, and on a GPU where there is one."""
+"""The device code against the CPU: on NumPy and a strict stand-in everywhere, and on a GPU where there is one."""
+
+import sys
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import covtide as ct
 from covtide.compute import device
 from covtide.compute.memory import TooLargeError
 from covtide.data.table import ingest
+from covtide.matrices import products
+from covtide.matrices.repair import repaired
 from covtide.moments import pairs
+
+from . import strict_cupy
 
 
 def has_gpu():
@@ -21,8 +28,12 @@ def has_gpu():
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="there is no GPU")]
 
 
-@pytest.fixture(params=["numpy", pytest.param("gpu", marks=needs_gpu)])
+@pytest.fixture(params=["numpy", "strict", pytest.param("gpu", marks=needs_gpu)])
 def cuda(request, monkeypatch):
+    if request.param == "strict":
+        for name, module in strict_cupy.modules().items():
+            monkeypatch.setitem(sys.modules, name, module)
+        monkeypatch.setattr(device, "_cupy", lambda: sys.modules["cupy"])
     monkeypatch.setattr(device, "simulated", lambda: request.param == "numpy")
     monkeypatch.setattr(device, "_FEWEST_RESIDENT", 1000)
     monkeypatch.setattr(device, "_STAGED_CELLS", 1000)
@@ -82,6 +93,50 @@ def test_work_beyond_its_memory_is_tiled_or_refused(cuda, monkeypatch):
     assert_same_on_both(cuda, ct.ThresholdedCovariance(0.5), rows)
     with cuda(), pytest.raises(TooLargeError, match="on the GPU"):
         ct.SampleCovariance().fit(rows)
+
+
+@pytest.mark.parametrize("least", [0.2, 0.4])
+def test_the_repair_of_a_large_sparse_matrix(least, cuda):
+    values = np.corrcoef(ct.simulate.wide_chain(900, 400, 30, random_state=1).T)
+    values = sparse.csr_array(np.triu(values * (abs(values) > least), 1))
+    values = values + values.T + sparse.eye_array(900)
+    with cuda():
+        found = repaired(values, "auto", 0.2).toarray()
+    assert np.linalg.eigvalsh(values.toarray())[0] < 0.05 < 0.1 <= np.linalg.eigvalsh(found)[0]
+    assert np.array_equal(found, found.T)
+    np.testing.assert_allclose(found, repaired(values, "auto", 0.2).toarray(), atol=1e-10)
+
+
+@pytest.mark.parametrize("cuda", ["strict"], indirect=True)
+def test_a_forgotten_transfer_is_noticed(cuda):
+    with cuda():
+        there = device.to_device(np.ones(3))
+        for mistake in (lambda: there + np.ones(3), lambda: np.ones(3) @ there, lambda: np.asarray(there)):
+            with pytest.raises(TypeError, match="main memory"):
+                mistake()
+
+
+@pytest.mark.parametrize("cuda", ["strict"], indirect=True)
+def test_sparse_tiles_are_rechecked_together(cuda, monkeypatch):
+    monkeypatch.setattr(products, "_POOLED", 1)
+    rows = ct.simulate.wide_chain(640, 200, 40, random_state=0).T / 200**0.5
+    with cuda():
+        vectors = products.Vectors(device.to_device(rows.copy()))
+        strict_cupy.tally.clear()
+        i, j, _ = products.joined(products.large_products(vectors, vectors, 0.45, width=64))
+    assert set(zip(i, j, strict=True)) == set(zip(*np.nonzero(np.triu(abs(rows @ rows.T) >= 0.45, 1)), strict=True))
+    assert strict_cupy.tally["waits"] < 3 * 55  # there are 55 tiles
+
+
+@pytest.mark.parametrize("cuda", ["strict"], indirect=True)
+@pytest.mark.parametrize("where", ["cpu", "cuda"])
+@pytest.mark.parametrize("p", [10, 300])
+def test_arrays_on_the_device_as_input(p, where, cuda):
+    rows = ct.simulate.wide_chain(p, 60, 10, random_state=0)
+    expected = ct.ThresholdedCovariance(0.5).fit(rows).covariance_
+    with ct.config(device=where):
+        found = ct.ThresholdedCovariance(0.5).fit(strict_cupy.ndarray(rows)).covariance_
+    np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
 @needs_gpu[0]

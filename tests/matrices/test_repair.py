@@ -79,13 +79,13 @@ def test_filling_in_keeps_the_variances():
 
 @pytest.mark.parametrize("stray", [-1, -1.01, -1.3])
 def test_the_bound_is_close_below_an_eigenvalue_that_its_span_missed(stray):
-    matrix = sparse.diags_array(np.r_[np.linspace(-1, 5, 5000), stray])
+    matrix, diagonal = sparse.diags_array(np.r_[np.linspace(-1, 5, 5000), stray], format="csr"), np.arange(5001)
     assert extremes(matrix) == pytest.approx((stray, 5), abs=0.03)
-    assert stray - 0.02 + (stray + 1) / 4 < lower_bound(matrix, (-1, 5), 0.01, 600) < stray
-    assert -3 < lower_bound(matrix, (-1, 5), 0.01, 20) < stray
+    assert stray - 0.02 + (stray + 1) / 4 < lower_bound(matrix, diagonal, (-1, 5), 0.01, 600) < stray
+    assert -3 < lower_bound(matrix, diagonal, (-1, 5), 0.01, 20) < stray
 
 
 def test_a_filter_applies_its_function():
     values = np.linspace(-1, 3, 50)
-    result = filtered(np.diag(values), np.cos, (-1, 3), 60, np.ones(50))
+    result = filtered(sparse.diags_array(values, format="csr"), np.arange(50), np.cos, (-1, 3), 60, np.ones(50))
     np.testing.assert_allclose(result, np.cos(values), atol=0.005)

@@ -1,4 +1,7 @@
-"""What can be learnt about a large symmetric matrix from products with it alone. It may lie on either device."""
+"""What can be learnt about a large symmetric matrix from products with it alone. It may lie on either device.
+
+A step is too small to keep a GPU busy, so the loops make as few calls as they can.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -40,32 +43,42 @@ def extremes(matrix: Any) -> Span:
     return float(values[0]), float(values[-1])
 
 
-def _chebyshev(matrix: Any, span: Span, vectors: DeviceArray) -> Iterator[DeviceArray]:
-    """Yield T_k(matrix) @ vectors for k = 0, 1, ..., where the polynomials T_k lie within ±1 on `span`."""
+def _chebyshev(matrix: Any, diagonal: DeviceArray, span: Span, vectors: DeviceArray) -> Iterator[DeviceArray]:
+    """Yield T_k(matrix) @ vectors for k = 0, 1, ..., where the polynomials T_k lie within ±1 on `span`.
+
+    The matrix is CSR, and stores all of its diagonal, at the places `diagonal` in its data.
+    """
     middle, half = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
-    earlier, latest = vectors, (matrix @ vectors - middle * vectors) / half
+    entries = matrix.data * (2 / half)
+    entries[diagonal] -= 2 * middle / half
+    doubled = type(matrix)((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+    earlier, latest = vectors, doubled @ vectors / 2
     while True:
         checkpoint()
         yield earlier
-        following = matrix @ latest
-        following -= middle * latest
-        following *= 2 / half
+        following = doubled @ latest
         following -= earlier
         earlier, latest = latest, following
 
 
 def filtered(
-    matrix: Any, function: Callable[[Array], Array], span: Span, degree: int, vectors: DeviceArray
+    matrix: Any,
+    diagonal: DeviceArray,
+    function: Callable[[Array], Array],
+    span: Span,
+    degree: int,
+    vectors: DeviceArray,
 ) -> DeviceArray:
     """Return about function(matrix) @ vectors, by a damped Chebyshev series on a `span` that holds the spectrum."""
     middle, half = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
     nodes = chebyshev.chebpts1(8 * degree)
     terms = chebyshev.chebfit(nodes, function(middle + half * nodes), degree)
     terms *= np.sinc(np.arange(degree + 1) / (degree + 1))
-    return sum(term * each for term, each in zip(terms.tolist(), _chebyshev(matrix, span, vectors), strict=False))
+    series = zip(terms.tolist(), _chebyshev(matrix, diagonal, span, vectors), strict=False)
+    return sum(term * each for term, each in series)
 
 
-def lower_bound(matrix: Any, span: Span, slack: float, most_steps: int) -> float:
+def lower_bound(matrix: Any, diagonal: DeviceArray, span: Span, slack: float, most_steps: int) -> float:
     """Return a number below every eigenvalue. If `span` holds them and the steps suffice, it is within `slack` of it.
 
     Gaussian vectors put at least a known share of their weight on any one direction, but for a tiny chance. A
@@ -75,6 +88,6 @@ def lower_bound(matrix: Any, span: Span, slack: float, most_steps: int) -> float
     share = special.betaincinv(_WITNESSES / 2, _WITNESSES * (p - 1) / 2, _RISK)
     steps = int(min(np.arccosh(share**-0.5) / np.arccosh(1 + slack / half) + 1, most_steps))
     start = namespace_of(matrix).asarray(np.random.default_rng(1).standard_normal((p, _WITNESSES)))
-    end = next(islice(_chebyshev(matrix, span, start), steps, None))
+    end = next(islice(_chebyshev(matrix, diagonal, span, start), steps, None))
     growth = float((end * end).sum() / (start * start).sum() / share) ** 0.5
     return float(span[0] - half * (np.cosh(np.arccosh(max(growth, 1)) / steps) - 1))

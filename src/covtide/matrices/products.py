@@ -7,6 +7,7 @@ computed again in float64. So the result is that of float64 throughout, at the s
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,10 @@ from covtide.compute.jit import kernel
 from covtide.compute.tasks import checkpoint
 
 Entries = tuple[DeviceArray, DeviceArray, DeviceArray]  # rows, columns, values
+Places = tuple[DeviceArray, DeviceArray]  # rows, columns
 
 _CROWDED = 0.08  # with this share of a tile's entries wanted, one matrix product beats separate inner products
+_POOLED = 0.001  # a batch may pool this share of a tile's entries; a fuller tile goes alone
 _GATHERED_CELLS = 2**26
 _CLEAR = 5.2  # times the median size of Gaussian products is exceeded by one in 2,000
 
@@ -146,6 +149,31 @@ def _reaching(tile: DeviceArray, cut: float) -> DeviceArray:
 
 def large_products(left: Vectors, right: Vectors, least: float, width: int = 1024) -> Iterator[Entries]:
     """Yield every nonzero product of size `least` or more, in batches. Of vectors with themselves, only i < j."""
+    xp = namespace_of(left.rows)
+    for i, j in _pooled(_screened(left, right, least, width), _POOLED * width**2):
+        wanted = xp.flatnonzero((j < len(right)) & (i < (j if left is right else len(left))))
+        i, j = i[wanted], j[wanted]
+        values = left.products(right, i, j)
+        kept = xp.flatnonzero((xp.abs(values) >= least) & (values != 0))
+        yield i[kept], j[kept], values[kept]
+
+
+def _pooled(batches: Iterator[Places], most: float) -> Iterator[Places]:
+    """Join small batches up to a size, since each costs a GPU many calls and waits however small it is."""
+    pool: list[Places] = []
+    count = 0
+    for batch in chain(batches, [None]):
+        if pool and (batch is None or count + len(batch[0]) > most):
+            i, j = map(namespace_of(pool[0][0]).concatenate, zip(*pool, strict=True)) if pool[1:] else pool[0]
+            yield i, j
+            pool, count = [], 0
+        if batch is not None:
+            pool.append(batch)
+            count += len(batch[0])
+
+
+def _screened(left: Vectors, right: Vectors, least: float, width: int) -> Iterator[Places]:
+    """Yield, for each tile, the places where a product may reach `least`. Some lie in the padding."""
     same = left is right
     xp = namespace_of(left.rows)
     precision = np.float16 if on_gpu() else np.float32
@@ -176,12 +204,7 @@ def large_products(left: Vectors, right: Vectors, least: float, width: int = 102
                 needed -= margin * (1 + cut)
                 found = xp.flatnonzero(xp.abs(tile, out=tile) >= needed)
             if len(found):
-                i, j = top + found // shape[1], first + found % shape[1]
-                wanted = (j < len(right)) & (i < (j if same else len(left)))
-                i, j = i[wanted], j[wanted]
-                values = left.products(right, i, j)
-                kept = (xp.abs(values) >= least) & (values != 0)
-                yield i[kept], j[kept], values[kept]
+                yield top + found // shape[1], first + found % shape[1]
 
 
 def joined(batches: Any) -> Entries:

@@ -140,11 +140,13 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
     xp, p = namespace(), links.shape[0]
     matrix = sparse_to_device(links)
     i, j, free = to_device(rows), to_device(links.indices, np.intp), to_device(links.data != 0)
+    diagonal = xp.flatnonzero(i == j)
+    i, j = xp.minimum(i, j), xp.maximum(i, j)  # so that an entry and its mirror image move exactly alike
     most_steps = int(np.clip(_MOST_WORK / 40 / links.nnz, 60, 600))
 
     def lowest(wanted: float, slack: float) -> float:
         span = low, high + 0.03 * (high - low)
-        return low if rough else lower_bound(matrix, span, max(low - wanted, slack), most_steps)
+        return low if rough else lower_bound(matrix, diagonal, span, max(low - wanted, slack), most_steps)
 
     low, high = extremes(matrix)
     if low >= enough - 1 and lowest(0.6 * enough - 1, 0) >= enough / 2 - 1:
@@ -159,9 +161,9 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
         span = low - 0.2 * (level - low) - 0.002 * (high - low), high + 0.03 * (high - low)
         degree = int(min(3 * np.sqrt((span[1] - span[0]) / (level - span[0])), 100)) + 1
         signs = np.unpackbits(rng.integers(256, size=(p, count // 8), dtype=np.uint8), axis=1)
-        probes = filtered(matrix, partial(_depth, level), span, degree, to_device(signs).astype(float) - 0.5)
-        probes = xp.ascontiguousarray(probes)
-        slope = paired_products(probes, probes, xp.minimum(i, j), xp.maximum(i, j)) * free
+        probes = to_device(signs).astype(float) - 0.5
+        probes = xp.ascontiguousarray(filtered(matrix, diagonal, partial(_depth, level), span, degree, probes))
+        slope = paired_products(probes, probes, i, j) * free
         missing = float((floor - 1) * (probes * probes).sum() - slope @ matrix.data)
         matrix.data += 1.5 * max(missing, 0.0) / float(slope @ slope) * slope
         low, high = extremes(matrix)
