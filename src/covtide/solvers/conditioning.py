@@ -29,16 +29,21 @@ def _partial(work: Array, given: int) -> float:
 
     The upper triangle of `work` holds their correlations, and becomes their Cholesky factor in its first `given` rows.
     """
-    size = given + 2
-    for a in range(given):
-        row = work[a, a:size]
-        scale = row[0] ** -0.5 if row[0] > _DETERMINED else 0.0
-        for c in range(len(row)):
-            row[c] *= scale
-        for b in range(1, len(row)):
-            weight, source, target = row[b], row[b:], work[a + b, a + b : size]
-            for c in range(len(target)):
-                target[c] -= weight * source[c]
+    size = uint64(given + 2)  # unsigned indices need no test for being negative, so the loops vectorise
+    for a in range(given + 2):
+        done, start = min(a, given), uint64(a)
+        for b in range(0, done - 3, 4):
+            w0, w1, w2, w3 = work[b, a], work[b + 1, a], work[b + 2, a], work[b + 3, a]
+            for c in range(start, size):
+                work[a, c] -= w0 * work[b, c] + w1 * work[b + 1, c] + w2 * work[b + 2, c] + w3 * work[b + 3, c]
+        for b in range(done - done % 4, done):
+            weight = work[b, a]
+            for c in range(start, size):
+                work[a, c] -= weight * work[b, c]
+        if a < given:
+            scale = 1 / np.sqrt(work[a, a]) if work[a, a] > _DETERMINED else 0.0
+            for c in range(start, size):
+                work[a, c] *= scale
     left, right = work[given, given], work[given + 1, given + 1]
     if min(left, right) <= _DETERMINED:
         return np.nan
@@ -48,9 +53,9 @@ def _partial(work: Array, given: int) -> float:
 @kernel
 def _gather(correlations: Array, members: Array, size: int, work: Array) -> None:
     for a in range(size):
-        row = correlations[members[a]]
-        for b in range(a, size):
-            work[a, b] = row[members[b]]
+        row = uint64(members[a])
+        for b in range(uint64(a), uint64(size)):
+            work[a, b] = correlations[row, uint64(members[b])]
 
 
 @kernel
