@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/installed
 	$(BIN)/covtide demo
@@ -20,6 +20,11 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
+# The tests and the benchmarks that need an NVIDIA GPU.
+gpu: .venv/installed-cuda
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks gpu gpu_solver
+
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
@@ -27,4 +32,8 @@ bench: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/installed-cuda: .venv/installed-dev
+	$(BIN)/pip install --quiet --editable ".[cuda]"
 	touch $@
