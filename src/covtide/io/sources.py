@@ -77,7 +77,9 @@ def sheet_lines(path: Path, sheet: str | None, notes: list[str]) -> list[str]:
     if sheet is not None and sheet not in book.sheet_names:
         raise ValueError(f"There is no sheet {sheet!r}. Pass --sheet with one of {listing(book.sheet_names, 20)}.")
     names = book.sheet_names if sheet is None else [sheet]
-    sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    sheets = {
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in names
+    }
     sizes = {name: sum(isinstance(cell, float) for row in rows for cell in row) for name, rows in sheets.items()}
     if not any(sizes.values()):  # numbers stored as text
         sizes = {name: sum(map(len, rows)) for name, rows in sheets.items()}
