@@ -104,6 +104,18 @@ def test_folds_choose_the_same_setting(client, sent):
     assert sent
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_time_points_give_the_same_estimates(client, sent, causal, rng):
+    rows = rng.standard_normal((400, 6)).cumsum(axis=1) * np.linspace(1, 3, 400)[:, None]
+    fitted = ct.TimeVarying(ct.GraphicalLasso(0.1), bandwidth=60, causal=causal).fit(rows)
+    with ct.config(threads=1):
+        here = [each.precision_ for each in fitted.path(range(50, 400))]
+    with ct.config(client=client):
+        there = [each.precision_ for each in fitted.path(range(50, 400))]
+    np.testing.assert_allclose(here, there, atol=1e-4)
+    assert sent
+
+
 def test_the_result_is_the_same_when_a_worker_is_killed_midway(client):
     rows = ct.simulate.wide_chain(6000, 100, 50, random_state=0)
     here = ct.ThresholdedCovariance(0.5).fit(rows).sparse_covariance_
