@@ -1,6 +1,6 @@
 """What can be learnt about a large symmetric matrix from products with it alone. It may lie on either device.
 
-A step is too small to keep a GPU busy, so the loops make as few calls as they can.
+A step is too small to keep a GPU busy, so there the number of calls matters more than their size.
 """
 
 from collections.abc import Callable, Iterator
