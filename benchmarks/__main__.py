@@ -9,6 +9,8 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
+from covtide.compute.device import DeviceError
+
 
 def install(peer: str) -> None:
     """Install a peer by name. A case whose peer cannot be had reports that, and the rest still run."""
@@ -30,7 +32,7 @@ def main(names: list[str]) -> None:
                 print(f"\n## {topic}.{case.__name__}: {case.__doc__.splitlines()[0]}", flush=True)
                 try:
                     case()
-                except ModuleNotFoundError as error:
+                except (ModuleNotFoundError, DeviceError) as error:
                     print(f"not measured: {error}")
     pools = {
         f"{pool['internal_api']} {pool.get('architecture', '')} × {pool['num_threads']}" for pool in threadpool_info()

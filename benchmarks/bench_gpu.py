@@ -7,17 +7,13 @@ import numpy as np
 
 import covtide as ct
 from benchmarks.harness import row, target, timed
-from covtide.compute.device import DeviceError
 
 PEERS: list[str] = []
 
 
 def on_gpu(call: Callable[[], Any], repeats: int = 4) -> tuple[float, Any]:
-    try:
-        with ct.config(device="cuda"):
-            return timed(call, repeats, patience=60)
-    except DeviceError as error:
-        raise ModuleNotFoundError(str(error)) from None
+    with ct.config(device="cuda"):
+        return timed(call, repeats, patience=60)
 
 
 def threshold() -> None:

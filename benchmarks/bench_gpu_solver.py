@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 import covtide as ct
 from benchmarks.bench_solver import correlations
 from benchmarks.harness import row, target, timed
-from covtide.compute.device import DeviceError, namespace
+from covtide.compute.device import namespace
 from covtide.solvers.glasso import solve_many
 from covtide.solvers.lasso import neighborhoods
 
@@ -16,13 +16,8 @@ PEERS: list[str] = []
 
 
 def _warm_up() -> None:
-    try:
-        with ct.config(device="cuda"):
-            namespace()
-    except DeviceError as error:
-        raise ModuleNotFoundError(str(error)) from None
     small = correlations("factor", 300)
-    for device in ("cpu", "cuda"):
+    for device in ("cuda", "cpu"):
         with ct.config(device=device):
             ct.graphical_lasso(small, 0.2)
             neighborhoods(small, 0.2)
