@@ -7,7 +7,6 @@ computed again in float64. So the result is that of float64 throughout, at the s
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -150,7 +149,8 @@ def _reaching(tile: DeviceArray, cut: float) -> DeviceArray:
 def large_products(left: Vectors, right: Vectors, least: float, width: int = 1024) -> Iterator[Entries]:
     """Yield every nonzero product of size `least` or more, in batches. Of vectors with themselves, only i < j."""
     xp = namespace_of(left.rows)
-    for i, j in _pooled(_screened(left, right, least, width), _POOLED * width**2):
+    for pool in _pooled(_screened(left, right, least, width), _POOLED * width**2):
+        i, j = pool[0] if len(pool) == 1 else map(xp.concatenate, zip(*pool, strict=True))
         wanted = xp.flatnonzero((j < len(right)) & (i < (j if left is right else len(left))))
         i, j = i[wanted], j[wanted]
         values = left.products(right, i, j)
@@ -158,18 +158,18 @@ def large_products(left: Vectors, right: Vectors, least: float, width: int = 102
         yield i[kept], j[kept], values[kept]
 
 
-def _pooled(batches: Iterator[Places], most: float) -> Iterator[Places]:
-    """Join small batches up to a size, since each costs a GPU many calls and waits however small it is."""
+def _pooled(batches: Iterator[Places], most: float) -> Iterator[list[Places]]:
+    """Group small batches up to a size, since each costs a GPU many calls and waits however small it is."""
     pool: list[Places] = []
     count = 0
-    for batch in chain(batches, [None]):
-        if pool and (batch is None or count + len(batch[0]) > most):
-            i, j = map(namespace_of(pool[0][0]).concatenate, zip(*pool, strict=True)) if pool[1:] else pool[0]
-            yield i, j
+    for batch in batches:
+        if pool and count + len(batch[0]) > most:
+            yield pool
             pool, count = [], 0
-        if batch is not None:
-            pool.append(batch)
-            count += len(batch[0])
+        pool.append(batch)
+        count += len(batch[0])
+    if pool:
+        yield pool
 
 
 def _screened(left: Vectors, right: Vectors, least: float, width: int) -> Iterator[Places]:
