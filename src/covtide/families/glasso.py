@@ -10,6 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family
 from covtide.families.components import by_components
+from covtide.matrices.base import entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.solvers.glasso import Solution, solve, solve_many
@@ -189,7 +190,7 @@ class ReweightedGlasso(Glasso):
 
     def _penalty(self, solution: Solution, n_rows: float) -> Array:
         theta = solution.sparse_precision
-        rows, columns = np.repeat(np.arange(theta.shape[0]), np.diff(theta.indptr)), theta.indices
+        rows, columns = entry_rows(theta), theta.indices
         scale = np.sqrt(theta.data[rows == columns])
         # The partial correlations, in standard errors.
         strength = np.abs(theta.data) / (scale[rows] * scale[columns]) * np.sqrt(n_rows)

@@ -13,7 +13,7 @@ from covtide.compute.memory import budget
 from covtide.compute.settings import current
 from covtide.families.base import Estimate, Family
 from covtide.families.glasso import largest_covariance
-from covtide.matrices.base import Matrix
+from covtide.matrices.base import Matrix, entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.moments.rows import RowMoments
@@ -38,7 +38,7 @@ class Regressions(Explicit):
     def links(self) -> sparse.csr_array:
         """Return the edges that the rule admits, both ways, weighted by the mean of their two partial correlations."""
         values, scale = self.values, self.values.diagonal() ** -0.5
-        rows = np.repeat(np.arange(self.size), np.diff(values.indptr))
+        rows = entry_rows(values)
         # The real part counts the ends that chose an edge, so that one sum finds both the graph and its weights.
         votes = (rows != values.indices) - 0.5j * values.data * scale[rows] * scale[values.indices]
         votes = sparse.csr_array((votes, values.indices, values.indptr), values.shape)
@@ -153,7 +153,7 @@ class Neighborhoods(Family):
 
 def _noise(gram: Array, coefficients: sparse.csr_array, alpha: float) -> Array:
     """Return the residual variances, which at the lasso's optimum are S_jj − βᵀs − alpha·|β|₁."""
-    rows = np.repeat(np.arange(len(gram)), np.diff(coefficients.indptr))
+    rows = entry_rows(coefficients)
     explained = coefficients.data * gram.take(rows * len(gram) + coefficients.indices) + alpha * abs(coefficients.data)
     return gram.diagonal() - np.bincount(rows, explained, len(gram))
 

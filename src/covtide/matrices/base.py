@@ -112,6 +112,11 @@ def edge_weights(values: Array | sparse.csr_array, side: Side) -> sparse.coo_arr
     return sparse.coo_array((weights, (i, j)), shape=values.shape)
 
 
+def entry_rows(values: sparse.csr_array) -> Array:
+    """Return the row of each stored entry, as `values.indices` gives its column."""
+    return np.repeat(np.arange(values.shape[0]), np.diff(values.indptr))
+
+
 def symmetrized(values: Array) -> Array:
     """Return the symmetric part, which removes the asymmetry that rounding leaves."""
     result = values + values.T

@@ -15,7 +15,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace, namespace_of, sparse_to_device, to_device, to_host
 from covtide.compute.memory import budget, require
 from covtide.compute.tasks import checkpoint
-from covtide.matrices.base import symmetrized
+from covtide.matrices.base import entry_rows, symmetrized
 from covtide.matrices.krylov import extremes, filtered, lower_bound
 from covtide.matrices.products import paired_products
 
@@ -67,7 +67,7 @@ def repaired(
 
     held = sparse.csr_array(values)
     held.sum_duplicates()  # a GPU would put the entries in order itself
-    rows, columns = np.repeat(np.arange(p), np.diff(held.indptr)), held.indices
+    rows, columns = entry_rows(held), held.indices
     scale = np.sqrt(held.diagonal())
     units = scale[rows] * scale[columns]
     links = np.where(rows == columns, 0, held.data / units)
@@ -141,7 +141,6 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
     matrix = sparse_to_device(links)
     i, j, free = to_device(rows), to_device(links.indices, np.intp), to_device(links.data != 0)
     diagonal = xp.flatnonzero(i == j)
-    i, j = xp.minimum(i, j), xp.maximum(i, j)  # so that an entry and its mirror image move exactly alike
     most_steps = int(np.clip(_MOST_WORK / 40 / links.nnz, 60, 600))
 
     def lowest(wanted: float, slack: float) -> float:
@@ -151,6 +150,7 @@ def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: floa
     low, high = extremes(matrix)
     if low >= enough - 1 and lowest(0.6 * enough - 1, 0) >= enough / 2 - 1:
         return None
+    i, j = xp.minimum(i, j), xp.maximum(i, j)  # so that an entry and its mirror image move exactly alike
     count = 8 * int(np.clip(links.nnz / p / 16, 1, 12))
     rng, work = np.random.default_rng(0), 0
     for _ in range(12):

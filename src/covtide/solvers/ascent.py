@@ -22,7 +22,7 @@ from scipy import linalg, sparse
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, to_host
 from covtide.compute.tasks import checkpoint
-from covtide.matrices.base import NotDefiniteError
+from covtide.matrices.base import NotDefiniteError, entry_rows
 from covtide.solvers.acceleration import Acceleration
 from covtide.solvers.coefficients import Coefficients
 from covtide.solvers.errors import ConvergenceError, UnboundedError
@@ -147,7 +147,7 @@ class Ascent:
             self.reach = self.dual.begin(None, Coefficients.empty(shape))
             return
         theta = start.precision
-        rows, pivots = np.repeat(np.arange(len(diagonal)), np.diff(theta.indptr)), theta.diagonal()
+        rows, pivots = entry_rows(theta), theta.diagonal()
         keep = (rows != theta.indices) & np.isfinite(penalty[rows if len(penalty) > 1 else 0, theta.indices])
         rows = rows[keep]
         self.weight = np.sqrt(np.clip(pivots * diagonal, 1, 1e4) / diagonal)

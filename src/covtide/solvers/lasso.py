@@ -11,6 +11,7 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import namespace, on_gpu, require_on_device, to_device, to_host
+from covtide.matrices.base import entry_rows
 from covtide.solvers import columns
 from covtide.solvers.checks import plain
 from covtide.solvers.coefficients import Coefficients
@@ -75,7 +76,7 @@ def _regress(
     if start is None:
         sets = Coefficients.empty(targets.shape)
     else:
-        rows = np.repeat(np.arange(len(targets)), np.diff(start.indptr))
+        rows = entry_rows(start)
         keep = (start.indices < limit[rows]) & np.isfinite(penalty[rows % len(penalty), start.indices])
         keep &= weight[start.indices] > 0
         sets = Coefficients.of(rows[keep], start.indices[keep], start.data[keep], targets.shape)
