@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy import signal
 from sklearn.covariance import LedoitWolf
 
 import covtide as ct
+from covtide.families.eigenvalues import shrunk_eigenvalues
 from covtide.matrices.low_rank import LowRank
 from covtide.norms import stein_loss
 
@@ -56,3 +58,54 @@ def test_nonlinear_is_near_the_best_that_the_sample_eigenvectors_allow(n, phi, d
 def test_a_target_needs_the_linear_method(rng):
     with pytest.raises(ValueError, match='method="linear"'):
         ct.ShrinkageCovariance(target="diagonal").fit(rng.standard_normal((9, 3)))
+
+
+@pytest.mark.parametrize("p", [300, 4990, 5010, 10_000])
+@pytest.mark.parametrize("phi", [0, 0.6])
+def test_one_factor_survives_any_number_of_variables(p, phi, rng):
+    noise = signal.lfilter([1], [1, -phi], rng.standard_normal((100, p + 1)), axis=0)
+    factor = (noise[:, :1] - noise[:, 0].mean()) / noise[:, 0].std() * noise[:, 1:].std(axis=0).mean()
+    matrix = ct.ShrinkageCovariance().fit(noise[:, 1:] + factor).matrix_
+    weights = 1 / np.sqrt(matrix.diagonal())
+    assert (weights @ matrix.dot(weights[:, None]).ravel() - p) / (p * (p - 1)) == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("ratio", [0.25, 1, 4, 100])
+def test_spikes_reach_the_limits_of_the_spiked_model(ratio, rng):
+    n, p = 200, int(200 * ratio)
+    spikes = 1 + np.sqrt(ratio) * np.array([300, 40, 8])
+    scores = rng.standard_normal((n, p))
+    scores[:, :3] = np.linalg.qr(scores[:, :3])[0] * np.sqrt(n * spikes)  # no sampling error in the spikes themselves
+    gram = scores @ scores.T if p > n else scores.T @ scores
+    shrunk, rest = shrunk_eigenvalues(np.linalg.eigvalsh(gram / n)[::-1], p, n, 1.0)
+    overlaps = (1 - ratio / (spikes - 1) ** 2) / (1 + ratio / (spikes - 1))
+    np.testing.assert_allclose(shrunk[:3], 1 + (spikes - 1) * overlaps, rtol=0.12)
+    assert np.median(shrunk) == pytest.approx(1, abs=0.2)
+    assert p <= n or rest == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(("n", "p"), [(8, 7), (40, 39), (40, 41), (30, 3000)])
+@pytest.mark.parametrize("power", [0, 1, 2])
+def test_no_sample_gives_eigenvalues_far_from_the_oracle(n, p, power, rng):
+    truth = np.arange(1.0, p + 1) ** -power
+    for _ in range(30 if p < 100 else 3):
+        _, singular, vectors = np.linalg.svd(rng.standard_normal((n, p)) * np.sqrt(truth / n), full_matrices=False)
+        ratios = shrunk_eigenvalues(singular**2, p, n, 1.0)[0] / (vectors**2 @ truth)
+        assert np.mean(1 / ratios + np.log(ratios) - 1) < 20 / n
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("shape", [(200, 20), (30, 200)])
+def test_nonlinear_keeps_the_variances(shape, standardize, rng):
+    n, p = shape
+    rows = ct.simulate.series(ct.simulate.design("factor", p, rng), n, random_state=rng) * rng.uniform(1, 3, p)
+    fitted = ct.ShrinkageCovariance(**PLAIN | {"standardize": standardize}).fit(rows)
+    np.testing.assert_allclose(fitted.covariance_.diagonal(), rows.var(axis=0))
+
+
+def test_nonlinear_tends_to_the_sample_covariance(rng):
+    sigma = ct.simulate.design("spatial", 6)
+    rows = ct.simulate.series(sigma, 100_000, random_state=rng)
+    sample = np.cov(rows.T, bias=True)
+    fitted = ct.ShrinkageCovariance(**PLAIN).fit(rows)
+    assert np.linalg.norm(fitted.covariance_ - sample) < 0.1 * np.linalg.norm(sample - sigma)

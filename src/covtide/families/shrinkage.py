@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
-from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
+from covtide.families.eigenvalues import shrunk_eigenvalues
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
@@ -109,36 +108,9 @@ def _mean_correlation(moments: Moments) -> float:
     return float(np.clip(mean, -0.999 / max(1, p - 1), 0.999))
 
 
-def shrunk_eigenvalues(values: Array, size: int, n_rows: float, memory: float) -> tuple[Array, float]:
-    """Estimate uᵀΣu for each sample eigenvector u, and for the null space of S, from the nonzero eigenvalues.
-
-    For `memory` = 1 this is the quadratic-inverse shrinkage of Ledoit and Wolf (2022). Otherwise the Marchenko–Pastur
-    relation is replaced by that of rows with exponentially decaying dependence (Burda and Jarosz 2022).
-    """
-    rank, n_rows = len(values), round(n_rows, 6)
-    n = rank if size >= n_rows else max(n_rows, rank)
-    ratio = (size if size >= n_rows else rank) / n
-    width = min(ratio, 1 / ratio) ** 0.7 / size**0.35
-    points = values * (1 - 1j * width)
-    # ratio × the T-transform of the spectrum, just below the real axis
-    transform = (
-        np.array([(value / (point - values) - 1).sum() for value, point in zip(values, points, strict=True)]) / n
-    )
-    root = np.sqrt(1 + (memory**2 - 1) * transform**2)
-    shrunk = values * (transform / (root + memory * transform)).imag / transform.imag
-    # Where p is near n the least eigenvalues lie too far apart to give a density, so they follow their neighbours.
-    sparse = int(np.clip(3 / width - abs(size - n_rows) / 2, 0, rank // 3))
-    shrunk[rank - sparse :] = shrunk[rank - sparse - 1]
-    shrunk = np.maximum(isotonic_regression(shrunk, increasing=False).x, values[-1] / 2)
-    if size < n_rows:  # any null space is real: some columns are combinations of others
-        return shrunk, 0.01 * shrunk[-1]
-    null = np.inf if sparse else memory / (max(ratio - 1, 1 / n) * np.mean(1 / values))
-    return shrunk, min(shrunk[-1], null)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NonlinearShrinkage(Family):
-    """Keep the eigenvectors of S and correct each eigenvalue. O(np·min(n, p)).
+    """Correct each eigenvalue of S, then rescale to the variances of S. O(np·min(n, p)).
 
     `value` multiplies the measured memory: drift and uneven dynamics make rows worth less than they seem.
     """
@@ -169,6 +141,7 @@ class NonlinearShrinkage(Family):
         level = total / (shrunk.sum() + rest * (p - len(values)))
         rest = max(rest if len(values) < p else shrunk[-1], 1e-10 * total / p / level)
         matrix = LowRank(vectors * np.sqrt(np.maximum(shrunk - rest, 0) * level), Diagonal(np.full(p, rest * level)))
+        matrix = matrix.scaled(np.sqrt(moments.variances / matrix.diagonal()))
         return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
 
     def memory(self, n_rows: int, size: int) -> float:
