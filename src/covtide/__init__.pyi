@@ -33,8 +33,8 @@ from .inference.diagnosis import diagnose as diagnose
 from .inference.edges import edge_test as edge_test
 from .inference.resampling import stability as stability
 from .io.reading import read as read
-from .io.storage import load as load
-from .io.storage import save as save
+from .io.saved.archive import load as load
+from .io.saved.archive import save as save
 from .solvers.clime import clime as clime
 from .solvers.clime import clime_path as clime_path
 from .solvers.glasso import graphical_lasso as graphical_lasso

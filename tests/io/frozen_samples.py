@@ -5,6 +5,8 @@
 
 import dataclasses
 import json
+import tempfile
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,7 +125,7 @@ SAMPLES = {
     "track-given": tracked(lambda: ct.GraphicalLasso(0.1), tuned_rows=False, kernel="gaussian"),
     "track-runs": tracked(ct.SampleCovariance, SHIFTED, False, RUNS, bandwidth=np.inf),
     "track-best": tracked(lambda: None),
-    "track-static": tracked(ct.ShrinkageCovariance, AWKWARD, bandwidth="auto"),
+    "track-static": tracked(ct.ShrinkageCovariance, AWKWARD, False, bandwidth="auto"),
     "track-jumps": tracked(ct.ShrinkageCovariance, JUMPING, bandwidth="auto"),
     "track-variances": tracked(ct.ShrinkageCovariance, SWELLING, bandwidth="auto"),
     "track-shared-graph": tracked(ct.GraphicalLasso, SPARSE_DRIFT, bandwidth="auto", jumps=False),
@@ -241,15 +243,21 @@ def plain(thing):
     return thing if isinstance(thing, bool | int | str | None) else str(thing)
 
 
-def freeze(folder=FOLDER):
-    for name, sample in SAMPLES.items():
-        if not (path := folder / f"{name}-{FORMAT}.covtide").exists():
-            ct.save(fitted := sample.make(), path)
-            numbers = {"attributes": plain(fitted), "answers": plain(sample.use(fitted))}
-            path.with_suffix(".json").write_text(json.dumps(numbers, separators=(",", ":")) + "\n")
+def contents(path):
+    """Return the JSON of a saved fit."""
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("covtide.json"))
+
+
+def freeze():
+    with tempfile.TemporaryDirectory() as folder:
+        for name, sample in SAMPLES.items():
+            ct.save(fitted := sample.make(), saved := Path(folder) / name)
+            if not (path := FOLDER / f"{name}-{contents(saved)['format']}.covtide").exists():
+                path.write_bytes(saved.read_bytes())
+                numbers = {"attributes": plain(fitted), "answers": plain(sample.use(fitted))}
+                path.with_suffix(".json").write_text(json.dumps(numbers, separators=(",", ":")) + "\n")
 
 
 if __name__ == "__main__":
-    from covtide.io.storage import FORMAT
-
     freeze()

@@ -1,9 +1,6 @@
 import datetime
 import json
-import re
 import zipfile
-from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +12,7 @@ from sklearn.base import clone
 from sklearn.model_selection import TimeSeriesSplit
 
 import covtide as ct
-from covtide.io.encoding import Encoder, decode
+from covtide.io.saved.document import Decoder, Encoder
 
 ROWS = ct.simulate.series(ct.simulate.design("chain", 6), 120, 0.4, random_state=0)
 FRAME = pd.DataFrame(ROWS, pd.date_range("2020-03-01", periods=120, tz="Europe/Paris"), ["=1+1", *"bcdeé"])
@@ -43,7 +40,7 @@ def reloaded(tmp_path):
 
 def round_trip(thing):
     encoder = Encoder()
-    return decode(json.loads(json.dumps(encoder(thing), allow_nan=False)), encoder.arrays.__getitem__)
+    return Decoder(encoder.arrays.__getitem__)(json.loads(json.dumps(encoder(thing), allow_nan=False)))
 
 
 @pytest.mark.parametrize("name", COVARIANCES)
@@ -179,14 +176,24 @@ def test_damage_is_refused_or_harmless(saved, rng):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        ({"format": 2, "covtide": "7.0"}, "covtide 7.0, which is newer"),
+        ({"format": 3, "covtide": "7.0"}, "covtide 7.0, which is newer"),
         ({"format": 1, "object": {"type": "object", "class": "Path", "state": {}}}, "'Path' is not a class"),
+        ({"format": 2, "object": {"type": "object", "class": "Layout", "state": {}}}, "'object' is not a type"),
+        ({"format": 2, "object": {"type": "matrix", "form": "Explicit"}}, "'Explicit' is not a form"),
+        (
+            {
+                "format": 2,
+                "object": {"type": "estimator", "class": "read", "parameters": {}, "output": 0, "results": 0},
+            },
+            "'read' is not a class",
+        ),
+        ({"format": 0, "object": None}, "no format 0"),
         ({"format": 1, "object": {"type": "splitter", "name": "GridSearchCV", "state": None}}, "not a splitter"),
     ],
 )
 def test_newer_files_and_foreign_classes_are_refused(tmp_path, contents, message):
     with zipfile.ZipFile(tmp_path / "x", "w") as archive:
-        archive.writestr("covtide.json", json.dumps(contents))
+        archive.writestr("covtide.json", json.dumps({"covtide": "0.1.0"} | contents))
     with pytest.raises(ValueError, match=message):
         ct.load(tmp_path / "x")
 
@@ -199,10 +206,3 @@ def test_saving_replaces_only_a_saved_fit(saved):
     with pytest.raises(FileExistsError):
         ct.save(fitted, saved)
     assert [file.read_text() for file in saved.parent.iterdir()] == ["my data"]
-
-
-def test_no_two_public_classes_share_a_name():
-    """A saved fit names each class without its module."""
-    sources = (file.read_text(encoding="utf-8") for file in Path(ct.__file__).parent.rglob("*.py"))
-    names = Counter(name for source in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", source))
-    assert [name for name, count in names.items() if count > 1] == []

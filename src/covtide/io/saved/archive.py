@@ -13,10 +13,12 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
-from covtide.io.encoding import Encoder, decode
 from covtide.io.folders import staging
+from covtide.io.saved import format1
+from covtide.io.saved.document import Decoder, Encoder
+from covtide.io.saved.fields import check_names
 
-FORMAT = 1
+FORMAT = 2
 _CONTENTS = "covtide.json"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError, RuntimeError)
 
@@ -90,6 +92,10 @@ def _unpacked(archive: zipfile.ZipFile) -> Any:
     contents = json.loads(archive.read(_CONTENTS))
     if contents["format"] > FORMAT:
         raise _NewerFormatError(f"format {contents['format']} by covtide {contents.get('covtide')}")
+    check_names(contents, ["format", "covtide", "object"], "the file")
+    if contents["format"] not in range(1, FORMAT + 1):
+        raise ValueError(f"there is no format {contents['format']}")
+    document = format1.migrate(contents["object"]) if contents["format"] == 1 else contents["object"]
 
     @cache
     def array(number: int) -> Array:
@@ -99,4 +105,4 @@ def _unpacked(archive: zipfile.ZipFile) -> Any:
                 raise ValueError(f"array {number} is longer than its header says")
             return values
 
-    return decode(contents["object"], array)
+    return Decoder(array)(document)

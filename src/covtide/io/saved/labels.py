@@ -79,14 +79,18 @@ def _times(instants: np.ndarray, zone: str | float | None, step: str | None, nam
         return index
 
 
+def _categories(codes: np.ndarray, categories: pd.Index, ordered: bool, name: Any) -> pd.CategoricalIndex:
+    return pd.CategoricalIndex(pd.Categorical.from_codes(codes, categories, ordered), name=name)
+
+
 def _frame(values: list[pd.Index], index: pd.Index, columns: pd.Index) -> pd.DataFrame:
     return pd.DataFrame({j: column.array for j, column in enumerate(values)}, index).set_axis(columns, axis=1)
 
 
-def _field(**parts: Any) -> Any:
+def _field(data: np.ndarray, dims: Any, coords: Any, attrs: Any, name: Any) -> Any:
     import xarray as xr
 
-    return xr.DataArray(**parts)
+    return xr.DataArray(data, coords, dims, name, attrs)
 
 
 def _calendar_date(clock: list[Any], calendar: Any) -> Any:
@@ -109,7 +113,7 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "range-index": lambda bounds, name: pd.RangeIndex(*bounds, name=name),
     "times": _times,
     "periods": lambda ordinals, step, name: pd.PeriodIndex.from_ordinals(ordinals, freq=step, name=name),
-    "categories": lambda name, **parts: pd.CategoricalIndex(pd.Categorical.from_codes(**parts), name=name),
+    "categories": _categories,
     "intervals": lambda left, right, closed, name: pd.IntervalIndex.from_arrays(left, right, closed, name),
     "calendar-index": _calendar_index,
     "series": lambda values, index: pd.Series(values.array, index, name=values.name),

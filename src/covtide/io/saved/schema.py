@@ -1,0 +1,217 @@
+"""What a saved fit holds: each attribute of today's classes, and the name under which it is stored.
+
+Attributes and homes follow the code freely. To add, drop or rename a *stored* name is to change the format.
+"""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from covtide.io.saved.fields import Estimator, Fields, Fixed, Maybe, Record, maybe, same
+
+_SIDES = ("covariance", "precision")
+_EXPLICIT = same("side values") | {"known_log_det": "log_det"}
+
+MATRICES = {
+    "dense": Record(
+        "covtide.matrices.explicit.Explicit",
+        _EXPLICIT,
+        lambda matrix: matrix.side in _SIDES and isinstance(matrix.values, np.ndarray),
+    ),
+    "sparse": Record(
+        "covtide.matrices.explicit.Explicit",
+        _EXPLICIT,
+        lambda matrix: matrix.side in _SIDES and sparse.issparse(matrix.values),
+    ),
+    "diagonal": Record("covtide.matrices.explicit.Diagonal", same("variances")),
+    "low-rank": Record("covtide.matrices.low_rank.LowRank", same("factors base")),
+    "regressions": Record("covtide.families.neighborhood.Regressions", _EXPLICIT | same("rule")),
+}
+
+
+def _method(home: str, setting: str, stored: str = "", **others: str | Fixed) -> Record:
+    """Return the record of a method that windows apply, with the stored name of its main setting."""
+    return Record(f"covtide.families.{home}", {"value": setting} | same(f"standardize {stored}") | others)
+
+
+METHODS = {
+    "sample": _method("sample.Sample", "regularization"),
+    "shrinkage": _method("shrinkage.NonlinearShrinkage", "inflation"),
+    "linear shrinkage": _method("shrinkage.LinearShrinkage", "shrinkage", "target"),
+    "threshold": _method(
+        "threshold.Threshold",
+        "threshold",
+        "rule adaptive threshold_diagonal repair floor",
+        roughly="rough_repair",
+        stage="search_stage",
+        cautious=Fixed(False),
+        floors=Fixed(()),
+    ),
+    "taper": _method(
+        "taper.Taper", "width", "kernel repair", geometry="places", every_band=Fixed(False), wider_than=Fixed(-1.0)
+    ),
+    "factor": _method("factor.Factor", "n_factors", "residual", recount=Fixed(False)),
+    "glasso": _method("glasso.Glasso", "alpha", "penalize_diagonal refit tol"),
+    "reweighted glasso": _method("glasso.ReweightedGlasso", "alpha", "penalize_diagonal refit tol pilot"),
+    "glasso by edges": _method("glasso.SizedGlasso", "n_edges", plain="glasso"),
+    "glasso on a graph": _method("shared_graph.SharedGraph", "alpha", "graph tol"),
+    "clime": _method("clime.ClimeFamily", "alpha", "ridge refit repair tol"),
+    "cholesky": _method("cholesky.BandedCholesky", "band"),
+    "lasso cholesky": _method("cholesky.LassoCholesky", "alpha"),
+    "neighborhood": _method("neighborhood.Neighborhoods", "alpha", "rule refit by_level"),
+    "best": _method("blend.Blend", "weights", "members", needs=Fixed({})),
+}
+
+_KERNEL = same("kernel degree causal") | {"bandwidth": Fixed(math.inf)}
+_TRACK: Fields = {
+    "request": Record(
+        "covtide.estimators.tracker.Request",
+        {
+            **same("estimator bandwidth jumps fast_variances"),
+            "timed": "bandwidth_in_seconds",
+            "plain": "all_given",
+            "smoothing": Record("covtide.moments.kernels.Smoothing", _KERNEL),
+        },
+    ),
+    "series": Record(
+        "covtide.moments.series.Series",
+        {
+            **same("weights runs independent"),
+            "values": "rows",
+            "centered": "assume_centered",
+            "gappy": "has_missing",
+            "memory": Fixed(1.0),
+            "reach": Fixed(0),
+        },
+    ),
+    "clock": Record(
+        "covtide.data.clock.Clock",
+        {
+            "numbers": "row_numbers",
+            "positions": "row_positions",
+            "runs": "row_runs",
+            "count": "n_rows_seen",
+            "index": "times",
+        },
+    ),
+    **same("layout retunes cuts"),
+    "plans": "choices",
+    "static": "static_estimate",
+    "past": "past_sums",
+    "whole": "has_all_rows",
+}
+
+RECORDS = {
+    "layout": Record("covtide.data.layout.Layout", same("size kept constant levels unobserved columns grid")),
+    "grid": Record("covtide.data.layout.Grid", same("time dims shape coords cells")),
+    "coordinates": Record("covtide.families.tapering.geometry.Points", same("points periods")),
+    "distances": Record("covtide.families.tapering.geometry.Given", same("distances")),
+    "causal-graph": Record(
+        "covtide.solvers.pc.Pattern", same("pairs weights directed depth exhaustive") | {"serial": "serial_tests"}
+    ),
+    "modes": Record("covtide.applications.modes.Projection", same("location filters patterns") | {"model": "matrix"}),
+    "track": Record("covtide.estimators.tracker.Tracker", _TRACK),
+    "window-choice": Record(
+        "covtide.fitting.bandwidth.Plan",
+        same("recipe n_rows ranking")
+        | {"curve": "selection"}
+        | {"windowing": Record("covtide.fitting.windows.Windowing", same("bandwidth within scaled"))},
+    ),
+    "static-estimate": Record(
+        "covtide.fitting.fit.Fit",
+        same("matrix location settings ranking")
+        | {"family": "recipe", "n_effective": "effective_sample_size", "curve": "selection", "wild": Fixed(None)},
+    ),
+    "stream-sums": Record(
+        "covtide.moments.running.Sums",
+        {"gram": "products", "origin": "origin", "gappy": "columns_with_missing", "squares": "squared_weights"},
+    ),
+    "backtest": Record("covtide.applications.portfolio.Backtest", same("returns weights trades")),
+    "change-test": Record("covtide.inference.change.ChangeTest", same("p_value statistic times rows")),
+    "diagnosis": Record(
+        "covtide.inference.diagnosis.Diagnosis",
+        same("n_rows n_variables excluded n_examined independent missing autocorrelation memory")
+        | same("effective_sample_size alpha tail_index regime wandering trending seasonal period")
+        | {"wild_cells": "outliers"},
+    ),
+    "history": Record("covtide.estimators.history.History", same("edges eigenvalues summary")),
+    "glasso-solution": Record(
+        "covtide.solvers.glasso.Solution", same("sparse_precision log_det objective gap n_iter duals")
+    ),
+    "clime-solution": Record("covtide.solvers.clime.ClimeSolution", same("alpha columns dual gap")),
+}
+
+_ROWS = "assume_centered independent prewhiten robust"
+_TUNED = f"{_ROWS} standardize cv loss"
+_LABELS = same("layout_ n_features_in_ excluded_") | maybe("feature_names_in_")
+_ESTIMATE = (
+    _LABELS
+    | same("matrix_ location_ effective_sample_size_ settings_")
+    | {"_records": Record("builtins.dict", same("selection ranking outliers"))}
+)
+_MODES = (
+    _LABELS | same("components_ mean_ estimator_") | {"projection_": "modes", "_scores": "scores", "_index": "times"}
+)
+_VARIANCES = same("explained_variance_ explained_variance_ratio_")
+_CLASSES = _LABELS | same("classes_ priors_ means_")
+
+ESTIMATORS = {
+    "BestCovariance": Estimator(f"candidates coords metric {_TUNED}", _ESTIMATE | maybe("weights_")),
+    "SampleCovariance": Estimator(_ROWS, _ESTIMATE),
+    "ShrinkageCovariance": Estimator(f"method target shrinkage {_TUNED}", _ESTIMATE | maybe("shrinkage_ inflation_")),
+    "ThresholdedCovariance": Estimator(
+        f"threshold rule adaptive threshold_diagonal repair {_TUNED}", _ESTIMATE | maybe("threshold_")
+    ),
+    "TaperedCovariance": Estimator(f"width kernel coords metric period repair {_TUNED}", _ESTIMATE | maybe("width_")),
+    "FactorCovariance": Estimator(f"n_factors residual {_TUNED}", _ESTIMATE | maybe("n_factors_")),
+    "GraphicalLasso": Estimator(
+        f"alpha penalize_diagonal refit n_edges {_TUNED}", _ESTIMATE | maybe("alpha_ n_edges_")
+    ),
+    "Clime": Estimator(f"alpha refit ridge repair {_TUNED}", _ESTIMATE | maybe("alpha_ ridge_")),
+    "CholeskyPrecision": Estimator(f"band alpha {_TUNED}", _ESTIMATE | maybe("band_ alpha_")),
+    "NeighborhoodSelection": Estimator(f"alpha rule standardize cv {_ROWS}", _ESTIMATE | maybe("alpha_")),
+    "PCAlgorithm": Estimator(
+        "level max_depth independent prewhiten robust",
+        _LABELS | same("effective_sample_size_ settings_") | {"pattern_": "graph"},
+    ),
+    "TimeVarying": Estimator(
+        "estimator bandwidth kernel degree causal jumps fast_variances",
+        _LABELS | same("bandwidth_ times_ changes_ settings_") | {"tracker_": "track", "ahead_": Maybe("forecast")},
+    ),
+    "EOF": Estimator(
+        "n_modes covariance weights standardize balance independent",
+        _MODES
+        | _VARIANCES
+        | same("fields_ n_modes_ n_significant_ weights_ noise_edge_ effective_sample_size_ variance_error_"),
+    ),
+    "SparsePCA": Estimator("n_components covariance level independent", _MODES | _VARIANCES),
+    "SupervisedPCA": Estimator(
+        "n_components covariance threshold standardize independent",
+        _MODES
+        | same("coef_ intercept_ support_ threshold_ selection_")
+        | {"_slopes": "score_coef", "_level": "score_intercept"},
+    ),
+    "CCA": Estimator(
+        "n_components covariance independent",
+        _MODES
+        | same("x_weights_ y_weights_ correlations_ selection_")
+        | {"_y_projection": "y_modes", "_y_layout": "y_layout", "_y_flat": "y_is_vector"},
+    ),
+    "ICA": Estimator("n_components covariance max_iter tol random_state", _MODES | same("mixing_ n_iter_")),
+    "LinearDiscriminant": Estimator(
+        "covariance priors",
+        _CLASSES
+        | same("estimator_ coef_ intercept_ components_ explained_variance_ratio_")
+        | {"_centre": "mean", "_scale": "scale", "_offsets": "class_offsets", "_directions": "class_directions"},
+    ),
+    "QuadraticDiscriminant": Estimator(
+        "covariance priors pooling", _CLASSES | same("pooling_ estimators_") | {"_pooled": "pooled_estimator"}
+    ),
+    "EnsembleKalmanFilter": Estimator(
+        "observe noise coords metric period width inflation method random_state",
+        same("n_features_in_ n_updates_ width_ inflation_")
+        | {"_columns": "varying", "_rng": "generator", "_log_factor": "log_variance_inflation"}
+        | {"_widths": "candidate_widths", "_prior": "width_prior", "_evidence": "width_evidence"},
+    ),
+}
