@@ -75,6 +75,22 @@ def test_coordinates_are_matched_by_name(run, table):
     assert "No row is named '=1+1'" in run("fit", "table.csv", "--coords", "places.csv", status=2).err
 
 
+def test_runs_have_their_own_means_and_confounds_are_regressed_out(run, table):
+    site = np.arange(len(table)) % 2
+    rows = table.add(2 * site, axis=0)
+    rows.assign(site=np.where(site, "north", "south")).to_csv("runs.csv")
+    for options, expected in [
+        ((), rows - rows.groupby(site).transform("mean")),
+        (("--no-group-means",), rows),
+        (
+            ("--no-group-means", "--confounds", "h"),
+            rows.drop(columns="h") - np.outer(rows.h, rows.cov().h[:-1] / rows.h.var()),
+        ),
+    ]:
+        run("fit", "runs.csv", "--groups", "site", "--method", "sample", *options)
+        np.testing.assert_allclose(pd.read_csv("out/covariance.csv", index_col=0), expected.cov(ddof=0), rtol=1e-5)
+
+
 def test_changes_are_taken_within_groups(run, table):
     runs = pd.concat([table.cumsum().assign(site="u"), (table.cumsum() + 500).assign(site="v")])
     runs.to_csv("runs.csv")

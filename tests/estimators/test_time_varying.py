@@ -102,6 +102,8 @@ def test_windows_stay_within_groups(rng):
 def test_short_groups_of_one_process_are_pooled(rng, causal):
     X = ct.simulate.series(ct.simulate.ar1(8, 0.5), 300, random_state=rng)
     model = ct.TimeVarying(ct.ShrinkageCovariance(), causal=causal).fit(X, groups=np.arange(300) // 12)
+    assert model.at(299).effective_sample_size_ > 250 - 25  # each group's mean costs a row
+    model.set_params(group_means=False).fit(X, groups=np.arange(300) // 12)
     assert model.at(299).effective_sample_size_ > 250
 
 

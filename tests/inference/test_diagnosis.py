@@ -75,7 +75,7 @@ def test_a_week_is_not_mistaken_for_its_harmonic(rng):
 
 def test_rows_are_neighbours_only_within_groups():
     rows = simulate.series(SIGMA, 300, 0.9, random_state=0)
-    assert ct.diagnose(rows, groups=np.arange(300)).effective_sample_size == 300
+    assert ct.diagnose(rows, groups=np.arange(300), group_means=False).effective_sample_size == 300
     assert ct.diagnose(rows, independent=True).effective_sample_size == 300
 
 

@@ -167,9 +167,11 @@ def test_duplicate_and_constant_columns(kind):
     [
         ({"kind": "covariance"}, "kind must be"),
         ({"confounds": np.ones(9)}, "9 rows"),
-        ({"confounds": np.full(20, np.nan)}, "missing or infinite"),
+        ({"confounds": np.full(20, np.nan)}, "missing in every row"),
+        ({"confounds": np.full(20, np.inf)}, "infinite"),
         ({"confounds": ["age"]}, "does not have"),
-        ({"groups": np.arange(20)}, "at least 23 rows"),
+        ({"groups": np.arange(20)}, "just one row"),
+        ({"groups": np.arange(20) // 2, "confounds": np.vander(np.linspace(-1, 1, 20), 9)}, "at least 21 rows"),
     ],
 )
 def test_bad_input(arguments, message):

@@ -38,25 +38,21 @@ def labelled_scores(scores: Array, layout: Layout, index: pd.Index | None) -> xr
     return xr.DataArray(scores, coords=coords, dims=list(coords), name="scores")
 
 
-def restored(rows: Array, layout: Layout) -> Array:
-    """Go from rows of the kept variables to rows of all, with each constant at its level."""
-    full = layout.expand(rows, axes=(1,))
-    full[:, layout.constant] = layout.levels
-    return full
-
-
 class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SeriesEstimator):
     """A transformer whose scores are linear in the rows. A subclass finds the modes and calls `_store_modes`."""
 
     def _store_modes(self, table: Table, data: Anomalies, components: Array, filters: Array, patterns: Array) -> Array:
         """Record modes of the kept variables, each of shape (p, k), and return the scores of the fitted rows."""
-        self._store_layout(table.layout)
+        self._store_table(table)
         scores = data.times(filters)
         self.projection_ = Projection(data.location, filters, patterns, factor_model(data, scores))
         self.components_ = table.layout.expand(components).T
-        self.mean_ = restored(data.location[None], table.layout)[0]
+        self.mean_ = table.layout.restored(data.location[None].copy())[0]
         if table.series.gappy:  # so that they equal what transform gives
-            scores = self.projection_.scores(read(table.series.values))
+            rows = read(table.series.values)
+            if table.means is not None and self.group_means_ is not None:
+                rows = rows + (data.location - table.means.overall[table.layout.kept])
+            scores = self.projection_.scores(rows)
         self._scores, self._index = scores, table.index
         return scores
 
@@ -83,15 +79,31 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SeriesEst
         """Return the kept variables of new rows, their index, and whether they came as xarray."""
         return *align(X, self.layout_, type(self).__name__), is_field(X)
 
-    def transform(self, X: Any) -> Any:
+    def _project(self, X: Any, groups: Any, confounds: Any) -> tuple[Array, pd.Index | None, bool]:
+        """Return the scores of new rows, their index, and whether they came as xarray."""
+        check_is_fitted(self)
+        X, confounds = self._split_confounds(X, confounds)
+        rows, index, labelled = self._aligned(X)
+        rows = self._adjusted(rows, index, self.projection_.location, groups, confounds)
+        return self.projection_.scores(rows), index, labelled
+
+    def transform(self, X: Any, groups: Any = None, confounds: Any = None) -> Any:
         """Return the scores of the rows of X, of shape (n, k): a DataArray if X is one.
 
-        A gap is replaced by its expectation given the rest of its row.
+        Parameters
+        ----------
+        X : array, data frame or DataArray of shape (n, p)
+            A gap is replaced by its expectation given the rest of its row.
+        groups, confounds : optional
+            As in `fit`; with them, the fitted rows get `scores_`. A new group gets its own mean. Without them, the
+            scores include what groups and confounds add. A row that lacks a confound has scores of zero.
         """
-        check_is_fitted(self)
-        rows, index, labelled = self._aligned(X)
-        scores = self.projection_.scores(rows)
+        scores, index, labelled = self._project(X, groups, confounds)
         return labelled_scores(scores, self.layout_, index) if labelled else scores
+
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Any:
+        """Fit, and return the scores of the same rows in the order given."""
+        return self.fit(X, y, groups, confounds).transform(X, groups=groups, confounds=confounds)
 
     def inverse_transform(self, X: Any) -> Any:
         """Return the rows that scores of shape (n, k) stand for, in their own units; labelled if the scores are."""
@@ -102,7 +114,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SeriesEst
         scores = np.asarray(X, dtype=float)
         if scores.ndim != 2 or scores.shape[1] != len(self.components_):
             raise ValueError(f"The scores must have shape (n, {len(self.components_)}); got {scores.shape}.")
-        rows = restored(self.projection_.rows(scores), self.layout_)
+        rows = self.layout_.restored(self.projection_.rows(scores))
         if not labelled:
             return rows
         return self._labelled(rows, time_labels(self.layout_, X.indexes.get(X.dims[0]), len(rows)))

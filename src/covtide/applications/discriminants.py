@@ -9,7 +9,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from covtide.applications.classes import Classes, Overlap, split_classes
-from covtide.applications.decomposition import restored
 from covtide.applications.estimates import fit_covariance, matrix_of, targets_of
 from covtide.applications.iterative import conditional_mean
 from covtide.applications.modes import signs
@@ -48,7 +47,7 @@ class _Discriminant(ClassifierMixin, SeriesEstimator):
         if priors.shape != labels.shape or not (np.isfinite(priors).all() and priors.min() > 0):
             raise ValueError(f"priors must be {len(labels)} positive numbers, one for each class in sorted order.")
         self._store_layout(table.layout)
-        self.classes_, self.priors_, self.means_ = labels, priors / priors.sum(), restored(classes.means, table.layout)
+        self.classes_, self.priors_, self.means_ = labels, priors / priors.sum(), table.layout.restored(classes.means)
         return classes
 
     def _log_densities(self, rows: Array) -> Array:

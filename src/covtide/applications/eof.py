@@ -35,6 +35,8 @@ class EOF(Decomposition):
         Give each of several fields the same total variance, so that their units do not matter.
     independent : bool
         The rows are exchangeable.
+    group_means : bool
+        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
 
     Attributes
     ----------
@@ -68,6 +70,7 @@ class EOF(Decomposition):
         standardize: bool = False,
         balance: bool = True,
         independent: bool = False,
+        group_means: bool = True,
     ) -> None:
         self.n_modes = n_modes
         self.covariance = covariance
@@ -75,11 +78,18 @@ class EOF(Decomposition):
         self.standardize = standardize
         self.balance = balance
         self.independent = independent
+        self.group_means = group_means
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Find the modes of an array, frame or DataArray, or of several fields in a Dataset, dict or list."""
+    def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
+        """Find the modes of an array, frame or DataArray, or of several fields in a Dataset, dict or list.
+
+        The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
+        """
         fields = as_fields(X)
-        tables = {name: self._ingest(field, groups=groups) for name, field in (fields or {None: X}).items()}
+        tables = {
+            name: self._ingest(field, groups=groups, confounds=confounds)
+            for name, field in (fields or {None: X}).items()
+        }
         layouts = {name: table.layout for name, table in tables.items()}
         table = joined(tables)
         n, p = shape = table.series.shape

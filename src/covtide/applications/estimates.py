@@ -10,7 +10,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import column_or_1d
 
 from covtide.compute.arrays import Array
+from covtide.data.clock import Clock, as_times
 from covtide.data.layout import Layout
+from covtide.data.rows import matched
 from covtide.data.table import Table
 from covtide.estimators.base import CovarianceEstimator, SeriesEstimator
 from covtide.estimators.parameters import is_auto
@@ -36,7 +38,10 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
     if isinstance(fitted, TimeVarying):
         if series.independent:
             raise ValueError("These rows have no order in time, so TimeVarying does not apply. Pass its estimator.")
-        return fitted.fit(_labelled(table), groups=series.runs if series.runs.any() else None)
+        centered, independent = (getattr(fitted.estimator, name, False) for name in ("assume_centered", "independent"))
+        table = replace(table, series=replace(series, centered=centered, independent=independent))
+        rows = np.arange(series.shape[0])
+        return fitted.fit_table(table, Clock(rows, rows, series.runs, len(rows), as_times(table.index)))
     if not isinstance(fitted, CovarianceEstimator):
         raise ValueError(_no_covariance(fitted))
     series = replace(
@@ -51,15 +56,6 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
     fitted.fit_table(table)
     fitted.loss = "auto"  # a function could not be saved; settings_ names the loss that was used
     return fitted
-
-
-def _labelled(table: Table) -> Any:
-    """Return a table as the kind of input that it came from."""
-    layout = table.layout
-    values = layout.expand(read(table.series.values), axes=(1,))
-    if layout.grid is None:
-        return pd.DataFrame(values, table.index, layout.columns)
-    return layout.to_map(values, time_labels(layout, table.index, len(values)))
 
 
 def time_labels(layout: Layout, index: pd.Index | None, n_rows: int) -> dict[str, Any]:
@@ -108,9 +104,10 @@ def targets_of(owner: Any, y: Any, table: Table) -> Array:
     """Return one checked target for each row of a table, in its order."""
     if y is None:
         raise ValueError(f"{type(owner).__name__} requires y to be passed, but the target y is None.")
-    y = column_or_1d(y, warn=True)
-    if len(y) != len(table.order):
-        raise ValueError(f"X has {len(table.order)} rows, but y has {len(y)}.")
+    y = column_or_1d(matched("y", y, table.source.index), warn=True)
+    if len(y) != table.source.count:
+        raise ValueError(f"X has {table.source.count} rows, but y has {len(y)}.")
+    y = y[table.order]
     if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
         raise ValueError("y contains NaN or infinity. Drop the rows that have no target.")
-    return y[table.order]
+    return y

@@ -12,6 +12,7 @@ from covtide.compute.arrays import Array
 from covtide.data.layout import Grid, Layout
 from covtide.data.table import Table
 from covtide.moments.columns import read
+from covtide.preprocess.means import Means
 
 
 def as_fields(X: Any) -> dict[Any, Any] | None:
@@ -53,7 +54,9 @@ def joined(tables: dict[Any, Table]) -> Table:
         values=np.hstack([read(table.series.values) for table in tables.values()]),
         gappy=any(table.series.gappy for table in tables.values()),
     )
-    return replace(first, series=series, layout=_joined_layout({name: table.layout for name, table in tables.items()}))
+    layout = _joined_layout({name: table.layout for name, table in tables.items()})
+    means = [table.means for table in tables.values() if table.means is not None]
+    return replace(first, series=series, layout=layout, means=Means.side_by_side(means) if means else None)
 
 
 def _joined_layout(fields: dict[Any, Layout]) -> Layout:

@@ -24,6 +24,8 @@ class ICA(Decomposition):
         By default the sample covariance.
     max_iter, tol, random_state
         For scikit-learn's `FastICA`.
+    group_means : bool
+        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
 
     Attributes
     ----------
@@ -49,16 +51,21 @@ class ICA(Decomposition):
         max_iter: int = 500,
         tol: float = 1e-5,
         random_state: Any = 0,
+        group_means: bool = True,
     ) -> None:
         self.n_components = n_components
         self.covariance = covariance
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.group_means = group_means
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Find the sources of the rows X, of shape (n, p)."""
-        table = self._ingest(X, groups=groups)
+    def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
+        """Find the sources of the rows X, of shape (n, p).
+
+        The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
+        """
+        table = self._ingest(X, groups=groups, confounds=confounds)
         n, p = shape = table.series.shape
         reduces = self.n_components is None and n < _ROWS_FOR_EACH * p
         if self.n_components is None:

@@ -41,6 +41,8 @@ class SparsePCA(Decomposition):
         The share of the nonzero loadings that may be noise. A smaller one gives sparser components.
     independent : bool
         The rows are exchangeable.
+    group_means : bool
+        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
 
     Attributes
     ----------
@@ -60,18 +62,28 @@ class SparsePCA(Decomposition):
     """
 
     def __init__(
-        self, n_components: int = 1, covariance: Any = None, *, level: float = 0.1, independent: bool = False
+        self,
+        n_components: int = 1,
+        covariance: Any = None,
+        *,
+        level: float = 0.1,
+        independent: bool = False,
+        group_means: bool = True,
     ) -> None:
         self.n_components = n_components
         self.covariance = covariance
         self.level = level
         self.independent = independent
+        self.group_means = group_means
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Find the components of the rows X, of shape (n, p)."""
+    def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
+        """Find the components of the rows X, of shape (n, p).
+
+        The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
+        """
         if not isinstance(self.level, Real) or not 0 < float(self.level) < 1:
             raise ValueError(f"level must lie between 0 and 1; got {self.level!r}.")
-        table = self._ingest(X, groups=groups)
+        table = self._ingest(X, groups=groups, confounds=confounds)
         n, p = shape = table.series.shape
         count = checked_count("n_components", self.n_components, min(n - 1, p), shape)
         data = anomalies(table.series, count)

@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_is_fitted
 
 from covtide.applications.anomalies import Anomalies, anomalies
 from covtide.applications.decomposition import Decomposition
@@ -33,6 +32,8 @@ class SupervisedPCA(RegressorMixin, Decomposition):
         Take the components of the correlations, so that units do not matter.
     independent : bool
         The rows are exchangeable. With False, folds are blocks of time.
+    group_means : bool
+        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
 
     Attributes
     ----------
@@ -60,18 +61,25 @@ class SupervisedPCA(RegressorMixin, Decomposition):
         threshold: float | str = "auto",
         standardize: bool = True,
         independent: bool = True,
+        group_means: bool = True,
     ) -> None:
         self.n_components = n_components
         self.covariance = covariance
         self.threshold = threshold
         self.standardize = standardize
         self.independent = independent
+        self.group_means = group_means
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit rows X, of shape (n, p), to the numbers y."""
+    def fit(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> Self:
+        """Fit rows X, of shape (n, p), to the numbers y.
+
+        The mean of each of the `groups` and any `confounds` are taken out first, of y too, as for every estimator.
+        """
         threshold = auto_or_number("threshold", self.threshold, most=1)
-        table = self._ingest(X, groups=groups)
+        table = self._ingest(X, groups=groups, confounds=confounds)
         y = targets_of(self, y, table).astype(float)
+        if table.means is not None and table.design is not None:
+            y = table.design.residuals(y[:, None])[:, 0] + y.mean()
         n, p = shape = table.series.shape
         count = checked_count("n_components", self.n_components, min(n - 1, p), shape)
         data = anomalies(table.series, count)
@@ -101,10 +109,9 @@ class SupervisedPCA(RegressorMixin, Decomposition):
         self.threshold_, self.selection_, self.estimator_ = float(strengths[kept].min()), curve, fitted
         return self
 
-    def predict(self, X: Any) -> Array:
-        """Return the prediction for each row of X."""
-        check_is_fitted(self)
-        return self.projection_.scores(self._aligned(X)[0]) @ self._slopes + self._level
+    def predict(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
+        """Return the prediction for each row of X. Given `groups` or `confounds`, it is of y less what they add."""
+        return self._project(X, groups, confounds)[0] @ self._slopes + self._level
 
 
 def _strengths(rows: Array, y: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from covtide.cli.options import MACHINE, OUTPUT, READING, Machine, Output, Reading
+from covtide.cli.options import MACHINE, OUTPUT, READING, Confounds, Machine, Output, Reading
 from covtide.cli.terminal import say
 
 
@@ -16,7 +16,7 @@ def edges(
     output: Output = OUTPUT,
     kind: Literal["partial-correlation", "correlation"] = "partial-correlation",
     fdr: Annotated[float, Parameter(validator=validators.Number(gt=0, lt=1))] = 0.05,
-    confound: tuple[str, ...] = (),
+    confound: Confounds = (),
     reading: Reading = READING,
     machine: Machine = MACHINE,
 ) -> None:
@@ -38,10 +38,15 @@ def edges(
     from covtide.io.results import write_table
     from covtide.matrices.strongest import MOST_EDGES
 
-    with start("edges", file, output, reading, machine, ["edges.csv", "graph.graphml"]) as job:
-        columns = {str(name): name for name in getattr(job.data, "columns", ())}  # they may be numbers
-        confounds = [columns.get(name, name) for name in confound] or None
-        tests = ct.edge_test(job.data, kind, groups=job.groups, confounds=confounds, independent=job.independent)
+    with start("edges", file, output, reading, machine, ["edges.csv", "graph.graphml"], confound=confound) as job:
+        tests = ct.edge_test(
+            job.data,
+            kind,
+            groups=job.groups,
+            confounds=job.confounds,
+            group_means=job.group_means,
+            independent=job.independent,
+        )
         settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound, "independent": job.independent}
         tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
         tests["significant"] = tests["q_value"] <= fdr

@@ -5,7 +5,19 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from covtide.cli.options import MACHINE, MODEL, OUTPUT, POSITIVE, READING, Flag, Machine, Model, Output, Reading
+from covtide.cli.options import (
+    MACHINE,
+    MODEL,
+    OUTPUT,
+    POSITIVE,
+    READING,
+    Confounds,
+    Flag,
+    Machine,
+    Model,
+    Output,
+    Reading,
+)
 from covtide.cli.terminal import say
 
 
@@ -17,6 +29,7 @@ def eof(
     modes: Annotated[int | None, Parameter(alias="--n-modes", validator=POSITIVE)] = None,
     area_weights: bool = True,
     standardize: Flag = False,
+    confound: Confounds = (),
     model: Model = MODEL,
     reading: Reading = READING,
     machine: Machine = MACHINE,
@@ -35,6 +48,8 @@ def eof(
         Weight each cell by its area, where there are latitudes.
     standardize
         Divide each variable by its standard deviation first.
+    confound
+        A column to regress out of the others, and not to estimate.
     """
     import covtide as ct
     from covtide.cli.job import start
@@ -42,12 +57,13 @@ def eof(
     from covtide.io.wording import counted
 
     outputs = ["modes.csv", "scores.csv", "patterns.csv", "patterns.nc", SAVED_FIT]
-    with start("eof", file, output, reading, machine, outputs, model.coords) as job:
+    with start("eof", file, output, reading, machine, outputs, model.coords, confound) as job:
         job.summary["method"] = "sample"
         covariance = None if model == MODEL else job.estimator(model, "taper" if model.coords else "sample")
         fitted = ct.EOF(modes or "auto", covariance, "auto" if area_weights else None, standardize=standardize)
         data = job.data.to_dataset("variable") if len(reading.variable) > 1 and job.data.ndim > 2 else job.data
-        fitted.set_params(independent=job.independent).fit(data, groups=job.groups)
+        fitted.set_params(independent=job.independent, group_means=job.group_means)
+        fitted.fit(data, groups=job.groups, confounds=job.confounds)
         table = fitted.summary()
         settings = {"n_modes": len(table), "area_weights": area_weights, "standardize": standardize}
         job.summary["settings"] = getattr(fitted.estimator_, "settings_", {}) | settings

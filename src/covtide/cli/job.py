@@ -15,6 +15,7 @@ from covtide.cli.options import Machine, Model, Output, Reading
 from covtide.cli.terminal import say
 from covtide.compute.tasks import report
 from covtide.data.containers import time_dimension
+from covtide.data.rows import split_confounds
 from covtide.inference.diagnosis import Diagnosis
 from covtide.io import results
 from covtide.io.folders import ResultFolder
@@ -40,6 +41,8 @@ class Job:
     summary: dict[str, Any]
     started: float
     with_report: bool = True
+    group_means: bool = True
+    confounds: Any = None
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -72,7 +75,8 @@ class Job:
     def estimator(self, model: Model, default: str = "best") -> Any:
         """Return the unfitted estimator that the options describe."""
         self.summary["method"] = model.named or default
-        return model.estimator(model.named or default, self.independent, self.places(model))
+        estimator = model.estimator(model.named or default, self.independent, self.places(model))
+        return estimator if self.group_means else estimator.set_params(group_means=False)
 
     def describe(self, fitted: Any) -> None:
         """Record and print the choices that a fit made."""
@@ -143,6 +147,7 @@ def start(
     machine: Machine,
     outputs: Iterable[str],
     coords: Path | None = None,
+    confound: tuple[str, ...] = (),
 ) -> Iterator[Job]:
     """Read the file, say what it holds, and yield the job, on the machine that the options describe."""
     started = time.perf_counter()
@@ -162,7 +167,11 @@ def start(
         for note in notes:
             say(f"  {note}")
         data, groups = _transformed(data, reading)
-        diagnosis = ct.diagnose(data, groups, independent=reading.independent)
+        names = {str(name): name for name in getattr(data, "columns", ())}  # they may be numbers
+        data, confounds = split_confounds(data, [names.get(name, name) for name in confound] or None)
+        diagnosis = ct.diagnose(
+            data, groups, confounds=confounds, group_means=reading.group_means, independent=reading.independent
+        )
         if reading.transform is None:
             _refuse_random_walks(diagnosis)
         if diagnosis.excluded:
@@ -171,8 +180,23 @@ def start(
         if data.ndim > 2:
             say(f"  {diagnosis.n_variables:,} cells hold data, and are the variables.")
         say(diagnosis.gist)
-        summary = {"read": read, "transform": reading.transform or "none"}
-        yield Job(data, groups, reading.independent, diagnosis, folder, summary, started, output.report)
+        summary: dict[str, Any] = {"read": read, "transform": reading.transform or "none"}
+        if groups is not None:
+            summary["group_means"] = reading.group_means
+        if confound:
+            summary["confounds"] = confound
+        yield Job(
+            data,
+            groups,
+            reading.independent,
+            diagnosis,
+            folder,
+            summary,
+            started,
+            output.report,
+            reading.group_means,
+            confounds,
+        )
 
 
 def _axes(data: Any) -> list[pd.Index]:

@@ -32,6 +32,7 @@ _CLASSES = {
 GRAPHS_ONLY = ("neighborhood", "pc")
 POSITIVE = validators.Number(gt=0)
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
+Confounds = Annotated[tuple[str, ...], Parameter(alias="--confounds")]
 
 
 @Parameter(name="*", group=Group("Output", sort_key=0))
@@ -64,11 +65,14 @@ class Reading(ReadOptions):
         The number of rows in a cycle, for anomalies of rows without dates.
     independent
         The rows are exchangeable samples or ensemble members, not times.
+    group_means
+        Give each run of --groups its own mean.
     """
 
     transform: Literal["none", "log", "diff", "returns", "log-returns", "anomalies"] | None = None
     period: int | None = None
     independent: Flag = False
+    group_means: bool = True
 
 
 @Parameter(name="*", group=Group("Estimator", sort_key=1))

@@ -11,6 +11,7 @@ from covtide.cli.options import (
     OUTPUT,
     POSITIVE,
     READING,
+    Confounds,
     Flag,
     Machine,
     Model,
@@ -33,6 +34,7 @@ def track(
     causal: Flag = False,
     times: Annotated[int, Parameter(validator=POSITIVE)] = 100,
     edges: Annotated[int, Parameter(validator=POSITIVE)] = 50,
+    confound: Confounds = (),
     model: Model = MODEL,
     reading: Reading = READING,
     machine: Machine = MACHINE,
@@ -55,6 +57,8 @@ def track(
         How many evenly spaced times the histories have.
     edges
         How many of the strongest edges to follow.
+    confound
+        A column to regress out of the others, and not to estimate.
     """
     import covtide as ct
     from covtide.cli.job import ESTIMATE_FILES, start
@@ -65,11 +69,13 @@ def track(
         raise ValueError("The method pc cannot be followed through time; glasso and neighborhood give graphs that can.")
     if reading.independent:
         raise ValueError("track follows rows in their order, so it has no use for --independent.")
-    with start("track", file, output, reading, machine, [*ESTIMATE_FILES, *_HISTORIES], model.coords) as job:
+    with start("track", file, output, reading, machine, [*ESTIMATE_FILES, *_HISTORIES], model.coords, confound) as job:
         inner = None if model == MODEL else job.estimator(model)
         job.summary.setdefault("method", "auto")
-        fitted = ct.TimeVarying(inner, bandwidth=literal(bandwidth), kernel=kernel, causal=causal)
-        fitted.fit(job.data, groups=job.groups)
+        fitted = ct.TimeVarying(
+            inner, bandwidth=literal(bandwidth), kernel=kernel, causal=causal, group_means=job.group_means
+        )
+        fitted.fit(job.data, groups=job.groups, confounds=job.confounds)
         job.describe(fitted)
         history = fitted.history(times, n_edges=edges)
         frames = (history.edges, history.eigenvalues, history.summary)

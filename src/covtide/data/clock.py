@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
-from covtide.data.containers import is_time, unpack
-from covtide.data.table import Table, row_order
+from covtide.data.containers import is_time
+from covtide.data.rows import row_order
+from covtide.data.table import Table
 
 
 def as_times(index: pd.Index | None) -> pd.Index | None:
@@ -38,10 +39,9 @@ class Clock:
     index: pd.Index | None = None
 
     @classmethod
-    def of(cls, X: Any, groups: Any, table: Table) -> "Clock":
-        source = unpack(X)
-        count = source.values.shape[0]
-        order, runs = row_order(source.index, groups, count, table.series.independent)
+    def of(cls, groups: Any, table: Table) -> "Clock":
+        count = table.source.count
+        order, runs = row_order(table.source.index, groups, count, table.series.independent)
         positions = np.flatnonzero(np.isin(order, table.order))
         runs = np.unique(runs[positions], return_inverse=True)[1]
         return cls(positions if groups is None else table.order, positions, runs, count, as_times(table.index))

@@ -100,6 +100,12 @@ class Layout:
             np.moveaxis(full, axis, 0)[self.unobserved] = np.nan
         return full
 
+    def restored(self, rows: Array) -> Array:
+        """Go from rows of the kept variables to rows of all, with each constant at its level."""
+        full = self.expand(rows, axes=(1,))
+        full[:, self.constant] = self.levels
+        return full
+
     def expand_sparse(self, held: sparse.csr_array) -> sparse.csr_array:
         """Go from kept variables to all, along both axes of a sparse matrix."""
         if len(self.kept) == self.size:

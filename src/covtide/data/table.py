@@ -1,6 +1,5 @@
 """Checking input, and reducing it to a bare series and a layout."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,24 +9,44 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
-from covtide.compute.device import DeviceTable
-from covtide.compute.memory import TooLargeError, require
-from covtide.data.containers import Unpacked, is_time, unpack
+from covtide.compute.memory import require
+from covtide.data.containers import Unpacked, unpack
 from covtide.data.layout import Layout
-from covtide.moments.columns import Columns, Index, blocks, derive, read, stored
+from covtide.data.rows import confound_rows, group_codes, positions, row_order, row_weights, split_confounds
+from covtide.data.survey import admit_unread, refuse_infinity, resolution, survey, warn_if_square
+from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
+from covtide.preprocess.means import Design, Means, adjusted
 
 _QUICK_CELLS = 2**24  # this many are surveyed before anyone could notice
 
 
 @dataclass(frozen=True, eq=False)
+class Source:
+    """The `count` rows of the input, as they were given: their `index`, and the labels of groups and confounds."""
+
+    count: int = 0
+    index: pd.Index | None = None
+    groups: pd.Index | None = None  # of those that have their own mean
+    confounds: pd.Index | None = None
+    resolution: float = 0.0  # the share of a value that may be rounding error
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
-    """Checked input. Row t of `series` is row `order[t]` of the input, and has the label `index[t]`."""
+    """Checked input. Row t of `series` is row `order[t]` of the input, and has the label `index[t]`.
+
+    The regression on `design` has been taken out of the series. `means` is that regression for all variables, or None
+    where nothing was taken out.
+    """
 
     series: Series
     layout: Layout
     order: Array
     index: pd.Index | None
+    source: Source = Source()
+    design: Design | None = None
+    means: Means | None = None
 
     def cells(self, rows: Array, columns: Array, values: Array) -> dict[str, Any]:
         """Label some cells of the series: `row` (position in the input), `time`, `variable` and `value`."""
@@ -43,36 +62,105 @@ def ingest(
     X: Any,
     sample_weight: Any = None,
     groups: Any = None,
+    confounds: Any = None,
     *,
     independent: bool = False,
     assume_centered: bool = False,
+    group_means: bool = True,
+    adjust: bool = True,
     admit: Callable[[Layout, int], None] | None = None,
 ) -> Table:
-    """Check X, put its rows in order of group and time, and set aside weightless rows and uninformative columns.
+    """Check X, put its rows in order of group and time, and take out the mean of each group and any confounds.
 
-    Before a large X is read, `admit(layout, n_rows)` may raise `TooLargeError` on what its shape alone tells.
+    Rows and columns that carry no information are set aside. Without `adjust`, the caller takes out the table's
+    `design`. Before a large X is read, `admit(layout, n_rows)` may raise `TooLargeError` on what its shape alone tells.
     """
+    if not isinstance(group_means, bool | np.bool_):
+        raise ValueError(f"group_means must be True or False; got {group_means!r}.")
+    X, confounds = split_confounds(X, confounds)
     source = unpack(X)
     n = source.values.shape[0]
-    weights = _weights(sample_weight, n)
-    order, runs = row_order(source.index, groups, n, independent)
-    if not weights.all():
-        used = weights[order] > 0
-        order, runs = order[used], (runs + np.cumsum(~used))[used]
-    if len(order) < 2:
+    weights = row_weights(sample_weight, source.index, n)
+    confounds, names = confound_rows(confounds, source.index, n)
+    order, codes = row_order(source.index, groups, n, independent)
+    used = (weights > 0)[order] & ~np.isnan(confounds).any(axis=1)[order]
+    if (count := np.count_nonzero(used)) < 2:
+        having = " with every confound" * bool(np.isnan(confounds).any())
         raise ValueError(
-            f"A covariance needs at least 2 rows, but X has {len(order)} sample(s) (n_samples={len(order)})."
+            f"A covariance needs at least 2 rows, but X has {count} sample(s){having} (n_samples={count})."
         )
-    runs = np.cumsum(np.diff(runs, prepend=runs[0]) != 0)
-    rows = slice(None) if np.array_equal(order, np.arange(n)) else order
+    labels = group_codes(groups, source.index, n)[1] if group_means and not assume_centered else None
+    if labels is not None and adjust:
+        used &= np.bincount(codes, used)[codes] > 1
+        if not used.any():
+            raise ValueError(
+                "Every group has just one row, so nothing varies about the groups' own means. "
+                "Leave out groups, or pass group_means=False to pool them."
+            )
+    order, runs, codes = order[used], _renumbered((codes + np.cumsum(~used))[used]), codes[used]
+    if labels is None:
+        codes = np.zeros_like(codes)
+    else:
+        labels, codes = labels[np.unique(codes)], _renumbered(codes)
 
     if admit is not None and n * source.values.shape[1] > _QUICK_CELLS:
-        _admit(source, len(order), admit)
-    layout, gappy, kept = _survey(source, rows)
-    _warn_if_square(source.values)
-    values = _subset(source.values, rows, kept)
-    series = Series(values, weights[order], runs, bool(independent), bool(assume_centered), gappy)
-    return Table(series, layout, order, None if source.index is None else source.index[rows])
+        admit_unread(source, len(order), admit)
+    series = Series(np.empty((len(order), 0)), weights[order], runs, bool(independent), bool(assume_centered))
+    design = Design(codes, confounds[order], series.weights, series.centered)
+    index = None if source.index is None else source.index[_as_index(order, n)]
+    series, layout = _surveyed(source, order, series)
+    table = Table(
+        series, layout, order, index, Source(n, source.index, labels, names, resolution(source.values)), design
+    )
+    return without_design(table) if adjust else table
+
+
+def beside(table: Table, Y: Any, name: str) -> Table:
+    """Check a second input over the rows of a table, and treat its rows alike. They are matched by label."""
+    source = unpack(Y)
+    rows = np.arange(source.values.shape[0])[positions(name, source.index, table.source.index)]
+    if len(rows) != table.source.count:
+        raise ValueError(f"X and {name} must have the same rows, but they have {table.source.count} and {len(rows)}.")
+    series, layout = _surveyed(source, rows[table.order], table.series)
+    given = replace(table.source, resolution=resolution(source.values))
+    return without_design(replace(table, series=series, layout=layout, source=given, means=None))
+
+
+def _renumbered(rising: Array) -> Array:
+    return np.cumsum(np.diff(rising, prepend=rising[0]) != 0)
+
+
+def _as_index(order: Array, n: int) -> Index:
+    return slice(None) if np.array_equal(order, np.arange(n)) else order
+
+
+def _surveyed(source: Unpacked, order: Array, like: Series) -> tuple[Series, Layout]:
+    """Return a series like another that holds the informative columns of some rows, and their layout."""
+    rows = _as_index(order, source.values.shape[0])
+    layout, gappy, kept = survey(source, rows)
+    warn_if_square(source.values)
+    return replace(like, values=_subset(source.values, rows, kept), gappy=gappy), layout
+
+
+def without_design(table: Table) -> Table:
+    """Take the design out of a table. A column that it explains counts as constant."""
+    if table.design is None or table.design.is_trivial:
+        return table
+    series, means, varies = adjusted(table.series, table.design, table.source.resolution)
+    layout = table.layout
+    overall, groups = layout.restored(means.overall[None])[0], layout.restored(means.groups)
+    means = Means(overall, groups, layout.expand(means.coefficients, axes=(1,)), means.origin)
+    if not varies.any():
+        raise ValueError(
+            "No column of X varies within groups and beyond the confounds, so there is no covariance to estimate."
+        )
+    return replace(table, series=series, layout=explained(layout, varies, overall), means=means)
+
+
+def explained(layout: Layout, varies: Array, levels: Array) -> Layout:
+    """Return the layout that keeps only the kept variables that still vary. `levels` has one for every variable."""
+    constant = np.union1d(layout.constant, layout.kept[~varies])
+    return replace(layout, kept=layout.kept[varies], constant=constant, levels=levels[constant])
 
 
 def without_empty_rows(table: Table) -> Table:
@@ -89,7 +177,9 @@ def without_empty_rows(table: Table) -> Table:
     runs = np.cumsum(np.r_[False, (steps > np.median(steps)) | (np.diff(series.runs[rows]) > 0)])
     values, gappy = _subset(series.values, rows, np.arange(p)), bool(counts[rows].min() < p)
     series = replace(series, values=values, weights=series.weights[rows], runs=runs, gappy=gappy)
-    return Table(series, table.layout, table.order[rows], None if table.index is None else table.index[rows])
+    index = None if table.index is None else table.index[rows]
+    design = table.design and table.design.of_rows(rows)
+    return replace(table, series=series, order=table.order[rows], index=index, design=design)
 
 
 def align(X: Any, layout: Layout, owner: str = "the fit") -> tuple[Array, pd.Index | None]:
@@ -110,7 +200,7 @@ def align(X: Any, layout: Layout, owner: str = "the fit") -> tuple[Array, pd.Ind
         raise ValueError(f"X has {values.shape[1]} features, but {owner} is expecting {layout.size} features as input.")
     require(16 * values.shape[0] * len(wanted), "Holding these rows", "Pass fewer rows at a time.")
     rows = read(values, wanted)
-    _refuse_infinity(rows, layout, layout.kept)
+    refuse_infinity(rows, layout, layout.kept)
     return rows, source.index
 
 
@@ -130,109 +220,6 @@ def _on_grid(X: Any, source: Unpacked, layout: Layout) -> Unpacked:
     return unpack(X.transpose(given.time, *grid.dims), given.time)
 
 
-def _weights(sample_weight: Any, n: int) -> Array:
-    if sample_weight is None:
-        return np.ones(n)
-    weights = np.asarray(sample_weight, dtype=float)
-    if weights.shape != (n,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n} rows.")
-    if not (np.isfinite(weights).all() and weights.min(initial=0) >= 0):
-        raise ValueError("sample_weight must be finite and not negative.")
-    if not weights.any():
-        raise ValueError("Every sample weight is zero.")
-    return weights / weights.max()
-
-
-def row_order(index: pd.Index | None, groups: Any, n: int, independent: bool) -> tuple[Array, Array]:
-    """Return the order of the rows by group and then time, and the group of each in that order."""
-    codes = np.zeros(n, dtype=int)
-    if groups is not None:
-        if np.shape(groups) != (n,):
-            raise ValueError(f"groups has shape {np.shape(groups)}, but X has {n} rows.")
-        codes = pd.factorize(np.asarray(groups))[0]
-        if codes.min(initial=0) < 0:
-            raise ValueError(f"groups has no label for row {np.argmin(codes)}.")
-    if index is None or not is_time(index):
-        order = np.arange(n) if groups is None else np.argsort(codes, kind="stable")
-        return order, codes[order]
-    times = pd.factorize(index, sort=True)[0]
-    if times.min(initial=0) < 0:
-        raise ValueError(f"Row {np.argmin(times)} has no time.")
-    order = np.lexsort((times, codes))
-    repeats = np.flatnonzero((np.diff(times[order]) == 0) & (np.diff(codes[order]) == 0))
-    if len(repeats) and not independent:
-        raise ValueError(
-            f"The time {index[order[repeats[0]]]} is repeated. "
-            "Remove the duplicate rows, or mark separate runs with groups."
-        )
-    return order, codes[order]
-
-
-def _refuse_infinity(block: Array, layout: Layout, variables: Array) -> None:
-    infinite = np.isinf(block).any(axis=0)
-    if infinite.any():
-        name = layout.names(variables[infinite][:1]).tolist()[0]
-        raise ValueError(f"Column {name!r} contains infinity. Use NaN for a value that is missing.")
-
-
-def _unread(source: Unpacked, kept: Array | None = None) -> Layout:
-    """Return the layout of a table that has no constant or empty columns."""
-    p, nothing = source.values.shape[1], np.zeros(0, dtype=int)
-    return Layout(p, np.arange(p) if kept is None else kept, nothing, np.zeros(0), nothing, source.columns, source.grid)
-
-
-def _admit(source: Unpacked, n_rows: int, admit: Callable[[Layout, int], None]) -> None:
-    try:
-        admit(_unread(source), n_rows)
-    except TooLargeError:
-        if source.grid is None:
-            raise
-        # Much of a grid may be masked, and one map shows cells that are not.
-        observed = np.flatnonzero(~np.isnan(source.values[:1, :]))
-        if len(observed):
-            admit(_unread(source, observed), n_rows)
-
-
-def _survey(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
-    """Read every cell once. Return the layout, whether there are gaps, and the columns of the source to estimate."""
-    p, layout = source.values.shape[1], _unread(source)
-    levels = np.full(p, np.nan)
-    empty, gappy = np.zeros(p, dtype=bool), np.zeros(p, dtype=bool)
-    on_device = isinstance(source.values, DeviceTable) and isinstance(rows, slice)
-    cleared = source.values.plain() if on_device else np.zeros(p, dtype=bool)  # type: ignore[attr-defined]
-    for part in blocks(source.values.shape):
-        if cleared[part].all():
-            continue
-        block = stored(source.values, part)[rows]
-        # Sums and two rows clear most columns at the speed of BLAS; only the others are looked at closely.
-        with np.errstate(invalid="ignore", over="ignore"):
-            plain = np.isfinite(np.ones(len(block), np.float32) @ block) & (block[0] != block[len(block) // 2])
-        suspects = np.flatnonzero(~plain)
-        if len(suspects):
-            block, suspects = block[:, suspects], suspects + part.start
-            _refuse_infinity(block, layout, suspects)
-            low, high = np.fmin.reduce(block), np.fmax.reduce(block)
-            levels[suspects] = np.where(low == high, low, np.nan)
-            empty[suspects], gappy[suspects] = np.isnan(low), np.isnan(block).any(axis=0)
-    varying = np.isnan(levels) & ~empty
-    if varying.all():
-        return layout, bool(gappy.any()), layout.kept
-    if not varying.any():
-        raise ValueError("Every column of X is constant or empty, so there is no covariance to estimate.")
-    variables = np.arange(p) if source.grid is None else np.flatnonzero(~empty)
-    constant = np.flatnonzero(~np.isnan(levels[variables]))
-    layout = Layout(
-        len(variables),
-        np.flatnonzero(varying[variables]),
-        constant,
-        levels[variables[constant]],
-        np.flatnonzero(empty[variables]),
-        source.columns,
-        None if source.grid is None else replace(source.grid, cells=variables),
-    )
-    return layout, bool(gappy[varying].any()), np.flatnonzero(varying)
-
-
 def _take(rows: Index, kept: Array, table: Columns, columns: Index) -> Array:
     return read(table, kept[columns])[rows]
 
@@ -242,15 +229,3 @@ def _subset(table: Columns, rows: Index, kept: Array) -> Columns:
         return table
     n = table.shape[0] if isinstance(rows, slice) else len(rows)
     return derive(table, partial(_take, rows, kept), (n, len(kept)))
-
-
-def _warn_if_square(table: Columns) -> None:
-    n, p = table.shape
-    if n == p > 2:
-        corner = read(table, slice(0, 50))[:50]
-        if np.allclose(corner, corner.T, rtol=1e-5, atol=0, equal_nan=True):
-            warnings.warn(
-                "X is square and symmetric, like a covariance matrix, but fit expects rows of data. "
-                "To regularise a covariance matrix, call covtide.graphical_lasso or covtide.clime.",
-                stacklevel=4,
-            )

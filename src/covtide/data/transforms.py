@@ -16,7 +16,7 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.data.containers import is_time, time_dimension, unpack
-from covtide.data.table import row_order
+from covtide.data.rows import matched, row_order
 from covtide.moments.columns import blocks
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ def _plan(kind: str, groups: Any, period: int | None, index: pd.Index | None, n:
     if kind == "log":
         return _Plan(kind, rows, index)
     if groups is not None and isinstance(index, pd.MultiIndex):
-        index = index.get_level_values(-1)
+        groups, index = matched("groups", groups, index), index.get_level_values(-1)
     order, runs = row_order(index, groups, n, False)
     starts = np.diff(runs, prepend=-1) != 0
     if kind == "anomalies":

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 from covtide.data.layout import Layout
 from covtide.data.table import Table, ingest, without_empty_rows
+from covtide.estimators.means import MeanResults
 from covtide.estimators.parameters import one_of, splits, switch
 from covtide.estimators.results import CovarianceResults, GraphResults
 from covtide.families.base import Family
@@ -16,7 +17,7 @@ from covtide.fitting.fit import Fit, Options, afford, fit
 from covtide.selection.losses import LOSSES
 
 
-class SeriesEstimator(BaseEstimator):
+class SeriesEstimator(MeanResults, BaseEstimator):
     """Anything that is fitted to rows in time. The class attributes stand in for parameters that a subclass lacks."""
 
     assume_centered: bool = False
@@ -27,9 +28,12 @@ class SeriesEstimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _ingest(self, X: Any, sample_weight: Any = None, groups: Any = None) -> Table:
-        flags = {"independent": self.independent, "assume_centered": self.assume_centered}
-        return ingest(X, sample_weight, groups, admit=self._admit, **flags)
+    def _ingest(
+        self, X: Any, sample_weight: Any = None, groups: Any = None, confounds: Any = None, **flags: bool
+    ) -> Table:
+        flags = {"independent": self.independent, "assume_centered": self.assume_centered} | flags
+        flags["group_means"] = flags.get("group_means", True) and groups is not None and self._separates_groups()
+        return ingest(X, sample_weight, groups, confounds, admit=self._admit, **flags)
 
     def _admit(self, layout: Layout, n_rows: int) -> None:
         """Refuse a large job from its shape alone, before any of it is read."""
@@ -44,6 +48,11 @@ class SeriesEstimator(BaseEstimator):
             self.feature_names_in_ = layout.columns.to_numpy(dtype=object)
         self.excluded_ = layout.excluded()
 
+    def _store_table(self, table: Table) -> None:
+        """Forget any earlier fit, and record the variables of this one and what was taken out of them."""
+        self._store_layout(table.layout)
+        self._store_means(table.means, table.source)
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class FamilyEstimator(GraphResults, SeriesEstimator):
@@ -55,6 +64,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
     standardize: bool = True
     assume_centered: bool = False
     independent: bool = False
+    group_means: bool = True
     prewhiten: bool | str = "auto"
     robust: bool | str = "auto"
     cv: Any = "auto"
@@ -81,7 +91,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
             loss=self.loss if callable(self.loss) else one_of("loss", self.loss, ("auto", *LOSSES)),
         )
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:
         """Estimate the covariance of the rows of X.
 
         Parameters
@@ -92,9 +102,16 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         sample_weight : array of shape (n,), optional
             Scales each row. It never repeats a row in time.
         groups : array of shape (n,), optional
-            Marks separate runs, across which rows are not neighbours.
+            Marks separate runs, across which rows are not neighbours. Each has its own mean, unless `group_means` is
+            False or `assume_centered` is True.
+        confounds : array or frame of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first. A row in which one is missing is left out.
+
+        Notes
+        -----
+        Labelled weights, groups and confounds are matched to the rows of X by label.
         """
-        return self.fit_table(self._ingest(X, sample_weight, groups))
+        return self.fit_table(self._ingest(X, sample_weight, groups, confounds))
 
     def fit_table(self, table: Table) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already."""
@@ -102,8 +119,10 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         return self.adopt(fit(family, table.series, self.options(family, table)), table.layout, table)
 
     def adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
-        """Become the fitted estimator for a result. `table` names the rows of its wild cells."""
+        """Become the fitted estimator for a result. `table` names the rows of its wild cells, and has its means."""
         self._store_layout(layout)
+        if table is not None:
+            self._store_means(table.means, table.source)
         self.matrix_, self._recipe = result.matrix, result.family
         self.location_ = layout.expand(result.location.copy())
         self.location_[layout.constant] = 0 if self.assume_centered else layout.levels

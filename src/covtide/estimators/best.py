@@ -32,7 +32,7 @@ class BestCovariance(CovarianceEstimator):
         factors, thresholding, and tapering and banded Cholesky where variables have places or an order.
     coords, metric
         Where the variables lie, as for `TaperedCovariance`. A DataArray's latitudes and longitudes are used unasked.
-    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+    standardize, assume_centered, independent, group_means, prewhiten, robust, cv, loss
         As for every estimator; see the manual. The last four apply to all candidates, in place of their own.
 
     Examples

@@ -23,7 +23,7 @@ class CholeskyPrecision(CovarianceEstimator):
         Use all predecessors under a lasso penalty instead: each regression minimises
         ½ log d + (mean squared residual) / 2d + alpha·|a|₁ over its coefficients a and variance d.
         The one used is `alpha_`.
-    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+    standardize, assume_centered, independent, group_means, prewhiten, robust, cv, loss
         As for every estimator; see the manual.
 
     Examples

@@ -27,7 +27,7 @@ class Clime(PenaltyPath, CovarianceEstimator):
         median variance if S is singular, or if alpha is being chosen and p exceeds 0.6 n.
     repair : "auto", "floor" or None
         How an indefinite estimate is made definite. "auto" keeps its zeros.
-    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+    standardize, assume_centered, independent, group_means, prewhiten, robust, cv, loss
         As for every estimator; see the manual.
 
     Examples

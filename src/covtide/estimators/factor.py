@@ -20,7 +20,7 @@ class FactorCovariance(CovarianceEstimator):
     residual : estimator, optional
         How to estimate the residual covariance: a diagonal by default, `ThresholdedCovariance()` for POET,
         `GraphicalLasso()` for a graph given the factors. Its own `prewhiten`, `robust`, `cv` and `loss` are not used.
-    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+    standardize, assume_centered, independent, group_means, prewhiten, robust, cv, loss
         As for every estimator; see the manual.
 
     Examples

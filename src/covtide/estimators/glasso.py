@@ -30,7 +30,7 @@ class GraphicalLasso(PenaltyPath, CovarianceEstimator):
         validation favours that. With a given alpha, True fits again on the same graph.
     n_edges : int, optional
         Choose alpha to give a graph of this size.
-    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+    standardize, assume_centered, independent, group_means, prewhiten, robust, cv, loss
         As for every estimator; see the manual.
 
     Examples

@@ -29,7 +29,7 @@ class NeighborhoodSelection(PenaltyPath):
         variables it is the penalty that keeps the chance of joining unrelated variables below 5%.
     rule : "and" or "or"
         Whether an edge needs both of its ends to choose each other, or just one.
-    standardize, assume_centered, independent, prewhiten, robust, cv
+    standardize, assume_centered, independent, group_means, prewhiten, robust, cv
         As for every estimator; see the manual.
 
     Examples
@@ -49,6 +49,7 @@ class NeighborhoodSelection(PenaltyPath):
         standardize: bool = True,
         assume_centered: bool = False,
         independent: bool = False,
+        group_means: bool = True,
         prewhiten: bool | str = "auto",
         robust: bool | str = "auto",
         cv: Any = "auto",
@@ -58,6 +59,7 @@ class NeighborhoodSelection(PenaltyPath):
         self.standardize = standardize
         self.assume_centered = assume_centered
         self.independent = independent
+        self.group_means = group_means
         self.prewhiten = prewhiten
         self.robust = robust
         self.cv = cv

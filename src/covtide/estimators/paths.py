@@ -24,7 +24,9 @@ class PenaltyPath(FamilyEstimator):
 
     alpha: Any
 
-    def path(self, X: Any, alphas: Iterable[float], sample_weight: Any = None, groups: Any = None) -> list[Self]:
+    def path(
+        self, X: Any, alphas: Iterable[float], sample_weight: Any = None, groups: Any = None, confounds: Any = None
+    ) -> list[Self]:
         """Return a fitted copy for each penalty, in the order given: what `fit` gives with that alpha, but quicker.
 
         >>> import covtide as ct
@@ -40,7 +42,7 @@ class PenaltyPath(FamilyEstimator):
             raise ValueError("alphas must be a list of numbers.")
         # BLAS threads spin for a while after each product, and on a small table would crowd out the solver's own.
         with blas.capped(1) if np.prod(getattr(X, "shape", np.inf)) <= _SMALL else nullcontext():
-            return self._fit_all(copies, copies[0]._ingest(X, sample_weight, groups))
+            return self._fit_all(copies, copies[0]._ingest(X, sample_weight, groups, confounds))
 
     def _fit_all(self, copies: list[Self], table: Table) -> list[Self]:
         if table.series.gappy:  # the moments may then depend on the estimate

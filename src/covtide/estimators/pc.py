@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from covtide.compute.memory import require
-from covtide.data.table import without_empty_rows
+from covtide.data.table import Table, without_empty_rows
 from covtide.estimators.base import SeriesEstimator
 from covtide.estimators.parameters import switch
 from covtide.estimators.results import edge_frame
@@ -33,6 +33,8 @@ class PCAlgorithm(SeriesEstimator):
         The most variables that a test may condition on.
     independent : bool
         True gives the textbook Fisher test. Otherwise each test allows for the serial dependence of its own pair.
+    group_means : bool
+        Give each of the `groups` its own mean. False pools them.
     prewhiten, robust : "auto" or bool
         As for every estimator; see the manual. With `independent=True`, "auto" means off.
 
@@ -56,22 +58,31 @@ class PCAlgorithm(SeriesEstimator):
         *,
         max_depth: int | None = None,
         independent: bool = False,
+        group_means: bool = True,
         prewhiten: bool | str = "auto",
         robust: bool | str = "auto",
     ) -> None:
         self.level = level
         self.max_depth = max_depth
         self.independent = independent
+        self.group_means = group_means
         self.prewhiten = prewhiten
         self.robust = robust
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Find the graph of X, of shape (n, p). Each test uses the rows in which all its variables are observed."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:
+        """Find the graph of X, of shape (n, p). Each test uses the rows in which all its variables are observed.
+
+        `sample_weight`, `groups` and `confounds` are as for every estimator; see the manual.
+        """
+        return self.fit_table(self._ingest(X, sample_weight, groups, confounds))
+
+    def fit_table(self, table: Table) -> Self:
+        """Fit input that `covtide.data.table.ingest` has checked already."""
         if not isinstance(self.level, Real) or not 0 < self.level < 1:
             raise ValueError(f"level must be a number between 0 and 1; got {self.level!r}.")
         if self.max_depth is not None and not (isinstance(self.max_depth, Integral) and self.max_depth >= 0):
             raise ValueError(f"max_depth must be None or a whole number from 0; got {self.max_depth!r}.")
-        table = without_empty_rows(self._ingest(X, sample_weight, groups))
+        table = without_empty_rows(table)
         p = table.series.shape[1]
         require(80 * p**2, f"The PC algorithm on {p:,} variables", "Try NeighborhoodSelection.")
         automatic = not self.independent
@@ -79,7 +90,7 @@ class PCAlgorithm(SeriesEstimator):
             table.series, switch("prewhiten", self.prewhiten, automatic), switch("robust", self.robust, automatic)
         )
         pattern = pc(prepared.series, self.level, self.max_depth)
-        self._store_layout(table.layout)
+        self._store_table(table)
         self.pattern_: Pattern = pattern
         self.effective_sample_size_ = prepared.raw.moments().n_effective
         self.settings_ = {"method": "pc", "level": self.level, "depth": pattern.depth, "serial_tests": pattern.serial}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from covtide.compute.arrays import Array
 from covtide.data.layout import Layout
 from covtide.data.table import align
+from covtide.estimators.means import MeanResults
 from covtide.estimators.parameters import one_of
 from covtide.matrices.base import Matrix, Side
 from covtide.matrices.gaussian import log_likelihood, squared_distances
@@ -52,10 +53,12 @@ class GraphResults:
         return edge_frame(self.layout_, graph)
 
 
-class CovarianceResults(GraphResults):
+class CovarianceResults(GraphResults, MeanResults):
     """The attributes and methods of a fitted covariance."""
 
     location_: Array
+    # Under scikit-learn's metadata routing, held-out rows are then scored as the others were fitted.
+    __metadata_request__score: ClassVar = {"groups": True, "confounds": True}
 
     def _full(self, side: Side) -> Array:
         matrix = self._fitted_matrix()
@@ -95,17 +98,43 @@ class CovarianceResults(GraphResults):
         """Return `precision_`, as scikit-learn's covariance estimators do."""
         return self.precision_
 
-    def _centred(self, X: Any) -> Array:
+    def _centred(self, X: Any, groups: Any = None, confounds: Any = None) -> tuple[Array, Array]:
+        """Return the deviations of the rows that can be judged, and which rows those are."""
         self._fitted_matrix()
-        return align(X, self.layout_, type(self).__name__)[0] - self.location_[self.layout_.kept]
+        X, confounds = self._split_confounds(X, confounds)
+        (rows, index), location = align(X, self.layout_, type(self).__name__), self.location_[self.layout_.kept]
+        deviations = self._adjusted(rows, index, location, groups, confounds) - location
+        judged = ~np.isnan(deviations).all(axis=1) | np.isnan(rows).all(axis=1)
+        return deviations if judged.all() else deviations[judged], judged
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """Return the mean Gaussian log-likelihood of the rows of X. A row with gaps counts its observed cells."""
-        return float(log_likelihood(self._fitted_matrix(), self._centred(X)).mean())
+    def score(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> float:
+        """Return the mean Gaussian log-likelihood of the rows of X.
 
-    def mahalanobis(self, X: Any) -> Array:
-        """Return the squared Mahalanobis distance of each row of X, over its observed cells."""
-        return squared_distances(self._fitted_matrix(), self._centred(X))
+        Parameters
+        ----------
+        X : array, data frame or DataArray of shape (n, p)
+            A row with gaps counts its observed cells.
+        y : ignored
+        groups : array of shape (n,), optional
+            A group of the fit keeps its fitted mean, and a new one gets its own. Without it, the mean is `location_`.
+        confounds : array or frame of shape (n, c), or names of columns of X, optional
+            Their fitted effects are taken out first. A row in which one is missing does not count.
+        """
+        deviations, judged = self._centred(X, groups, confounds)
+        if len(judged) and not judged.any():
+            raise ValueError("No row can be scored: each lacks a confound, or is the only one of a new group.")
+        return float(log_likelihood(self._fitted_matrix(), deviations).mean())
+
+    def mahalanobis(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
+        """Return the squared Mahalanobis distance of each row of X, over its observed cells.
+
+        The parameters are those of `score`. A row that lacks a confound, or is the only one of a new group, gets NaN.
+        """
+        deviations, judged = self._centred(X, groups, confounds)
+        distances = np.full(len(judged), np.nan)
+        if judged.any():
+            distances[judged] = squared_distances(self._fitted_matrix(), deviations)
+        return distances
 
     def solve(self, b: Any) -> Array:
         """Return Σ⁻¹b for b of shape (p,) or (p, k), without forming the inverse. Labels on b are matched."""

@@ -13,7 +13,7 @@ class SampleCovariance(CovarianceEstimator):
 
     Parameters
     ----------
-    assume_centered, independent, prewhiten, robust
+    assume_centered, independent, group_means, prewhiten, robust
         As for every estimator (see the manual), except that the last two are off unless set to True.
 
     Examples
@@ -29,11 +29,13 @@ class SampleCovariance(CovarianceEstimator):
         *,
         assume_centered: bool = False,
         independent: bool = False,
+        group_means: bool = True,
         prewhiten: bool | str = False,
         robust: bool | str = False,
     ) -> None:
         self.assume_centered = assume_centered
         self.independent = independent
+        self.group_means = group_means
         self.prewhiten = prewhiten
         self.robust = robust
 

@@ -26,7 +26,7 @@ class ShrinkageCovariance(CovarianceEstimator):
         What the linear method shrinks towards.
     shrinkage : "auto" or a number from 0 to 1
         The weight of the target in the linear method. The one used is `shrinkage_`.
-    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+    standardize, assume_centered, independent, group_means, prewhiten, robust, cv, loss
         As for every estimator; see the manual.
 
     Examples

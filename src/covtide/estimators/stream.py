@@ -47,15 +47,22 @@ def _widened(layout: Layout, rows: Array) -> Layout:
     return layout_of(layout, varying, low)
 
 
-def extended(tracker: Tracker, rows: Array, index: pd.Index | None) -> Tracker:
+def extended(tracker: Tracker, rows: Array, index: pd.Index | None, confounds: Array) -> Tracker:
     """Return a tracker with more rows in its last run. Plans survive only where later rows cannot change them."""
     clock, order = tracker.clock.followed_by(index, len(rows))
     old = tracker.series
+    lacking = np.isnan(confounds).any(axis=1, keepdims=True)
+    rows, confounds = np.where(lacking, np.nan, rows), np.where(lacking, 0, confounds)[order]
     values, weights = np.concatenate([read(old.values), rows[order]]), np.r_[old.weights, np.ones(len(rows))]
-    series = replace(old, values=values, weights=weights, runs=clock.runs)
+    series = replace(
+        old, values=values, weights=weights, runs=clock.runs, gappy=old.gappy or bool(np.isnan(rows).any())
+    )
     plans = dict(tracker.plans) if tracker.retunes else {}
     grown = Tracker(tracker.request, series, clock, _widened(tracker.layout, rows), tracker.retunes, plans=plans)
     grown.past, grown.whole = tracker.past, tracker.whole
+    if confounds.size:  # their regression needs every row
+        grown.confounds = confounds if tracker.confounds is None else np.concatenate([tracker.confounds, confounds])
+        return grown
     return _trimmed(grown) if tracker.request.plain and len(values) > MEMORY_ROWS else grown
 
 
@@ -67,13 +74,13 @@ def _trimmed(tracker: Tracker) -> Tracker:
     timeline, smoothing = track.timeline, replace(track.smoothing, causal=True)
     window = timeline.window(smoothing, last)
     first, past = max(0, min(window.rows.start, last + 1 - MEMORY_ROWS)), None
-    start = timeline.segment(last).start
+    start, values = timeline.segment(last).start, read(series.values)
     if smoothing.memoryless and not track.as_rows(window) and start < last + 1 - MEMORY_ROWS:
         first = last + 1 - MEMORY_ROWS
         fading = 0.5 ** ((timeline.clock[first] - timeline.clock[start:first]) / smoothing.bandwidth)
-        past = Sums.of(track.values[start:first], fading * series.weights[start:first])
+        past = Sums.of(values[start:first], fading * series.weights[start:first])
         if tracker.past is not None:
             past = tracker.past.faded(fading[0]).plus(past)
     clock = tracker.clock.without_first(first)
-    series = replace(series, values=track.values[first:].copy(), weights=series.weights[first:].copy(), runs=clock.runs)
+    series = replace(series, values=values[first:].copy(), weights=series.weights[first:].copy(), runs=clock.runs)
     return replace(tracker, series=series, clock=clock, past=past, whole=tracker.whole and not first)

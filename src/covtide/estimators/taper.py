@@ -38,7 +38,7 @@ class TaperedCovariance(CovarianceEstimator):
     cv
         As for every estimator. "random-split" is the rule of Bickel and Levina, for independent rows: 50 random
         thirds of the rows are tapered, and compared with the rest in the (1,1) norm.
-    standardize, assume_centered, independent, prewhiten, robust, loss
+    standardize, assume_centered, independent, group_means, prewhiten, robust, loss
         As for every estimator; see the manual.
 
     Examples

@@ -31,7 +31,7 @@ class ThresholdedCovariance(CovarianceEstimator):
     repair : "auto", "floor" or None
         "auto" makes the estimate safely positive definite and keeps its zeros and variances. "floor" raises its small
         eigenvalues, which fills the zeros in. None leaves it as it is.
-    standardize, assume_centered, independent, prewhiten, robust, cv, loss
+    standardize, assume_centered, independent, group_means, prewhiten, robust, cv, loss
         As for every estimator; see the manual.
 
     Examples

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from covtide.compute.memory import require
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
-from covtide.data.table import align, ingest
+from covtide.data.rows import confound_rows, split_confounds
+from covtide.data.table import Source, Table, align, without_design
 from covtide.estimators.base import CovarianceEstimator, FamilyEstimator, SeriesEstimator
 from covtide.estimators.best import BestCovariance
 from covtide.estimators.history import History, history_of
@@ -47,6 +48,8 @@ class TimeVarying(SeriesEstimator):
         With an automatic bandwidth, end the windows at abrupt changes where that validates better.
     fast_variances : "auto" or False
         With an automatic bandwidth, let variances move faster than correlations where that validates better.
+    group_means : bool
+        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
 
     Attributes
     ----------
@@ -78,6 +81,7 @@ class TimeVarying(SeriesEstimator):
         causal: bool = False,
         jumps: bool | str = "auto",
         fast_variances: bool | str = "auto",
+        group_means: bool = True,
     ) -> None:
         self.estimator = estimator
         self.bandwidth = bandwidth
@@ -86,6 +90,12 @@ class TimeVarying(SeriesEstimator):
         self.causal = causal
         self.jumps = jumps
         self.fast_variances = fast_variances
+        self.group_means = group_means
+
+    __metadata_request__score: ClassVar = {"groups": True, "confounds": True}
+
+    def _separates_groups(self) -> bool:
+        return super()._separates_groups() and not getattr(self.estimator, "assume_centered", False)
 
     def _admit(self, layout: Layout, n_rows: int) -> None:
         size = layout.size
@@ -109,36 +119,59 @@ class TimeVarying(SeriesEstimator):
         insists = any(switch(name, getattr(inner, name), automatic=False) for name in ("prewhiten", "robust"))
         plain = bandwidth is not None and family.tuned and not insists
         fast = fast and isinstance(inner, CovarianceEstimator)  # a graph alone has no variances
-        return Request(clone(inner), bandwidth, timed, smoothing, jumps, fast, plain)
+        return Request(clone(inner), bandwidth, timed, smoothing, jumps, fast, plain, self._separates_groups())
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the settings for X, of shape (n, p), with rows as times. No window spans two `groups`."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:
+        """Choose the settings for X, of shape (n, p), with rows as times. No window spans two `groups`.
+
+        The mean of each group and any `confounds` are taken out first: if causal, as the earlier rows predict them.
+        """
         shared = {name: getattr(self.estimator, name, False) for name in ("independent", "assume_centered")}
-        table = ingest(X, sample_weight, groups, admit=self._admit, **shared)
-        layout, clock = table.layout, Clock.of(X, groups, table)
+        table = self._ingest(X, sample_weight, groups, confounds, adjust=False, **shared)
+        return self.fit_table(table, Clock.of(groups, table))
+
+    def fit_table(self, table: Table, clock: Clock) -> Self:
+        """Fit input that `covtide.data.table.ingest` has checked already. Its `design` may still be in it."""
+        layout = (without_design(table) if table.means is None else table).layout
         request = self._request(layout)
-        values = np.array(layout.expand(read(table.series.values), axes=(1,)), order="C")
+        request = replace(request, group_means=request.group_means and table.means is None)
+        values = np.array(table.layout.expand(read(table.series.values), axes=(1,)), order="C")
         values[:, layout.constant] = layout.levels
         series = replace(table.series, values=values, runs=clock.runs)
-        return self._follow(Tracker(request, series, clock, layout, retunes=request.smoothing.causal))
+        confounds = table.design.confounds if table.design and table.means is None else np.empty((len(values), 0))
+        tracker = Tracker(request, series, clock, layout, request.smoothing.causal)
+        tracker.confounds = confounds if confounds.size else None
+        return self._follow(tracker, table.source)
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, confounds: Any = None) -> Self:
         """Add later rows, any number at a time, so that `forecast` is as if all had been fitted at once.
 
-        With a given bandwidth and inner setting, memory is bounded, and only the latest estimate can be had.
-        Otherwise every row is kept, and the settings are chosen again: at each call, or if causal as the rows double.
+        With a given bandwidth and inner setting, and no `confounds`, memory is bounded, and only the latest estimate
+        can be had. Otherwise every row is kept, and the settings are chosen again: at each call, or if causal as the
+        rows double.
         """
         tracker = vars(self).get("tracker_")
+        X, confounds = split_confounds(X, confounds) if tracker is None else self._split_confounds(X, confounds)
         layout = blank_layout(X) if tracker is None else replace(tracker.layout, kept=np.arange(tracker.layout.size))
         rows, index = align(X, layout, type(self).__name__)
         if not len(rows):
             raise ValueError("X has 0 sample(s), but partial_fit needs at least 1 row.")
-        return self._follow(extended(tracker or blank(self._request(layout), layout, index), rows, index))
+        if tracker is None:
+            tracker, (confounds, names) = (
+                blank(self._request(layout), layout, index),
+                confound_rows(confounds, index, len(rows)),
+            )
+        else:
+            confounds, names = self._confounds(confounds, index, len(rows)), self.confound_names_
+        tracker = extended(tracker, rows, index, confounds)
+        return self._follow(tracker, Source(groups=self.group_labels_ if tracker.whole else None, confounds=names))
 
-    def _follow(self, tracker: Tracker) -> Self:
+    def _follow(self, tracker: Tracker, source: Source) -> Self:
         stage = tracker.stage(tracker.series.shape[0] - 1)
         plan, result = stage.plan, stage.static
-        self._store_layout(tracker.layout)
+        means, layout = tracker.regression()
+        self._store_layout(layout)
+        self._store_means(means, source)
         self.tracker_ = tracker
         self.bandwidth_ = stage.span(plan.windowing.bandwidth)
         self.times_ = tracker.clock.labels if tracker.whole else tracker.clock.labels[-1:]
@@ -172,13 +205,22 @@ class TimeVarying(SeriesEstimator):
 
         In time order this is much quicker than calling `at` for each.
         """
-        return self._tracker().estimates(self._moments(times))
+        tracker = self._tracker()
+        estimates = tracker.estimates(self._moments(times))
+        return estimates if tracker.request.smoothing.causal else map(self._with_confounds, estimates)
+
+    def _with_confounds(self, estimate: Any) -> Any:
+        """Give an estimate that may know all rows the effects of the confounds, so that it can score new rows."""
+        if self.confound_coef_ is not None:
+            for name in ("confound_names_", "confound_means_", "confound_coef_"):
+                setattr(estimate, name, getattr(self, name))
+        return estimate
 
     def _moments(self, times: Iterable[Any] | int | None) -> list[Moment]:
         tracker = self._tracker()
         last = tracker.series.shape[0] - 1
         if times is None or isinstance(times, int | np.integer):
-            first = last if not tracker.whole else min(last, int(tracker.request.smoothing.causal))
+            first = last if not tracker.whole else min(last, tracker.first_row())
             if times is None:
                 return [(row, 0, 0) for row in range(first, last + 1)]
             if times < 1:
@@ -196,11 +238,16 @@ class TimeVarying(SeriesEstimator):
         tracker = self._tracker()
         if not tracker.request.smoothing.causal:
             tracker = self.ahead_ = vars(self).get("ahead_") or tracker.ahead()
-        return next(tracker.estimates([(tracker.series.shape[0] - 1, 0, 0)]))
+        return self._with_confounds(next(tracker.estimates([(tracker.series.shape[0] - 1, 0, 0)])))
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """Return the mean Gaussian log-likelihood of later rows under the forecast."""
-        return self.forecast().score(X)
+    def score(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> float:
+        """Return the mean Gaussian log-likelihood of later rows under the forecast.
+
+        They continue the last run, unless `groups` marks new ones. Fitted `confounds` are taken out first.
+        """
+        forecast = self.forecast()
+        forecast.group_labels_, forecast.group_means_ = self.group_labels_, self.group_means_
+        return forecast.score(X, groups=groups if self._separates_groups() else None, confounds=confounds)
 
     def history(
         self, times: Iterable[Any] | int | None = None, n_edges: int | None = 20, n_eigenvalues: int = 3

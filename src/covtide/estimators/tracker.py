@@ -14,6 +14,7 @@ from covtide.compute.tasks import checkpoint, stream, workers
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
 from covtide.estimators.base import FamilyEstimator
+from covtide.estimators.residuals import Residuals, regression, residuals
 from covtide.families.base import Estimate, Family
 from covtide.fitting.bandwidth import Plan, Planner
 from covtide.fitting.changes import find_changes
@@ -27,6 +28,7 @@ from covtide.moments.kernels import KERNELS, Smoothing, Timeline, Window
 from covtide.moments.levels import Smoother
 from covtide.moments.running import RunningSums, Sums
 from covtide.moments.series import Series
+from covtide.preprocess.means import Design, Means
 
 FIRST_TUNING = 32  # rows; before that, a formula sets each window's recipe
 _STRETCH_CELLS = 2**22  # in the estimates that one worker makes at a time
@@ -53,6 +55,7 @@ class Request:
     jumps: bool
     fast_variances: bool
     plain: bool  # nothing is tuned or prepared, so an estimate needs only its own window
+    group_means: bool = False
 
     def options(self, family: Family) -> Options:
         return self.estimator.options(family, None)  # type: ignore[arg-type]
@@ -94,8 +97,10 @@ class Tracker:
     static: Fit | None = None
     past: Sums | None = None
     whole: bool = True  # no row has been let go
+    confounds: Array | None = None
 
-    _caches = ("_stage", "_since")
+    _caches = ("_stage", "_since", "_residuals")
+    _residuals = None
     _stage = None
     _since = None
 
@@ -108,6 +113,32 @@ class Tracker:
         cuts = self.cuts if any(plan.windowing.within == "jumps" for plan in self.plans.values()) else self.cuts[:0]
         return replace(self, request=replace(self.request, smoothing=smoothing), cuts=cuts, plans={}, static=None)
 
+    def _design(self) -> Design:
+        series = self.series
+        confounds = np.empty((series.shape[0], 0)) if self.confounds is None else self.confounds
+        groups = (series.runs - series.runs[:1]) * self.request.group_means
+        return Design(groups, confounds, series.weights, series.centered)
+
+    def regression(self) -> tuple[Means | None, Layout]:
+        """Return the regression of all rows on their groups and confounds, and the layout of what it leaves."""
+        return regression(self.series, self._design(), self.layout)
+
+    def residuals(self) -> Residuals:
+        """Return the rows from which estimates are made."""
+        if self._residuals is None:
+            request = self.request
+            windowed = request.plain and request.bandwidth != np.inf
+            self._residuals = residuals(self.series, self._design(), request.smoothing.causal, windowed)
+        return self._residuals
+
+    def first_row(self) -> int:
+        """Return the first row that has an estimate."""
+        if not self.request.smoothing.causal:
+            return 0
+        if self.confounds is None:
+            return 1
+        return int(np.searchsorted(np.cumsum(~np.isnan(read(self.residuals().series.values)).all(axis=1)), 2))
+
     def _known(self, row: int) -> int:
         """Return how many rows may inform the settings at `row`; 0 where there is no tuning."""
         count = row + 1 if self.retunes else self.series.shape[0]
@@ -116,7 +147,7 @@ class Tracker:
         if not self.retunes:
             return count
         if self._since is None:  # the rows that each variable took to vary, after which a plan must include it
-            values = read(self.series.values)
+            values = read(self.residuals().series.values)
             varied = np.fmin.accumulate(values) < np.fmax.accumulate(values)
             self._since = np.argmax(varied, axis=0)[varied[-1]] + 1
         started = self._since[self._since <= count]
@@ -135,14 +166,14 @@ class Tracker:
     def _plain_stage(self) -> Stage:
         request = self.request
         bandwidth = np.inf if request.bandwidth is None else request.bandwidth
-        segments = self.clock.runs * (bandwidth < np.inf)
+        segments = self.residuals().segments() * (bandwidth < np.inf)
         timeline = Timeline(self._clock(request.timed), self.series.weights, segments)
-        track = Track(self.series, timeline, replace(request.smoothing, bandwidth=bandwidth))
+        track = Track(self.residuals().series, timeline, replace(request.smoothing, bandwidth=bandwidth))
         return Stage(Plan(Windowing(bandwidth, "runs")), request.timed, track)
 
     def _tuned_stage(self, known: int) -> Stage:
         request, causal = self.request, self.request.smoothing.causal
-        series = head(self.series, 1 << known.bit_length() if self.retunes else known)
+        series = head(self.residuals().series, 1 << known.bit_length() if self.retunes else known)
         values = read(series.values)
         low, high = np.fmin.reduce(values[:known]), np.fmax.reduce(values[:known])
         layout = layout_of(self.layout, low < high, low)
@@ -203,6 +234,7 @@ class _Walk:
             kernel = KERNELS[track.smoothing.kernel]
             self.running = RunningSums(track.values, track.timeline, kernel, track.smoothing.degree)
         self.layout, self.family = stage.layout, stage.plan.recipe
+        self.first = tracker.first_row()
         self.estimate: Estimate | None = None
         self.last: tuple[slice, Moments, Family] | None = None  # of a window that does not depend on its centre
 
@@ -210,9 +242,11 @@ class _Walk:
         checkpoint()
         stage, track = self.stage, self.stage.track
         if stage.static is not None and stage.layout is not None:
-            return replace(stage.static, settings=stage.static.settings | {"bandwidth": np.inf}), stage.layout
+            location = self.tracker.residuals().location(stage.static.location, row, stage.layout)
+            settings = stage.static.settings | {"bandwidth": np.inf}
+            return replace(stage.static, location=location, settings=settings), stage.layout
         assert track is not None
-        if track.smoothing.causal and (row == 0 or rows_after < 0):
+        if track.smoothing.causal and (row < self.first or rows_after < 0):
             raise ValueError("A causal estimate needs at least 2 rows up to its time. Ask for a later one.")
         window = track.window(row, track.timeline.clock[row] + (seconds_after if stage.timed else rows_after))
         if window.bandwidth < np.inf or self.last is None or self.last[0] != window.rows:
@@ -227,6 +261,7 @@ class _Walk:
             matrix, location = matrix.scaled(stage.scales[row]), location * stage.scales[row]
         if stage.means is not None:
             location = location + stage.means[row]
+        location = self.tracker.residuals().location(location, row, self.layout)
         settings = {"method": recipe.name, **recipe.settings(), **self.estimate.details}
         settings["bandwidth"] = stage.span(window.bandwidth)
         n_effective = moments.n_rows / stage.settings.get("memory", moments.memory)

@@ -34,7 +34,15 @@ class ChangeTest:
     rows: Array
 
 
-def change_test(X: Any, *, groups: Any = None, level: float = 0.05, independent: bool = False) -> ChangeTest:
+def change_test(
+    X: Any,
+    *,
+    groups: Any = None,
+    confounds: Any = None,
+    group_means: bool = True,
+    level: float = 0.05,
+    independent: bool = False,
+) -> ChangeTest:
     """Test whether the covariance of the rows is constant, allowing for autocorrelation, heavy tails and gaps.
 
     A moving mean is removed first. Of more than 400 variables, a fixed sample of 400 is used.
@@ -45,6 +53,10 @@ def change_test(X: Any, *, groups: Any = None, level: float = 0.05, independent:
         Rows are times, and NaN is a gap. At least 24 rows.
     groups : array of shape (n,), optional
         Marks separate runs, which are taken in order of first appearance.
+    confounds : array or frame of shape (n, c), or names of columns of X, optional
+        Regressed out of every variable first. A row in which one is missing is left out.
+    group_means : bool
+        Give each of the `groups` its own mean. False pools them.
     level : float
         Jumps are looked for only if the p-value is at most this.
     independent : bool
@@ -60,7 +72,7 @@ def change_test(X: Any, *, groups: Any = None, level: float = 0.05, independent:
     """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
-    table = ingest(X, groups=groups, independent=independent)
+    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
     if len(table.order) < FEWEST_ROWS:
         raise ValueError(f"A change test needs at least {FEWEST_ROWS} rows, but X has {len(table.order)}.")
     found = find_changes(table.series, level)

@@ -145,7 +145,9 @@ def _listed(names: list[Any]) -> str:
     return ", ".join(map(str, names[:3])) + more if names else "none found"
 
 
-def diagnose(X: Any, groups: Any = None, *, independent: bool = False) -> Diagnosis:
+def diagnose(
+    X: Any, groups: Any = None, *, confounds: Any = None, group_means: bool = True, independent: bool = False
+) -> Diagnosis:
     """Measure the memory, tails, trends, seasons and wild cells of a table.
 
     Parameters
@@ -154,6 +156,10 @@ def diagnose(X: Any, groups: Any = None, *, independent: bool = False) -> Diagno
         Rows are times, and NaN is a gap. At most 600 columns are examined, and fewer if they are very long.
     groups : array of shape (n,), optional
         Marks separate runs, across which rows are not neighbours.
+    confounds : array or frame of shape (n, c), or names of columns of X, optional
+        Regressed out of every variable first. A row in which one is missing is left out.
+    group_means : bool
+        Give each of the `groups` its own mean. False pools them.
     independent : bool
         True says that the order of the rows means nothing, so only tails and wild cells are looked for.
 
@@ -165,7 +171,7 @@ def diagnose(X: Any, groups: Any = None, *, independent: bool = False) -> Diagno
     >>> round(found.autocorrelation, 1), round(found.tail_index), found.regime
     (0.8, 5, 'weak')
     """
-    table = ingest(X, groups=groups, independent=independent)
+    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
     n, p = table.series.shape
     columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, 600)))
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()

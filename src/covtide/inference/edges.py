@@ -19,10 +19,10 @@ from covtide.inference.associations import (
     correlations,
     partial_correlations,
 )
-from covtide.inference.nuisance import adjusted, basis, confound_rows, split_confounds
 from covtide.inference.sampling import Sampling
 from covtide.moments.columns import read
 from covtide.moments.series import Series
+from covtide.preprocess.means import Design
 
 _SHORTEST_RUNS = 15  # on average; shorter ones, less their means, are too far from any autoregression to filter
 
@@ -33,6 +33,7 @@ def edge_test(
     *,
     groups: Any = None,
     confounds: Any = None,
+    group_means: bool = True,
     independent: bool = False,
     prewhiten: bool | str = "auto",
     robust: bool | str = "auto",
@@ -46,9 +47,11 @@ def edge_test(
     kind : "partial-correlation" or "correlation"
         Where p is near or above n, partial correlations are valid only if the graph is sparse.
     groups : array of shape (n,), optional
-        Marks separate runs. Each has its own mean, and rows are not neighbours across them.
+        Marks separate runs. Rows are not neighbours across them.
     confounds : array or frame of shape (n, c), or names of columns of X, optional
-        Regressed out of every variable first.
+        Regressed out of every variable first. A row in which one is missing is left out.
+    group_means : bool
+        Give each of the `groups` its own mean. False pools them.
     independent : bool
         The rows are exchangeable, so no allowance is made for serial dependence.
     prewhiten, robust : "auto" or bool
@@ -69,24 +72,23 @@ def edge_test(
     [[0, 1], [1, 2], [2, 3], [3, 4]]
     """
     one_of("kind", kind, ("partial-correlation", "correlation"))
-    X, confounds = split_confounds(X, confounds)
-    table = ingest(X, groups=groups, independent=independent)
+    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
     n, p = table.series.shape
     require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
-    series, nuisance, tested = _usable(table, confound_rows(confounds, table))
+    (series, design), tested = _usable(table), table.layout.kept
 
     long_runs = len(series.runs) >= _SHORTEST_RUNS * len(np.unique(series.runs))
     options = Options(switch("prewhiten", prewhiten, automatic=long_runs), switch("robust", robust))
     prepared = prepare(series, options.prewhiten, options.robust)
     if prepared.mixing is not None:
-        nuisance = prepared.mixing @ nuisance
+        design = replace(design, confounds=prepared.mixing @ design.confounds)
     tail_freedom = prepared.settings.get("tail_freedom")
-    sampling = Sampling.of(series.runs, basis(nuisance, series.runs), independent, tail_freedom is not None)
+    sampling = Sampling.of(series.runs, design, independent, tail_freedom is not None)
     if kind == "partial-correlation" and series.gappy:
         found = completed_partial_correlations(prepared, options, sampling)
     else:
         # Filtering changes which fit to the confounds is best, so they are regressed out again.
-        rows = read(adjusted(prepared.series, nuisance)[0].values)
+        rows = design.residuals(read(prepared.series.values))
         memory = prepared.series.memory
         found = correlations(rows, sampling) if kind == "correlation" else partial_correlations(rows, sampling, memory)
     if tail_freedom is not None:
@@ -102,23 +104,24 @@ def edge_test(
     return frame
 
 
-def _usable(table: Table, confounds: Array) -> tuple[Series, Array, Array]:
-    """Return the adjusted series without empty rows or explained columns, its confounds, and its variables."""
-    values, runs = read(table.series.values), table.series.runs
-    seen = ~np.isnan(values).all(axis=1)
-    values, runs, confounds = values[seen], runs[seen], confounds[seen]
-    confounds = basis(confounds, runs)
-    spent = len(np.unique(runs)) + confounds.shape[1]
-    if len(values) < spent + 3:
+def _usable(table: Table) -> tuple[Series, Design]:
+    """Return the series without its empty rows, and its design with orthonormal confounds."""
+    assert table.design is not None
+    values = read(table.series.values)
+    seen = np.flatnonzero(~np.isnan(values).all(axis=1))
+    values, design = values[seen], table.design.of_rows(seen)
+    if len(values) < (needed := table.series.n_regressors + 4):
         raise ValueError(
-            f"An edge test needs at least {spent + 3} rows here (3 beyond one for each group and each confound), "
+            f"An edge test needs at least {needed} rows here (3 beyond one for each group and each confound), "
             f"but X has {len(values)}."
         )
-    series, left = adjusted(replace(table.series, values=values, runs=runs, weights=np.ones(len(runs))), confounds)
-    if left.sum() < 2:
+    if values.shape[1] < 2:
         raise ValueError("An edge test needs at least 2 variables that vary within groups and beyond the confounds.")
-    values = read(series.values)[:, left]
-    return replace(series, values=values, gappy=bool(np.isnan(values).any())), confounds, table.layout.kept[left]
+    runs, gappy = table.series.runs[seen], bool(np.isnan(values).any())
+    series = replace(
+        table.series, values=values - np.nanmean(values, axis=0), weights=design.weights, runs=runs, gappy=gappy
+    )
+    return series, replace(design, confounds=design.basis())
 
 
 def _statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """How often each edge of a sparse estimate returns when the rows are resampled."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -32,6 +33,8 @@ def stability(
     X: Any,
     *,
     groups: Any = None,
+    confounds: Any = None,
+    group_means: bool = True,
     n_resamples: int = 50,
     block_length: int | str = "auto",
     random_state: int | np.random.Generator | None = 0,
@@ -45,6 +48,10 @@ def stability(
     X : array, data frame or DataArray of shape (n, p)
     groups : array of shape (n,), optional
         Marks separate runs.
+    confounds : array or frame of shape (n, c), or names of columns of X, optional
+        Regressed out of every variable first. A row in which one is missing is left out.
+    group_means : bool
+        Give each of the `groups` its own mean. False, here or on the estimator, pools them.
     n_resamples : int
     block_length : "auto" or int
         In rows. "auto" follows the measured dependence, and is 1 for an estimator with `independent=True`.
@@ -69,7 +76,7 @@ def stability(
     ours = isinstance(estimator, SeriesEstimator)
     if not hasattr(estimator, "edges" if ours else "get_precision"):
         raise TypeError(_NOT_SPARSE.format(estimator))
-    table = estimator._ingest(X, groups=groups) if ours else ingest(X, groups=groups)
+    table = (estimator._ingest if ours else ingest)(X, None, groups, confounds, group_means=group_means)
     n, p = table.series.shape
     if n < FEWEST_ROWS:
         raise ValueError(f"stability needs at least {FEWEST_ROWS} rows, but X has {n}.")
@@ -113,6 +120,8 @@ def _by_refitting(mask: Array, estimator: Any, series: Series) -> sparse.coo_arr
     rows = read(series.values)
     if not isinstance(estimator, SeriesEstimator):
         return edge_weights(clone(estimator).fit(rows[mask]).get_precision(), "precision")
-    edges = clone(estimator).fit(rows, sample_weight=mask, groups=series.runs).edges()
+    half = ingest(rows, mask, series.runs, independent=series.independent, group_means=False)  # the means are out
+    spent = round(series.n_regressors * mask.mean())
+    edges = clone(estimator).fit_table(replace(half, series=replace(half.series, n_regressors=spent))).edges()
     ends = np.sort(edges[["source", "target"]].to_numpy(dtype=int), axis=1).T
     return sparse.coo_array((edges["weight"].to_numpy(), tuple(ends)), shape=(rows.shape[1],) * 2)

@@ -16,6 +16,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 from covtide.compute.tasks import run_here
 from covtide.moments.bands import Bands
+from covtide.preprocess.means import Design
 
 _MOST_LEVERAGE = 0.8
 
@@ -33,14 +34,14 @@ class Sampling:
     doubt: float
 
     @classmethod
-    def of(cls, runs: Array, confounds: Array, independent: bool, reweighted: bool) -> "Sampling":
-        """Account for the mean of each run, for orthonormal `confounds`, and for rows that were evened out."""
+    def of(cls, runs: Array, design: Design, independent: bool, reweighted: bool) -> "Sampling":
+        """Account for the mean of each group, for the confounds, and for rows that were evened out."""
         bands = Bands.single(len(runs)) if independent else Bands.of(runs)
-        firsts = np.flatnonzero(np.diff(runs, prepend=-1))
+        firsts = np.flatnonzero(np.diff(design.groups, prepend=-1))
         means = np.bincount(np.searchsorted(bands.edges, firsts, "right") - 1, minlength=len(bands.widths))
         # Tails too mild to detect still matter for the smallest p-values. Independent Gaussian rows get the exact test.
         doubt = 1.0 if reweighted else 0.0 if independent else 0.5
-        return cls(bands, np.maximum(bands.widths - means, 0.1), bands.shares(confounds).sum(axis=1), doubt)
+        return cls(bands, np.maximum(bands.widths - means, 0.1), bands.shares(design.basis()).sum(axis=1), doubt)
 
     @property
     def freedom(self) -> float:

@@ -22,6 +22,7 @@ class Series:
     gappy: bool = False
     memory: float = 1.0  # rows that are worth one independent row, for second moments
     reach: int = 0  # the lag beyond which rows are nearly independent
+    n_regressors: int = 0  # degrees of freedom lost to the means of groups and to confounds, beyond one overall mean
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -141,8 +141,13 @@ _ESTIMATORS = {
 }
 
 # Fields that format 1 lacks, by old class, with the JSON that describes how covtide 0.1.0 behaved.
-_NEW_PARAMETERS: dict[str, Node] = {}
-_NEW_FIELDS: dict[str, Node] = {}
+_POOLED = [name for name in _ESTIMATORS if not name.endswith(("Discriminant", "Filter"))]  # all that took groups
+_NO_MEANS = dict.fromkeys(["group_labels", "group_means", "confound_names", "confound_means", "confound_coef"], _ABSENT)
+_NEW_PARAMETERS: dict[str, Node] = {name: {"group_means": False} for name in _POOLED}
+_NEW_FIELDS: dict[str, Node] = dict.fromkeys(_POOLED, _NO_MEANS) | {
+    "CCA": _NO_MEANS | {"y_group_means": _ABSENT, "y_confound_coef": _ABSENT},
+    "Tracker": {"group_means": False, "n_regressors": 0, "confounds": None},
+}
 
 
 def migrate(node: Any) -> Any:

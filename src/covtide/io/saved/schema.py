@@ -68,7 +68,7 @@ _TRACK: Fields = {
     "request": Record(
         "covtide.estimators.tracker.Request",
         {
-            **same("estimator bandwidth jumps fast_variances"),
+            **same("estimator bandwidth jumps fast_variances group_means"),
             "timed": "bandwidth_in_seconds",
             "plain": "all_given",
             "smoothing": Record("covtide.moments.kernels.Smoothing", _KERNEL),
@@ -83,6 +83,7 @@ _TRACK: Fields = {
             "gappy": "has_missing",
             "memory": Fixed(1.0),
             "reach": Fixed(0),
+            "n_regressors": "n_regressors",
         },
     ),
     "clock": Record(
@@ -95,7 +96,7 @@ _TRACK: Fields = {
             "index": "times",
         },
     ),
-    **same("layout retunes cuts"),
+    **same("layout retunes cuts confounds"),
     "plans": "choices",
     "static": "static_estimate",
     "past": "past_sums",
@@ -142,16 +143,17 @@ RECORDS = {
     "clime-solution": Record("covtide.solvers.clime.ClimeSolution", same("alpha columns dual gap")),
 }
 
-_ROWS = "assume_centered independent prewhiten robust"
+_ROWS = "assume_centered independent group_means prewhiten robust"
 _TUNED = f"{_ROWS} standardize cv loss"
 _LABELS = same("layout_ n_features_in_ excluded_") | maybe("feature_names_in_")
+_MEANS = _LABELS | maybe("group_labels_ group_means_ confound_names_ confound_means_ confound_coef_")
 _ESTIMATE = (
-    _LABELS
+    _MEANS
     | same("matrix_ location_ effective_sample_size_ settings_")
     | {"_records": Record("builtins.dict", same("selection ranking outliers"))}
 )
 _MODES = (
-    _LABELS | same("components_ mean_ estimator_") | {"projection_": "modes", "_scores": "scores", "_index": "times"}
+    _MEANS | same("components_ mean_ estimator_") | {"projection_": "modes", "_scores": "scores", "_index": "times"}
 )
 _VARIANCES = same("explained_variance_ explained_variance_ratio_")
 _CLASSES = _LABELS | same("classes_ priors_ means_")
@@ -172,33 +174,34 @@ ESTIMATORS = {
     "CholeskyPrecision": Estimator(f"band alpha {_TUNED}", _ESTIMATE | maybe("band_ alpha_")),
     "NeighborhoodSelection": Estimator(f"alpha rule standardize cv {_ROWS}", _ESTIMATE | maybe("alpha_")),
     "PCAlgorithm": Estimator(
-        "level max_depth independent prewhiten robust",
-        _LABELS | same("effective_sample_size_ settings_") | {"pattern_": "graph"},
+        "level max_depth independent group_means prewhiten robust",
+        _MEANS | same("effective_sample_size_ settings_") | {"pattern_": "graph"},
     ),
     "TimeVarying": Estimator(
-        "estimator bandwidth kernel degree causal jumps fast_variances",
-        _LABELS | same("bandwidth_ times_ changes_ settings_") | {"tracker_": "track", "ahead_": Maybe("forecast")},
+        "estimator bandwidth kernel degree causal jumps fast_variances group_means",
+        _MEANS | same("bandwidth_ times_ changes_ settings_") | {"tracker_": "track", "ahead_": Maybe("forecast")},
     ),
     "EOF": Estimator(
-        "n_modes covariance weights standardize balance independent",
+        "n_modes covariance weights standardize balance independent group_means",
         _MODES
         | _VARIANCES
         | same("fields_ n_modes_ n_significant_ weights_ noise_edge_ effective_sample_size_ variance_error_"),
     ),
-    "SparsePCA": Estimator("n_components covariance level independent", _MODES | _VARIANCES),
+    "SparsePCA": Estimator("n_components covariance level independent group_means", _MODES | _VARIANCES),
     "SupervisedPCA": Estimator(
-        "n_components covariance threshold standardize independent",
+        "n_components covariance threshold standardize independent group_means",
         _MODES
         | same("coef_ intercept_ support_ threshold_ selection_")
         | {"_slopes": "score_coef", "_level": "score_intercept"},
     ),
     "CCA": Estimator(
-        "n_components covariance independent",
+        "n_components covariance independent group_means",
         _MODES
         | same("x_weights_ y_weights_ correlations_ selection_")
+        | maybe("y_group_means_ y_confound_coef_")
         | {"_y_projection": "y_modes", "_y_layout": "y_layout", "_y_flat": "y_is_vector"},
     ),
-    "ICA": Estimator("n_components covariance max_iter tol random_state", _MODES | same("mixing_ n_iter_")),
+    "ICA": Estimator("n_components covariance max_iter tol random_state group_means", _MODES | same("mixing_ n_iter_")),
     "LinearDiscriminant": Estimator(
         "covariance priors",
         _CLASSES

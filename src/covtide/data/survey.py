@@ -1,0 +1,99 @@
+"""One pass over the input, which finds the columns that are constant, empty or gappy."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.compute.device import DeviceTable
+from covtide.compute.memory import TooLargeError
+from covtide.data.containers import Unpacked
+from covtide.data.layout import Layout
+from covtide.moments.columns import Columns, Index, blocks, read, stored
+
+_ROUNDING_STEPS = 4  # a few operations leave an error of up to this many units in the last place
+
+
+def resolution(table: Columns) -> float:
+    """Return the share of a value's size below which a change in it is rounding error."""
+    single = getattr(table, "dtype", None) == np.float32
+    return _ROUNDING_STEPS * float(np.finfo(np.float32 if single else float).eps)
+
+
+def refuse_infinity(block: Array, layout: Layout, variables: Array) -> None:
+    infinite = np.isinf(block).any(axis=0)
+    if infinite.any():
+        name = layout.names(variables[infinite][:1]).tolist()[0]
+        raise ValueError(f"Column {name!r} contains infinity. Use NaN for a value that is missing.")
+
+
+def _unread(source: Unpacked, kept: Array | None = None) -> Layout:
+    """Return the layout of a table that has no constant or empty columns."""
+    p, nothing = source.values.shape[1], np.zeros(0, dtype=int)
+    return Layout(p, np.arange(p) if kept is None else kept, nothing, np.zeros(0), nothing, source.columns, source.grid)
+
+
+def admit_unread(source: Unpacked, n_rows: int, admit: Callable[[Layout, int], None]) -> None:
+    try:
+        admit(_unread(source), n_rows)
+    except TooLargeError:
+        if source.grid is None:
+            raise
+        # Much of a grid may be masked, and one map shows cells that are not.
+        observed = np.flatnonzero(~np.isnan(source.values[:1, :]))
+        if len(observed):
+            admit(_unread(source, observed), n_rows)
+
+
+def survey(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
+    """Read every cell once. Return the layout, whether there are gaps, and the columns of the source to estimate."""
+    p, layout = source.values.shape[1], _unread(source)
+    levels = np.full(p, np.nan)
+    empty, gappy = np.zeros(p, dtype=bool), np.zeros(p, dtype=bool)
+    on_device = isinstance(source.values, DeviceTable) and isinstance(rows, slice)
+    cleared = source.values.plain() if on_device else np.zeros(p, dtype=bool)  # type: ignore[attr-defined]
+    for part in blocks(source.values.shape):
+        if cleared[part].all():
+            continue
+        block = stored(source.values, part)[rows]
+        # Sums and two rows clear most columns at the speed of BLAS; only the others are looked at closely.
+        with np.errstate(invalid="ignore", over="ignore"):
+            plain = np.isfinite(np.ones(len(block), np.float32) @ block) & (block[0] != block[len(block) // 2])
+        suspects = np.flatnonzero(~plain)
+        if len(suspects):
+            block, suspects = block[:, suspects], suspects + part.start
+            refuse_infinity(block, layout, suspects)
+            low, high = np.fmin.reduce(block), np.fmax.reduce(block)
+            levels[suspects] = np.where(low == high, low, np.nan)
+            empty[suspects], gappy[suspects] = np.isnan(low), np.isnan(block).any(axis=0)
+    varying = np.isnan(levels) & ~empty
+    if varying.all():
+        return layout, bool(gappy.any()), layout.kept
+    if not varying.any():
+        raise ValueError("Every column of X is constant or empty, so there is no covariance to estimate.")
+    variables = np.arange(p) if source.grid is None else np.flatnonzero(~empty)
+    constant = np.flatnonzero(~np.isnan(levels[variables]))
+    layout = Layout(
+        len(variables),
+        np.flatnonzero(varying[variables]),
+        constant,
+        levels[variables[constant]],
+        np.flatnonzero(empty[variables]),
+        source.columns,
+        None if source.grid is None else replace(source.grid, cells=variables),
+    )
+    return layout, bool(gappy[varying].any()), np.flatnonzero(varying)
+
+
+def warn_if_square(table: Columns) -> None:
+    n, p = table.shape
+    if n == p > 2:
+        corner = read(table, slice(0, 50))[:50]
+        if np.allclose(corner, corner.T, rtol=1e-5, atol=0, equal_nan=True):
+            warnings.warn(
+                "X is square and symmetric, like a covariance matrix, but fit expects rows of data. "
+                "To regularise a covariance matrix, call covtide.graphical_lasso or covtide.clime.",
+                stacklevel=5,
+            )

@@ -1,0 +1,1 @@
+"""Preparing rows for every estimator, window, test and application."""
