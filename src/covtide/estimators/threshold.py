@@ -2,12 +2,17 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+import pandas as pd
+from scipy import sparse
+
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator
 from covtide.estimators.parameters import auto_or_number, one_of, switch
+from covtide.estimators.results import edge_frame
 from covtide.families.base import Family
 from covtide.families.threshold import Threshold
 from covtide.families.threshold_rules import RULES
+from covtide.matrices.base import edge_weights
 from covtide.matrices.repair import REPAIRS
 
 
@@ -16,6 +21,7 @@ class ThresholdedCovariance(CovarianceEstimator):
     """A sparse covariance matrix: small entries are set to zero. It suits data in which most pairs are uncorrelated.
 
     Beyond a few thousand variables the work goes tile by tile, and only `sparse_covariance_` is ever formed.
+    Where a tuned threshold and its repair would remove near copies or a strong mode, none is used: `threshold_` is 0.
 
     Parameters
     ----------
@@ -60,3 +66,20 @@ class ThresholdedCovariance(CovarianceEstimator):
             repair=one_of("repair", self.repair, REPAIRS),
             standardize=self.standardize,
         )
+
+    def _entries(self) -> sparse.csr_array:
+        """Return the estimate for the kept variables. A wide one with no threshold is held as its rows until asked."""
+        matrix = self._fitted_matrix()
+        held = matrix.held_sparse("covariance")
+        return sparse.csr_array(matrix.dense()) if held is None else held
+
+    @property
+    def sparse_covariance_(self) -> sparse.csr_array:
+        """The covariance as a CSR array."""
+        entries = self._entries()
+        return self.layout_.expand_sparse(entries)
+
+    def edges(self) -> pd.DataFrame:
+        """Return `source`, `target` and the correlation, as `weight`, of each pair that is kept, strongest first."""
+        graph = edge_weights(self._entries(), "covariance")
+        return edge_frame(self.layout_, graph)

@@ -16,7 +16,7 @@ from covtide.families.tapering.geometry import ENTRY_BYTES, MOST_DENSE, Geometry
 from covtide.families.tapering.kernels import KERNELS, TaperKernel
 from covtide.families.tapering.products import tapered
 from covtide.matrices.explicit import Explicit
-from covtide.matrices.repair import repaired
+from covtide.matrices.repair import capped, repaired
 from covtide.moments.base import Moments
 
 _STEP = 1.25
@@ -96,7 +96,9 @@ class Taper(Family):
         if repairs:
             unit = float(moments.variances.mean()) if self.repair == "floor" else 1.0
             floor = unit * min(0.25, moments.n_effective**-0.5)
-            values = repaired(values, self.repair, floor)
+            if moments.indefinite and self.repair == "auto":
+                values = capped(values, moments.n_rows)
+            values = repaired(values, self.repair, floor, n_rows=moments.n_effective)
         elif crowded and not (moments.size <= MOST_DENSE and exceeds(values.toarray(), _NUGGET)):
             variances = values.diagonal()
             values.data *= 1 - _NUGGET

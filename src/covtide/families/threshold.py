@@ -9,12 +9,13 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
+from covtide.families.threshold_checks import SAMPLED, Reference, pilot, unthresholded, with_near_copies
 from covtide.families.threshold_rules import frobenius_curve, shrunk
 from covtide.matrices.explicit import Explicit
-from covtide.matrices.repair import is_decomposed, repaired
+from covtide.matrices.repair import capped, is_crowded, is_decomposed, repaired
 from covtide.moments.base import Moments
 from covtide.moments.noise import LEAST_NOISE, is_uneven
-from covtide.moments.pairs import Pairs, is_dense, sampled_sizes, upper_pairs
+from covtide.moments.pairs import Pairs, is_dense, kept_share, sampled_sizes, upper_pairs
 
 _MOST_RECHECKED = 1000  # variables; beyond this, eigendecompositions on every fold would take minutes
 # Hard thresholds of middling size leave nearly singular matrices. Under a low floor a walk would turn back at them.
@@ -22,6 +23,7 @@ _WALKING_FLOOR = 0.3
 _FLOORS = {"walked": (0.55, 0.16, 0.07, 0.02, 0.004), "rechecked": (0.2, 0.4)}  # to try after each stage
 # A matrix looks sparse if under this share of its entries reach this many standard errors.
 _SPARSE_SHARE, _CLEAR_OF_NOISE = 0.25, 2.7
+_MOST_KEPT = 0.5  # of the entries of a large matrix; a threshold that keeps more is not worth its repair
 _CAUTION = 1.3  # standard errors over folds; more would cost too much where many entries are weak but real
 
 
@@ -33,6 +35,9 @@ class Threshold(Family):
     scored from the best threshold down ("rechecked"). Under any other loss, repaired estimates are scored along a
     coarser grid ("walked"). Last comes the floor of the repair: thresholding scatters the small eigenvalues, and only
     held-out rows can say where they belong.
+
+    A threshold tuned under the Frobenius loss gives way to none, on a fold as on all rows, wherever it and the repair
+    would remove what is certain.
     """
 
     rule: str = "hard"
@@ -132,7 +137,8 @@ class Threshold(Family):
 
     def path(self, moments: Moments) -> list[Self]:
         if self.floors:
-            return [replace(self, floor=floor, floors=(), stage="floored") for floor in self.floors]
+            stage = "floored" if self.stage == "walked" else "refloored"
+            return [replace(self, floor=floor, floors=(), stage=stage) for floor in self.floors]
         if self.stage == "rechecked":
             shares = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0) if self.value and not self.cautious else (1,)
             return [replace(self, value=self.value * share) for share in shares]
@@ -151,7 +157,7 @@ class Threshold(Family):
 
     def _can_recheck(self, moments: Moments) -> bool:
         if moments.size <= _MOST_RECHECKED:
-            return True
+            return is_dense(moments) or not (self._is_checked and self._is_hopeless(moments))
         if not is_dense(moments) or self.repair == "floor":
             return False
         return not is_decomposed(moments.size, 2 * len(self._pairs(moments).values))
@@ -165,7 +171,48 @@ class Threshold(Family):
             values = values * moments.scale[pairs.rows] * moments.scale[pairs.columns]
         return replace(pairs, values=values)
 
+    @property
+    def _is_checked(self) -> bool:
+        return self.repair == "auto" and self.stage in ("surveyed", "rechecked", "refloored")
+
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        if not self._is_checked:
+            values, result = self._repaired(moments)
+            return Estimate(Explicit(sparse.csr_array(result)), {"repaired": result is not values})
+        if estimate := None if self._is_hopeless(moments) else self._checked(moments):
+            return estimate
+        nugget = 0 if self._lowest(moments) else self._floor(moments) / 2
+        matrix = unthresholded(self._correlations(moments), nugget).scaled(moments.scale)
+        return Estimate(matrix, {"threshold": 0.0, "adaptive": False, "repaired": nugget > 0})
+
+    def _correlations(self, moments: Moments) -> Moments:
+        return moments if self.standardize else moments.standardized
+
+    def _is_hopeless(self, moments: Moments) -> bool:
+        """Whether a few variables show that the repair of them all, which is dear, would fail."""
+        if (moments.size <= 2 * SAMPLED and is_dense(moments)) or moments.weights is None:
+            return False
+        subject = self._subject(moments)
+        share = kept_share(subject, self.value, self.adaptive is True)
+        if share > _MOST_KEPT and (moments.size > _MOST_RECHECKED or not is_dense(moments)):
+            return True
+        crowded = moments.size > 2 * SAMPLED and is_crowded(moments.size, share * moments.size**2)
+        return crowded and self._checked(pilot(moments)) is None
+
+    def _checked(self, moments: Moments) -> Estimate | None:
+        """Return the repaired estimate, if it keeps what is certain."""
+        values, result = self._repaired(moments)
+        view, before, after = self._correlations(moments), values, result
+        if not self.standardize:
+            before, after = (Explicit(each).scaled(1 / moments.scale).values for each in (values, result))
+        kept = with_near_copies(before, after, moments.n_effective)
+        if kept is None or not view.memo("reference", lambda: Reference(view)).accepts(kept, view):
+            return None
+        matrix = Explicit(result) if kept is after else Explicit(kept).scaled(moments.scale)
+        return Estimate(matrix, {"repaired": result is not values})
+
+    def _repaired(self, moments: Moments) -> tuple[sparse.csr_array, Any]:
+        """Return the thresholded matrix before and after its repair."""
         diagonal, unit = moments.variances, moments.variances / self._subject(moments).variances
         if self.threshold_diagonal:
             diagonal = shrunk(diagonal, self.value * unit, self.rule)
@@ -173,14 +220,17 @@ class Threshold(Family):
                 diagonal = np.where(diagonal > 0, diagonal, self._floor(moments) * moments.variances)
         values = self._pairs(moments).matrix(moments.size, diagonal)
         values.eliminate_zeros()
+        if moments.indefinite and self._is_checked:
+            values = capped(values, moments.n_rows)
         result = values
         if self.repair == "floor":  # Chen, Xu and Wu (2013) suggest u·√(m/p), for m entries that reach u
             reached = values.nnz - np.count_nonzero(diagonal) + np.count_nonzero(moments.variances >= self.value * unit)
             floor = self.value * np.median(unit) * np.sqrt(reached / moments.size) if reached else 0
             result = repaired(values, "floor", max(floor, 1e-4 * np.median(moments.variances)))
         elif self.repair == "auto":
-            result = repaired(values, "auto", self._floor(moments), self._enough(moments), self.roughly)
-        return Estimate(Explicit(sparse.csr_array(result)), {"repaired": result is not values})
+            n_rows = moments.n_effective if self._is_checked else None
+            result = repaired(values, "auto", self._floor(moments), self._enough(moments), self.roughly, n_rows)
+        return values, result
 
     def _floor(self, moments: Moments) -> float:
         """The sampling error of a correlation: no smaller eigenvalue of a thresholded matrix means anything."""
@@ -189,11 +239,15 @@ class Threshold(Family):
     def _enough(self, moments: Moments) -> float:
         """The least eigenvalue that needs no repair. Where rows are plenty, a tiny one of S is real, and allowed."""
         enough = self._floor(moments) / (4 if self.floor is None else 2)
-        if self.floor is None and 2 * moments.size < moments.n_rows and is_dense(moments):
-            units = moments.scale
-            lowest = moments.memo("lowest", lambda: np.linalg.eigvalsh(moments.dense / np.outer(units, units))[0])
-            return min(enough, lowest / 2) if lowest > 1e-8 else enough
-        return enough
+        return min(enough, self._lowest(moments) / 2 or enough)
+
+    def _lowest(self, moments: Moments) -> float:
+        """The least eigenvalue of the correlations, if rows are plenty and no floor was chosen. Otherwise zero."""
+        if self.floor is not None or 2 * moments.size >= moments.n_rows or not is_dense(moments):
+            return 0.0
+        units = moments.scale
+        lowest = moments.memo("lowest", lambda: np.linalg.eigvalsh(moments.dense / np.outer(units, units))[0])
+        return lowest if lowest > 1e-8 else 0.0
 
     def settings(self) -> dict[str, Any]:
         settings = {

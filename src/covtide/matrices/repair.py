@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace, namespace_of, sparse_to_device, to_device, to_host
@@ -24,6 +25,9 @@ _ALWAYS_DECOMPOSED = 200  # variables
 _MOST_DECOMPOSED = 5000
 _STIFFNESS, _RELAXATION = 10.0, 1.8  # of the alternating directions; tuned on sea temperatures and smooth fields
 _MOST_WORK = 3e11  # multiply-adds in sparse products, after which a repair stops refining
+_LEAST_FLOOR = 2e-4  # which keeps exact copies invertible
+_PAIRWISE = 0.2  # over √rows: about the error that scattered gaps give a correlation near 1
+_STANDARD_ERRORS = 2.0  # by which a sample correlation may overstate the true one
 
 
 def floor_eigenvalues(values: DeviceArray, floor: float) -> DeviceArray:
@@ -48,8 +52,52 @@ def keep_variances(values: Array, floor: float) -> Array:
     return floored * np.outer(scale, scale)
 
 
+def surely_above(sizes: Array, n_rows: float) -> Array:
+    """Return lower confidence bounds on correlations of these sizes from so many independent rows, by Fisher's z."""
+    error = _STANDARD_ERRORS / np.sqrt(max(n_rows - 3, 1e-6))
+    return np.tanh(np.arctanh(np.minimum(sizes, 1 - 1e-12)) - error).clip(0)
+
+
+def floor_limits(strongest: Array, n_rows: float) -> Array:
+    """Return the highest floor for each variable, from its strongest correlation: a floor f caps it at 1 − f."""
+    return np.maximum(1 - strongest, (1 - surely_above(strongest, n_rows)) / 2).clip(_LEAST_FLOOR)
+
+
+def capped(values: sparse.csr_array, n_rows: float) -> sparse.csr_array:
+    """Limit the correlations of pairwise moments, which chance alone can carry to 1 and beyond."""
+    rows, scale = entry_rows(values), np.sqrt(values.diagonal())
+    most = np.where(rows == values.indices, np.inf, scale[rows] * scale[values.indices] * (1 - _PAIRWISE / n_rows**0.5))
+    return sparse.csr_array((values.data.clip(-most, most), values.indices, values.indptr), shape=values.shape)
+
+
+def rejoined(values: sparse.csr_array, copies: sparse.csr_array) -> sparse.csr_array:
+    """Return definite correlations in which each group of near copies is one shared signal plus noise.
+
+    `copies` holds the correlations that link them. A group is left alone unless some member is linked to all the rest.
+    """
+    p, sizes = values.shape[0], abs(copies)
+    labels = connected_components(copies, directed=False)[1]
+    order = np.lexsort((-sizes.sum(axis=1), labels))
+    hubs = order[np.searchsorted(labels[order], labels)]
+    hubs = np.where(np.diff(copies.indptr)[hubs] == np.bincount(labels)[labels] - 1, hubs, np.arange(p))
+    grouped = np.bincount(hubs, minlength=p)[hubs] > 1
+    own = np.where(grouped, np.sqrt(sizes.max(axis=1).toarray().ravel()[hubs]), 1)
+    loadings = np.where(hubs == np.arange(p), own, copies[np.arange(p), hubs] / own)
+    loadings = np.where(grouped, loadings.clip(_LEAST_FLOOR - 1, 1 - _LEAST_FLOOR), 1)
+    members = sparse.csr_array((np.sign(loadings), (np.arange(p), hubs)), shape=(p, p))
+    signals = members.T @ values @ members
+    spread = sparse.diags_array(np.abs(loadings) / np.sqrt(signals.diagonal()[hubs])) @ members
+    upper = sparse.triu(spread @ signals @ spread.T, 1)
+    return sparse.csr_array(upper + upper.T + sparse.eye_array(p))
+
+
 def repaired(
-    values: Any, method: str | None, floor: float = 0.05, enough: float | None = None, rough: bool = False
+    values: Any,
+    method: str | None,
+    floor: float = 0.05,
+    enough: float | None = None,
+    rough: bool = False,
+    n_rows: float | None = None,
 ) -> Any:
     """Return a symmetric array or CSR array with a positive diagonal, made positive definite.
 
@@ -57,6 +105,8 @@ def repaired(
     eigenvalue is `enough` (a quarter of `floor` unless given) comes back as it is, and any other gets at least half
     of `floor`. "floor" raises the eigenvalues to `floor`, in the units of the matrix, and gives a dense array.
     If `rough`, the least eigenvalue of a large matrix is estimated and not bounded: enough for comparing losses.
+    Given the `n_rows` behind the matrix, each variable's floor is lowered to its `floor_limits`; of a large sparse
+    matrix, the one floor to their median.
     """
     if method is None:
         return values
@@ -77,48 +127,59 @@ def repaired(
         return values
     linked = np.flatnonzero(sums)
     matrix = sparse.csr_array((links, columns, held.indptr), shape=held.shape)
+    floors, least = np.full(len(linked), floor), np.full(len(linked), enough)
+    if n_rows is not None:
+        strongest = np.maximum.reduceat(np.abs(links), held.indptr[:-1])[linked]
+        floors = np.minimum(floors, floor_limits(strongest, n_rows))
+        least = np.minimum(least, floors / 2)
     if is_decomposed(len(linked), held.nnz - p):
-        dense = _by_projection(to_device(matrix[linked][:, linked].toarray()), floor, enough)
+        dense = _by_projection(to_device(matrix[linked][:, linked].toarray()), floors, least)
         if dense is None:
             return values
         places = np.searchsorted(linked, np.arange(p)).clip(max=len(linked) - 1)
         mended = to_host(dense)[places[rows], places[columns]]
-    elif (mended := _by_probing(matrix, rows, floor, enough, rough)) is None:
+    elif (mended := _by_probing(matrix, rows, float(np.median(floors)), float(np.median(least)), rough)) is None:
         return values
     data = np.where(links == 0, held.data, mended * units)
     result = sparse.csr_array((data, columns, held.indptr), shape=held.shape)
     return result if sparse.issparse(values) else result.toarray()
 
 
+def is_crowded(size: int, entries: float) -> bool:
+    """Whether a matrix has so many off-diagonal entries that sparse products repair it slowly and badly."""
+    return entries > size * max(20, size / 100)
+
+
 def is_decomposed(size: int, entries: float) -> bool:
     """Whether the repair of a matrix with so many off-diagonal entries takes eigendecompositions, at O(size³) each."""
-    crowded = entries > size * max(20, size / 100)
+    crowded = is_crowded(size, entries)
     return size <= _ALWAYS_DECOMPOSED or (crowded and size <= _MOST_DECOMPOSED and 80 * size**2 <= budget())
 
 
-def _exceeds(links: DeviceArray, least: float) -> bool:
-    """Whether every eigenvalue of I + links is above `least`."""
+def _exceeds(links: DeviceArray, least: Array) -> bool:
+    """Whether I + links − diag(least) is positive definite."""
     shifted = to_host(links).copy()
     np.fill_diagonal(shifted, 1 - least)
     return linalg.lapack.dpotrf(shifted.T, clean=False, overwrite_a=True)[1] == 0
 
 
-def _by_projection(links: DeviceArray, floor: float, enough: float) -> DeviceArray | None:
+def _by_projection(links: DeviceArray, floors: Array, enough: Array) -> DeviceArray | None:
     """Alternate between the definite matrices and those with the given zeros (ADMM). None if all is well."""
     if _exceeds(links, enough):
         return None
     xp = namespace_of(links)
-    pattern = links != 0
+    pattern, room = links != 0, xp.diag(to_device(1 - floors))
     patterned, definite, lift = links, links, 0.0
     for _ in range(10 if len(links) <= 1500 else 6):
         checkpoint()
         aim = _RELAXATION * patterned + (1 - _RELAXATION) * definite - lift
-        lift = _shortfall(aim, floor - 1)
+        lift = _shortfall(aim + room, 0)
         definite = aim + lift
         patterned = pattern * (links + _STIFFNESS * (definite + lift)) / (1 + _STIFFNESS)
-        if _exceeds(patterned, floor / 2):
+        if _exceeds(patterned, floors / 2):
             return symmetrized(patterned)
-    return symmetrized(patterned) * _shrinkage(float(xp.linalg.eigvalsh(patterned)[0]), floor)
+    units = to_device((1 - floors / 2) ** -0.5)
+    return symmetrized(patterned) * _shrinkage(float(xp.linalg.eigvalsh(patterned * units * units[:, None])[0]), 0)
 
 
 def _shrinkage(lowest: float, floor: float) -> float:

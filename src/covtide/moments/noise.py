@@ -18,6 +18,7 @@ from covtide.moments.columns import Index, sample
 # Less than this is chance rather than quiet, and the bound lets tiles be screened before any noise is computed.
 LEAST_NOISE = 0.7
 _MOST_LAGS = 24
+_STRONG = 0.8  # beyond this, the noise of a correlation r falls as 1 − r², so that no near copy is taken for noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,7 @@ class Noise:
         """Return the noise of the correlations `values`: of the pairs (i, j), or else of them all."""
         variances = self.squares.products(other.squares, i, j) - values**2
         variances *= 1 + 2 * paired_products(self.echoes, other.echoes, i, j)
+        variances *= ((1 - values**2) / (1 - _STRONG**2)).clip(0, 1) ** 2
         if self.squares.masks is not None:  # fewer rows have both variables
             variances /= paired_products(self.squares.masks, other.squares.masks, i, j).clip(1e-300)
         return variances.clip(LEAST_NOISE**2) ** 0.5

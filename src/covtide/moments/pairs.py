@@ -177,6 +177,15 @@ def sampled_sizes(moments: Moments, adaptive: bool = False) -> Array:
     return moments.memo(("sampled sizes", adaptive), measure)
 
 
+def kept_share(moments: Moments, least: float, adaptive: bool) -> float:
+    """Return about what share of the entries off the diagonal `upper_pairs` would keep."""
+    if not is_dense(moments):
+        return float(np.mean(sampled_sizes(moments, adaptive) >= least))
+    some = slice(None, None, 1 + moments.size // 200)
+    levels = least * dense_noise(moments)[some] if adaptive else least
+    return float(np.mean(np.abs(moments.dense[some]) >= levels))
+
+
 def _refuse_if_too_many(moments: Moments, least: float, adaptive: bool) -> None:
     everything = moments.size * (moments.size - 1) / 2
     room = budget() / _PAIR_BYTES / everything

@@ -1,0 +1,161 @@
+"""What a tuned threshold and its repair must keep of S, and the estimate that replaces them if they do not.
+
+A sum of squared errors hardly sees a lost mode or a weakened pair of near copies, so validation alone does not keep
+them. All moments here are standardised.
+"""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.device import to_host
+from covtide.compute.tasks import checkpoint
+from covtide.matrices.base import Matrix, entry_rows
+from covtide.matrices.explicit import Diagonal, Explicit
+from covtide.matrices.low_rank import LowRank
+from covtide.matrices.products import squared_norms
+from covtide.matrices.repair import floor_limits, rejoined, surely_above
+from covtide.moments.base import Moments
+from covtide.moments.noise import noise_tile
+from covtide.moments.pairs import is_dense
+
+SAMPLED = 400  # variables, which show a strong mode to within a few percent
+# A correlation surely above the first is restored where it can be. One surely above the second must survive.
+_NEAR_COPY, _NEARER_COPY = 0.9, 0.95
+_SLACK = 0.005  # 1 − |r| may double, and grow by this besides
+_STRONG_SHARE, _STRONG_RATIO = 0.1, 2.0  # of the total variance; and over the largest eigenvalue that noise gives
+_MODE_TOLERANCE = 0.15
+_MOST_NUGGET = 0.1  # every mode loses up to this share
+_RIDGE = 0.01  # of a typical row's square, since centred rows are linearly dependent
+_STRIP_CELLS = 2**22
+
+
+def _sample(moments: Moments, count: int = SAMPLED) -> Array:
+    return np.sort(np.random.default_rng(0).permutation(moments.size)[:count])
+
+
+def _tile(moments: Moments, left: Array, right: Array) -> Array:
+    return moments.dense[np.ix_(left, right)] if is_dense(moments) else moments.tile(left, right)
+
+
+def pilot(moments: Moments) -> Moments:
+    """Return the moments of a few variables and of the strongest partner of each. What fails on them fails on all."""
+
+    def choose() -> Moments:
+        some = _sample(moments, SAMPLED // 4)
+        best, partners = np.zeros(len(some)), some.copy()
+        for strip in np.array_split(np.arange(moments.size), 1 + moments.size * SAMPLED // _STRIP_CELLS):
+            sizes = np.abs(_tile(moments, some, strip)) * (some[:, None] != strip)
+            partners = np.where(sizes.max(axis=1) > best, strip[sizes.argmax(axis=1)], partners)
+            best = np.maximum(best, sizes.max(axis=1))
+        return moments.part(np.union1d(some, partners))
+
+    return moments.memo("pilot", choose)
+
+
+def with_near_copies(before: sparse.csr_array, after: sparse.csr_array, n_rows: float) -> sparse.csr_array | None:
+    """Return repaired correlations in which near copies are still near copies, or None if that cannot be had."""
+    sizes = np.abs(before.data)
+    if after is before or np.count_nonzero(sizes > _NEAR_COPY) <= before.shape[0]:
+        return after
+    rows = entry_rows(before)
+    near = np.flatnonzero((sizes > _NEAR_COPY) & (rows != before.indices))
+    sure = surely_above(sizes[near], n_rows)
+    near, sure = near[sure > _NEAR_COPY], sure[sure > _NEAR_COPY]
+    if not len(near):
+        return after
+    i, j = rows[near], before.indices[near]
+
+    def lost(values: sparse.csr_array) -> Array:
+        return sure[1 - np.abs(values[i, j]) > 2 * (1 - sure) + _SLACK]
+
+    if not len(lost(after)):
+        return after
+    mended = rejoined(after, sparse.csr_array((before.data[near], (i, j)), shape=before.shape))
+    return None if (lost(mended) > _NEARER_COPY).any() else mended
+
+
+class Reference:
+    """The correlations of S among a sample of the variables, against which an estimate is checked."""
+
+    def __init__(self, moments: Moments) -> None:
+        self.some = _sample(moments)
+        self.values = _tile(moments, self.some, self.some)
+        self.directions = _strong_directions(self.values, moments.n_effective)
+        self.variances = self._along(self.values)
+
+    def _along(self, values: Array) -> Array:
+        return np.einsum("jk,jk->k", self.directions, values @ self.directions)
+
+    def accepts(self, values: sparse.csr_array, moments: Moments) -> bool:
+        """Whether correlations keep the strong directions, and could be nearer the truth than S is."""
+        p = len(self.some)
+        errors = (values if p == moments.size else values[self.some][:, self.some]).toarray() - self.values
+        if (np.abs(self._along(errors)) > _MODE_TOLERANCE * self.variances).any():
+            return False
+        # By Stein's estimate of risk, an estimate is worse than S once its squared distance is twice S's squared error.
+        entries = max(2, p * (p - 1))
+        distance = np.vdot(errors, errors) / (2 + 8 / entries**0.5)  # with two standard errors for chance
+        return bool(distance <= entries / moments.n_effective or distance <= self._squared_error(moments))
+
+    def _squared_error(self, moments: Moments) -> float:
+        noise = moments.memo("sampled noise", lambda: noise_tile(moments, self.some, self.some, self.values))
+        return 2 * np.triu(np.maximum(noise**2, moments.memory), 1).sum() / moments.n_rows
+
+
+def _strong_directions(values: Array, n_rows: float) -> Array:
+    """Return the leading mode and the mean as columns, if that mode is strong; and otherwise no column."""
+    p = len(values)
+    least = max(_STRONG_SHARE * p, _STRONG_RATIO * (1 + np.sqrt(p / n_rows)) ** 2)
+    if min(np.linalg.norm(values), np.linalg.norm(values, 1)) >= least:  # both bound every eigenvalue
+        strength, mode = linalg.eigh(values, subset_by_index=(p - 1, p - 1))
+        if strength[0] >= least:
+            return np.c_[mode, np.ones(p)]
+    return np.zeros((p, 0))
+
+
+def unthresholded(moments: Moments, nugget: float) -> Matrix:
+    """Return S with a share of each variance made noise: `nugget`, or less for a variable that has a near copy."""
+    p, nugget = moments.size, min(nugget, _MOST_NUGGET)
+
+    def kept(strongest: Array) -> Array:
+        return np.sqrt(1 - np.minimum(nugget, floor_limits(strongest, moments.n_effective) / 2))
+
+    if moments.weights is not None and len(moments.weights) < p:
+        rows = moments.memo("filled rows", lambda: _filled(moments)) if moments.indefinite else moments.rows
+        if not is_dense(moments):
+            factors = rows.T * kept(_strongest(rows))[:, None]
+            return LowRank(factors, Diagonal(1 - squared_norms(factors)))
+        values = rows.T @ rows if moments.indefinite else moments.dense
+    else:
+        values = (moments.definite if moments.indefinite else moments).dense
+    factor = kept(np.abs(values - np.eye(p)).max(axis=1))
+    values = values * np.outer(factor, factor)
+    np.fill_diagonal(values, 1)
+    return Explicit(sparse.csr_array(values))
+
+
+def _filled(moments: Moments) -> Array:
+    """Return the rows of a wide table, with each gap predicted from the rest of its column as other columns suggest."""
+    vectors = moments.vectors()
+    columns, missing = to_host(vectors.rows), to_host(vectors.masks) == 0
+    gram = columns.T @ columns
+    precision = np.linalg.inv(gram + _RIDGE * gram.diagonal().mean() * np.eye(len(gram)))
+    slopes = columns @ precision
+    for j in np.flatnonzero(missing.any(axis=1)):
+        gaps = np.flatnonzero(missing[j])
+        columns[j, gaps] = -np.linalg.solve(precision[np.ix_(gaps, gaps)], slopes[j, gaps])
+    return columns.T / np.sqrt(squared_norms(columns))
+
+
+def _strongest(rows: Array) -> Array:
+    """Return the size of each column's largest product with another."""
+    columns, p = np.ascontiguousarray(rows.T, np.float32), rows.shape[1]
+    strongest, step = np.zeros(p), max(64, _STRIP_CELLS // p)
+    for start in range(0, p, step):
+        checkpoint()
+        sizes = np.abs(columns[start : start + step] @ columns[start:].T)
+        np.fill_diagonal(sizes, 0)
+        strongest[start : start + step] = np.maximum(strongest[start : start + step], sizes.max(axis=1))
+        strongest[start:] = np.maximum(strongest[start:], sizes.max(axis=0))
+    return strongest
