@@ -59,6 +59,8 @@ STREAM = chain(200, 3)
 STREAM[5::9, 1] = np.nan
 RUNS = np.repeat(["first", "second"], 40)
 SHIFTED = ROWS + 3.0 * (RUNS == "second")[:, None]
+CONFOUNDS = pd.DataFrame({"drift": np.linspace(0, 1, 80)})
+DESIGN = {"groups": RUNS, "confounds": CONFOUNDS}
 LABELS = np.array(["low", "middle", "high"])[np.digitize(ROWS[:, 0], [-0.5, 0.5])]
 DISTANCES = np.abs(np.subtract.outer(*[np.array([0, 1, 2.5, 3])] * 2))
 S = np.cov(ROWS.T)
@@ -68,6 +70,7 @@ class Sample(NamedTuple):
     make: Callable[[], Any]
     use: Callable[[Any], Any] = lambda fit: None  # public attributes are always compared
     tuned_rows: bool = False  # the answers come from rows that are prepared again on loading
+    since: int = 1  # the first format that could hold it
 
 
 def static(estimator, X=FRAME, **keywords):
@@ -187,6 +190,19 @@ SAMPLES = {
     "history": Sample(lambda: forecasting().history(3, 2, 2)),
     "glasso-solution": Sample(lambda: ct.graphical_lasso(S, 0.2), lambda result: result.covariance),
     "clime-solution": Sample(lambda: ct.clime(S, 0.2)),
+    "shrinkage-confounds": Sample(
+        lambda: ct.ShrinkageCovariance().fit(SHIFTED, **DESIGN), lambda fit: fit.score(SHIFTED, **DESIGN), since=2
+    ),
+    "cca-confounds": Sample(
+        lambda: ct.CCA().fit(SHIFTED[:, :2], SHIFTED[:, 2:], **DESIGN),
+        lambda fit: fit.transform(SHIFTED[:, :2], SHIFTED[:, 2:], **DESIGN),
+        since=2,
+    ),
+    "track-confounds": Sample(
+        lambda: ct.TimeVarying(ct.SampleCovariance(), bandwidth=30).fit(SHIFTED, **DESIGN),
+        lambda fit: [fit.at(60).covariance_, fit.score(SHIFTED, **DESIGN)],
+        since=2,
+    ),
     "unfitted-best": Sample(
         lambda: ct.BestCovariance(
             [

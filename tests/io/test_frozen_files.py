@@ -15,11 +15,11 @@ import xarray as xr
 import covtide as ct
 from covtide.io.saved import format1
 
-from .frozen_samples import FOLDER, SAMPLES, contents, plain
+from .frozen_samples import FOLDER, SAMPLES, SHIFTED, contents, plain
 
 FILES = sorted(path.with_suffix(".covtide") for path in FOLDER.glob("*.json"))
 TRACKS = [path for path in FILES if path.stem.endswith("-1") and contents(path)["object"]["class"] == "TimeVarying"]
-# Rows are prepared again by today's code, which may differ a little. A setting that is lost moves estimates further.
+# Rows are prepared again by today's code, which may differ a little. The rows and choices are checked exactly.
 PREPARED_AGAIN = 0.1
 
 
@@ -54,7 +54,9 @@ def test_each_frozen_format_has_every_sample():
     names = defaultdict(set)
     for name, _, version in (path.stem.rpartition("-") for path in FILES):
         names[version].add(name)
-    assert names["1"] and all(each == set(SAMPLES) for each in names.values())
+    assert "1" in names
+    for version, found in names.items():
+        assert found == {name for name, sample in SAMPLES.items() if sample.since <= int(version)}
 
 
 def objects(node):
@@ -97,6 +99,17 @@ def test_a_time_varying_fit_keeps_its_rows_and_choices(path):
         if recipe:
             value = recipe["state"]["value"]
             assert plan.recipe.value == (tuple(value["items"]) if isinstance(value, dict) else value)
+    if after.plans and (recipe := after.plans[max(after.plans)].recipe):
+        then = json.loads(path.with_suffix(".json").read_text())["attributes"]["settings_"]
+        del then["kernel"]  # the window's, and not a taper's
+        now = plain({"method": recipe.name} | recipe.settings())
+        assert_holds(now, {key: then[key] for key in now if key in then}, "the settings")
+
+
+def test_runs_that_were_pooled_stay_pooled():
+    loaded = ct.load(FOLDER / "track-runs-1.covtide")
+    assert loaded.group_means is False
+    np.testing.assert_allclose(loaded.at(10).covariance_, np.cov(SHIFTED.T, bias=True))
 
 
 ROWS = np.cumsum(np.sin(np.arange(1, 241.0) ** 2).reshape(60, 4), axis=1)
