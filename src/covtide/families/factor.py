@@ -21,6 +21,11 @@ def _most_factors(moments: Moments) -> int:
     return len(moments.spectrum[0]) - 1
 
 
+def _has_plenty(moments: Moments) -> bool:
+    """Whether the rows are enough to estimate the inverse of S."""
+    return moments.n_effective > 2 * moments.size
+
+
 def extract(moments: Moments, count: int) -> Array:
     """Return the loadings F of a factor analysis, such that S − FFᵀ is positive semidefinite. O(npk).
 
@@ -101,8 +106,10 @@ class Factor(Family):
             fewer = (count + 1) // 2
             return sorted({min(k, _most_factors(moments)) for k in (fewer, count, 2 * count + 1, 4 * count + 3)})
         counts = [0]
-        while counts[-1] < _most_factors(moments) * 0.6:
-            counts.append(counts[-1] + max(1, counts[-1] // (4 if counts[-1] < 20 else 2)))
+        # Where rows are plenty, the path goes on to the count that gives S itself.
+        most = _most_factors(moments)
+        while counts[-1] < most * (1 if _has_plenty(moments) else 0.6):
+            counts.append(min(most, counts[-1] + max(1, counts[-1] // (4 if counts[-1] < 20 else 2))))
         return counts
 
     def formula(self, moments: Moments) -> int:

@@ -12,12 +12,15 @@ from covtide.compute.memory import TooLargeError
 from covtide.compute.tasks import run, run_here
 from covtide.families.base import Estimate, Family
 from covtide.matrices.base import NotDefiniteError
+from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.selection.folds import Fold
 from covtide.selection.losses import LOSSES, Loss
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 Starts = Sequence[Estimate | None]
+_ROWS_PER_VARIABLE = 2  # with fewer, the sample covariance beats no regulariser
+_MOST_COMPARED = 128  # variables for which it costs less than one more trial, however few the rows
 _FAILURES: dict[type[Exception], str] = {
     ConvergenceError: "did not converge",
     UnboundedError: "has no optimum",
@@ -47,6 +50,7 @@ class Search:
     loss: Loss
     match_share: bool = True
     curve: list[dict[str, Any]] = field(default_factory=list)
+    _sample_losses: dict[bool, float] = field(default_factory=dict, init=False)
 
     @property
     def loss_name(self) -> str:
@@ -116,14 +120,27 @@ class Search:
             first = first or trial
             if best is None or trial.loss < best.loss:
                 best = trial
-            if _has_turned(losses, family.patience, self.chance(family)):
-                break
-            if family.steady and _is_spent(
-                losses, rival, dear=self.whole.size > family.dear_beyond and family.patience <= 2
-            ):
+            dear = self.whole.size > family.dear_beyond and family.patience <= 2
+            stalled = _has_turned(losses, family.patience, self.chance(family))
+            stalled = stalled or (family.steady and _is_spent(losses, rival, dear))
+            # A path ends near the sample covariance. So while that does better, a gain lies ahead, past any plateau.
+            if stalled and not (rival == np.inf and self._sample_loss(family) < best.loss - self.chance(family)):
                 break
         assert first is not None and best is not None
         return first, best
+
+    def _sample_loss(self, family: Family) -> float:
+        """Return the held-out loss of the sample covariance where that is cheap and could be low, and else infinity."""
+        p, rows = self.whole.size, min(fold.train.n_effective for fold in self.folds)
+        if rows < _ROWS_PER_VARIABLE * p or p > max(_MOST_COMPARED, rows**0.5):
+            return np.inf
+        if family.standardize not in self._sample_losses:
+            try:
+                losses = [self.loss(Explicit(fold.train.dense), fold.test, self.scale(family)) for fold in self.folds]
+            except tuple(_FAILURES):
+                losses = [np.inf] * len(self.folds)
+            self._sample_losses[family.standardize] = self.mean(losses)
+        return self._sample_losses[family.standardize]
 
     def _all_at_once(self, path: list[Family]) -> tuple[Trial, Trial]:
         jobs = [([self.on_fold(recipe, fold) for recipe in path], fold) for fold in self.folds]
