@@ -18,7 +18,8 @@ class CholeskyPrecision(CovarianceEstimator):
     Parameters
     ----------
     band : "auto" or a whole number
-        How many predecessors each regression uses. The one used is `band_`.
+        How many predecessors each regression uses. The one used is `band_`. "auto" also finds a gain that lies
+        beyond lags that add nothing, such as a seasonal lag or a near copy.
     alpha : None, "auto" or a number
         Use all predecessors under a lasso penalty instead: each regression minimises
         ½ log d + (mean squared residual) / 2d + alpha·|a|₁ over its coefficients a and variance d.

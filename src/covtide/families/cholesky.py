@@ -7,9 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.compute.jit import kernel
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
 from covtide.families.base import Estimate, Family
+from covtide.families.plateaus import without_plateaus
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.solvers.lasso import neighborhoods
@@ -17,6 +19,9 @@ from covtide.solvers.lasso import neighborhoods
 _EXACT_FIT = 1e-9  # a residual variance this small a share of the variance means that S is singular
 _RIDGE = 1e-3  # the share of each variance that is then kept as noise
 _BANDS = np.unique(np.round(np.r_[0, 1.4 ** np.arange(40)]).astype(int))
+# The bands whose gain is predicted: so many on all variables, and so many on the first few hundred.
+_NEAR_LAGS, _FAR_LAGS, _FAR_VARIABLES = 63, 400, 640
+_NATS = 4.0  # over all the data; a smaller predicted gain is chance
 
 
 def _precision(filters: sparse.csr_array, residuals: Array) -> Explicit:
@@ -31,20 +36,67 @@ def _precision(filters: sparse.csr_array, residuals: Array) -> Explicit:
     return Explicit(values, "precision", float(np.log(residuals).sum()))
 
 
-def _diagonals(moments: Moments, count: int) -> Array:
-    """Return the array whose entry (lag, j) is S[j, j − lag], for lags below `count`, from tiles on the diagonal."""
+def _diagonals(moments: Moments, count: int, size: int) -> Array:
+    """Return the array whose entry (lag, j) is S[j, j − lag], for lag < `count` and j < `size`, from tiles."""
     # Pairwise moments too large to repair are replaced by those of the zero-filled rows.
     tile = partial(Moments.tile, moments) if moments.indefinite else moments.tile
     step, lags = max(64, count), np.arange(count)[:, None]
-    diagonals = np.empty((count, moments.size))
-    for start in range(0, moments.size, step):
-        own = slice(start, min(start + step, moments.size))
+    diagonals = np.empty((count, size))
+    for start in range(0, size, step):
+        own = slice(start, min(start + step, size))
         first = max(0, start - count + 1)
         block = tile(own, slice(first, own.stop))
         rows = np.arange(len(block))
         diagonals[:, own] = block[rows, np.maximum(rows + start - first - lags, 0)]
-    diagonals[0] = moments.variances
+    diagonals[0] = moments.variances[:size]
     return diagonals
+
+
+@kernel
+def _log_residuals(forward: Array) -> Array:
+    """Return the mean log residual variance at each band, less that at band 0, by Schur's recursion.
+
+    Entry (j, lag) of `forward` is S[j, j − lag]. It is overwritten.
+    """
+    p, count = forward.shape
+    forward[:, 0] *= 1 + 100 * _EXACT_FIT
+    backward, totals = forward.copy(), np.zeros(count)
+    for k in range(1, count):
+        product, total = 1.0, 0.0
+        for j in range(k, p):
+            own, other = forward[j, k:], backward[j - k]
+            to_own, to_other = own[0] / other[0], own[0] / forward[j, 0]
+            for lag in range(1, min(count - k, j - k + 1)):
+                own[lag], other[lag] = own[lag] - to_own * other[lag], other[lag] - to_other * own[lag]
+            left = max(1 - to_own * to_other, _EXACT_FIT)
+            forward[j, 0] *= left
+            other[0] *= left
+            product *= left
+            if product < 1e-200:  # one logarithm serves many variables
+                product, total = 1.0, total + np.log(product)
+        totals[k] = totals[k - 1] + total + np.log(product)
+    return totals / p
+
+
+def _predicted_losses(moments: Moments, widest: int) -> Array:
+    """Predict the held-out loss of each band from the fit to all rows, in O(p). It is infinite where unknown."""
+    p, n = moments.size, moments.n_effective
+
+    def on_first(size: int, lags: int) -> Array:
+        bands = np.arange(lags + 1)
+        fitted = _log_residuals(np.ascontiguousarray(_diagonals(moments, lags + 1, size).T))
+        # Each regressor flatters the fit, and costs as much again on new rows.
+        costs = np.diff(-2 * np.log1p(-np.minimum(bands / n, 1 - _EXACT_FIT)), prepend=0)
+        return (fitted + np.cumsum(costs * (1 - bands / size))) / 2
+
+    losses = np.full(widest + 1, np.inf)
+    far = on_first(min(p, _FAR_VARIABLES), min(widest, _FAR_LAGS))
+    losses[: len(far)] = far
+    if p > _FAR_VARIABLES:
+        near = on_first(p, min(widest, _NEAR_LAGS))
+        losses += near[-1] - far[len(near) - 1]
+        losses[: len(near)] = near
+    return losses
 
 
 class _Lattice:
@@ -91,7 +143,11 @@ class BandedCholesky(Family):
 
     def grid(self, moments: Moments) -> list[int]:
         widest = int(min(moments.size - 1, max(0, moments.n_rows / 2 - 1)))
-        return [*_BANDS[widest > _BANDS].tolist(), widest]
+        predicted, chance = _predicted_losses(moments, widest), _NATS / (moments.size * moments.n_effective)
+        bands, best = np.r_[_BANDS[widest > _BANDS], widest], predicted.argmin()
+        if predicted[best] < predicted[bands].min() - chance:
+            bands = np.union1d(bands, best)
+        return without_plateaus(bands.tolist(), predicted[bands], chance)
 
     def formula(self, moments: Moments) -> int:
         return int(min(moments.size - 1, moments.n_effective / 6))
@@ -100,7 +156,7 @@ class BandedCholesky(Family):
         band = min(self.value, moments.size - 1)
         require(self.memory(0, moments.size), f"A band of {band} on {moments.size:,} variables", "Narrow the band.")
         count = min(moments.size, 1 << max(3, band.bit_length()))  # doubling, so that a path reads few tiles
-        diagonals = moments.memo(("diagonals", count), lambda: _diagonals(moments, count))
+        diagonals = moments.memo(("diagonals", count), lambda: _diagonals(moments, count, moments.size))
         # The moments keep the widest lattice so far, and the next step of a path carries on from it.
         lattice: list[_Lattice] = moments.memo("lattice", list)
         current = lattice.pop() if lattice else None

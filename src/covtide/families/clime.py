@@ -17,6 +17,7 @@ from covtide.moments.base import Moments
 from covtide.solvers.clime import solve
 
 _RIDGE = 0.05  # of a typical variance
+_MOST_KEPT = 1.5  # times the alpha of the formula
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,9 +70,9 @@ class ClimeFamily(Family):
             return Estimate(matrix, details, (solution, None))
         # alpha bounds each regression's gradient in units of its residual variance.
         noise = np.maximum(precision.diagonal(), 1 / moments.variances) ** -0.5
-        refit = refit_support(
-            moments.dense, precision != 0, self.value * np.outer(noise, noise), self.tol, earlier_refit
-        )
+        # A large alpha can find a clear graph, but what the refit keeps of it must shrink as the rows grow.
+        penalty = min(self.value, _MOST_KEPT * self.formula(moments)) * np.outer(noise, noise)
+        refit = refit_support(moments.dense, precision != 0, penalty, self.tol, earlier_refit)
         return Estimate(as_estimate(refit).matrix, details, (solution, refit))
 
     def _repaired(self, precision: Array, moments: Moments) -> Any:

@@ -14,6 +14,8 @@ from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.rows import RowMoments
 
 _ITERATIONS = 6
+_INVERTIBLE, _PLENTY = 2, 10  # rows for each variable with which the inverse of S means something, and S itself may win
+_NEAR_COPY = 0.1  # of the share of its variance that the others leave unexplained in a typical variable
 MOST_ENTANGLED = 1000  # variables for which a graph is still sought with a common factor left in
 
 
@@ -21,21 +23,37 @@ def _most_factors(moments: Moments) -> int:
     return len(moments.spectrum[0]) - 1
 
 
-def _has_plenty(moments: Moments) -> bool:
-    """Whether the rows are enough to estimate the inverse of S."""
-    return moments.n_effective > 2 * moments.size
+def _principal(values: Array, vectors: Array, count: int) -> Array:
+    """Return the loadings of the leading components, less the variance that the others have on average."""
+    return vectors[:, :count] * np.sqrt(values[:count] - values[count:].sum() / (len(vectors) - count))
 
 
-def extract(moments: Moments, count: int) -> Array:
+def _reweighted_spectrum(moments: Moments) -> tuple[Array, Array] | None:
+    """Return the components of the variables over their unexplained deviations (Jöreskog 1967), in the units of S.
+
+    None unless some variable is nearly a copy of others. Principal components would pass that large gain over.
+    """
+    values, vectors = moments.spectrum
+    if moments.n_effective <= _INVERTIBLE * moments.size or len(values) < moments.size:
+        return None
+    unexplained = 1 / (vectors**2 @ (1 / values))
+    shares, scale = unexplained / moments.variances, np.sqrt(unexplained)
+    if shares.min() > _NEAR_COPY * np.median(shares):
+        return None
+    values, vectors = np.linalg.eigh(moments.dense / np.outer(scale, scale))
+    return values[::-1], vectors[:, ::-1] * scale[:, None]
+
+
+def extract(moments: Moments, count: int, diagonal: bool = True) -> Array:
     """Return the loadings F of a factor analysis, such that S − FFᵀ is positive semidefinite. O(npk).
 
     Principal components are the start. Each step weights the variables by their residual precision, which moves the
     loadings towards maximum likelihood, and takes from each factor the variance that noise alone would give it.
     """
-    values, vectors = moments.spectrum
+    reweighted = moments.memo("reweighted", lambda: _reweighted_spectrum(moments)) if diagonal else None
     rows, variances = moments.root, moments.variances
     noise = 1 + moments.size / moments.n_effective
-    loadings = vectors[:, :count] * np.sqrt(values[:count] - values[count:].sum() / (moments.size - count))
+    loadings = _principal(*(reweighted or moments.spectrum), count)
     for _ in range(_ITERATIONS):
         residual = np.maximum(variances - squared_norms(loadings), 1e-6 * variances)[:, None]
         projected = rows.T @ np.linalg.qr(rows @ (loadings / residual))[0]
@@ -108,7 +126,7 @@ class Factor(Family):
         counts = [0]
         # Where rows are plenty, the path goes on to the count that gives S itself.
         most = _most_factors(moments)
-        while counts[-1] < most * (1 if _has_plenty(moments) else 0.6):
+        while counts[-1] < most * (1 if moments.n_effective > _PLENTY * moments.size else 0.6):
             counts.append(min(most, counts[-1] + max(1, counts[-1] // (4 if counts[-1] < 20 else 2))))
         return counts
 
@@ -119,7 +137,8 @@ class Factor(Family):
         count = min(self.value, _most_factors(moments))
         if count == 0:
             return np.zeros((moments.size, 0)), moments
-        loadings = moments.memo(("loadings", count), lambda: extract(moments, count))
+        diagonal = self.residual is None
+        loadings = moments.memo(("loadings", count, diagonal), lambda: extract(moments, count, diagonal))
         if self.residual is None:
             return loadings, None
         return loadings, moments.memo(("remainder", count), lambda: remainder(moments, loadings))

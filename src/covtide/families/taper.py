@@ -11,7 +11,8 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family
-from covtide.families.tapering.curves import band_l1_curve, frobenius_curve
+from covtide.families.plateaus import without_plateaus
+from covtide.families.tapering.curves import band_l1_curve, frobenius_curve, predicted_curve
 from covtide.families.tapering.geometry import ENTRY_BYTES, MOST_DENSE, Geometry, exceeds
 from covtide.families.tapering.kernels import KERNELS, TaperKernel
 from covtide.families.tapering.products import tapered
@@ -20,6 +21,7 @@ from covtide.matrices.repair import capped, repaired
 from covtide.moments.base import Moments
 
 _STEP = 1.25
+_PLENTY = 4  # rows for each variable, beyond which the widths go on further
 _CROWDED = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
 _NUGGET = 1e-6  # what all covariances then lose, to keep the estimate invertible
 _MOST_PAIRWISE = 250_000  # with more variables, gaps count as the mean, which needs no repair
@@ -27,7 +29,7 @@ _REPAIR_BYTES = 100  # for each entry
 _VARIABLE_BYTES = 120.0
 _MOST_CHOSEN = 2**27  # entries, in an estimate whose width is automatic
 # The narrowest width worth trying, in units of the spacing; and the widest, in units of the diameter.
-_RANGES = {"gaspari-cohn": (1.4, 50), "band": (1, 1), "triangular": (1.1, 200), "exponential": (0.3, 200)}
+_RANGES = {"gaspari-cohn": (1.4, 50), "band": (1, 1), "triangular": (1.1, 200), "exponential": (0.3, 200.0)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,12 +60,22 @@ class Taper(Family):
         return KERNELS[self.kernel]
 
     def grid(self, moments: Moments) -> list[float]:
-        return [width for width in self._affordable(self._widths()) if width > self.wider_than]
+        return [width for width in self._affordable(self._widths(moments)) if width > self.wider_than]
 
-    def _widths(self) -> list[float]:
+    def path(self, moments: Moments) -> list[Self]:
+        path = super().path(moments)
+        if len(path) < 2 or self.wider_than >= 0:
+            return path
+        widths = np.array([recipe.value for recipe in path])
+        predicted = predicted_curve(self.geometry, self._kernel, widths, moments.standardized)
+        return without_plateaus(path, predicted, _chance(moments))
+
+    def _widths(self, moments: Moments) -> list[float]:
         """Return widths from one that keeps only the variances to one that keeps nearly all of S."""
         spacing, farthest = self.geometry.extent
         narrowest, widest = _RANGES[self.kernel]
+        if self.kernel != "band":  # what the widest takes from S must shrink faster than its sampling error
+            widest *= max(1, moments.n_effective / (_PLENTY * moments.size))
         if self.every_band:
             spans = np.arange(1, min(np.ceil(farthest / spacing), 2 * MOST_DENSE) + 1)
         else:
@@ -114,21 +126,20 @@ class Taper(Family):
     def survey(self, moments: Moments, loss: str) -> list[Self]:
         if loss != "frobenius" and (loss, self.kernel) != ("l1", "band"):
             return []
-        path = self.path(moments)
+        path = super().path(moments)
         if self.every_band or moments.size > MOST_DENSE:
             return path
         # A width that may need a repair is scored after it, one at a time, by a follower.
         return list(takewhile(lambda recipe: not recipe._is_repaired(moments), path))
 
     def pick(self, path: Sequence[Self], losses: Array, curves: Array, moments: Moments) -> tuple[Self, float]:
-        # One step in width adds p edges at once, so it takes a gain worth four nats to leave the first width.
-        chance = 16 / (moments.size * moments.n_effective) if self.standardize and not self.every_band else 0
+        chance = _chance(moments) if self.standardize and not self.every_band else 0
         best = int(losses.argmin()) if losses[0] - losses.min() > chance else 0
         return path[best], losses[best]
 
     def followers(self, moments: Moments) -> list[Family]:
         wider = replace(self, value=None, wider_than=self.value)
-        if self.value < self._widths()[-1] and not wider.grid(moments):
+        if self.value < self._widths(moments)[-1] and not wider.grid(moments):
             warnings.warn(
                 f"The held-out loss still falls at width {self.value:.3g}, the widest that {self.geometry.size:,} "
                 "variables allow unasked. Give a width, or taper the residual of a FactorCovariance.",
@@ -163,6 +174,11 @@ class Taper(Family):
 
     def _entry_bytes(self, width: float) -> int:
         return _REPAIR_BYTES if self.repair and not self.geometry.is_definite(self._kernel, width) else ENTRY_BYTES
+
+
+def _chance(moments: Moments) -> float:
+    """Return the gain in Frobenius loss that is worth four nats. One step in width adds p edges at once."""
+    return 16 / (moments.size * moments.n_effective)
 
 
 def _rising(low: float, knee: float, high: float) -> Array:

@@ -37,6 +37,19 @@ def frobenius_curve(
     return (weights**2 @ squares - 2 * weights @ products + rest) / variables
 
 
+def predicted_curve(geometry: Geometry, kernel: TaperKernel, widths: Array, moments: Moments) -> Array:
+    """Predict the Frobenius loss of each width from standardised moments alone, by Stein's estimate of risk."""
+    distances, bins = geometry.bins
+    squares, counts = np.zeros((2, len(distances)))
+    for patch, of_pairs in zip(geometry.patches, bins, strict=True):
+        weights = np.broadcast_to(patch.counts, patch.distances.shape)
+        squares += np.bincount(of_pairs, (weights * moments.tile(patch.left, patch.right) ** 2).ravel(), len(squares))
+        counts += np.bincount(of_pairs, weights.ravel(), len(squares))
+    tapers = np.array([kernel.weights(distances, width) for width in widths])
+    risks = (1 - tapers) ** 2 @ squares + 2 * tapers @ counts / moments.n_effective
+    return risks / sum(len(patch.distances) for patch in geometry.patches)
+
+
 def band_l1_curve(patches: Sequence[Patch], reaches: Array, train: Moments, test: Moments, scale: Array) -> Array:
     """Return the largest absolute row sum of band(S) − T, for each of some rising reaches."""
     worst = np.zeros(len(reaches))
