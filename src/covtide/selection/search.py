@@ -132,7 +132,7 @@ class Search:
     def _sample_loss(self, family: Family) -> float:
         """Return the held-out loss of the sample covariance where that is cheap and could be low, and else infinity."""
         p, rows = self.whole.size, min(fold.train.n_effective for fold in self.folds)
-        if rows < _ROWS_PER_VARIABLE * p or p > max(_MOST_COMPARED, rows**0.5):
+        if self.loss_name == "custom" or rows < _ROWS_PER_VARIABLE * p or p > max(_MOST_COMPARED, rows**0.5):
             return np.inf
         if family.standardize not in self._sample_losses:
             try:
