@@ -6,6 +6,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
+from covtide.fitting.histories import RegressedMoments, Regressions
 from covtide.fitting.preparation import Prepared
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.gaussian import Conditional, Gaps
@@ -27,7 +28,7 @@ class Completion:
         mixing = sparse.eye_array(n, format="csr") if prepared.mixing is None else prepared.mixing
         self.mixing = sparse.diags_array(np.sqrt(self.weights[held])) @ mixing[held]
         self.coupling = self.mixing.T @ self.mixing
-        self.location = prepared.raw.moments().location
+        self.location = prepared.raw.moments().location.copy()
         self.centered = prepared.raw.centered
         self.pairwise = pairwise
         # Work in z-scores, so that one tolerance suits all units.
@@ -35,11 +36,29 @@ class Completion:
         missing = np.isnan(self.rows)
         self.rows[missing] = 0
         self.gaps = Gaps(missing & (self.coupling.diagonal() > 0)[:, None])
+        self.regressions = pairwise.regressions if isinstance(pairwise, RegressedMoments) else None
+        if self.regressions is not None and not self.centered:
+            self._centre_short_histories(self.regressions, missing)
+
+    def _centre_short_histories(self, regressions: Regressions, missing: Array) -> None:
+        """Start each mean where its regression puts it, which EM would take hundreds of steps to reach."""
+        scale = self.pairwise.scale
+        filled = self.rows * scale
+        for column, slopes in zip(regressions.columns[::-1], regressions.slopes[::-1], strict=True):
+            seen, predicted = ~missing[:, column], filled @ slopes
+            weights = self.weights * seen
+            shift = weights @ (filled[:, column] - predicted) / max(weights.sum(), 1e-300)
+            filled[:, column] = np.where(seen, filled[:, column] - shift, predicted)
+            self.location[column] += shift
+        self.rows = filled / scale
 
     def moments(self, matrix: Matrix) -> Moments:
         """Take one E-step."""
         scale = self.pairwise.scale
-        precision = matrix.dense("precision") * np.outer(scale, scale)
+        precision = matrix.dense("precision")
+        if self.regressions is not None:
+            precision = self.regressions.imposed_on(precision)
+        precision = precision * np.outer(scale, scale)
         conditional = Conditional(self.gaps, precision)
         self.rows += self._correction(precision, conditional)
         if not self.centered:
@@ -49,7 +68,10 @@ class Completion:
         mixed = self.mixing @ self.rows
         values = symmetrized(mixed.T @ mixed + conditional.total(self.weights))
         np.fill_diagonal(values, np.maximum(values.diagonal(), 0.02))
-        return GivenMoments(values * np.outer(scale, scale), self.location, self.pairwise.n_rows, self.pairwise.memory)
+        values *= np.outer(scale, scale)
+        if self.regressions is not None:
+            return RegressedMoments(values, self.location, self.pairwise, self.regressions)
+        return GivenMoments(values, self.location, self.pairwise.n_rows, self.pairwise.memory)
 
     def _correction(self, precision: Array, conditional: Conditional) -> Array:
         """Return the step to the conditional mean: conjugate gradients, which ends at once if rows are independent."""
