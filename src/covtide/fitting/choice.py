@@ -10,6 +10,7 @@ import numpy as np
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.fitting.gaps import Completion, complete
+from covtide.fitting.histories import RegressedMoments, fold_with_short_histories
 from covtide.fitting.preparation import Prepared
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
@@ -63,6 +64,9 @@ def validated(family: Family, prepared: Prepared, whole: Moments, cv: Splitting,
     series, textbook = prepared.series, cv == "random-split"
     splits = _splits(series, cv)
     folds = make_folds(series, splits, whole, own_means=textbook)
+    if isinstance(whole, RegressedMoments) and not textbook:
+        tests = [membership(rows, series.shape[0]) for _, rows in splits]
+        folds = [fold_with_short_histories(fold, series, test, whole) for fold, test in zip(folds, tests, strict=True)]
     search = Search(whole, folds, loss, match_share=not textbook)
     trial, ranking = choose(search, family)
     filler = None

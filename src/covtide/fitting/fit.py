@@ -8,6 +8,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.families.base import MOST_REPAIRED, Estimate, Family
 from covtide.fitting.choice import Choice, Splitting, validated
+from covtide.fitting.histories import with_short_histories
 from covtide.fitting.preparation import Prepared, Switch, prepare
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
@@ -70,6 +71,8 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
     prepared = options.prepare_for(family, series)
     whole: Moments = prepared.series.moments()
     uses_em = series.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
+    if uses_em or not family.given:
+        whole = with_short_histories(whole, series.centered)
     if family.tuned or p == 1 or whole.n_rows < FEWEST_ROWS:
         choice = Choice(family.by_formula(whole), {"selection": "given" if family.tuned else "formula"})
     else:
