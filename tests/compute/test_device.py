@@ -85,6 +85,14 @@ def test_the_table_goes_over_once_and_is_still_checked(cuda, rng):
             ingest(rows)
 
 
+@pytest.mark.parametrize("gaps", [0, 0.05])
+@pytest.mark.parametrize("most_dense", [0, 3000])
+def test_a_tuned_threshold_on_a_smooth_field(gaps, most_dense, cuda, rng, monkeypatch):
+    monkeypatch.setattr(pairs, "_MOST_DENSE", most_dense)
+    rows = rng.standard_normal((40, 60)).cumsum(axis=1)
+    assert_same_on_both(cuda, ct.ThresholdedCovariance(), np.where(rng.random(rows.shape) < gaps, np.nan, rows))
+
+
 def test_work_beyond_its_memory_is_tiled_or_refused(cuda, monkeypatch):
     for module in (device, pairs):
         monkeypatch.setattr(module, "free_memory", lambda: 500_000)

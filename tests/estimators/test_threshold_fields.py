@@ -47,6 +47,12 @@ def test_scattered_gaps_do_not_part_neighbours(side, rng):
     assert np.abs(errors).mean() < 0.025
 
 
+def test_a_column_that_a_fold_never_sees_is_no_obstacle(rng):
+    rows = smooth_field(rng, 40, 12)
+    rows[3:, 0] = np.nan
+    assert np.isfinite(ct.ThresholdedCovariance().fit(rows).score(rows))
+
+
 def test_a_wide_estimate_with_no_threshold_still_lists_its_entries(rng):
     rows = smooth_field(rng, 40, 30)
     with ct.config(memory_limit=40_000_000):
@@ -105,3 +111,10 @@ def test_sea_temperatures_keep_their_neighbours_and_modes(step, data):
     assert correlation(fitted, i, i + 1) == pytest.approx(expected, abs=0.005)
     assert kept_shares(fitted, rows) == pytest.approx([1, 1], abs=0.2)
     assert correlation(ct.TaperedCovariance().fit(field), i, i + 1) == pytest.approx(expected, abs=0.02)
+
+
+def test_a_regime_in_one_fold_does_not_remove_what_many_rows_measure(rng):
+    rows = ct.simulate.series(0.1 + 0.9 * np.eye(6), 40_000, random_state=rng)
+    rows[20_000:24_000] = ct.simulate.series(9 * (0.6 + 0.4 * np.eye(6)), 4000, random_state=rng)
+    fitted = ct.ThresholdedCovariance(robust=False, prewhiten=False).fit(rows)
+    np.testing.assert_allclose(fitted.covariance_, np.cov(rows.T), rtol=0.01)

@@ -181,7 +181,7 @@ class Threshold(Family):
             return Estimate(Explicit(sparse.csr_array(result)), {"repaired": result is not values})
         if estimate := None if self._is_hopeless(moments) else self._checked(moments):
             return estimate
-        nugget = 0 if self._lowest(moments) else self._floor(moments) / 2
+        nugget = 0 if self._lowest(moments) else min(self._floor(moments) / 2, moments.n_effective**-0.5)
         matrix = unthresholded(self._correlations(moments), nugget).scaled(moments.scale)
         return Estimate(matrix, {"threshold": 0.0, "adaptive": False, "repaired": nugget > 0})
 

@@ -145,7 +145,7 @@ def _filled(moments: Moments) -> Array:
     for j in np.flatnonzero(missing.any(axis=1)):
         gaps = np.flatnonzero(missing[j])
         columns[j, gaps] = -np.linalg.solve(precision[np.ix_(gaps, gaps)], slopes[j, gaps])
-    return columns.T / np.sqrt(squared_norms(columns))
+    return columns.T / np.sqrt(squared_norms(columns).clip(1e-300))
 
 
 def _strongest(rows: Array) -> Array:
