@@ -12,7 +12,9 @@ from sklearn.covariance import LedoitWolf
 
 import covtide as ct
 from covtide.cli import main
+from covtide.data.table import ingest
 from covtide.report.gains import held_out_gains
+from covtide.report.pages import fit_page
 
 NAMES = ["<script>window.hit=1</script>", '"><img src=x onerror="window.hit=1">', "=1+1", r"$x^{\bad$", "東京", "f"]
 
@@ -93,17 +95,73 @@ def test_a_grid_gets_maps_and_a_large_fit_a_small_page(report, tmp_path, rng):
     assert re.search(r"nats (above|below) Ledoit–Wolf\. The sample covariance is singular", html)
 
 
-def test_the_stated_gain_is_that_over_scikit_learn_on_unseen_rows(rng):
-    rows = ct.simulate.series(ct.simulate.design("chain", 30), 100, random_state=rng)
-    estimator = ct.GraphicalLasso(0.15)
-    expected = (estimator.fit(rows[:80]).score(rows[80:]) - LedoitWolf().fit(rows[:80]).score(rows[80:])) / 30
-    assert held_out_gains(estimator.fit(rows), rows, None).over["Ledoit–Wolf"] == pytest.approx(expected, abs=2e-3)
+def gains_of(estimator, rows):
+    return held_out_gains(estimator.fit(rows), ingest(rows))
+
+
+@pytest.mark.parametrize("estimator", [ct.GraphicalLasso(0.15), ct.GraphicalLasso(), ct.BestCovariance()])
+def test_the_stated_gain_is_that_of_a_new_fit_over_scikit_learn_on_unseen_rows(estimator, rng):
+    rows = ct.simulate.series(ct.simulate.design("chain", 20), 100, random_state=rng) * rng.lognormal(0, 2, 20)
+    scale = rows[:80].std(axis=0)
+    peer = LedoitWolf().fit(rows[:80] / scale).score(rows[80:] / scale) - np.log(scale).sum()
+    expected = (estimator.fit(rows[:80]).score(rows[80:]) - peer) / 20
+    assert gains_of(estimator, rows).over["Ledoit–Wolf"] == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("p", [30, 60])
+def test_noise_in_mixed_units_gains_nothing(p, rng):
+    rows = rng.standard_normal((300, p)) * rng.lognormal(0, 2, p)
+    assert gains_of(ct.BestCovariance(), rows).over["Ledoit–Wolf"] == pytest.approx(0, abs=0.005)
+
+
+def test_the_gain_does_not_depend_on_settings_chosen_with_the_scored_rows(rng):
+    rows, noise = ct.simulate.series(ct.simulate.design("chain", 50), 200, random_state=rng), rng.random((200, 50))
+    gains = [held_out_gains(ct.GraphicalLasso().fit(seen), ingest(rows)).over for seen in (rows, noise)]
+    assert gains[0] == gains[1] and gains[0]["Ledoit–Wolf"] > 0.02
 
 
 def test_the_gain_of_a_long_series_is_measured_on_its_latest_rows(rng):
-    rows = rng.standard_normal((50_000, 3))
-    gains = held_out_gains(ct.ShrinkageCovariance().fit(rows), rows, None)
+    gains = gains_of(ct.ShrinkageCovariance(), rng.standard_normal((50_000, 3)))
     assert (gains.n_fitted, gains.n_scored) == (16_000, 4_000)
+
+
+SUMMARY = {"read": {"file": "rows", "notes": []}, "transform": "none", "n_rows": 0, "n_variables": 0, "diagnosis": ""}
+
+
+@pytest.mark.parametrize("group_means", [True, False])
+def test_the_gain_is_measured_on_the_rows_that_were_fitted(group_means, rng):
+    groups, drift = np.arange(200) % 4, rng.standard_normal((200, 1))
+    rows = ct.simulate.series(ct.simulate.design("chain", 8), 200, random_state=rng) + 3 * drift + 5 * groups[:, None]
+    groups, rows, drift = np.sort(groups), rows[np.argsort(groups)], drift[np.argsort(groups)]
+    design = np.c_[np.eye(4)[groups] if group_means else np.ones(200), drift]
+    residuals = rows - design @ np.linalg.lstsq(design, rows)[0]
+    estimator = ct.GraphicalLasso(0.1, group_means=group_means)
+    expected = fit_page(SUMMARY, [], estimator.fit(residuals), residuals).findings[2]
+    fitted = estimator.fit(rows, groups=groups, confounds=drift)
+    assert "nats" in expected and fit_page(SUMMARY, [], fitted, rows, groups, drift).findings[2] == expected
+
+
+def test_filtered_rows_get_no_held_out_claim(rng):
+    rows = rng.standard_normal((60, 5))
+    fitted = ct.BestCovariance().fit(rows)
+    fitted.settings_["filtered_rows"] = 20
+    text = " ".join(fit_page(SUMMARY, [], fitted, rows).findings)
+    assert "span only about 20 dimensions" in text and "nats" not in text and "predicted held-out" not in text
+
+
+def test_the_maps_show_the_estimate_to_scale(monkeypatch, rng):
+    coords = {"lat": np.arange(0.0, 15, 5), "lon": np.arange(0.0, 40, 5)}
+    field = xr.DataArray(rng.standard_normal((80, 3, 8)).cumsum(axis=2), coords, ("time", "lat", "lon"))
+    fitted, drawn, draw = ct.BestCovariance().fit(field), [], ct.plot.field
+    monkeypatch.setattr(ct.plot, "field", lambda values, title, ax: drawn.append((values, draw(values, title, ax=ax))))
+    fit_page(SUMMARY, [], fitted, field)
+    (deviations, ax), (correlations, _) = drawn
+    scale = np.sqrt(fitted.covariance_.diagonal())
+    np.testing.assert_allclose(deviations.to_numpy().ravel(), scale)
+    np.testing.assert_allclose(
+        correlations.to_numpy().ravel(), fitted.covariance_[scale.argmax()] / scale / scale.max()
+    )
+    assert ax.get_aspect() == 1
 
 
 def test_a_causal_track_of_a_few_rows_has_a_slider(report, tmp_path, rng):

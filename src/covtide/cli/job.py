@@ -102,7 +102,7 @@ class Job:
         """Write all that `covtide fit` does."""
         self.write_estimate(fitted, folder)
         ct.save(fitted, folder / SAVED_FIT)
-        self.write_report("fit_page", folder, fitted, self.data, self.groups)
+        self.write_report("fit_page", folder, fitted, self.data, self.groups, self.confounds)
 
     def write_report(self, page: str, folder: Path, *results: Any) -> None:
         """Write the page that a function of `covtide.report.pages` makes of the results."""

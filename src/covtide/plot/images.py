@@ -11,6 +11,7 @@ from covtide.plot.excerpts import clustered, correlation_among, shown
 from covtide.plot.style import DIVERGING, axes, label
 
 _MOST_NAMED = 40
+_MOST_ELONGATED = 8  # width over height of a map that is drawn to scale
 _MOST_CELLS = 700  # along each side of a map
 
 
@@ -76,7 +77,13 @@ def field(values: Any, title: str = "", *, ax: Axes | None = None) -> Axes:
     rows, columns = (_positions(values[dim].to_numpy()) for dim in values.dims)
     limit = np.fmax.reduce(np.abs(cells), axis=None)
     colours = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit} if (cells < 0).any() else {"cmap": "viridis"}
-    ax.figure.colorbar(ax.pcolormesh(columns, rows, cells, shading="nearest", **colours), ax=ax, shrink=0.8)
+    mesh = ax.pcolormesh(columns, rows, cells, shading="nearest", **colours)
+    # A map keeps its shape, unless it is a thin strip or its axes are not both in degrees.
+    shape = np.ptp(columns) / max(np.ptp(rows), 1e-300)
+    names = [str(dim).lower()[:3] for dim in values.dims]
+    to_scale = names == ["lat", "lon"] and 1 / _MOST_ELONGATED < shape < _MOST_ELONGATED
+    ax.set_aspect("equal" if to_scale else "auto")
+    ax.figure.colorbar(mesh, ax=ax, shrink=0.8, location="bottom" if to_scale and shape > 1.5 else "right")
     ax.set(facecolor="#d5d8dc", xlabel=label(values.dims[1]), ylabel=label(values.dims[0]))
     return ax
 

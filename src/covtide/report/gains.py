@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.data.table import ingest
+from covtide.data.table import Table, without_empty_rows
 from covtide.families.sample import Sample
 from covtide.families.shrinkage import LinearShrinkage
-from covtide.fitting.fit import Options, fit
-from covtide.matrices.base import NotDefiniteError
+from covtide.fitting.fit import Fit, fit
+from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.matrices.gaussian import log_likelihood
 from covtide.moments.columns import blocks, read
 from covtide.moments.robust import wild_cells
@@ -20,6 +20,8 @@ from covtide.solvers.errors import ConvergenceError
 
 MOST_COMPARED = 3000  # variables
 FEWEST_COMPARED, _MOST_ROWS = 20, 20_000
+# Larger data are tuned on one held-out block, at a fraction of the cost. A loss over so many values is steady enough.
+_MOST_CROSS_VALIDATED, _MOST_CROSS_VALIDATED_CELLS = 40, 100_000
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,35 @@ def _rows(series: Series, values: Array, rows: Array | slice) -> Series:
     return replace(series, values=values, weights=series.weights[rows], runs=series.runs[rows])
 
 
-def held_out_gains(fitted: Any, X: Any, groups: Any) -> Gains | None:
-    """Compare a fit with the sample covariance and Ledoit–Wolf, or return None if that cannot be done.
+def _score(matrix: Matrix, deviations: Array) -> float:
+    """Return the log-likelihood of each value, or −∞ if the matrix is singular."""
+    try:
+        return float(log_likelihood(matrix, deviations).sum() / np.isfinite(deviations).sum())
+    except NotDefiniteError:
+        return -np.inf
 
-    All three are fitted to the latest 20,000 rows less a fifth, and scored on that fifth with wild cells set aside.
+
+def _refit(fitted: Any, table: Table, series: Series) -> Fit:
+    """Fit some of a table's rows as the estimator would, choosing every setting again on those rows alone."""
+    family = fitted.family(table.layout)
+    options = fitted.options(family, table)
+    n, p = series.shape
+    if not isinstance(options.cv, str | int):  # its splits name rows that are not here
+        options = replace(options, cv="auto")
+    if options.cv != "random-split" and (p > _MOST_CROSS_VALIDATED or n * p > _MOST_CROSS_VALIDATED_CELLS):
+        options = replace(options, cv=blocked_splits(series, 5)[-1:])
+    return fit(family.rough(), series, options)
+
+
+def held_out_gains(fitted: Any, table: Table) -> Gains | None:
+    """Compare a fit of a table with the sample covariance and Ledoit–Wolf, or return None if that cannot be done.
+
+    All three are tuned and fitted on the latest 20,000 rows less a fifth, and scored on that fifth without its
+    outliers. Ledoit–Wolf gets standardised rows, so that units give no advantage.
     """
-    if fitted.matrix_.size > MOST_COMPARED or fitted._recipe is None:
+    if fitted.matrix_.size > MOST_COMPARED or "filtered_rows" in fitted.settings_:
         return None
-    series = ingest(X, None, groups, independent=fitted.independent, assume_centered=fitted.assume_centered).series
+    series = without_empty_rows(table).series
     if series.shape[0] < FEWEST_COMPARED:
         return None
     latest = slice(-_MOST_ROWS, None)
@@ -59,23 +82,14 @@ def held_out_gains(fitted: Any, X: Any, groups: Any) -> Gains | None:
     past, future = usable[-1]
     test = read(wild_cells(series).removed_from(values))[future]
     series = _rows(series, values[past], past)
-    plain, textbook = Options(False, False), replace(series, independent=True)
-    prewhiten, robust = (fitted.settings_[step] and "auto" for step in ("prewhiten", "robust"))
-    contenders = {
-        "fit": (fitted._recipe.rough(), series, Options(prewhiten, robust)),
-        "the sample covariance": (Sample(), textbook, plain),
-        "Ledoit–Wolf": (LinearShrinkage(standardize=False), textbook, plain),
-    }
-    scores = {}
-    for name, (family, rows, options) in contenders.items():
-        try:
-            result = fit(family, rows, options)
-            scores[name] = log_likelihood(result.matrix, test - result.location).sum() / np.isfinite(test).sum()
-        except NotDefiniteError:
-            scores[name] = -np.inf
-        except (MemoryError, ConvergenceError):
-            return None
-    own = scores.pop("fit")
+    moments = replace(series, independent=True).moments()
+    peers = {"the sample covariance": Sample(), "Ledoit–Wolf": LinearShrinkage(standardize=True)}
+    try:
+        result = _refit(fitted, table, series)
+        own = _score(result.matrix, test - result.location)
+        scores = {name: _score(peer.estimate(moments).matrix, test - moments.location) for name, peer in peers.items()}
+    except (MemoryError, ConvergenceError, NotDefiniteError):
+        return None
     if not np.isfinite(own):
         return None
-    return Gains({name: float(own - score) for name, score in scores.items()}, len(past), len(future))
+    return Gains({name: own - score for name, score in scores.items()}, len(past), len(future))

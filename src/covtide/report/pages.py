@@ -9,14 +9,16 @@ import pandas as pd
 from matplotlib import colormaps
 
 from covtide import plot
+from covtide.data.table import Table, ingest
 from covtide.io.results import by_mode
 from covtide.io.wording import brief, counted, moment
 from covtide.matrices.base import NotDefiniteError
+from covtide.moments.columns import read
 from covtide.plot.excerpts import clustered, correlation_among, strongest_edges
 from covtide.plot.images import colour_limit
 from covtide.plot.style import DIVERGING
 from covtide.report import sentences
-from covtide.report.gains import held_out_gains
+from covtide.report.gains import MOST_COMPARED, held_out_gains
 from covtide.report.page import MOST_ROWS, Page
 
 Summary = dict[str, Any]
@@ -67,18 +69,30 @@ def _add_settings(page: Page, settings: dict[str, Any]) -> None:
     page.tabulate("Settings", pd.DataFrame(rows, columns=["setting", "value"]))
 
 
-def fit_page(summary: Summary, notes: list[str], fitted: Any, X: Any, groups: Any = None) -> Page:
+def _as_fitted(fitted: Any, X: Any, groups: Any, confounds: Any) -> Table | None:
+    """Return the rows as the fit saw them, without group means and confounds, unless the page has no use for them."""
+    if fitted.matrix_.size > MOST_COMPARED and X.size > _MOST_REREAD:
+        return None
+    flags = {name: getattr(fitted, name) for name in ("independent", "assume_centered", "group_means")}
+    return ingest(X, None, groups, confounds, **flags)
+
+
+def fit_page(
+    summary: Summary, notes: list[str], fitted: Any, X: Any, groups: Any = None, confounds: Any = None
+) -> Page:
     """Report on any fitted estimator and the rows that it was fitted to."""
     has_matrix = hasattr(fitted, "solve")
-    gains = held_out_gains(fitted, X, groups) if has_matrix else None
-    findings = [sentences.what_was_chosen(fitted), *[sentences.what_was_gained(gains)] * has_matrix]
+    table = _as_fitted(fitted, X, groups, confounds) if has_matrix else None
+    gains = held_out_gains(fitted, table) if table else None
+    findings = [sentences.what_was_chosen(fitted), *[sentences.what_was_gained(gains, fitted.settings_)] * has_matrix]
     findings += sentences.what_was_done(fitted.settings_)
     page = _page(
         "Covariance" if has_matrix else "Graph", summary, notes, findings, sentences.fit_cautions(fitted, gains)
     )
     _add_estimate(page, fitted)
-    if has_matrix and X.size <= _MOST_REREAD:
-        page.draw("Sample eigenvalues under the noise edge could be chance alone.", plot.spectrum, fitted, X)
+    if table and X.size <= _MOST_REREAD:
+        rows = read(table.series.values)
+        page.draw("Sample eigenvalues under the noise edge could be chance alone.", plot.spectrum, fitted, rows)
     if hasattr(fitted, "selection_") and np.isfinite(fitted.selection_["loss"].to_numpy(dtype=float)).any():
         page.draw("How each setting fared on held-out rows. Lower is better.", plot.validation, fitted)
     if len(ranking := getattr(fitted, "ranking_", ())):

@@ -43,7 +43,7 @@ def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
     settings = fitted.settings_
     if "weights" not in settings:
         main = {name: settings[name] for name in _MAIN if settings.get(name) is not None}
-        how = _SELECTIONS.get(settings.get("selection"), "")
+        how = "" if "filtered_rows" in settings else _SELECTIONS.get(settings.get("selection"), "")
         return (
             f"{subject} comes from {_method(settings.get('method', 'pc'))}{f', with {brief(main)}{how}' * bool(main)}."
         )
@@ -51,6 +51,8 @@ def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
     shares = ", ".join(f"{_method(name)} ({weight:.0%})" for name, weight in weights)
     choice = f"{subject} " + (f"is a blend of {shares}" if len(weights) > 1 else f"comes from {_method(weights[0][0])}")
     tried = fitted.ranking_["loss"].notna().sum()
+    if tried > 1 and "filtered_rows" in settings:
+        return f"{choice}, chosen from {tried} methods."
     if tried > 1:
         return f"{choice}: of {tried} methods, this predicted held-out rows best."
     return (
@@ -60,7 +62,12 @@ def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
     )
 
 
-def what_was_gained(gains: Gains | None) -> str:
+def what_was_gained(gains: Gains | None, settings: dict[str, Any]) -> str:
+    if "filtered_rows" in settings:
+        return (
+            "It was not scored on held-out rows: the rows were filtered, so they span only about "
+            f"{settings['filtered_rows']:,} dimensions, and any held-out row is a combination of the others."
+        )
     if gains is None:
         return (
             "It was not compared with the sample covariance and Ledoit–Wolf. That needs a definite estimate, at most "
@@ -75,7 +82,7 @@ def what_was_gained(gains: Gains | None) -> str:
     ]
     singular = " The sample covariance is singular, and cannot be scored at all." * (len(parts) < len(gains.over))
     return (
-        f"Refitted with these settings on {gains.n_fitted:,} rows, its log-likelihood on {gains.n_scored:,} others is, "
+        f"Tuned and fitted again on {gains.n_fitted:,} rows, its log-likelihood on {gains.n_scored:,} others is, "
         f"for each value, {' and '.join(parts)}.{singular}"
     )
 
