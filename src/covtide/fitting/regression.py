@@ -21,8 +21,9 @@ _SPREADS, _SPREADS_ODDS = np.array([0.01, 1, 4]), np.array([0.2, 0.6, 0.2])  # t
 _RESIDUALS = np.geomspace(1e-4, 1.5, 18)  # shares of the variance
 _SCALE_POINTS, _WIDEST_SCALE = np.linspace(-1, 1, 31), 1.5  # in log units, about the observed deviation
 _SLOPE_VARIANCE = 0.3  # of the prior for a single series, in z-scores
-_MOST_COMPONENTS, _MOST_SINGLES = 40, 8
+_MOST_COMPONENTS, _MOST_SINGLES = 25, 8
 _NEIGHBOUR_ODDS = 2.0  # log units; where the others follow their neighbours, this series is expected to
+_HOPELESS = 2.0  # log units; a model expected to fall this far behind would get little weight, and is not tried
 _SURE = 4.0  # standard errors
 _LEAST_SIGNAL = 0.1  # the share of a loading that predicts, so that enough rows can find it on any component
 
@@ -176,13 +177,16 @@ def regress(
         # The neighbours carry much of what the components do, so the prior mean moves from those to them.
         offer(widened(model._replace(mean=0 * model.mean), near, 1.0, one), _NEIGHBOUR_ODDS)
     lengths, unused = np.square(predictors).sum(axis=0), np.ones(size, dtype=bool)
+    price = np.log(size + 1)  # of having picked one series among so many
     for _ in range(min(_MOST_SINGLES, size, int(freedom) - 1)):
         overlaps = best.whitener.T @ model.features.T @ predictors
         errors = response - model.features @ best.slopes
         scores = (errors @ predictors) ** 2 / np.maximum(lengths - np.square(overlaps).sum(axis=0), 1e-12)
         single = int(np.argmax(scores * unused))
         unused[single] = False
-        if not offer(widened(model, np.eye(size, 1, -single), 0.0, one), -np.log(size + 1)):
+        explained = min(scores[single] / max(errors @ errors, 1e-300), 1 - 1e-12)
+        expected = -(freedom * np.log1p(-explained) + np.log1p(freedom * _SLOPE_VARIANCE)) / 2
+        if expected < price - _HOPELESS or not offer(widened(model, np.eye(size, 1, -single), 0.0, one), -price):
             break
 
     logs, slopes, variances = map(np.array, zip(*tried, strict=True))
