@@ -16,6 +16,8 @@ INTERNAL = ("adopt", "family", "fit_table", "options")  # how estimators call ea
 
 def signature(name: str, item: Any) -> str:
     """Return the call as it is written in the source, without its annotations."""
+    if inspect.isclass(item) and issubclass(item, Warning):
+        return name
     function = inspect.unwrap(item.__init__ if inspect.isclass(item) else item)
     try:
         arguments = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0].args

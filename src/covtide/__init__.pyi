@@ -15,6 +15,7 @@ from .applications.portfolio import minimum_variance as minimum_variance
 from .applications.sparse_pca import SparsePCA as SparsePCA
 from .applications.supervised_pca import SupervisedPCA as SupervisedPCA
 from .compute.settings import config as config
+from .data.screening import NonstationaryWarning as NonstationaryWarning
 from .data.transforms import transform as transform
 from .estimators.best import BestCovariance as BestCovariance
 from .estimators.cholesky import CholeskyPrecision as CholeskyPrecision

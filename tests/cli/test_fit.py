@@ -77,7 +77,7 @@ def test_coordinates_are_matched_by_name(run, table):
 
 def test_runs_have_their_own_means_and_confounds_are_regressed_out(run, table):
     site = np.arange(len(table)) % 2
-    rows = table.add(2 * site, axis=0)
+    rows = table.add(9 * site, axis=0)
     rows.assign(site=np.where(site, "north", "south")).to_csv("runs.csv")
     for options, expected in [
         ((), rows - rows.groupby(site).transform("mean")),
@@ -89,6 +89,12 @@ def test_runs_have_their_own_means_and_confounds_are_regressed_out(run, table):
     ]:
         run("fit", "runs.csv", "--groups", "site", "--method", "sample", *options)
         np.testing.assert_allclose(pd.read_csv("out/covariance.csv", index_col=0), expected.cov(ddof=0), rtol=1e-5)
+
+
+def test_a_symptom_is_named_once(run, table):
+    table.add(np.linspace(0, 4, len(table)), axis=0).to_csv("trend.csv")
+    result = run("fit", "trend.csv", "--method", "sample")
+    assert (result.out + result.err).count("A trend in") == 1
 
 
 def test_changes_are_taken_within_groups(run, table):

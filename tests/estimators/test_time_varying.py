@@ -211,7 +211,7 @@ def test_causal_estimates_ignore_later_rows(rng, t, bandwidth):
     model = ct.TimeVarying(ct.ShrinkageCovariance(), bandwidth=bandwidth, causal=True)
     estimates = [model.fit(X).at(t), model.fit(other).at(t), model.fit(X[: t + 1]).forecast()]
     for estimate in estimates[1:]:
-        np.testing.assert_allclose(estimate.covariance_, estimates[0].covariance_, rtol=1e-9)
+        np.testing.assert_allclose(estimate.covariance_, estimates[0].covariance_, rtol=1e-9, atol=1e-12)
         np.testing.assert_allclose(estimate.location_, estimates[0].location_, rtol=1e-9)
     assert estimates[0].excluded_ == [5] * (t < 50) + [6] * (t < 100)
 

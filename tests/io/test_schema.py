@@ -53,7 +53,8 @@ def test_a_fit_holds_only_what_the_schema_lists_and_comes_back_the_same(name, tm
 
 
 def test_the_schema_has_every_public_class_matrix_and_method():
-    assert set(schema.ESTIMATORS) == {name for name in ct.__all__ if inspect.isclass(getattr(ct, name))}
+    classes = {name for name in ct.__all__ if inspect.isclass(getattr(ct, name))}
+    assert set(schema.ESTIMATORS) == {name for name in classes if not issubclass(getattr(ct, name), Warning)}
     kinds = subclasses(Matrix) | subclasses(Family) | subclasses(Geometry)
     ours = {kind for kind in kinds if kind.__module__.startswith("covtide.") and not inspect.isabstract(kind)}
     assert not ours - {record.kind for record in RECORDS}

@@ -14,6 +14,7 @@ from covtide.applications.fields import joined
 from covtide.applications.modes import Projection, checked_count, factor_model, signs
 from covtide.compute.arrays import Array
 from covtide.data.rows import as_table, positions
+from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import align, beside
 from covtide.moments.dependence import measured
 
@@ -82,9 +83,9 @@ class CCA(Decomposition):
         """
         if y is None:
             raise ValueError("CCA requires y to be passed, but the target y is None.")
-        left = self._ingest(X, groups=groups, confounds=confounds)
+        left = self._table(X, groups=groups, confounds=confounds)
         right = beside(left, as_table(y), "y")
-        table = joined({"X": left, "y": right})
+        table = warn_if_nonstationary(joined({"X": left, "y": right}))
         (n, p), q = left.series.shape, right.series.shape[1]
         most = min(n - 1, p, q)
         wanted = min(2, most) if self.n_components is None else self.n_components

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from covtide.applications.classes import Classes, Overlap, split_classes
-from covtide.applications.estimates import fit_covariance, matrix_of, targets_of
+from covtide.applications.estimates import ScoresByLabel, fit_covariance, matrix_of, targets_of
 from covtide.applications.iterative import conditional_mean
 from covtide.applications.modes import signs
 from covtide.compute.arrays import Array
@@ -24,7 +24,7 @@ _POOLINGS = np.array([0, 0.25, 0.5, 0.75, 0.9, 0.97, 1])
 _FOLDS = 4
 
 
-class _Discriminant(ClassifierMixin, SeriesEstimator):
+class _Discriminant(ScoresByLabel, ClassifierMixin, SeriesEstimator):
     """A subclass fits its matrices, and gives each class's log-density up to a term that they share."""
 
     independent = True

@@ -13,6 +13,7 @@ from covtide.applications.modes import checked_count, principal_axes, signs
 from covtide.applications.significance import MOST_AUTOMATIC, above_noise, effective_rows
 from covtide.compute.arrays import Array
 from covtide.data.layout import Layout
+from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import align
 from covtide.estimators.parameters import is_auto
 
@@ -87,11 +88,11 @@ class EOF(Decomposition):
         """
         fields = as_fields(X)
         tables = {
-            name: self._ingest(field, groups=groups, confounds=confounds)
+            name: self._table(field, groups=groups, confounds=confounds)
             for name, field in (fields or {None: X}).items()
         }
         layouts = {name: table.layout for name, table in tables.items()}
-        table = joined(tables)
+        table = warn_if_nonstationary(joined(tables))
         n, p = shape = table.series.shape
         automatic = is_auto(self.n_modes)
         most = min(n, p) if self.covariance is None else p

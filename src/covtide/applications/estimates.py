@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from covtide.compute.arrays import Array
 from covtide.data.clock import Clock, as_times
+from covtide.data.containers import unpack
 from covtide.data.layout import Layout
 from covtide.data.rows import matched
 from covtide.data.table import Table
@@ -41,7 +42,7 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
         centered, independent = (getattr(fitted.estimator, name, False) for name in ("assume_centered", "independent"))
         table = replace(table, series=replace(series, centered=centered, independent=independent))
         rows = np.arange(series.shape[0])
-        return fitted.fit_table(table, Clock(rows, rows, series.runs, len(rows), as_times(table.index)))
+        return fitted.fit_table(table, Clock(rows, rows, series.runs, len(rows), as_times(table.index)), table.layout)
     if not isinstance(fitted, CovarianceEstimator):
         raise ValueError(_no_covariance(fitted))
     series = replace(
@@ -98,6 +99,16 @@ def narrowed(table: Table, columns: Array) -> Table:
     values = read(table.series.values, columns)
     series = replace(table.series, values=values, gappy=bool(np.isnan(values).any()))
     return replace(table, layout=layout, series=series)
+
+
+class ScoresByLabel:
+    """Goes before scikit-learn's mixin of a regressor or classifier, whose `score` pairs rows by position."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of a classifier, or the R² of a regressor. Labelled targets and weights are matched."""
+        index = unpack(X).index
+        weights = None if sample_weight is None else matched("sample_weight", sample_weight, index)
+        return super().score(X, matched("y", y, index), weights)  # type: ignore[misc]
 
 
 def targets_of(owner: Any, y: Any, table: Table) -> Array:

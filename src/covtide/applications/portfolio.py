@@ -14,6 +14,8 @@ from covtide.applications.estimates import fit_covariance, latest, matrix_of
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
 from covtide.data.containers import is_time, unpack
+from covtide.data.rounding import varies
+from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import ingest
 from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.moments.columns import read
@@ -126,7 +128,7 @@ def backtest(
     >>> result.returns.shape, result.weights.shape
     ((40,), (2, 5))
     """
-    frame, labelled = _returns_frame(returns)
+    frame, labelled, share = _returns_frame(returns)
     n = len(frame)
     _check_rows("window", window, 2, n - 1, f", since there are {n} rows and one must be left to test on")
     _check_rows("step", step, 1, np.inf)
@@ -136,7 +138,7 @@ def backtest(
 
     starts = range(window, n, step)
     windows = [frame.iloc[start - window : start] for start in starts]
-    weights = np.array(run(_rebalance, windows, estimator, least, long_only, label="Walking forward"))
+    weights = np.array(run(_rebalance, windows, estimator, least, long_only, share, label="Walking forward"))
     if not weights.any():
         raise ValueError(f"No asset ever has {least} varying returns in a window. Lower min_history.")
     held = weights[np.arange(n - window) // step]
@@ -152,8 +154,8 @@ def backtest(
     )
 
 
-def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool]:
-    """Return checked returns in time order, and whether they came with labels."""
+def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool, float]:
+    """Return checked returns in time order, whether they came with labels, and their resolution."""
     table = ingest(returns)
     layout, values = table.layout, read(unpack(returns).values)[table.order]
     if layout.grid is not None:
@@ -162,7 +164,9 @@ def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool]:
     persistence = np.median((scores[1:] * scores[:-1]).sum(axis=0) / np.square(scores).sum(axis=0))
     if np.nanmin(values) > 0 and persistence > 0.8:
         raise ValueError('These look like prices, not returns. Convert them with covtide.transform(X, "returns").')
-    return pd.DataFrame(values, table.index, layout.names()), layout.columns is not None or layout.grid is not None
+    warn_if_nonstationary(table)
+    labelled = layout.columns is not None or layout.grid is not None
+    return pd.DataFrame(values, table.index, layout.names()), labelled, table.source.resolution
 
 
 def _check_rows(name: str, value: Any, least: int, most: float, why: str = "") -> None:
@@ -171,12 +175,11 @@ def _check_rows(name: str, value: Any, least: int, most: float, why: str = "") -
         raise ValueError(f"{name} must be a whole number of rows from {least}{bound}{why}; got {value!r}.")
 
 
-def _rebalance(past: pd.DataFrame, estimator: Any, least: int, long_only: bool) -> Array:
+def _rebalance(past: pd.DataFrame, estimator: Any, least: int, long_only: bool, share: float) -> Array:
     """Return the weights that one window calls for. It sees no other rows, so it cannot look ahead."""
     values = past.to_numpy()
     listed = ~np.isnan(values)
-    varies = np.fmax.reduce(values) > np.fmin.reduce(values)
-    eligible = (listed.sum(axis=0) >= least) & listed[-_RECENT:].any(axis=0) & varies
+    eligible = (listed.sum(axis=0) >= least) & listed[-_RECENT:].any(axis=0) & varies(values, share)
     weights = np.zeros(len(eligible))
     if estimator is None or eligible.sum() < 2:
         weights[eligible] = 1 / max(1, eligible.sum())

@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 
 from covtide.applications.anomalies import Anomalies, anomalies
 from covtide.applications.decomposition import Decomposition
-from covtide.applications.estimates import narrowed, targets_of
+from covtide.applications.estimates import ScoresByLabel, narrowed, targets_of
 from covtide.applications.modes import checked_count, principal_axes, signs, subset_sizes
 from covtide.compute.arrays import Array
 from covtide.estimators.parameters import auto_or_number
@@ -18,7 +18,7 @@ from covtide.moments.series import Series
 from covtide.selection.folds import FEWEST_ROWS, blocked_splits
 
 
-class SupervisedPCA(RegressorMixin, Decomposition):
+class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
     """Keep the variables that correlate with y, and regress y on their leading components (Bair and others 2006).
 
     Parameters

@@ -1,6 +1,7 @@
 """The steps that every command on a file shares: read, transform, diagnose, and write the results."""
 
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -154,7 +155,8 @@ def start(
     out = output.out or Path(f"{file.resolve().name.partition('.')[0]}-{command}")
     folder = ResultFolder(out, command, [file] if coords is None else [file, coords])
     folder.check([*outputs, *["report.html"] * output.report])
-    with machine.running():
+    with machine.running(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ct.NonstationaryWarning)  # the diagnosis below says the same
         data, notes = read_with_notes(file, reading)
         rows, *columns = _axes(data)
         read = {"file": file.name, "n_rows": len(rows), **_span(rows.get_level_values(-1)), "notes": notes}
@@ -224,10 +226,7 @@ def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
 
 
 def _refuse_random_walks(diagnosis: Diagnosis) -> None:
-    # Over n rows, random walks show an autocorrelation near 1 − 5/n, even if they are too short to judge one by one.
-    as_a_whole = diagnosis.autocorrelation > max(0.8, 1 - 8 / diagnosis.n_rows)
-    drifting = len(diagnosis.trending) if diagnosis.autocorrelation > 0.93 else 0
-    if as_a_whole or 2 * (len(diagnosis.wandering) + drifting) > diagnosis.n_examined:
+    if diagnosis.like_prices:
         raise ValueError(
             f"The columns look like prices or random walks (autocorrelation {diagnosis.autocorrelation:.2f}), whose "
             "covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, log or "

@@ -11,15 +11,8 @@ from covtide.compute.device import DeviceTable
 from covtide.compute.memory import TooLargeError
 from covtide.data.containers import Unpacked
 from covtide.data.layout import Layout
+from covtide.data.rounding import resolution, surely_differ, varies
 from covtide.moments.columns import Columns, Index, blocks, read, stored
-
-_ROUNDING_STEPS = 4  # a few operations leave an error of up to this many units in the last place
-
-
-def resolution(table: Columns) -> float:
-    """Return the share of a value's size below which a change in it is rounding error."""
-    single = getattr(table, "dtype", None) == np.float32
-    return _ROUNDING_STEPS * float(np.finfo(np.float32 if single else float).eps)
 
 
 def refuse_infinity(block: Array, layout: Layout, variables: Array) -> None:
@@ -54,19 +47,23 @@ def survey(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
     empty, gappy = np.zeros(p, dtype=bool), np.zeros(p, dtype=bool)
     on_device = isinstance(source.values, DeviceTable) and isinstance(rows, slice)
     cleared = source.values.plain() if on_device else np.zeros(p, dtype=bool)  # type: ignore[attr-defined]
+    share = resolution(source.values)
+    if on_device:
+        cleared &= surely_differ(source.values[0], source.values[source.values.shape[0] // 2], share)
     for part in blocks(source.values.shape):
         if cleared[part].all():
             continue
         block = stored(source.values, part)[rows]
         # Sums and two rows clear most columns at the speed of BLAS; only the others are looked at closely.
         with np.errstate(invalid="ignore", over="ignore"):
-            plain = np.isfinite(np.ones(len(block), np.float32) @ block) & (block[0] != block[len(block) // 2])
+            plain = np.isfinite(np.ones(len(block), np.float32) @ block)
+        plain &= surely_differ(block[0], block[len(block) // 2], share)
         suspects = np.flatnonzero(~plain)
         if len(suspects):
             block, suspects = block[:, suspects], suspects + part.start
             refuse_infinity(block, layout, suspects)
             low, high = np.fmin.reduce(block), np.fmax.reduce(block)
-            levels[suspects] = np.where(low == high, low, np.nan)
+            levels[suspects] = np.where(varies(block, share), np.nan, low + (high - low.astype(float)) / 2)
             empty[suspects], gappy[suspects] = np.isnan(low), np.isnan(block).any(axis=0)
     varying = np.isnan(levels) & ~empty
     if varying.all():

@@ -12,8 +12,10 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.data.containers import Unpacked, unpack
 from covtide.data.layout import Layout
+from covtide.data.overlap import refuse_interleaved
+from covtide.data.rounding import resolution
 from covtide.data.rows import confound_rows, group_codes, positions, row_order, row_weights, split_confounds
-from covtide.data.survey import admit_unread, refuse_infinity, resolution, survey, warn_if_square
+from covtide.data.survey import admit_unread, refuse_infinity, survey, warn_if_square
 from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design, Means, adjusted
@@ -109,6 +111,8 @@ def ingest(
     design = Design(codes, confounds[order], series.weights, series.centered)
     index = None if source.index is None else source.index[_as_index(order, n)]
     series, layout = _surveyed(source, order, series)
+    if series.gappy:
+        refuse_interleaved(series.values, layout, index)
     table = Table(
         series, layout, order, index, Source(n, source.index, labels, names, resolution(source.values)), design
     )

@@ -16,6 +16,7 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.data.containers import is_time, time_dimension, unpack
+from covtide.data.rounding import resolution
 from covtide.data.rows import matched, row_order
 from covtide.moments.columns import blocks
 
@@ -35,6 +36,7 @@ def transform(X: Any, kind: Kind, *, groups: Any = None, period: int | None = No
     ----------
     X : array, data frame or DataArray, rows as time
         A gap stays a gap, and so does a change across one. Dask arrays stay lazy, and float32 stays float32.
+        A result that varies only by rounding error, like the returns of a fixed rate, is made constant.
     kind : "none", "log", "diff", "returns", "log-returns" or "anomalies"
         The three kinds of change put dated rows in order and drop the first. Anomalies are departures from the mean
         of the calendar month, for monthly or quarterly rows; from a smoothed mean of the calendar day (and hour),
@@ -114,13 +116,23 @@ class _Plan:
                     f"{f'row {row}' if self.index is None else self.index[row]}. Use 'diff', leave that variable "
                     "out, or mark the value as missing."
                 )
-            result[:, part] = self._block(block)
+            result[:, part] = self._without_rounding(self._block(block), block, resolution(table))
         return result.reshape(len(self.rows), *table.shape[1:])
 
     def lazily(self, table: Any) -> Any:
         table = table.rechunk({0: -1} | dict.fromkeys(range(1, table.ndim), "auto"), block_size_limit=_CHUNK_BYTES)
         chunks = ((len(self.rows),), *table.chunks[1:])
         return table.map_blocks(self.apply, chunks=chunks, meta=np.empty((0,) * table.ndim, _float_type(table.dtype)))
+
+    def _without_rounding(self, result: Array, given: Array, share: float) -> Array:
+        """Make a column constant if it varies only by the rounding error of the values that it came from."""
+        low, high = np.fmin.reduce(result), np.fmax.reduce(result)
+        # An error in a ratio or a logarithm is a share of 1, and a change has the errors of two values.
+        size = np.fmax.reduce(np.abs(given)) if self.kind in ("diff", "anomalies") else 1
+        for column in np.flatnonzero((low < high) & (high - low <= 2 * share * size)):
+            seen = ~np.isnan(result[:, column])
+            result[seen, column] = 0 if self.kind == "anomalies" else result[seen, column].mean()
+        return result
 
     def _block(self, block: Array) -> Array:
         if self.seasons is not None and self.sharing is not None:

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from covtide.data.layout import Layout
+from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import Table, ingest, without_empty_rows
 from covtide.estimators.means import MeanResults
 from covtide.estimators.parameters import one_of, splits, switch
@@ -28,12 +29,16 @@ class SeriesEstimator(MeanResults, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _ingest(
+    def _table(
         self, X: Any, sample_weight: Any = None, groups: Any = None, confounds: Any = None, **flags: bool
     ) -> Table:
         flags = {"independent": self.independent, "assume_centered": self.assume_centered} | flags
         flags["group_means"] = flags.get("group_means", True) and groups is not None and self._separates_groups()
         return ingest(X, sample_weight, groups, confounds, admit=self._admit, **flags)
+
+    def _ingest(self, X: Any, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Table:
+        """Return the table of what a user passed, with a warning if its rows are not stationary."""
+        return warn_if_nonstationary(self._table(X, sample_weight, groups, confounds))
 
     def _admit(self, layout: Layout, n_rows: int) -> None:
         """Refuse a large job from its shape alone, before any of it is read."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.data.layout import Layout
-from covtide.data.survey import resolution
+from covtide.data.rounding import resolution
 from covtide.data.table import explained
 from covtide.moments.columns import read
 from covtide.moments.series import Series

@@ -10,6 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.data.clock import Clock, as_times
 from covtide.data.containers import unpack
 from covtide.data.layout import Layout
+from covtide.data.rounding import resolution, varies
 from covtide.estimators.tracker import Request, Tracker, layout_of
 from covtide.fitting.track import MEMORY_ROWS
 from covtide.moments.columns import read
@@ -38,11 +39,12 @@ def blank(request: Request, layout: Layout, index: pd.Index | None) -> Tracker:
 
 
 def _widened(layout: Layout, rows: Array) -> Layout:
-    """Return the layout once these rows have been seen too."""
+    """Return the layout for these rows and any that were let go."""
     levels = np.full(layout.size, np.nan)
     levels[layout.constant] = layout.levels
-    low, high = np.fmin(levels, np.fmin.reduce(rows)), np.fmax(levels, np.fmax.reduce(rows))
-    varying = low < high
+    if len(layout.kept) == layout.size:
+        return layout
+    low, varying = np.fmin(levels, np.fmin.reduce(rows)), varies(np.vstack([levels, rows]), resolution(rows))
     varying[layout.kept] = True
     return layout_of(layout, varying, low)
 
@@ -58,7 +60,7 @@ def extended(tracker: Tracker, rows: Array, index: pd.Index | None, confounds: A
         old, values=values, weights=weights, runs=clock.runs, gappy=old.gappy or bool(np.isnan(rows).any())
     )
     plans = dict(tracker.plans) if tracker.retunes else {}
-    grown = Tracker(tracker.request, series, clock, _widened(tracker.layout, rows), tracker.retunes, plans=plans)
+    grown = Tracker(tracker.request, series, clock, _widened(tracker.layout, values), tracker.retunes, plans=plans)
     grown.past, grown.whole = tracker.past, tracker.whole
     if confounds.size:  # their regression needs every row
         grown.confounds = confounds if tracker.confounds is None else np.concatenate([tracker.confounds, confounds])

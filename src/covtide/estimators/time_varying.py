@@ -16,6 +16,7 @@ from covtide.compute.memory import require
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
 from covtide.data.rows import confound_rows, split_confounds
+from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import Source, Table, align, without_design
 from covtide.estimators.base import CovarianceEstimator, FamilyEstimator, SeriesEstimator
 from covtide.estimators.best import BestCovariance
@@ -127,12 +128,15 @@ class TimeVarying(SeriesEstimator):
         The mean of each group and any `confounds` are taken out first: if causal, as the earlier rows predict them.
         """
         shared = {name: getattr(self.estimator, name, False) for name in ("independent", "assume_centered")}
-        table = self._ingest(X, sample_weight, groups, confounds, adjust=False, **shared)
-        return self.fit_table(table, Clock.of(groups, table))
+        table = self._table(X, sample_weight, groups, confounds, adjust=False, **shared)
+        layout = warn_if_nonstationary(without_design(table)).layout
+        return self.fit_table(table, Clock.of(groups, table), layout)
 
-    def fit_table(self, table: Table, clock: Clock) -> Self:
-        """Fit input that `covtide.data.table.ingest` has checked already. Its `design` may still be in it."""
-        layout = (without_design(table) if table.means is None else table).layout
+    def fit_table(self, table: Table, clock: Clock, layout: Layout) -> Self:
+        """Fit input that `covtide.data.table.ingest` has checked already. Its `design` may still be in it.
+
+        `layout` keeps the variables that the design does not explain.
+        """
         request = self._request(layout)
         request = replace(request, group_means=request.group_means and table.means is None)
         values = np.array(table.layout.expand(read(table.series.values), axes=(1,)), order="C")

@@ -13,6 +13,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.tasks import checkpoint, stream, workers
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
+from covtide.data.rounding import resolution, rows_to_vary, surely_differ, varies
 from covtide.estimators.base import FamilyEstimator
 from covtide.estimators.residuals import Residuals, regression, residuals
 from covtide.families.base import Estimate, Family
@@ -20,7 +21,7 @@ from covtide.fitting.bandwidth import Plan, Planner
 from covtide.fitting.changes import find_changes
 from covtide.fitting.fit import Fit, Options, fit
 from covtide.fitting.layers import head, peel
-from covtide.fitting.track import Track
+from covtide.fitting.track import Local, Track
 from covtide.fitting.windows import Rows, Windowing
 from covtide.moments.base import Moments
 from covtide.moments.columns import read
@@ -148,8 +149,7 @@ class Tracker:
             return count
         if self._since is None:  # the rows that each variable took to vary, after which a plan must include it
             values = read(self.residuals().series.values)
-            varied = np.fmin.accumulate(values) < np.fmax.accumulate(values)
-            self._since = np.argmax(varied, axis=0)[varied[-1]] + 1
+            self._since = rows_to_vary(values)
         started = self._since[self._since <= count]
         return int(started.max(initial=1 << (count.bit_length() - 1))) if len(started) else 0
 
@@ -175,8 +175,7 @@ class Tracker:
         request, causal = self.request, self.request.smoothing.causal
         series = head(self.residuals().series, 1 << known.bit_length() if self.retunes else known)
         values = read(series.values)
-        low, high = np.fmin.reduce(values[:known]), np.fmax.reduce(values[:known])
-        layout = layout_of(self.layout, low < high, low)
+        layout = layout_of(self.layout, varies(values[:known], resolution(values)), np.fmin.reduce(values[:known]))
         series = head(replace(series, values=values[:, layout.kept]), len(values))
         family = request.estimator.family(layout)
         options, automatic = request.options(family), request.bandwidth is None
@@ -275,12 +274,24 @@ class _Walk:
         local = track.local(row, window, sums)
         moments = local.moments
         if self.stage.layout is None:
-            self._follow(local.varying, local.means, row)
+            moments, varying = self._without_rounding(local, track.values[window.rows], window.weights)
+            self._follow(varying, local.means, row)
         assert self.family is not None
         n_rows = self.stage.plan.n_rows
         recipe = self.family.for_share(moments.n_rows / n_rows) if n_rows else self.family.by_formula(moments)
         self.estimate = recipe.estimate(moments, self.estimate)
         return moments, recipe
+
+    def _without_rounding(self, local: Local, rows: Array, weights: Array) -> tuple[Moments, Array]:
+        """Return the moments of the variables that vary by more than rounding error in a window, and which do."""
+        share, varying = resolution(rows), local.varying.copy()
+        doubtful = np.flatnonzero(varying & ~surely_differ(rows[len(rows) // 2], rows[-1], share))
+        if not len(doubtful) or self.tracker.past is not None:
+            return local.moments, varying
+        block = rows[:, doubtful][weights != 0]
+        varying[doubtful] = varies(block, share) | (np.fmin.reduce(block) == np.fmax.reduce(block))
+        kept = varying[local.varying]
+        return local.moments if kept.all() or not kept.any() else local.moments.part(np.flatnonzero(kept)), varying
 
     def _follow(self, varying: Array, means: Array, row: int) -> None:
         """Keep just the variables that vary in this window."""

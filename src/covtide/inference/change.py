@@ -7,6 +7,7 @@ import pandas as pd
 
 from covtide.compute.arrays import Array
 from covtide.data.containers import is_time
+from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import ingest
 from covtide.fitting.changes import FEWEST_ROWS, find_changes
 
@@ -75,7 +76,7 @@ def change_test(
     table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
     if len(table.order) < FEWEST_ROWS:
         raise ValueError(f"A change test needs at least {FEWEST_ROWS} rows, but X has {len(table.order)}.")
-    found = find_changes(table.series, level)
+    found = find_changes(warn_if_nonstationary(table).series, level)
     rows = table.order[found.rows]
     times = table.index[found.rows] if table.index is not None and is_time(table.index) else pd.Index(rows)
     return ChangeTest(found.p_value, found.statistic, times.tolist(), rows)

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from covtide.data.table import ingest
-from covtide.inference import symptoms
+from covtide.inference import decay
 from covtide.moments.columns import read, sample
 from covtide.moments.dependence import autocorrelation, measured
 from covtide.moments.robust import wild_cells
+from covtide.preprocess.symptoms import FEWEST_ROWS, Findings, examine
 from covtide.theory.regime import Regime
 
 _MOST_CELLS = 2**20
-_FEWEST_ROWS = 20
 _REGIMES = {
     "weak": "weak dependence, with the error rates of independent rows",
     "boundary": "on the boundary between weak and strong dependence",
@@ -88,32 +88,27 @@ class Diagnosis:
                 f"The {self.n_rows:,} rows are worth about {self.effective_sample_size:,.0f} independent ones "
                 f"(lag-1 autocorrelation {self.autocorrelation:.2f})."
             ]
-        if len(self.wandering) >= 0.2 * self.n_examined:
-            remedy = "try the log-returns or diff transform"
-            sentences.append(f"Values wander like prices in {self._some(self.wandering)}: {remedy}.")
-        elif len(self.trending) >= 0.05 * self.n_examined:
-            sentences.append(
-                f"A trend in {self._some(self.trending)} will count as covariance: try the diff transform."
-            )
-        if len(self.seasonal) >= 0.05 * self.n_examined:
-            cycle = f"a cycle of about {self.period:.3g} rows in {self._some(self.seasonal)}"
-            sentences.append(f"There is {cycle}, which will count as covariance (anomalies removes a yearly one).")
+        sentences += self._findings.sentences()
         if self.tail_index < 8:
             sentences.append(f"The tails are heavy (index about {self.tail_index:.1f}).")
         if count := len(self.wild_cells):
             cells = "1 cell is" if count == 1 else f"{count:,} cells are"
-            sentences.append(f"{cells} wild, in {self._some(self.wild_cells['variable'].unique().tolist())}.")
+            sentences.append(f"{cells} wild, in {self._findings.some(self.wild_cells['variable'].unique().tolist())}.")
         if self.alpha <= 0 and not self.wandering:
             sentences.append("The dependence dies away very slowly (long memory).")
         if self.regime != "weak":
             sentences.append(f"The likely regime is {_REGIMES[self.regime]}.")
         return " ".join(sentences)
 
-    def _some(self, names: list[Any]) -> str:
-        if len(names) == 1:
-            return f"variable {names[0]}"
+    @property
+    def _findings(self) -> Findings:
         sampled = self.n_examined < self.n_variables - len(self.excluded)
-        return f"{len(names):,} of {self.n_examined:,} {'sampled ' * sampled}variables"
+        return Findings(self.wandering, self.trending, self.seasonal, self.period, self.n_examined, sampled)
+
+    @property
+    def like_prices(self) -> bool:
+        """Whether the table as a whole looks like prices or random walks."""
+        return self._findings.mostly_walks(self.autocorrelation, self.n_rows)
 
     def __str__(self) -> str:
         decay = (
@@ -181,19 +176,13 @@ def diagnose(
     scores = series.probe()
     counts = np.isfinite(scores).sum(axis=0)
 
-    timed = not independent and n >= _FEWEST_ROWS and np.bincount(series.runs).max() > 1
-    phi, residuals = symptoms.innovations(scores, series.runs) if timed else (np.zeros(len(names)), scores)
-    wandering = trending = seasonal = np.zeros(len(names), dtype=bool)
-    period, alpha = None, np.inf
-    if timed:
-        trending, lines = symptoms.trends(scores, series.lags(), phi)
-        wandering = symptoms.wandering(phi, counts) & ~trending
-        period, seasonal, waves = symptoms.season(scores - lines, residuals)
-        if wandering.mean() >= 0.5:
-            alpha = 0.0
-        elif series.memory > 1 and np.nanstd(irregular := scores - lines - waves) > 1e-6:
-            alpha = symptoms.memory_exponent(autocorrelation(irregular, series.runs))
-    tail_index = symptoms.tail_index(residuals)
+    timed = not independent and n >= FEWEST_ROWS and np.bincount(series.runs).max() > 1
+    found, alpha = examine(scores, series.runs, bool(timed)), np.inf
+    if found.wandering.mean() >= 0.5:
+        alpha = 0.0
+    elif timed and series.memory > 1 and np.nanstd(found.irregular) > 1e-6:
+        alpha = decay.memory_exponent(autocorrelation(found.irregular, series.runs))
+    tail_index = decay.tail_index(found.residuals)
 
     return Diagnosis(
         n_rows=n,
@@ -202,22 +191,22 @@ def diagnose(
         n_examined=len(names),
         independent=bool(independent),
         missing=float(1 - counts.mean() / n),
-        autocorrelation=float(phi.mean()),
+        autocorrelation=float(found.phi.mean()),
         memory=series.memory,
         effective_sample_size=n / series.memory,
         alpha=alpha,
         tail_index=tail_index,
         regime=_regime(n, tail_index, alpha),
-        wandering=names[wandering].tolist(),
-        trending=names[trending].tolist(),
-        seasonal=names[seasonal].tolist(),
-        period=period,
+        wandering=names[found.wandering].tolist(),
+        trending=names[found.trending].tolist(),
+        seasonal=names[found.seasonal].tolist(),
+        period=found.period,
         wild_cells=pd.DataFrame(table.cells(wild.rows, np.arange(p)[columns][wild.columns], wild.values)),
     )
 
 
 def _regime(n: int, tail_index: float, alpha: float) -> str:
-    if n < _FEWEST_ROWS:
+    if n < FEWEST_ROWS:
         return "unknown"
     if tail_index <= 4 or alpha <= 0:
         return "outside"

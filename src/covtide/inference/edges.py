@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import Table, ingest
 from covtide.estimators.parameters import one_of, switch
 from covtide.fitting.fit import Options
@@ -73,7 +74,7 @@ def edge_test(
     """
     one_of("kind", kind, ("partial-correlation", "correlation"))
     table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
-    n, p = table.series.shape
+    n, p = warn_if_nonstationary(table).series.shape
     require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
     (series, design), tested = _usable(table), table.layout.kept
 

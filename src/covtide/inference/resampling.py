@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import stream
+from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import Table, ingest
 from covtide.estimators.base import FamilyEstimator, SeriesEstimator
 from covtide.estimators.parameters import auto_or_number
@@ -76,8 +77,8 @@ def stability(
     ours = isinstance(estimator, SeriesEstimator)
     if not hasattr(estimator, "edges" if ours else "get_precision"):
         raise TypeError(_NOT_SPARSE.format(estimator))
-    table = (estimator._ingest if ours else ingest)(X, None, groups, confounds, group_means=group_means)
-    n, p = table.series.shape
+    table = (estimator._table if ours else ingest)(X, None, groups, confounds, group_means=group_means)
+    n, p = warn_if_nonstationary(table).series.shape
     if n < FEWEST_ROWS:
         raise ValueError(f"stability needs at least {FEWEST_ROWS} rows, but X has {n}.")
     length = auto_or_number("block_length", block_length, whole=True, most=n // 2)

@@ -1,0 +1,270 @@
+"""Finding random walks, trends and seasonal cycles. `scores` are z-scored columns, with gaps."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import fft, ndimage, special
+
+from covtide.compute.arrays import Array
+from covtide.moments.columns import read
+from covtide.moments.series import Series
+from covtide.preprocess.means import Design
+
+FEWEST_ROWS = 20  # in which anything about time can be judged
+_SLOW_WAVES = 16
+_NEIGHBOURS = 10  # frequencies on each side that give the level under a spectral peak
+_ADJACENT = 3  # frequencies on each side into which a cycle of drifting phase spreads
+_SHARPNESS = 20  # how far the power of a fixed cycle exceeds theirs
+_MOST_HARMONICS = 6  # that a year of months has
+_MOST_DRIFT = 1.3  # the change over two cycles beside that over one: 1 for a fixed cycle, 1 + φ for an autoregression
+_EXACT = 0.01  # of the variance; a smaller change may come from the error of the estimated period
+_WALK_WAVES = 4  # the slowest cosines, which hold over half the variance of 97 random walks in 100
+_WALK_POWER = 0.75  # the share of its variance that a random walk usually has at as many of the slowest frequencies
+_WALK_PHI = 0.96  # an AR(0.9) series shows this autocorrelation in under 1 record in 100, of any length
+_WALK_SHARE, _PATTERN_SHARE = 0.2, 0.05  # of the variables, from which walks, and trends or cycles, are worth a word
+_SCREENED_CELLS, _SCREENED_COLUMNS, _SCREENED_ROWS = 2**12, (10, 15), 2**13
+_SCREENED_POWER = 0.15  # the share of a column's variance that one frequency must hold, for a closer look
+_CHANCE_POWER = 20  # over n, a share that one frequency of white noise seldom holds
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The names of the variables with each symptom, among `n_examined`, which may be a sample of all."""
+
+    wandering: list[Any]
+    trending: list[Any]
+    seasonal: list[Any]
+    period: float | None
+    n_examined: int
+    sampled: bool
+
+    def some(self, names: list[Any]) -> str:
+        if len(names) == 1:
+            return f"variable {names[0]}"
+        return f"{len(names):,} of {self.n_examined:,} {'sampled ' * self.sampled}variables"
+
+    def sentences(self) -> list[str]:
+        """Say what will count as covariance, and how to remove it."""
+        sentences = []
+        if len(self.wandering) >= _WALK_SHARE * self.n_examined:
+            remedy = "try the log-returns or diff transform"
+            sentences.append(f"Values wander like prices or random walks in {self.some(self.wandering)}: {remedy}.")
+        elif len(self.trending) >= _PATTERN_SHARE * self.n_examined:
+            sentences.append(f"A trend in {self.some(self.trending)} will count as covariance: try the diff transform.")
+        if len(self.seasonal) >= _PATTERN_SHARE * self.n_examined:
+            cycle = f"a seasonal cycle of about {self.period:.3g} rows in {self.some(self.seasonal)}"
+            sentences.append(f"There is {cycle}, which will count as covariance (anomalies removes a yearly one).")
+        return sentences
+
+    def mostly_walks(self, autocorrelation: float, n_rows: int) -> bool:
+        """Whether the table as a whole looks like prices, given its pooled lag-1 autocorrelation."""
+        drifting = len(self.wandering) + len(self.trending) * (autocorrelation > 0.93)
+        # Over n rows, random walks show an autocorrelation near 1 − 5/n, even if too short to judge one by one.
+        too_short = 1 - 5 / n_rows < _WALK_PHI
+        as_a_whole = autocorrelation > max(0.8, 1 - 8 / n_rows) and (too_short or drifting > 0)
+        return as_a_whole or 2 * drifting > self.n_examined
+
+
+@dataclass(frozen=True, eq=False)
+class Symptoms:
+    """For each column its lag-1 autocorrelation `phi` and three flags.
+
+    `residuals` are what `phi` leaves unexplained, and `irregular` is what trends and cycles do.
+    """
+
+    phi: Array
+    wandering: Array
+    trending: Array
+    seasonal: Array
+    period: float | None
+    residuals: Array
+    irregular: Array
+
+    def named(self, names: Any, sampled: bool) -> Findings:
+        wandering, trending, seasonal = (names[of].tolist() for of in (self.wandering, self.trending, self.seasonal))
+        return Findings(wandering, trending, seasonal, self.period, len(names), sampled)
+
+
+def examine(scores: Array, runs: Array, timed: bool = True, cycles: bool = True) -> Symptoms:
+    """Look for symptoms within runs: for none unless `timed`, and for seasons only with `cycles`."""
+    none = np.zeros(scores.shape[1], dtype=bool)
+    if not timed:
+        return Symptoms(np.zeros(len(none)), none, none, none, None, scores, scores)
+    lags = np.arange(len(runs)) - np.searchsorted(runs, runs)
+    if runs[0] != runs[-1]:  # a step between runs is no symptom
+        scores = _standardized(Design(runs, scores[:, :0], np.ones(len(runs))).residuals(scores))
+    phi, residuals = innovations(scores, runs)
+    trending, lines = trends(scores, lags, phi)
+    walks = wandering(scores, phi, lags) & ~trending
+    period, seasonal, waves = season(scores - lines, residuals) if cycles else (None, none, 0.0)
+    return Symptoms(phi, walks, trending, seasonal, period, residuals, scores - lines - waves)
+
+
+def _standardized(deviations: Array) -> Array:
+    counts = np.maximum(np.count_nonzero(deviations == deviations, axis=0), 1)
+    return deviations / np.sqrt(np.maximum(np.nansum(deviations**2, axis=0) / counts, 1e-300))
+
+
+def screen(series: Series) -> tuple[Symptoms, Array] | None:
+    """Examine a few columns and return them too, if one spectrum of the longest run shows any reason to."""
+    n, p = series.shape
+    start, stop = 0, n
+    if series.runs[-1] != series.runs[0]:
+        longest = np.argmax(np.bincount(series.runs))
+        start, stop = np.searchsorted(series.runs, [longest, longest + 1]).tolist()
+    if series.independent or stop - start < FEWEST_ROWS:
+        return None
+    count = min(p, max(_SCREENED_COLUMNS[0], min(_SCREENED_CELLS // n, _SCREENED_COLUMNS[1])))
+    columns = np.arange(p // 2, p * count, p) // count
+    block = read(series.values, columns if count < p else slice(None))
+    stride = 1
+    if stop - start > _SCREENED_ROWS:  # a stride that shares a factor with the period would hide a calendar's cycle
+        stride = -((start - stop) // _SCREENED_ROWS)
+        stride = next(k for k in range(stride, stride + 12) if np.gcd(k, 2 * 3 * 5 * 7) == 1)
+    slow, line = _strong_frequencies(block[start:stop:stride], series.gappy)
+    if not (slow or line):
+        return None
+    scores = replace(series, values=block).probe()
+    found = examine(scores, series.runs, cycles=line)
+    # In so few columns, one that is flagged may be chance.
+    trending, seasonal = (flags & (flags.mean() >= _WALK_SHARE) for flags in (found.trending & slow, found.seasonal))
+    return replace(found, trending=trending, seasonal=seasonal), columns
+
+
+def _strong_frequencies(block: Array, gappy: bool) -> tuple[bool, bool]:
+    """Say whether enough columns have much of their variance at the slowest frequencies, and in one sharp line."""
+    n, p = block.shape
+    if gappy:
+        seen = ~np.isnan(block)
+        block = np.where(seen, block - np.nansum(block, axis=0) / np.maximum(seen.sum(axis=0), 1), 0)
+    length = min(n, fft.next_fast_len(n - n // 16, real=True))
+    power = np.square(np.abs(fft.rfft(block[-length:].T)[:, 1:]))
+    total = power.sum(axis=1)[:, None]
+    bar = max(_SCREENED_POWER, min(_CHANCE_POWER / n, _WALK_POWER / 2)) * total
+    pairs = power[:, :-1] + power[:, 1:]  # a frequency may lie between two
+    strong = pairs > bar
+    walks = power[:, : _slowest(n)].sum(axis=1) > _WALK_POWER * total[:, 0]
+    if np.count_nonzero(strong) + np.count_nonzero(walks) < _WALK_SHARE * p:
+        return False, False
+    slow = walks | strong[:, 0] & (pairs[:, 0] > 2 * (pairs[:, 2] + pairs[:, 4]))
+    beside = np.concatenate([pairs[:, 4:], pairs[:, -4:-2]], axis=1) + pairs[:, :-2]
+    line = strong[:, 2:] & (pairs[:, 2:] > 3 * beside)
+    return bool(slow.sum() >= _WALK_SHARE * p), bool(line.sum(axis=0).max() >= _WALK_SHARE * p)
+
+
+def innovations(scores: Array, runs: Array) -> tuple[Array, Array]:
+    """Return each column's lag-1 autocorrelation, and what that leaves unexplained; NaN where a row follows none."""
+    before = np.roll(scores, 1, axis=0)
+    before[np.diff(runs, prepend=-1) != 0] = np.nan
+    steps = scores - before
+    seen = ~np.isnan(steps)
+    steps[~seen] = 0
+    pairs = seen.sum(axis=0)
+    # From the size of the steps, which unlike a lagged product comes out near 1 for a trend or a random walk.
+    phi = np.where(pairs >= 5, 1 - np.einsum("ij,ij->j", steps, steps) / (2 * np.maximum(pairs, 1)), 0).clip(-1, 1)
+    return phi, scores - phi * before
+
+
+def wandering(scores: Array, phi: Array, lags: Array) -> Array:
+    """Flag the columns that cannot be told from a random walk. `lags` is each row's place in its run.
+
+    A filtered series can be as smooth, but its variance does not lie at the slowest frequencies.
+    """
+    seen, flagged, starts = ~np.isnan(scores), phi > _WALK_PHI, np.flatnonzero(lags == 0)
+    for column in np.flatnonzero(flagged):
+        rows = np.flatnonzero(seen[:, column])  # a series that starts late is judged over its own span
+        ends = np.searchsorted(rows, starts[1:])
+        runs = (scores[part, column] for part in np.split(rows, ends) if len(part))
+        waves = [fft.dct(values, norm="ortho")[1:] ** 2 for values in runs]
+        flagged[column] = 2 * sum(each[: _slowest(len(each))].sum() for each in waves) > sum(
+            each.sum() for each in waves
+        )
+    return flagged
+
+
+def _slowest(n: int) -> int:
+    """Return how many waves count as slow in n rows. Over a long record, prices compound into narrower peaks."""
+    return max(_WALK_WAVES, int(n**0.5) // 8)
+
+
+def trends(scores: Array, times: Array, phi: Array) -> tuple[Array, Array]:
+    """Flag the columns with a clear linear trend that holds 5% of their variance, and return those trends."""
+    seen = ~np.isnan(scores)
+    counts = seen.sum(axis=0)
+    clock = (times[:, None] - times @ seen / counts) * seen
+    spread = np.maximum(np.einsum("ij,ij->j", clock, clock), 1e-300)
+    slopes = np.einsum("ij,ij->j", clock, np.where(seen, scores, 0)) / spread
+    share = np.minimum(slopes**2 * spread / counts, 1 - 1e-9)
+    # Memory mimics a trend. Judge the slope against the slow variation that remains, measured in two ways.
+    left = np.clip((phi - share) / (1 - share), 0, 1 - 1e-9)
+    slowest = fft.dct(np.where(seen, scores, 0) - clock * slopes, axis=0, norm="ortho")[2 : 2 + _SLOW_WAVES]
+    noise = np.maximum((1 - share) * (1 + left) / (1 - left), np.mean(slowest**2, axis=0) * len(scores) / counts)
+    chance = 2 * special.stdtr(_SLOW_WAVES, -np.sqrt(counts * share / noise))
+    settles = left < np.maximum(0.6, 1 - 40 / counts)  # a random walk passes any test for a trend
+    flagged = (share > 0.05) & (chance < 0.01 / len(share)) & settles
+    return flagged, clock * (slopes * flagged)
+
+
+def season(scores: Array, residuals: Array) -> tuple[float | None, Array, Array | float]:
+    """Return the period of the strongest cycle in rows, the columns where it holds 5% of the variance, and its waves.
+
+    A cycle is a peak in the spectrum of the `residuals`, which is flat enough that mere memory makes none.
+    """
+    n, p = scores.shape
+    if n < 4 * _NEIGHBOURS + 8:
+        return None, np.zeros(p, dtype=bool), 0.0
+    filled = np.where(np.isnan(scores), 0, scores)
+    length = fft.next_fast_len(n, real=True)
+    raw, flat = (np.abs(fft.rfft(table, length, axis=0)) ** 2 for table in (filled, np.nan_to_num(residuals)))
+    pooled = flat.mean(axis=1)
+    heights = pooled / np.maximum(ndimage.median_filter(pooled, 2 * _NEIGHBOURS + 1, mode="mirror"), 1e-300)
+    heights[:4] = 0  # a season repeats at least four times
+    peak = int(np.argmax(raw.mean(axis=1) * (heights >= min(heights.max(), 10))))
+    around = np.argsort(np.abs(np.arange(len(flat)) - peak), kind="stable")[1 : 2 * _NEIGHBOURS + 1]
+    clear = flat[peak] > 30 * np.median(flat[around], axis=0)
+    if peak < 4 or clear.mean() < 0.01:
+        return None, np.zeros(p, dtype=bool), 0.0
+
+    frequencies = np.minimum((peak + np.linspace(-0.5, 0.5, 21)) / length, 0.5)
+    power = [np.sum(np.abs(_wave(frequency, n) @ filled[:, clear]) ** 2) for frequency in frequencies]
+    frequency = frequencies[np.argmax(power)]
+    line = frequency
+    # The strongest line may be a harmonic, as 3.5 days is of a working week.
+    frequency /= max(k for k in (1, 2, 3) if k == 1 or heights[round(frequency * length / k)] >= 10)
+    wave = np.vstack([_wave(k * frequency, n) for k in (1, 2, 3)]).T
+    waves = wave @ np.linalg.lstsq(wave, filled, rcond=0.01)[0]
+    flagged = clear & (np.mean(waves**2, axis=0) > 0.05) & _is_sharp(filled, line)
+    if flagged.any():
+        rest = residuals[:, flagged]
+        flagged &= not _drifts(rest - wave @ np.linalg.lstsq(wave, np.nan_to_num(rest), rcond=0.01)[0], 1 / line)
+    return (float(1 / frequency) if flagged.any() else None), flagged, waves * flagged
+
+
+def _is_sharp(filled: Array, frequency: float) -> Array:
+    """Flag the columns whose wave at a frequency keeps its phase, unlike that of a seasonal autoregression."""
+    n = len(filled)
+    wave = _wave(frequency, n).T
+    fitted = wave @ np.linalg.lstsq(wave, filled, rcond=0.01)[0]
+    steps = np.r_[-_ADJACENT:0, 1 : _ADJACENT + 1]
+    adjacent = np.vstack([_wave(frequency + step / n, n) for step in steps]) @ (filled - fitted)
+    sides = np.square(adjacent).reshape(2, 2 * _ADJACENT, -1).sum(axis=1) / _ADJACENT  # a pass band may end on one
+    return np.sum((wave.T @ fitted) ** 2, axis=0) > _SHARPNESS * sides.max(axis=0)
+
+
+def _drifts(rest: Array, period: float) -> bool:
+    """Whether rows differ more over two cycles than over one, as in a seasonal autoregression or a narrow band."""
+
+    def change(lag: int) -> float:
+        steps = rest[lag:] - rest[:-lag]
+        return float(np.nansum(steps**2) / max(np.count_nonzero(steps == steps), 1))
+
+    # The period may be that of a harmonic.
+    lags = [lag for k in range(1, _MOST_HARMONICS + 1) if 3 * (lag := round(k * period)) < len(rest)]
+    lag = min(lags, key=change)
+    return change(2 * lag) > _MOST_DRIFT * change(lag) + _EXACT
+
+
+def _wave(frequency: float, n: int) -> Array:
+    angles = 2 * np.pi * frequency * np.arange(n)
+    return np.array([np.cos(angles), np.sin(angles)])
