@@ -43,7 +43,7 @@ def surely_differ(first: Array, second: Array, share: float) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):
         spread = np.abs(np.subtract(first, second, dtype=float))
         differ = spread > np.maximum(_SINGLE_ERROR, share * np.abs(first))
-    if len(small := np.flatnonzero(~differ & (spread > 0) & (spread <= _SINGLE_ERROR))):
+    if not differ.all() and len(small := np.flatnonzero(~differ & (spread > 0) & (spread <= _SINGLE_ERROR))):
         spread, size = spread[small], np.abs(first[small]).astype(float)
         stepped = (spread <= 2 * _MOST_STEPS * _step(spread)) | _like_log_ratios(spread, size)
         differ[small] = ~stepped & ~_negligible(spread, size, share)

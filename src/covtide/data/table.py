@@ -85,7 +85,7 @@ def ingest(
     weights = row_weights(sample_weight, source.index, n)
     confounds, names = confound_rows(confounds, source.index, n)
     order, codes = row_order(source.index, groups, n, independent)
-    used = (weights > 0)[order] & ~np.isnan(confounds).any(axis=1)[order]
+    used = ((weights > 0) & ~np.isnan(confounds).any(axis=1))[order]
     if (count := np.count_nonzero(used)) < 2:
         having = " with every confound" * bool(np.isnan(confounds).any())
         raise ValueError(
@@ -131,7 +131,7 @@ def beside(table: Table, Y: Any, name: str) -> Table:
 
 
 def _renumbered(rising: Array) -> Array:
-    return np.cumsum(np.diff(rising, prepend=rising[0]) != 0)
+    return np.cumsum(rising != np.concatenate([rising[:1], rising[:-1]]))
 
 
 def _as_index(order: Array, n: int) -> Index:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Kind = Literal["none", "log", "diff", "returns", "log-returns", "anomalies"]
 
 _CHUNK_BYTES = 1 << 25
+_MARGIN = 100  # two rows that differ by this many times the rounding error of the ends show that a column varies
 _HALF_WINDOW = 16  # days on each side that share in a calendar day's mean, with weights falling linearly to zero
 
 
@@ -126,10 +127,13 @@ class _Plan:
 
     def _without_rounding(self, result: Array, given: Array, share: float) -> Array:
         """Make a column constant if it varies only by the rounding error of the values that it came from."""
-        low, high = np.fmin.reduce(result), np.fmax.reduce(result)
         # An error in a ratio or a logarithm is a share of 1, and a change has the errors of two values.
-        size = np.fmax.reduce(np.abs(given)) if self.kind in ("diff", "anomalies") else 1
-        for column in np.flatnonzero((low < high) & (high - low <= 2 * share * size)):
+        absolute = self.kind in ("diff", "anomalies")
+        ends = np.abs(given[[0, -1]]).max(axis=0) if absolute else 1
+        doubtful = np.flatnonzero(~(np.abs(result[len(result) // 2] - result[-1]) > _MARGIN * share * ends))
+        block, size = result[:, doubtful], np.fmax.reduce(np.abs(given[:, doubtful])) if absolute else 1
+        spread = np.fmax.reduce(block) - np.fmin.reduce(block)
+        for column in doubtful[(spread > 0) & (spread <= 2 * share * size)]:
             seen = ~np.isnan(result[:, column])
             result[seen, column] = 0 if self.kind == "anomalies" else result[seen, column].mean()
         return result

@@ -11,7 +11,7 @@ from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
 
 _EXPLAINED = 1e-9  # a column with this little of its spread left is the rounding error of the regression
-_FLAT = 1e-13  # a confound whose spread is this small beside its size is a constant
+_FLAT = 1e-13  # a spread this small beside the size of the values is the rounding error of their mean
 _COLLINEAR = 1e-9  # the smallest singular value, beside the largest, of confounds that count as distinct
 _GROWTH = 1.1  # a causal regression is fitted anew whenever the rows have grown by this factor
 _MOST_LEVERAGE = 1.0  # beyond this, the error of a causal prediction exceeds the residual that it is to reveal
@@ -64,12 +64,17 @@ class Design:
         n = len(self.groups)
         if self.centered:
             return np.zeros((self.groups.max() + 1, values.shape[1]))
-        members, gaps = sparse.csr_array((self.weights, (self.groups, np.arange(n)))), np.isnan(values)
-        values, seen = (np.where(gaps, 0, values), ~gaps) if gaps.any() else (values, np.ones((n, 1)))
+        members = sparse.csr_array((self.weights, (self.groups, np.arange(n))))
+        sums, totals = members @ values, np.bincount(self.groups, self.weights)[:, None]
+        if np.isnan(sums).any():
+            gaps = np.isnan(values)
+            sums, totals = members @ np.where(gaps, 0, values), members @ ~gaps
         with np.errstate(invalid="ignore"):
-            return members @ values / (members @ seen)
+            return sums / totals
 
     def _pooled_mean(self, values: Array) -> Array:
+        if not self.centered and not np.isnan(mean := self.weights @ values / self.weights.sum()).any():
+            return mean
         return replace(self, groups=np.zeros_like(self.groups)).group_means(values)[0]
 
     def _factored(self) -> tuple[Array, Array]:
@@ -88,7 +93,9 @@ class Design:
 
     def n_regressors(self) -> int:
         """Return the degrees of freedom that are removed, beyond one overall mean."""
-        return (0 if self.centered else len(np.unique(self.groups)) - 1) + self.basis().shape[1]
+        return (0 if self.centered else len(np.unique(self.groups)) - 1) + (
+            self.confounds.size and self.basis().shape[1]
+        )
 
     def _slopes(self, values: Array) -> Array:
         basis, to_coefficients = self._factored()
@@ -113,7 +120,8 @@ class Design:
     def residuals(self, values: Array, means: Means | None = None) -> Array:
         """Return what the regression leaves: its own, or one that was fitted before."""
         means = means or self.fit(values)
-        residuals = values - means.groups[self.groups]
+        residuals = means.groups[self.groups]
+        np.subtract(values, residuals, out=residuals)
         if len(means.origin):
             residuals -= (self.confounds - means.origin) @ means.coefficients
         return residuals
@@ -125,22 +133,33 @@ def _about_overall_mean(design: Design, means: Means, kept: Array, table: Column
     return design.residuals(block, replace(means, groups=means.groups - means.overall))
 
 
-def adjusted(series: Series, design: Design, resolution: Array | float = 0.0) -> tuple[Series, Means, Array]:
+def _varies(block: Array, design: Design, means: Means, resolution: float) -> Array:
+    """Say of each column whether its residuals exceed the rounding error of its fitted values."""
+    effects = np.abs(design.confounds - means.origin).max(axis=0) @ np.abs(means.coefficients)
+    low, high = np.fmin.reduce(means.groups) - effects, np.fmax.reduce(means.groups) + effects
+    rounding = np.maximum(_EXPLAINED * (high - low), max(resolution, _FLAT) * np.maximum(high, -low))
+    varies = np.abs(design.of_rows(slice(1)).residuals(block[:1], means)[0]) > rounding  # one row clears most
+    if len(doubtful := np.flatnonzero(~varies)):
+        residuals = design.residuals(block[:, doubtful], means.of_columns(doubtful))
+        varies[doubtful] = np.fmax.reduce(np.abs(residuals)) > rounding[doubtful]
+    return varies
+
+
+def adjusted(series: Series, design: Design, resolution: float = 0.0) -> tuple[Series, Means, Array]:
     """Return the residuals plus the overall mean, the regression, and the columns that have any variance left.
 
     The series holds only those columns. Residuals below `resolution` times a column's size are rounding error.
     """
     n, p = series.shape
-    parts, varies, gappy, seen = [], np.zeros(p, dtype=bool), np.zeros(p, dtype=bool), np.zeros(n, dtype=bool)
+    parts, varies, gappy, seen = [], np.zeros(p, dtype=bool), np.zeros(p, dtype=bool), np.full(n, not series.gappy)
     for part in blocks(series.shape):
         block = read(series.values, part)
         parts.append(design.fit(block))
-        residuals, low, high = design.residuals(block, parts[-1]), np.fmin.reduce(block), np.fmax.reduce(block)
-        rounding = np.broadcast_to(resolution, p)[part] * np.maximum(high, -low)
-        varies[part] = np.fmax.reduce(np.abs(residuals)) > np.maximum(_EXPLAINED * (high - low), rounding)
-        gaps = np.isnan(block)
-        gappy[part] = gaps.any(axis=0)
-        seen |= ~gaps.all(axis=1)
+        varies[part] = _varies(block, design, parts[-1], resolution)
+        if series.gappy:
+            gaps = np.isnan(block)
+            gappy[part] = gaps.any(axis=0)
+            seen |= ~gaps.all(axis=1)
     means, kept = Means.side_by_side(parts), np.flatnonzero(varies)
     values = derive(series.values, partial(_about_overall_mean, design, means, kept), (n, len(kept)))
     spent = design.of_rows(seen).n_regressors()

@@ -177,9 +177,8 @@ def wandering(scores: Array, phi: Array, lags: Array) -> Array:
         ends = np.searchsorted(rows, starts[1:])
         runs = (scores[part, column] for part in np.split(rows, ends) if len(part))
         waves = [fft.dct(values, norm="ortho")[1:] ** 2 for values in runs]
-        flagged[column] = 2 * sum(each[: _slowest(len(each))].sum() for each in waves) > sum(
-            each.sum() for each in waves
-        )
+        slow = sum(each[: _slowest(len(each))].sum() for each in waves)
+        flagged[column] = 2 * slow > sum(each.sum() for each in waves)
     return flagged
 
 
