@@ -109,3 +109,14 @@ def test_nonlinear_tends_to_the_sample_covariance(rng):
     sample = np.cov(rows.T, bias=True)
     fitted = ct.ShrinkageCovariance(**PLAIN).fit(rows)
     assert np.linalg.norm(fitted.covariance_ - sample) < 0.1 * np.linalg.norm(sample - sigma)
+
+
+@pytest.mark.parametrize("noise", [1e-2, 1e-4])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_keeping_the_variances_keeps_near_exact_sums(noise, standardize, rng):
+    sums = np.r_[np.eye(40), np.kron(np.eye(5), [1, 1, -1, 0, 0, 0, 0, 0])]
+    sigma = sums @ ct.simulate.design("factor", 40, rng) @ sums.T + np.diag(np.repeat([0, noise**2], [40, 5]))
+    rows = ct.simulate.series(sigma, 200, random_state=rng)
+    fitted = ct.ShrinkageCovariance(**PLAIN | {"standardize": standardize}).fit(rows)
+    np.testing.assert_allclose(fitted.covariance_.diagonal(), rows.var(axis=0))
+    assert stein_loss(fitted.precision_, sigma) < 0.7 * stein_loss(np.linalg.inv(np.cov(rows.T)), sigma)

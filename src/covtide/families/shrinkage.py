@@ -11,10 +11,12 @@ from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
+from covtide.matrices.variances import with_variances
 from covtide.moments.base import Moments
 
 TARGETS = ("identity", "diagonal", "constant-correlation")
 _LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure
+_HARMLESS = 0.04  # of p² / n, which is about twice the Stein loss of the sample covariance
 
 
 def _low_rank_memory(n_rows: int, size: int) -> float:
@@ -110,7 +112,7 @@ def _mean_correlation(moments: Moments) -> float:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NonlinearShrinkage(Family):
-    """Correct each eigenvalue of S, then rescale to the variances of S. O(np·min(n, p)).
+    """Correct each eigenvalue of S, then restore the variances of S. O(np·min(n, p)).
 
     `value` multiplies the measured memory: drift and uneven dynamics make rows worth less than they seem.
     """
@@ -141,8 +143,12 @@ class NonlinearShrinkage(Family):
         level = total / (shrunk.sum() + rest * (p - len(values)))
         rest = max(rest if len(values) < p else shrunk[-1], 1e-10 * total / p / level)
         matrix = LowRank(vectors * np.sqrt(np.maximum(shrunk - rest, 0) * level), Diagonal(np.full(p, rest * level)))
-        matrix = matrix.scaled(np.sqrt(moments.variances / matrix.diagonal()))
-        return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
+        if p >= moments.n_rows:  # no relation among the variables is known well enough for rescaling to harm it
+            matrix = matrix.scaled(np.sqrt(moments.variances / matrix.diagonal()))
+            return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
+        precisions = (1 / rest + np.square(vectors) @ (1 / np.maximum(shrunk, rest) - 1 / rest)) / level
+        tolerance = _HARMLESS * p**2 / moments.n_effective
+        return Estimate(Explicit(with_variances(matrix.dense(), moments.variances, precisions, tolerance)))
 
     def memory(self, n_rows: int, size: int) -> float:
         return _low_rank_memory(n_rows, size)
