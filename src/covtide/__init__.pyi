@@ -16,6 +16,7 @@ from .applications.sparse_pca import SparsePCA as SparsePCA
 from .applications.supervised_pca import SupervisedPCA as SupervisedPCA
 from .compute.settings import config as config
 from .data.screening import NonstationaryWarning as NonstationaryWarning
+from .data.screening import OutlierWarning as OutlierWarning
 from .data.transforms import transform as transform
 from .estimators.best import BestCovariance as BestCovariance
 from .estimators.cholesky import CholeskyPrecision as CholeskyPrecision

@@ -27,7 +27,7 @@ def seasonal(rng, n, p, lag):
 
 
 @pytest.mark.parametrize("estimator", DEFAULTS)
-@pytest.mark.parametrize("kind", ["dense", "far link", "joint events", "log-normal"])
+@pytest.mark.parametrize("kind", ["dense", "far link", "joint events", "log-normal", "crisis"])
 def test_many_rows_give_the_accuracy_of_the_sample(estimator, kind, rng):
     sigma = linalg.toeplitz([1, 0, 0, 0, 0, 0.5] if kind == "far link" else 0.6 ** np.arange(6))
     if kind == "dense":
@@ -37,6 +37,10 @@ def test_many_rows_give_the_accuracy_of_the_sample(estimator, kind, rng):
         jump = np.array([10.0, 0, 0, 0, 0, 10])
         rows[rng.choice(len(rows), len(rows) // 100, replace=False)] += jump
         sigma = sigma + 0.0099 * np.outer(jump, jump)
+    if kind == "crisis":
+        calm, storm = 0.1 + 0.9 * np.eye(6), 9 * (0.6 + 0.4 * np.eye(6))
+        rows, sigma = ct.simulate.series(calm, 40_000, random_state=rng), 0.9 * calm + 0.1 * storm
+        rows[20_000:24_000] = ct.simulate.series(storm, 4000, random_state=rng)
     if kind == "log-normal":
         rows, sigma = np.exp(rows), np.e * np.expm1(sigma)
     fitted = estimator(robust=False, prewhiten=False).fit(rows)

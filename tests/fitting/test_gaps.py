@@ -4,9 +4,9 @@ import pytest
 import covtide as ct
 from covtide.data.table import ingest
 from covtide.fitting.gaps import Completion
-from covtide.fitting.preparation import prepare
 from covtide.matrices.explicit import Explicit
 from covtide.norms import stein_loss
+from covtide.preprocess.preparation import prepare
 
 
 def test_an_e_step_equals_conditioning_row_by_row(rng):

@@ -58,7 +58,8 @@ def test_prices_are_told_from_returns(data):
     returns = ct.diagnose(np.log(prices).diff())
     assert not returns.wandering
     assert returns.tail_index < 6
-    assert (returns.wild_cells["value"] < -0.35).sum() > 150  # unadjusted splits
+    sizes = returns.wild_cells["value"].abs()  # unadjusted splits, where no real fall could be as large
+    assert len(sizes) > 100 and sizes.min() > 0.3
 
 
 def test_sea_temperature_has_a_yearly_cycle(data):

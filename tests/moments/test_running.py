@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covtide.moments.kernels import KERNELS, Smoothing, Timeline
-from covtide.moments.levels import Smoother
 from covtide.moments.rows import RowMoments
 from covtide.moments.running import RunningSums, Sums
+from covtide.preprocess.levels import Smoother
 
 
 def timeline(n):

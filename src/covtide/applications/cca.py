@@ -16,7 +16,7 @@ from covtide.compute.arrays import Array
 from covtide.data.rows import as_table, positions
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import align, beside
-from covtide.moments.dependence import measured
+from covtide.preprocess.dependence import measured
 
 
 class CCA(Decomposition):

@@ -6,8 +6,8 @@ from scipy import fft
 from covtide.applications.anomalies import Anomalies
 from covtide.compute.arrays import Array
 from covtide.moments.columns import sample
-from covtide.moments.dependence import autocorrelation, memory_of, significant
 from covtide.moments.series import Series
+from covtide.preprocess.dependence import autocorrelation
 
 MOST_AUTOMATIC = 30  # modes that are tested against the edge, where the user gives no number
 _TRACY_WIDOM = 2.4  # about the 99.5th percentile
@@ -21,7 +21,7 @@ def effective_rows(scores: Array, series: Series) -> Array:
     if not series.independent:
         for mode in np.flatnonzero(scores.any(axis=0)):
             column = scores[:, [mode]]
-            counts[mode] /= memory_of(significant(autocorrelation(column / column.std(), series.runs), (n, 1)))
+            counts[mode] /= autocorrelation(column / column.std(), series.runs).memory
     return np.maximum(counts, 2)
 
 

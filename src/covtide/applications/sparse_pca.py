@@ -17,7 +17,7 @@ from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
-from covtide.moments.dependence import measured
+from covtide.preprocess.dependence import measured
 
 _TRIAL, _STEPS = 3, 60
 _MOST_SCREENED = 3000  # variables whose correlations are all looked at

@@ -12,9 +12,9 @@ from covtide.applications.estimates import ScoresByLabel, narrowed, targets_of
 from covtide.applications.modes import checked_count, principal_axes, signs, subset_sizes
 from covtide.compute.arrays import Array
 from covtide.estimators.parameters import auto_or_number
-from covtide.moments.dependence import measured
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
+from covtide.preprocess.dependence import measured
 from covtide.selection.folds import FEWEST_ROWS, blocked_splits
 
 

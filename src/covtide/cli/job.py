@@ -156,7 +156,8 @@ def start(
     folder = ResultFolder(out, command, [file] if coords is None else [file, coords])
     folder.check([*outputs, *["report.html"] * output.report])
     with machine.running(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ct.NonstationaryWarning)  # the diagnosis below says the same
+        for kind in (ct.NonstationaryWarning, ct.OutlierWarning):  # the diagnosis below says the same
+            warnings.simplefilter("ignore", kind)
         data, notes = read_with_notes(file, reading)
         rows, *columns = _axes(data)
         read = {"file": file.name, "n_rows": len(rows), **_span(rows.get_level_values(-1)), "notes": notes}

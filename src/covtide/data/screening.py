@@ -1,8 +1,9 @@
-"""Warning of prices, trends and seasonal cycles, whose covariance is seldom the one that is wanted."""
+"""Warning of cells that were set aside, and of prices, trends and cycles, whose covariance is seldom the one wanted."""
 
 import inspect
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,10 @@ class NonstationaryWarning(UserWarning):
     """
 
 
+class OutlierWarning(UserWarning):
+    """Lone cells far beyond the tail of their column were set aside. A fit lists them in `outliers_`."""
+
+
 def warn_if_nonstationary(table: Table) -> Table:
     """Warn the caller of the library, and return the table. Only what a user calls directly should call this."""
     if (screened := screen(table.series)) is not None:
@@ -27,6 +32,18 @@ def warn_if_nonstationary(table: Table) -> Table:
         if sentences := found.named(names, sampled=np.size(columns) < table.series.shape[1]).sentences():
             warnings.warn(" ".join(sentences), NonstationaryWarning, stacklevel=_outside())
     return table
+
+
+def warn_of_outliers(cells: Any) -> None:
+    """Say which cells, as `Table.outliers` labels them, were replaced by their column's median."""
+    if len(cells):
+        time, variable, value = (cells[name][0] for name in ("time", "variable", "value"))
+        warnings.warn(
+            f"{len(cells['value']):,} outlier(s) that no tail of the data explains were set aside, such as "
+            f"{value:.6g} in variable {variable} at {time}. If they are real, pass robust=False.",
+            OutlierWarning,
+            stacklevel=_outside(),
+        )
 
 
 def _outside() -> int:

@@ -19,6 +19,7 @@ from covtide.data.survey import admit_unread, refuse_infinity, survey, warn_if_s
 from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design, Means, adjusted
+from covtide.preprocess.outliers import Outliers
 
 _QUICK_CELLS = 2**24  # this many are surveyed before anyone could notice
 
@@ -58,6 +59,10 @@ class Table:
             "variable": self.layout.names(self.layout.kept[columns]).to_flat_index(),
             "value": values,
         }
+
+    def outliers(self, found: Outliers | None) -> dict[str, Any] | list[Any]:
+        """Label the cells that a preparation set aside; an empty list if there were none."""
+        return self.cells(found.rows, found.columns, found.values) if found and len(found.rows) else []
 
 
 def ingest(

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import pandas as pd
 from sklearn.base import BaseEstimator
 
 from covtide.data.layout import Layout
-from covtide.data.screening import warn_if_nonstationary
+from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Table, ingest, without_empty_rows
 from covtide.estimators.means import MeanResults
 from covtide.estimators.parameters import one_of, splits, switch
@@ -75,9 +75,6 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
     cv: Any = "auto"
     loss: Any = "auto"
 
-    _caches = ("_recipe",)  # not saved
-    _recipe = cast("Family | None", None)
-
     def family(self, layout: Layout) -> Family:
         """Check the parameters, and return the family that they describe for the kept variables."""
         raise NotImplementedError
@@ -116,7 +113,9 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         -----
         Labelled weights, groups and confounds are matched to the rows of X by label.
         """
-        return self.fit_table(self._ingest(X, sample_weight, groups, confounds))
+        self.fit_table(self._ingest(X, sample_weight, groups, confounds))
+        warn_of_outliers(self._records["outliers"])
+        return self
 
     def fit_table(self, table: Table) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already."""
@@ -128,14 +127,17 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         self._store_layout(layout)
         if table is not None:
             self._store_means(table.means, table.source)
-        self.matrix_, self._recipe = result.matrix, result.family
+        self.matrix_ = result.matrix
         self.location_ = layout.expand(result.location.copy())
         self.location_[layout.constant] = 0 if self.assume_centered else layout.levels
         self.effective_sample_size_ = result.n_effective
         self.settings_ = result.settings
+        if result.rank is not None:
+            self.rank_ = result.rank
         for name in {result.family.setting, *result.family.reported} & result.settings.keys():
             setattr(self, f"{name}_", result.settings[name])
-        self._records = {"selection": result.curve, "ranking": result.ranking, "outliers": _outliers(result, table)}
+        outliers = [] if table is None else table.outliers(result.outliers)
+        self._records = {"selection": result.curve, "ranking": result.ranking, "outliers": outliers}
         return self
 
     def _frame(self, name: str, columns: list[str]) -> pd.DataFrame:
@@ -165,10 +167,3 @@ def family_of(estimator: Any, layout: Layout, parameter: str) -> Family:
             f"{parameter} takes a covtide covariance estimator, such as GraphicalLasso(); got {estimator!r}."
         )
     return estimator.family(layout)
-
-
-def _outliers(result: Fit, table: Table | None) -> Any:
-    wild = result.wild
-    if wild is None or table is None or not len(wild.rows):
-        return []
-    return table.cells(wild.rows, wild.columns, wild.values)

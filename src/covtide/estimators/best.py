@@ -18,7 +18,13 @@ from covtide.estimators.threshold import ThresholdedCovariance
 from covtide.families.base import Family
 from covtide.families.blend import Blend
 
-_NEEDS = {"factor + glasso": "factors", "glasso": "no factors", "cholesky": "order", "threshold": "zeros"}
+_NEEDS = {
+    "factor + cholesky": "factors and order",
+    "factor + glasso": "factors",
+    "glasso": "no factors",
+    "cholesky": "order",
+    "threshold": "zeros",
+}
 
 
 @dataclass(repr=False, eq=False)
@@ -28,8 +34,8 @@ class BestCovariance(CovarianceEstimator):
     Parameters
     ----------
     candidates : list or dict of estimators, optional
-        What to choose among. By default: shrinkage, factor models, the graphical lasso with and without
-        factors, thresholding, and tapering and banded Cholesky where variables have places or an order.
+        What to choose among. By default: shrinkage, factor models, thresholding, the graphical lasso and
+        (where variables have an order) banded Cholesky, each with and without factors, and tapering.
     coords, metric
         Where the variables lie, as for `TaperedCovariance`. A DataArray's latitudes and longitudes are used unasked.
     standardize, assume_centered, independent, group_means, prewhiten, robust, cv, loss
@@ -69,6 +75,7 @@ class BestCovariance(CovarianceEstimator):
             "linear shrinkage": ShrinkageCovariance("linear"),
             "factor": FactorCovariance(),
             "cholesky": CholeskyPrecision(),
+            "factor + cholesky": FactorCovariance(residual=CholeskyPrecision()),
             "factor + glasso": FactorCovariance(residual=GraphicalLasso()),
             "glasso": GraphicalLasso(),
             "taper": TaperedCovariance(coords=self.coords, metric=self.metric),

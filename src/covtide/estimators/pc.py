@@ -9,11 +9,12 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from covtide.compute.memory import require
+from covtide.data.screening import warn_of_outliers
 from covtide.data.table import Table, without_empty_rows
 from covtide.estimators.base import SeriesEstimator
 from covtide.estimators.parameters import switch
 from covtide.estimators.results import edge_frame
-from covtide.fitting.preparation import prepare
+from covtide.preprocess.preparation import prepare
 from covtide.solvers.pc import Pattern, pc
 
 
@@ -89,10 +90,11 @@ class PCAlgorithm(SeriesEstimator):
         prepared = prepare(
             table.series, switch("prewhiten", self.prewhiten, automatic), switch("robust", self.robust, automatic)
         )
+        warn_of_outliers(table.outliers(prepared.outliers))
         pattern = pc(prepared.series, self.level, self.max_depth)
         self._store_table(table)
         self.pattern_: Pattern = pattern
-        self.effective_sample_size_ = prepared.raw.moments().n_effective
+        self.effective_sample_size_ = prepared.n_effective
         self.settings_ = {"method": "pc", "level": self.level, "depth": pattern.depth, "serial_tests": pattern.serial}
         self.settings_ |= {"exhaustive": pattern.exhaustive, **prepared.settings}
         return self

@@ -26,9 +26,9 @@ from covtide.fitting.windows import Rows, Windowing
 from covtide.moments.base import Moments
 from covtide.moments.columns import read
 from covtide.moments.kernels import KERNELS, Smoothing, Timeline, Window
-from covtide.moments.levels import Smoother
 from covtide.moments.running import RunningSums, Sums
 from covtide.moments.series import Series
+from covtide.preprocess.levels import Smoother
 from covtide.preprocess.means import Design, Means
 
 FIRST_TUNING = 32  # rows; before that, a formula sets each window's recipe

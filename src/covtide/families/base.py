@@ -39,6 +39,8 @@ class Family(ABC):
     dear_beyond: ClassVar[int] = 1500  # variables, where the step past the optimum can cost more than all before it
     from_empty_graph: ClassVar[bool] = False  # its path starts with no edges, and any pair may gain by chance
     takes_indefinite: ClassVar[bool] = False  # pairwise moments need no repair first
+    # What the last step restores: "nothing", the "variances", also the first mode within the "graph", or "any" modes.
+    restores: ClassVar[str] = "any"
 
     @abstractmethod
     def grid(self, moments: Moments) -> Sequence[Any]:

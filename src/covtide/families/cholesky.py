@@ -138,6 +138,7 @@ class BandedCholesky(Family):
     """
 
     name = "cholesky"
+    restores = "variances"
     setting = "band"
     patience = 3
 
@@ -181,6 +182,7 @@ class LassoCholesky(Family):
     """
 
     name = "lasso cholesky"
+    restores = "graph"
     setting = "alpha"
     rate = 0.5
 

@@ -33,6 +33,7 @@ class ClimeFamily(Family):
     tol: float = TOL  # of the refit
 
     name = "clime"
+    restores = "graph"
     setting = "alpha"
     from_empty_graph = True
     reported = ("ridge",)

@@ -71,6 +71,7 @@ class Glasso(Family):
     tol: float = TOL
 
     name = "glasso"
+    restores = "graph"
     setting = "alpha"
     from_empty_graph = True
     rate = 0.5
@@ -213,6 +214,7 @@ class SizedGlasso(Family):
     plain: Glasso
 
     name = "glasso"
+    restores = "graph"
     setting = "n_edges"
     reported = ("alpha",)
 

@@ -81,6 +81,7 @@ class Neighborhoods(Family):
 
     name = "neighborhood"
     setting = "alpha"
+    restores = "nothing"
     loss = "pseudo-likelihood"
     rate = 0.5
     patience = 3

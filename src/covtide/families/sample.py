@@ -19,6 +19,7 @@ class Sample(Family):
     standardize: bool = False
 
     name = "sample"
+    restores = "variances"
     setting = "regularization"
     loss = "frobenius"
 

@@ -28,6 +28,7 @@ class SharedGraph(Family):
     tol: float = TOL
 
     name = "glasso"
+    restores = "graph"
     setting = "alpha"
     rate = 0.5
 

@@ -10,13 +10,13 @@ from covtide.families.eigenvalues import shrunk_eigenvalues
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
+from covtide.matrices.matching import projected, rescaling_loss
 from covtide.matrices.products import squared_norms
-from covtide.matrices.variances import with_variances
 from covtide.moments.base import Moments
 
 TARGETS = ("identity", "diagonal", "constant-correlation")
-_LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure
 _HARMLESS = 0.04  # of p² / n, which is about twice the Stein loss of the sample covariance
+_LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure
 
 
 def _low_rank_memory(n_rows: int, size: int) -> float:
@@ -36,6 +36,11 @@ class LinearShrinkage(Family):
 
     name = "linear shrinkage"
     setting = "shrinkage"
+
+    @property
+    def restores(self) -> str:  # type: ignore[override]
+        """Unstandardised, this is Ledoit and Wolf's own estimator, whose very purpose is to shrink the variances."""
+        return "any" if self.standardize else "nothing"
 
     @property
     def given(self) -> bool:
@@ -143,12 +148,13 @@ class NonlinearShrinkage(Family):
         level = total / (shrunk.sum() + rest * (p - len(values)))
         rest = max(rest if len(values) < p else shrunk[-1], 1e-10 * total / p / level)
         matrix = LowRank(vectors * np.sqrt(np.maximum(shrunk - rest, 0) * level), Diagonal(np.full(p, rest * level)))
-        if p >= moments.n_rows:  # no relation among the variables is known well enough for rescaling to harm it
-            matrix = matrix.scaled(np.sqrt(moments.variances / matrix.diagonal()))
-            return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
         precisions = (1 / rest + np.square(vectors) @ (1 / np.maximum(shrunk, rest) - 1 / rest)) / level
-        tolerance = _HARMLESS * p**2 / moments.n_effective
-        return Estimate(Explicit(with_variances(matrix.dense(), moments.variances, precisions, tolerance)))
+        ratios, tolerance = moments.variances / matrix.diagonal(), _HARMLESS * p**2 / moments.n_effective
+        # With fewer rows than variables, no relation among them is known well enough for rescaling to harm it.
+        if p < moments.n_rows and rescaling_loss(ratios, precisions * moments.variances) > tolerance:
+            return Estimate(projected(matrix, moments.variances, tolerance))
+        matrix = matrix.scaled(np.sqrt(ratios))
+        return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
 
     def memory(self, n_rows: int, size: int) -> float:
         return _low_rank_memory(n_rows, size)

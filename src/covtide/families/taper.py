@@ -46,6 +46,7 @@ class Taper(Family):
     wider_than: float = -1.0  # narrower widths have been scored already
 
     name = "taper"
+    restores = "variances"
     setting = "width"
     loss = "frobenius"
     takes_indefinite = True

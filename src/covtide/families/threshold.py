@@ -51,6 +51,7 @@ class Threshold(Family):
     cautious: bool = False  # any gain from a lower threshold has been put down to chance
 
     name = "threshold"
+    restores = "variances"
     setting = "threshold"
     loss = "frobenius"
     rate = 0.5

@@ -13,11 +13,11 @@ from itertools import pairwise
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.fitting.preparation import prepare
 from covtide.moments.columns import read, sample
-from covtide.moments.dependence import measured
-from covtide.moments.levels import Smoother, mean_observed, moving_mean, tamed
 from covtide.moments.series import Series
+from covtide.preprocess.dependence import measured
+from covtide.preprocess.levels import Smoother, mean_observed, moving_mean, tamed
+from covtide.preprocess.preparation import prepare
 
 FEWEST_ROWS = 24
 _MOST_COLUMNS, _MOST_BLOCKS, _FLIPS = 400, 48, 1999

@@ -11,10 +11,10 @@ from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.fitting.gaps import Completion, complete
 from covtide.fitting.histories import RegressedMoments, fold_with_short_histories
-from covtide.fitting.preparation import Prepared
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
 from covtide.moments.series import Series
+from covtide.preprocess.preparation import Prepared
 from covtide.selection.contest import choose
 from covtide.selection.folds import Split, blocked_splits, make_folds, membership, random_splits
 from covtide.selection.losses import Loss

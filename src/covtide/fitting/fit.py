@@ -4,18 +4,21 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.families.base import MOST_REPAIRED, Estimate, Family
+from covtide.families.restoration import restored
 from covtide.fitting.choice import Choice, Splitting, validated
 from covtide.fitting.histories import with_short_histories
-from covtide.fitting.preparation import Prepared, Switch, prepare
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
-from covtide.moments.robust import WildCells
 from covtide.moments.series import Series
+from covtide.preprocess.outliers import Outliers
+from covtide.preprocess.preparation import Prepared, Switch, prepare
 from covtide.selection.folds import FEWEST_ROWS
-from covtide.selection.losses import LOSSES, Loss
+from covtide.selection.losses import LOSSES, Loss, is_general
 from covtide.solvers.errors import ConvergenceError
 
 
@@ -29,7 +32,8 @@ class Options:
     loss: str | Loss = "auto"
 
     def prepare_for(self, family: Family, series: Series) -> Prepared:
-        return prepare(series, self.prewhiten, self.robust, entrywise=family.loss == "frobenius")
+        reduce = not family.given and isinstance(self.cv, str | int)  # no split of the user's names a row
+        return prepare(series, self.prewhiten, self.robust, entrywise=family.loss == "frobenius", reduce=reduce)
 
     def loss_for(self, family: Family) -> Loss:
         if not isinstance(self.loss, str):
@@ -49,7 +53,8 @@ class Fit:
     settings: dict[str, Any]
     curve: list[dict[str, Any]] = field(default_factory=list)
     ranking: list[dict[str, Any]] = field(default_factory=list)
-    wild: WildCells | None = None
+    outliers: Outliers | None = None
+    rank: int | None = None
 
 
 def afford(family: Family, n_rows: int, size: int) -> None:
@@ -70,13 +75,14 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
     afford(family, n, p)
     prepared = options.prepare_for(family, series)
     whole: Moments = prepared.series.moments()
-    uses_em = series.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
+    bias, loss = prepared.bias(whole), options.loss_for(family)
+    uses_em = prepared.raw.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
     if uses_em or not family.given:
-        whole = with_short_histories(whole, series.centered)
+        whole = with_short_histories(whole, prepared.series.centered)
     if family.tuned or p == 1 or whole.n_rows < FEWEST_ROWS:
         choice = Choice(family.by_formula(whole), {"selection": "given" if family.tuned else "formula"})
     else:
-        choice = validated(family, prepared, whole, options.cv, options.loss_for(family), uses_em)
+        choice = validated(family, prepared, whole, options.cv, loss, uses_em)
     try:
         whole, estimate = choice.estimate(prepared, whole, uses_em)
     except ConvergenceError:
@@ -84,14 +90,21 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
             raise
         choice = choice.rough()  # nobody asked for this setting, so it must not make the fit fail
         whole, estimate = choice.estimate(prepared, whole, uses_em)
-    settings = choice.settings | ({"gaps": "em" if uses_em else "pairwise"} if series.gappy else {})
+    if not family.given:
+        estimate = restored(choice.family, estimate, whole, bias, modes=is_general(loss))
+        if series.n_regressors:  # residuals are too small by the degrees of freedom that they lost
+            scale = np.sqrt((n - 1) / max(n - 1 - series.n_regressors, 1))
+            estimate = replace(estimate, matrix=estimate.matrix.scaled(np.full(p, scale)))
+    settings = choice.settings | ({"gaps": "em" if uses_em else "pairwise"} if prepared.raw.gappy else {})
     result = as_fit(choice.family, estimate, prepared, whole, settings)
     return replace(result, curve=choice.curve, ranking=choice.ranking)
 
 
 def as_fit(family: Family, estimate: Estimate, prepared: Prepared, whole: Moments, settings: dict[str, Any]) -> Fit:
     """Record the estimate that a recipe made from the moments `whole`, with any further `settings`."""
-    unmixed = prepared.mixing is None or settings.get("gaps") == "em"
-    location = whole.location if unmixed else prepared.raw.moments().location
+    unmixed = prepared.series is prepared.source or settings.get("gaps") == "em"
+    location = whole.location if unmixed else prepared.location
     settings = {"method": family.name, **family.settings(), **estimate.details, **prepared.settings, **settings}
-    return Fit(estimate.matrix, location, family, whole.n_rows / prepared.raw.memory, settings, wild=prepared.wild)
+    return Fit(
+        estimate.matrix, location, family, prepared.n_effective, settings, [], [], prepared.outliers, prepared.rank
+    )

@@ -7,11 +7,11 @@ from scipy.sparse.linalg import LinearOperator, cg
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
 from covtide.fitting.histories import RegressedMoments, Regressions
-from covtide.fitting.preparation import Prepared
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.gaussian import Conditional, Gaps
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.columns import read
+from covtide.preprocess.preparation import Prepared
 
 
 class Completion:

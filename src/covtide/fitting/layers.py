@@ -11,20 +11,19 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.fitting.fit import Options
-from covtide.fitting.preparation import prepare
-from covtide.moments.columns import read
-from covtide.moments.dependence import measured
-from covtide.moments.levels import (
+from covtide.moments.columns import mean_observed, read
+from covtide.moments.series import Series
+from covtide.preprocess.dependence import measured
+from covtide.preprocess.levels import (
     LARGE_SQUARE,
     Smoother,
-    mean_observed,
     moving_mean,
     moving_variances,
     persistence,
     tamed,
 )
-from covtide.moments.robust import row_factors
-from covtide.moments.series import Series
+from covtide.preprocess.preparation import prepare
+from covtide.preprocess.tails import heavy_tails
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +66,9 @@ def peel(series: Series, smoother: Smoother, options: Options, fast_variances: b
     predicted, scales, half_lives = _scales(values, smoother, gap)
     scaled = replace(series, values=values if predicted is None else values / predicted)
     # Heavy tails are judged after scaling, since a calm spell and a stormy one would pass for them.
-    if options.robust and not smoother.causal and (heavy := row_factors(measured(scaled))):
-        values = values * heavy[0][:, None]
-        settings |= {"robust": True, "tail_freedom": heavy[1]}
+    if options.robust and not smoother.causal and (heavy := heavy_tails(measured(scaled), scaled.probe())):
+        values = values * heavy.factors[:, None]
+        settings |= {"robust": True, "tail_freedom": heavy.freedom}
     paired = np.mean(~np.isnan(values[: smoother.known])) ** 2  # the share of the rows that a pair of variables has
     series = replace(series, values=values, memory=known.series.memory / paired, reach=gap - 1)
     settings["memory"] = known.raw.memory

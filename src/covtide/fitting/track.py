@@ -8,12 +8,12 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.columns import read
-from covtide.moments.dependence import memory_of
 from covtide.moments.kernels import Smoothing, Timeline, Window
-from covtide.moments.levels import mean_observed
 from covtide.moments.rows import RowMoments
 from covtide.moments.running import Sums
 from covtide.moments.series import Series
+from covtide.preprocess.dependence import memory_of
+from covtide.preprocess.levels import mean_observed
 
 MOST_DENSE = 1000  # variables; beyond, a window is handed over as rows, for the families that need no p × p matrix
 MEMORY_ROWS = 128  # the rows from which a plain window measures its dependence

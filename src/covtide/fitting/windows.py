@@ -12,8 +12,8 @@ from covtide.fitting.layers import Layers, head
 from covtide.fitting.track import Track
 from covtide.moments.columns import read
 from covtide.moments.kernels import KERNELS, Smoothing, Timeline
-from covtide.moments.levels import mean_observed
 from covtide.moments.rows import RowMoments
+from covtide.preprocess.levels import mean_observed
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, likelihood
 from covtide.selection.search import Search

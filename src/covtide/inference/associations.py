@@ -11,11 +11,11 @@ from covtide.compute.tasks import run
 from covtide.families.glasso import Glasso
 from covtide.fitting.fit import Options, fit
 from covtide.fitting.gaps import Completion
-from covtide.fitting.preparation import Prepared
 from covtide.inference.sampling import Sampling, coincidence, unit
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
 from covtide.moments.bands import Bands
+from covtide.preprocess.preparation import Prepared
 from covtide.solvers.conditioning import given_neighbors
 from covtide.solvers.lasso import neighborhoods
 

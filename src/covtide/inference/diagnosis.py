@@ -9,8 +9,9 @@ import pandas as pd
 from covtide.data.table import ingest
 from covtide.inference import decay
 from covtide.moments.columns import read, sample
-from covtide.moments.dependence import autocorrelation, measured
-from covtide.moments.robust import wild_cells
+from covtide.preprocess.dependence import autocorrelation
+from covtide.preprocess.outliers import find_outliers
+from covtide.preprocess.preparation import prepare
 from covtide.preprocess.symptoms import FEWEST_ROWS, Findings, examine
 from covtide.theory.regime import Regime
 
@@ -41,7 +42,10 @@ class Diagnosis:
     autocorrelation
         At lag 1, pooled over the variables.
     memory, effective_sample_size
-        The rows that are worth one independent row for a covariance, and the number of rows divided by that.
+        The rows that are worth one independent row for a covariance, and how many independent, complete rows the
+        table is worth.
+    filtered_rows
+        How many independent rows remain, if band-passing or regression has made the rows dependent; else None.
     alpha
         Dependence falls as lag^(−alpha). Infinite for geometric decay or none, and at most 0 for long memory.
     tail_index
@@ -53,7 +57,7 @@ class Diagnosis:
     period
         The length of that cycle in rows, or None.
     wild_cells
-        The `row`, `time`, `variable` and `value` of each cell that is far beyond the tails of the rest.
+        The `row`, `time`, `variable` and `value` of each lone cell that no tail of its column gives.
     """
 
     n_rows: int
@@ -65,6 +69,7 @@ class Diagnosis:
     autocorrelation: float
     memory: float
     effective_sample_size: float
+    filtered_rows: int | None
     alpha: float
     tail_index: float
     regime: str
@@ -81,6 +86,11 @@ class Diagnosis:
             return f"{self.n_rows} rows are too few to judge memory, tails, trends or seasons."
         if self.independent:
             sentences = [f"The {self.n_rows:,} rows are taken as independent."]
+        elif self.filtered_rows is not None:
+            sentences = [
+                f"The {self.n_rows:,} rows were filtered, or cleared of confounds, and {self.filtered_rows:,} "
+                "independent ones remain. Fits allow for that."
+            ]
         elif self.memory < 1.1:
             sentences = [f"The {self.n_rows:,} rows are nearly uncorrelated in time."]
         else:
@@ -124,6 +134,7 @@ class Diagnosis:
             "gaps": f"{self.missing:.1%} of cells",
             "lag-1 autocorrelation": f"{self.autocorrelation:.2f}",
             "effective sample size": f"{self.effective_sample_size:,.0f}",
+            "filtered rows": "no sign" if self.filtered_rows is None else f"{self.filtered_rows:,} remain",
             "decay of dependence": decay,
             "tail index": "no sign of heavy tails" if self.tail_index == np.inf else f"about {self.tail_index:.1f}",
             "likely regime": _REGIMES[self.regime],
@@ -171,8 +182,9 @@ def diagnose(
     columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, 600)))
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()
     series = replace(table.series, values=read(table.series.values, columns))
-    wild = wild_cells(series)
-    series = measured(replace(series, values=wild.removed_from(series.values)))
+    outliers = find_outliers(series)
+    prepared = prepare(replace(series, values=outliers.removed_from(series.values)), False, False, reduce=True)
+    series = prepared.source
     scores = series.probe()
     counts = np.isfinite(scores).sum(axis=0)
 
@@ -181,7 +193,7 @@ def diagnose(
     if found.wandering.mean() >= 0.5:
         alpha = 0.0
     elif timed and series.memory > 1 and np.nanstd(found.irregular) > 1e-6:
-        alpha = decay.memory_exponent(autocorrelation(found.irregular, series.runs))
+        alpha = decay.memory_exponent(autocorrelation(found.irregular, series.runs).values)
     tail_index = decay.tail_index(found.residuals)
 
     return Diagnosis(
@@ -193,7 +205,8 @@ def diagnose(
         missing=float(1 - counts.mean() / n),
         autocorrelation=float(found.phi.mean()),
         memory=series.memory,
-        effective_sample_size=n / series.memory,
+        effective_sample_size=prepared.n_effective,
+        filtered_rows=prepared.settings.get("filtered_rows"),
         alpha=alpha,
         tail_index=tail_index,
         regime=_regime(n, tail_index, alpha),
@@ -201,7 +214,7 @@ def diagnose(
         trending=names[found.trending].tolist(),
         seasonal=names[found.seasonal].tolist(),
         period=found.period,
-        wild_cells=pd.DataFrame(table.cells(wild.rows, np.arange(p)[columns][wild.columns], wild.values)),
+        wild_cells=pd.DataFrame(table.cells(outliers.rows, np.arange(p)[columns][outliers.columns], outliers.values)),
     )
 
 

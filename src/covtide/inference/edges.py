@@ -9,11 +9,10 @@ from scipy import special, stats
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
-from covtide.data.screening import warn_if_nonstationary
+from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Table, ingest
 from covtide.estimators.parameters import one_of, switch
 from covtide.fitting.fit import Options
-from covtide.fitting.preparation import prepare
 from covtide.inference.associations import (
     Associations,
     completed_partial_correlations,
@@ -22,8 +21,8 @@ from covtide.inference.associations import (
 )
 from covtide.inference.sampling import Sampling
 from covtide.moments.columns import read
-from covtide.moments.series import Series
 from covtide.preprocess.means import Design
+from covtide.preprocess.preparation import prepare
 
 _SHORTEST_RUNS = 15  # on average; shorter ones, less their means, are too far from any autoregression to filter
 
@@ -76,11 +75,13 @@ def edge_test(
     table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
     n, p = warn_if_nonstationary(table).series.shape
     require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
-    (series, design), tested = _usable(table), table.layout.kept
+    (seen, design), tested = _usable(table), table.layout.kept
+    series = seen.series
 
     long_runs = len(series.runs) >= _SHORTEST_RUNS * len(np.unique(series.runs))
     options = Options(switch("prewhiten", prewhiten, automatic=long_runs), switch("robust", robust))
     prepared = prepare(series, options.prewhiten, options.robust)
+    warn_of_outliers(seen.outliers(prepared.outliers))
     if prepared.mixing is not None:
         design = replace(design, confounds=prepared.mixing @ design.confounds)
     tail_freedom = prepared.settings.get("tail_freedom")
@@ -105,8 +106,8 @@ def edge_test(
     return frame
 
 
-def _usable(table: Table) -> tuple[Series, Design]:
-    """Return the series without its empty rows, and its design with orthonormal confounds."""
+def _usable(table: Table) -> tuple[Table, Design]:
+    """Return the table without its empty rows, and its design with orthonormal confounds."""
     assert table.design is not None
     values = read(table.series.values)
     seen = np.flatnonzero(~np.isnan(values).all(axis=1))
@@ -122,7 +123,10 @@ def _usable(table: Table) -> tuple[Series, Design]:
     series = replace(
         table.series, values=values - np.nanmean(values, axis=0), weights=design.weights, runs=runs, gappy=gappy
     )
-    return series, replace(design, confounds=design.basis())
+    index = None if table.index is None else table.index[seen]
+    return replace(table, series=series, order=table.order[seen], index=index), replace(
+        design, confounds=design.basis()
+    )
 
 
 def _statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:

@@ -21,8 +21,8 @@ from covtide.fitting.fit import fit
 from covtide.matrices.base import edge_weights
 from covtide.moments.base import Moments
 from covtide.moments.columns import read
-from covtide.moments.dependence import measured
 from covtide.moments.series import Series
+from covtide.preprocess.dependence import measured
 from covtide.selection import resampling
 from covtide.selection.folds import FEWEST_ROWS
 

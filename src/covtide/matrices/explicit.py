@@ -55,7 +55,8 @@ class Explicit(Matrix):
 
     def scaled(self, scale: Array) -> "Explicit":
         factor = scale if self.side == "covariance" else 1 / scale
-        log_det = None if self.known_log_det is None else self.known_log_det + 2 * float(np.log(scale).sum())
+        known = self.known_log_det is not None or "_factor" in vars(self)
+        log_det = self.log_det + 2 * float(np.log(scale).sum()) if known else None
         if not sparse.issparse(self.values):
             return Explicit(self.values * np.outer(factor, factor), self.side, log_det)
         indices, starts = self.values.indices, self.values.indptr

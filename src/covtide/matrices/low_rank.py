@@ -7,26 +7,48 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
-from covtide.matrices.base import Matrix, Side, symmetrized
+from covtide.matrices.base import Matrix, NotDefiniteError, Side, symmetrized
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.factorizations import Cholesky
-from covtide.matrices.products import squared_norms
 from covtide.matrices.strongest import by_tiles
 
 
 @dataclass(frozen=True, eq=False)
 class LowRank(Matrix):
-    """Σ = FFᵀ + base, with `factors` F of shape (p, k). Solves cost O(pk), by Woodbury's identity."""
+    """Σ = FJFᵀ + base, with `factors` F of shape (p, k). Solves cost O(pk), by Woodbury's identity.
+
+    J is the diagonal of `signs`, each 1 or −1; None means all 1.
+    """
 
     factors: Array
     base: Matrix
+    signs: Array | None = None
+
+    @property
+    def _signs(self) -> Array:
+        return np.ones(self.factors.shape[1]) if self.signs is None else self.signs
+
+    def flattened(self) -> "LowRank":
+        """Return the same matrix with the factors of a low-rank base among its own."""
+        factors, signs, base = self.factors, self._signs, self.base
+        if isinstance(base, LowRank):
+            factors, signs, base = np.c_[base.factors, factors], np.r_[base._signs, signs], base.base
+        return LowRank(factors, base, signs if (signs < 0).any() else None)
 
     @cached_property
-    def _woodbury(self) -> tuple[Array, float]:
-        """G with Σ⁻¹ = base⁻¹ − GGᵀ, and log det(I + Fᵀ base⁻¹ F)."""
+    def _woodbury(self) -> tuple[Array, Array, float]:
+        """G and signs K with Σ⁻¹ = base⁻¹ − GKGᵀ, and log |det(J + Fᵀ base⁻¹ F)|."""
         solved = self.base.solve(self.factors)
-        core = Cholesky(np.eye(solved.shape[1]) + self.factors.T @ solved)
-        return solved @ np.linalg.inv(core.lower).T, core.log_det
+        core = np.diag(self._signs) + self.factors.T @ solved
+        if self.signs is None:
+            factor = Cholesky(core)
+            return solved @ np.linalg.inv(factor.lower).T, self._signs, factor.log_det
+        scale = np.sqrt(np.abs(core.diagonal()) + 1)
+        values, vectors = np.linalg.eigh(core / np.outer(scale, scale))
+        if not values.all() or np.sign(values).sum() != self.signs.sum():  # Haynsworth's inertia formula
+            raise NotDefiniteError
+        log_det = np.log(np.abs(values)).sum() + 2 * np.log(scale).sum()
+        return solved / scale @ (vectors / np.sqrt(np.abs(values))), np.sign(values), float(log_det)
 
     @property
     def size(self) -> int:
@@ -34,27 +56,27 @@ class LowRank(Matrix):
 
     @property
     def log_det(self) -> float:
-        return self.base.log_det + self._woodbury[1]
+        return self.base.log_det + self._woodbury[2]
 
     def dot(self, b: Array) -> Array:
-        return self.base.dot(b) + self.factors @ (self.factors.T @ b)
+        return self.base.dot(b) + self.factors @ (b.T @ self.factors * self._signs).T
 
     def solve(self, b: Array) -> Array:
-        correction = self._woodbury[0]
-        return self.base.solve(b) - correction @ (correction.T @ b)
+        correction, signs, _ = self._woodbury
+        return self.base.solve(b) - correction @ (b.T @ correction * signs).T
 
     def diagonal(self) -> Array:
-        return self.base.diagonal() + squared_norms(self.factors)
+        return self.base.diagonal() + np.einsum("jk,jk,k->j", self.factors, self.factors, self._signs)
 
     def scaled(self, scale: Array) -> "LowRank":
-        return LowRank(self.factors * scale[:, None], self.base.scaled(scale))
+        return LowRank(self.factors * scale[:, None], self.base.scaled(scale), self.signs)
 
     def _strongest(self) -> sparse.coo_array:
         precision = self.base.sparse_inverse()
-        return super()._strongest() if precision is None else by_tiles(precision, self._woodbury[0])
+        return super()._strongest() if precision is None else by_tiles(precision, *self._woodbury[:2])
 
     def eigenpairs(self, count: int) -> tuple[Array, Array]:
-        level = self.base.diagonal() if isinstance(self.base, Diagonal) else None
+        level = self.base.diagonal() if isinstance(self.base, Diagonal) and self.signs is None else None
         if level is None or np.ptp(level) > 1e-14 * level.max() or not 0 < self.factors.shape[1] < self.size:
             return super().eigenpairs(count)
         # A constant diagonal shifts the spectrum of FFᵀ, which is that of the small FᵀF.
@@ -66,6 +88,6 @@ class LowRank(Matrix):
 
     def _dense(self, side: Side) -> Array:
         if side == "covariance":
-            return symmetrized(self.base.dense() + self.factors @ self.factors.T)
-        correction = self._woodbury[0]
-        return symmetrized(self.base.dense("precision") - correction @ correction.T)
+            return symmetrized(self.base.dense() + self.factors * self._signs @ self.factors.T)
+        correction, signs, _ = self._woodbury
+        return symmetrized(self.base.dense("precision") - correction * signs @ correction.T)

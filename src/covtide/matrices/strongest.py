@@ -62,28 +62,28 @@ def by_solving(solve: Callable[[Array], Array], size: int) -> sparse.coo_array:
     return strongest.graph()
 
 
-def by_tiles(precision: sparse.csr_array, correction: Array) -> sparse.coo_array:
-    """Return the strongest partial correlations of `precision` − GGᵀ, for a `correction` G of shape (p, k)."""
+def by_tiles(precision: sparse.csr_array, correction: Array, signs: Array) -> sparse.coo_array:
+    """Return the strongest partial correlations of `precision` − GKGᵀ, for a `correction` G and `signs` K."""
     size = len(correction)
-    scale = (precision.diagonal() - squared_norms(correction)) ** -0.5
+    scale = (precision.diagonal() - np.square(correction) @ signs) ** -0.5
     rows = np.ascontiguousarray(correction * scale[:, None])
     strongest, own = Strongest(size), sparse.triu(precision, 1, format="coo")
     explicit = own.data * scale[own.row] * scale[own.col]
-    strongest.add(own.row, own.col, paired_products(rows, rows, own.row, own.col) - explicit)
+    strongest.add(own.row, own.col, paired_products(rows, rows * signs, own.row, own.col) - explicit)
 
     # No product exceeds that of the norms. So with the longest rows first, most tiles need not be multiplied at all.
     norms = np.sqrt(squared_norms(rows))
     order = np.argsort(-norms)
     panels = [order[start : start + _PANEL] for start in range(0, size, _PANEL)]
     for number, right in enumerate(panels):
-        b = Vectors(to_device(rows[right]))
+        b = Vectors(to_device(rows[right] * signs))
         for left in panels[: number + 1]:
             if norms[left[0]] * norms[right[0]] <= strongest.least:
                 break
-            a = b if left is right else Vectors(to_device(rows[left]))
+            a = b if left is right and (signs > 0).all() else Vectors(to_device(rows[left]))
             for i, j, weights in large_products(a, b, strongest.least):
                 i, j, weights = left[to_host(i)], right[to_host(j)], to_host(weights)
                 if len(i):
-                    new = precision[i, j] == 0
+                    new = (precision[i, j] == 0) & (left is not right or a is b or i < j)
                     strongest.add(i[new], j[new], weights[new])
     return strongest.graph()

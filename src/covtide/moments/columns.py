@@ -50,6 +50,23 @@ def sample(shape: tuple[int, ...], most: int = 600) -> Index:
     return slice(None) if p <= count else np.sort(np.random.default_rng(0).choice(p, count, replace=False))
 
 
+def mean_observed(values: Array, axis: int = 0) -> Array:
+    """Return the mean of the cells that are not gaps, and zero where all are."""
+    if not np.isnan(sums := values.sum(axis)).any():
+        return sums / max(values.shape[axis], 1)
+    observed = ~np.isnan(values)
+    return np.where(observed, values, 0).sum(axis) / np.maximum(observed.sum(axis), 1)
+
+
+def quantiles(block: Array, *levels: float) -> list[Array]:
+    """Return order statistics of each column, passing over gaps; many times quicker than `nanquantile`."""
+    ordered = np.sort(np.ascontiguousarray(block.T), axis=1)
+    last = np.maximum((~np.isnan(ordered)).sum(axis=1) - 1, 0)
+    each = np.arange(len(ordered))
+    around = [(np.floor(level * last).astype(int), np.ceil(level * last).astype(int)) for level in levels]
+    return [(ordered[each, below] + ordered[each, above]) / 2 for below, above in around]
+
+
 @dataclass(frozen=True)
 class Derived:
     """A table whose columns are computed when read, as `function(source, columns)`."""

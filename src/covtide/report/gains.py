@@ -13,8 +13,8 @@ from covtide.fitting.fit import Fit, fit
 from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.matrices.gaussian import log_likelihood
 from covtide.moments.columns import blocks, read
-from covtide.moments.robust import wild_cells
 from covtide.moments.series import Series
+from covtide.preprocess.outliers import find_outliers
 from covtide.selection.folds import blocked_splits
 from covtide.solvers.errors import ConvergenceError
 
@@ -80,7 +80,7 @@ def held_out_gains(fitted: Any, table: Table) -> Gains | None:
     if not usable:
         return None
     past, future = usable[-1]
-    test = read(wild_cells(series).removed_from(values))[future]
+    test = read(find_outliers(series).removed_from(values))[future]
     series = _rows(series, values[past], past)
     moments = replace(series, independent=True).moments()
     peers = {"the sample covariance": Sample(), "Ledoit–Wolf": LinearShrinkage(standardize=True)}

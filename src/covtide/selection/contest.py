@@ -11,9 +11,10 @@ from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.families.blend import Blend
 from covtide.families.factor import MOST_ENTANGLED, count_by_gaps
+from covtide.families.restoration import restored
 from covtide.moments.base import Moments
 from covtide.selection.folds import Fold
-from covtide.selection.losses import Loss, likelihood
+from covtide.selection.losses import Loss, is_general, likelihood
 from covtide.selection.search import Search, Trial
 
 _MOST_BLENDED = 2000  # variables; a blend is dense
@@ -61,11 +62,11 @@ def _objection(search: Search, member: Family, need: str | None) -> str | None:
     size = member.memory(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
     if size > budget():
         return f"needs about {size / 1e9:.3g} GB of memory"
-    if need == "factors" and not count_by_gaps(member.view(whole).spectrum[0]):
+    if need in ("factors", "factors and order") and not count_by_gaps(member.view(whole).spectrum[0]):
         return "no factor stands out"
     if need == "no factors" and whole.size > MOST_ENTANGLED and count_by_gaps(member.view(whole).spectrum[0]):
         return "slow on this many variables unless their factors are taken out"
-    if need == "order" and not _is_ordered(whole):
+    if need in ("order", "factors and order") and not _is_ordered(whole):
         return "neighbouring columns are no more alike than others"
     if need == "zeros" and np.median(_leading_squares(whole)) > 2 / whole.n_effective:
         return "most pairs are correlated"
@@ -85,13 +86,16 @@ def _is_ordered(moments: Moments) -> bool:
 
 
 def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
-    """Start from the winner, and mix in each runner-up for as long as more of it lowers the held-out loss."""
+    """Start from the winner, and mix in each runner-up for as long as more of it lowers the held-out loss.
 
-    def attempt(weights: dict[str, float]) -> Trial:
+    The blend must then still beat the winner alone as each would be delivered, with its variances and modes restored.
+    """
+
+    def attempt(weights: dict[str, float], delivered: bool = False) -> Trial:
         members = {label: trials[label].family for label in weights}
         blend = replace(family, members=members, value=tuple(weights.values()))
         jobs = [({label: trials[label].estimates[k] for label in weights}, fold) for k, fold in enumerate(search.folds)]
-        estimates, losses = zip(*run(_score, jobs, blend, search.loss, search.whole.scale), strict=True)
+        estimates, losses = zip(*run(_score, jobs, blend, search.loss, search.whole.scale, delivered), strict=True)
         return Trial(blend, search.mean(losses), estimates)
 
     def ready(label: str) -> bool:
@@ -114,10 +118,15 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
             if trial.loss > best.loss - search.chance(family) - 1e-9:
                 break
             best, weights = trial, mixed
-    return best
+    if len(weights) == 1:
+        return best
+    return min((attempt(each, delivered=True) for each in ({winner: 1.0}, weights)), key=lambda trial: trial.loss)
 
 
-def _score(job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Array) -> tuple[Estimate, float]:
+def _score(
+    job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Array, delivered: bool
+) -> tuple[Estimate, float]:
     parts, fold = job
     estimate = blend.combine(parts)
-    return estimate, loss(estimate.matrix, fold.test, scale)
+    matrix = restored(blend, estimate, fold.train, modes=is_general(loss)).matrix if delivered else estimate.matrix
+    return estimate, loss(matrix, fold.test, scale)

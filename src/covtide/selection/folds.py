@@ -12,6 +12,7 @@ from covtide.moments.series import Series
 
 Split = tuple[Array, Array]
 FEWEST_ROWS = 8  # with fewer, a formula chooses
+_BLOCK_PER_VARIABLE, _BLOCK_PER_REACH, _MOST_ROUNDS = 20, 100, 50  # the least rows in a block that is dealt out
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,18 +28,24 @@ def blocked_splits(series: Series, count: int | None = None) -> list[Split]:
     """Hold out contiguous blocks of equal weight, with a gap of `series.reach` rows on each side.
 
     Exchangeable rows are shuffled first. The loss of a larger matrix is less noisy, so it gets fewer folds.
+    A long record is cut into more blocks, dealt to the folds in turn: a regime that lay in one fold alone would call
+    for regularisation that no number of rows reduces.
     """
     n, p = series.shape
     blocks = min(count or (6 if p < 150 else 4), n)
     order = np.random.default_rng(0).permutation(n) if series.independent else np.arange(n)
     weights = series.weights[order]
-    block_of = np.minimum(((np.cumsum(weights) - weights / 2) / weights.sum() * blocks).astype(int), blocks - 1)
+    shortest = max(_BLOCK_PER_VARIABLE * p, _BLOCK_PER_REACH * (series.reach + 1))
+    total = blocks * (1 if series.independent else int(np.clip(series.n_rows // (blocks * shortest), 1, _MOST_ROUNDS)))
+    block_of = np.minimum(((np.cumsum(weights) - weights / 2) / weights.sum() * total).astype(int), total - 1) % blocks
     gap = min(series.reach, int(series.n_rows) // (2 * blocks))
     splits = []
     for block in np.unique(block_of):
         inside = np.flatnonzero(block_of == block)
-        nearest = np.clip(np.arange(n), inside[0], inside[-1])
-        apart = (np.abs(np.arange(n) - nearest) > gap) | (series.runs != series.runs[nearest])
+        following = np.cumsum(block_of == block)
+        apart = block_of != block
+        for nearest in inside[np.clip([following - 1, following], 0, len(inside) - 1)]:
+            apart &= (np.abs(np.arange(n) - nearest) > gap) | (series.runs != series.runs[nearest])
         splits.append((order[apart], order[inside]))
     return splits[1::2] if count is None and p > 1500 else splits
 

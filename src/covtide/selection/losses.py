@@ -59,3 +59,8 @@ def portfolio(matrix: Matrix, test: RowMoments, scale: Array) -> float:
 
 
 LOSSES: dict[str, Loss] = {loss.__name__: loss for loss in (likelihood, frobenius, spectral, l1, portfolio)}
+
+
+def is_general(loss: Loss) -> bool:
+    """Whether an estimate tuned by this loss is for any use. One tuned for a purpose keeps the modes that suit it."""
+    return loss in LOSSES.values()

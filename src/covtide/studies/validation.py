@@ -13,8 +13,8 @@ from covtide import norms, simulate
 from covtide.compute.tasks import run
 from covtide.data.table import ingest
 from covtide.estimators.threshold import ThresholdedCovariance
-from covtide.fitting.preparation import prepare
 from covtide.moments.base import GivenMoments
+from covtide.preprocess.preparation import prepare
 from covtide.studies.drawing import Results, panels
 
 FILES = ("validation.png", "validation.csv")

@@ -25,7 +25,7 @@ MATRICES = {
         lambda matrix: matrix.side in _SIDES and sparse.issparse(matrix.values),
     ),
     "diagonal": Record("covtide.matrices.explicit.Diagonal", same("variances")),
-    "low-rank": Record("covtide.matrices.low_rank.LowRank", same("factors base")),
+    "low-rank": Record("covtide.matrices.low_rank.LowRank", same("factors base signs")),
     "regressions": Record("covtide.families.neighborhood.Regressions", _EXPLICIT | same("rule")),
 }
 
@@ -121,8 +121,8 @@ RECORDS = {
     ),
     "static-estimate": Record(
         "covtide.fitting.fit.Fit",
-        same("matrix location settings ranking")
-        | {"family": "recipe", "n_effective": "effective_sample_size", "curve": "selection", "wild": Fixed(None)},
+        same("matrix location settings ranking rank")
+        | {"family": "recipe", "n_effective": "effective_sample_size", "curve": "selection", "outliers": Fixed(None)},
     ),
     "stream-sums": Record(
         "covtide.moments.running.Sums",
@@ -133,7 +133,7 @@ RECORDS = {
     "diagnosis": Record(
         "covtide.inference.diagnosis.Diagnosis",
         same("n_rows n_variables excluded n_examined independent missing autocorrelation memory")
-        | same("effective_sample_size alpha tail_index regime wandering trending seasonal period")
+        | same("effective_sample_size filtered_rows alpha tail_index regime wandering trending seasonal period")
         | {"wild_cells": "outliers"},
     ),
     "history": Record("covtide.estimators.history.History", same("edges eigenvalues summary")),
@@ -150,6 +150,7 @@ _MEANS = _LABELS | maybe("group_labels_ group_means_ confound_names_ confound_me
 _ESTIMATE = (
     _MEANS
     | same("matrix_ location_ effective_sample_size_ settings_")
+    | maybe("rank_")
     | {"_records": Record("builtins.dict", same("selection ranking outliers"))}
 )
 _MODES = (

@@ -10,19 +10,11 @@ import numpy as np
 from scipy.signal import lfilter
 
 from covtide.compute.arrays import Array
-from covtide.moments.columns import sample
+from covtide.moments.columns import mean_observed, sample
 
 _CLIPPED, _WILD = 8.0, 15.0  # in standard deviations
 LARGE_SQUARE = 9.0  # in variances
 _SHORTEST_GAP = 12  # rows; a mean that moves faster than this is left to count as serial dependence
-
-
-def mean_observed(values: Array, axis: int = 0) -> Array:
-    """Return the mean of the cells that are not gaps, and zero where all are."""
-    if not np.isnan(sums := values.sum(axis)).any():
-        return sums / max(values.shape[axis], 1)
-    observed = ~np.isnan(values)
-    return np.where(observed, values, 0).sum(axis) / np.maximum(observed.sum(axis), 1)
 
 
 @dataclass(frozen=True, eq=False)

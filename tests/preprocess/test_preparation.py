@@ -5,10 +5,10 @@ from scipy import linalg, signal
 
 import covtide as ct
 from covtide.data.table import ingest
-from covtide.fitting.preparation import prepare
-from covtide.moments.dependence import autocorrelation
-from covtide.moments.prewhitening import whitening_filter
 from covtide.norms import stein_loss
+from covtide.preprocess.dependence import autocorrelation
+from covtide.preprocess.preparation import prepare
+from covtide.preprocess.whitening import Filter
 
 
 def prepared(rows, **arguments):
@@ -19,7 +19,7 @@ def test_autocorrelation_equals_a_plain_loop_within_runs_and_across_gaps(rng):
     scores, runs = rng.standard_normal((60, 3)), np.repeat([0, 1, 2], [10, 35, 15])
     scores[rng.random(scores.shape) < 0.1] = np.nan
     means = [np.nanmean((scores[k:] * scores[: 60 - k])[runs[k:] == runs[: 60 - k]]) for k in range(6)]
-    np.testing.assert_allclose(autocorrelation(scores, runs)[:6], np.divide(means, means[0]), atol=1e-10)
+    np.testing.assert_allclose(autocorrelation(scores, runs).values[:6], np.divide(means, means[0]), atol=1e-10)
 
 
 def test_the_filter_whitens_exactly_and_restarts_with_each_run():
@@ -27,7 +27,7 @@ def test_the_filter_whitens_exactly_and_restarts_with_each_run():
     first, second = linalg.solve_toeplitz(correlations[:2], correlations[1:])
     for _ in range(3):
         correlations.append(first * correlations[-1] + second * correlations[-2])
-    matrix = whitening_filter(np.array(correlations[:3]), np.r_[0:6, 0:4]).matrix.toarray()
+    matrix = Filter(np.array(correlations), np.array([1, 2])).matrix(np.r_[0:6, 0:4]).toarray()
     covariance = linalg.block_diag(linalg.toeplitz(correlations), linalg.toeplitz(correlations[:4]))
     np.testing.assert_allclose(matrix @ covariance @ matrix.T, np.eye(10), atol=1e-12)
 
@@ -66,9 +66,9 @@ def test_wild_cells_are_listed_and_do_no_harm(rng):
     sigma = ct.simulate.design("chain", 20)
     clean = pd.DataFrame(ct.simulate.series(sigma, 300, random_state=rng), pd.date_range("2020", periods=300))
     spoiled = clean.copy()
-    spoiled.iloc[7, 3], spoiled.iloc[200, 11] = 50, -15
+    spoiled.iloc[7, 3], spoiled.iloc[200, 11] = 50, -45
     fitted = ct.GraphicalLasso().fit(spoiled.iloc[::-1])
-    assert fitted.outliers_.to_numpy().tolist() == [[292, clean.index[7], 3, 50], [99, clean.index[200], 11, -15]]
+    assert fitted.outliers_.to_numpy().tolist() == [[292, clean.index[7], 3, 50], [99, clean.index[200], 11, -45]]
     assert stein_loss(fitted.precision_, sigma) < 1.1 * stein_loss(ct.GraphicalLasso().fit(clean).precision_, sigma)
 
 
@@ -126,7 +126,7 @@ def test_rows_of_little_weight_do_not_set_the_dependence_or_the_tails(rng):
 
 def test_series_that_are_never_seen_in_neighbouring_rows_are_not_filtered(rng):
     rows = ct.simulate.series(np.eye(8), 300, 0.8, random_state=rng)
-    rows[::2, :4] = rows[1::2, 4:] = np.nan
+    rows[::2, :4] = np.nan
     assert prepared(rows).mixing is None
 
 

@@ -1,0 +1,106 @@
+"""The last step of a fit: give the estimate back the variances and strong modes that regularising took from it.
+
+The likelihood hardly sees them, so validation does not protect them.
+"""
+
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.families.base import Estimate, Family
+from covtide.matrices.base import Matrix
+from covtide.matrices.explicit import Diagonal
+from covtide.matrices.low_rank import LowRank
+from covtide.matrices.matching import SETTLED, along, projected, strengthened, with_modes
+from covtide.moments.base import Moments
+from covtide.preprocess.targets import DOMINANT, Bias, Targets
+
+_MOST_DENSE = 2000  # variables; beyond, nothing is inverted, and the estimate keeps its structured form
+_HARMLESS = 0.1  # of p / n, the Stein loss that even the best estimate of the variances has
+_SOFTNESS = 1e-3  # the relative error that a unit change of the precision may leave
+_MOST_COST = 0.01  # nats for each value, that a graph may pay for its first mode
+_SAME_DIRECTION = 0.95  # a cosine, above which a later constraint replaces an earlier one
+
+
+def restored(
+    family: Family, estimate: Estimate, moments: Moments, bias: Bias | None = None, modes: bool = True
+) -> Estimate:
+    """Return an estimate made from `moments`, with the variances and strong `modes` of the rows before any `bias`."""
+    if family.restores == "nothing" or (family.restores == "variances" and bias is None):
+        return estimate
+    matrix, factors = estimate.matrix, np.ones(1) if bias is None else bias.variance_factors
+    if family.restores == "variances" and not (_is_precision(matrix) and _is_projected(matrix, moments)):
+        return replace(estimate, matrix=matrix.scaled(np.sqrt(factors)))
+
+    # A common factor is a plain change of scale, and comes last.
+    level = float(np.median(factors))
+    variances = moments.variances * factors / level
+    # A copy, since a cycle of references would keep large arrays alive.
+    targets = moments.memo(("targets", bias), lambda: Targets(copy(moments), bias))
+    restore = _by_projection if _is_projected(matrix, moments) else _by_low_rank
+    matrix, count = restore(matrix, variances, targets, modes and family.restores == "any")
+    if modes and family.restores == "graph":
+        matrix = _within_graph(matrix, variances, targets)
+    if level != 1:
+        matrix = matrix.scaled(np.full(matrix.size, np.sqrt(level)))
+    return replace(estimate, matrix=matrix, details=estimate.details | ({"restored_modes": count} if count else {}))
+
+
+def _base(matrix: Matrix) -> Matrix:
+    return _base(matrix.base) if isinstance(matrix, LowRank) else matrix
+
+
+def _is_precision(matrix: Matrix) -> bool:
+    return _base(matrix).held_sparse("precision") is not None
+
+
+def _is_projected(matrix: Matrix, moments: Moments) -> bool:
+    """Whether to spend O(p³). Factors on a diagonal, from fewer rows than variables, have no fine structure to keep."""
+    p = matrix.size
+    return p <= _MOST_DENSE and not (p > moments.n_rows and isinstance(_base(matrix), Diagonal))
+
+
+def _by_projection(matrix: Matrix, variances: Array, targets: Targets, modes: bool) -> tuple[Matrix, int]:
+    """Match the variances, and any `modes` that are out of bounds or get there. Return the count of those too."""
+    tolerance = _HARMLESS * matrix.size / targets.moments.n_effective
+    softness = _SOFTNESS if targets.bias else 0.0  # the variances of one set of rows cannot contradict each other
+    vectors, aims = np.zeros((matrix.size, 0)), np.zeros(0)
+    if modes:
+        # Variance that an estimate has lost is sought in the modes first, so they are judged in the units of the rows.
+        vectors, aims = targets.modes.violated(along(matrix, variances, targets.modes.vectors))
+    if len(aims) or np.abs(matrix.diagonal() / variances - 1).max() > SETTLED:
+        matrix = projected(matrix, variances, tolerance, vectors, aims, softness)
+    for directions in (targets.leading, targets.average) if modes else ():
+        vector, aim = directions.violated(along(matrix, variances, directions.vectors))
+        if len(aim):
+            others = np.abs(vector[:, 0] @ vectors) < _SAME_DIRECTION
+            vectors, aims = np.c_[vectors[:, others], vector], np.r_[aims[others], aim]
+            matrix = projected(matrix, variances, tolerance, vectors, aims, softness)
+    return matrix, len(aims)
+
+
+def _by_low_rank(matrix: Matrix, variances: Array, targets: Targets, modes: bool) -> tuple[Matrix, int]:
+    """The same in O(p), by adding factors and rescaling."""
+    # A sparse precision this large is no blend, and so has the variances of its moments.
+    diagonal, count = targets.moments.variances if _is_precision(matrix) else matrix.diagonal(), 0
+    for directions in (targets.modes, targets.leading, targets.average) if modes else ():
+        vectors, aims = directions.violated(along(matrix, diagonal, directions.vectors))
+        if len(aims):
+            (matrix, diagonal), count = with_modes(matrix, diagonal, vectors, aims), count + len(aims)
+    return (
+        matrix if np.allclose(diagonal, variances, 1e-9, 0) else matrix.scaled(np.sqrt(variances / diagonal))
+    ), count
+
+
+def _within_graph(matrix: Matrix, variances: Array, targets: Targets) -> Matrix:
+    """Raise the first mode of a sparse precision, unless the rows themselves then fit it clearly worse."""
+    present = along(matrix, variances, targets.leading.vectors)
+    vector, aim = targets.leading.violated(present)
+    if not len(aim) or present[0] < DOMINANT:  # a graph with no dominant mode of its own would raise many small ones
+        return matrix
+    raised, diagonal = strengthened(matrix, variances, vector, aim[0])
+    raised, rows = raised.scaled(np.sqrt(variances / diagonal)), targets.moments.rows
+    before, after = ((each.quadratic(rows).sum() + each.log_det) / (2 * each.size) for each in (matrix, raised))
+    return raised if after < before + _MOST_COST else matrix

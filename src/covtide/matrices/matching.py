@@ -1,0 +1,132 @@
+"""Changing an estimate as little as possible so that it has given variances: of its variables, and along `vectors`."""
+
+from contextlib import suppress
+
+import numpy as np
+from scipy import linalg, sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import checkpoint
+from covtide.matrices.base import Matrix, NotDefiniteError, symmetrized
+from covtide.matrices.explicit import Explicit
+from covtide.matrices.factorizations import Cholesky
+from covtide.matrices.low_rank import LowRank
+
+SETTLED = 0.005  # the relative error at which a variance counts as matched
+_NEWTON_STEPS, _HALVINGS, _ROUNDS = 15, 10, 25
+
+
+def along(matrix: Matrix, variances: Array, vectors: Array) -> Array:
+    """Return the variance along each of some vectors, with the variables in units of these `variances`."""
+    if not vectors.size:
+        return np.zeros(0)
+    vectors = vectors / np.sqrt(variances)[:, None]
+    return np.einsum("jk,jk->k", vectors, matrix.dot(vectors))
+
+
+def rescaling_loss(ratios: Array, precisions: Array) -> float:
+    """Return about the Stein loss of multiplying the variances by `ratios`, given the diagonal of the inverse
+    correlations. It is large where a variable is nearly a sum of others, since rescaling makes that another sum."""
+    return float(np.square(np.sqrt(ratios) - 1) @ precisions)
+
+
+def projected(
+    matrix: Matrix,
+    variances: Array,
+    tolerance: float,
+    vectors: Array | None = None,
+    aims: Array | None = None,
+    softness: float = 0.0,
+) -> Matrix:
+    """Return the nearest matrix in Stein loss that has these variances, and `aims` along `vectors`. O(p³).
+
+    Newton's method adds a diagonal, and a multiple of vvᵀ for each vector, to the precision. That leaves alone the
+    combinations that hardly vary. Rescaling does the rest once it costs less than `tolerance`. With no vectors, a
+    sparse precision stays so. Constraints that nearly contradict each other need some `softness`, to meet half way.
+    """
+    if isinstance(matrix, LowRank):  # Woodbury's identity loses the digits that near-exact sums need
+        matrix = Explicit(matrix.dense())
+    p, units = matrix.size, np.outer(*[np.sqrt(variances)] * 2)
+    start, covariance = matrix.dense("precision") * units, matrix.dense() / units
+    vectors = np.zeros((p, 0)) if vectors is None or aims is None else vectors / np.sqrt(aims)
+
+    def precision(multipliers: Array) -> Array:
+        return start + np.diag(multipliers[:p]) + symmetrized(vectors * multipliers[p:] @ vectors.T)
+
+    def objective(multipliers: Array, log_det: float) -> float:
+        return multipliers.sum() + softness / 2 * multipliers @ multipliers - log_det
+
+    def is_harmless() -> bool:
+        return rescaling_loss(covariance.diagonal(), start.diagonal()) <= tolerance
+
+    multipliers, log_det = np.zeros(p + vectors.shape[1]), np.log(variances).sum() - matrix.log_det
+    for _ in range(_NEWTON_STEPS):
+        checkpoint()
+        crossed = covariance @ vectors
+        joint = np.block([[covariance, crossed], [crossed.T, vectors.T @ crossed]])
+        excess = joint.diagonal() - 1 - softness * multipliers
+        if np.abs(excess).max() < 1e-6 or (is_harmless() and np.abs(excess[p:]).max(initial=0) < SETTLED):
+            break
+        joint *= joint
+        joint.flat[:: len(joint) + 1] += softness + 1e-13  # exact copies make it singular
+        step = linalg.cho_solve(linalg.cho_factor(joint.T, overwrite_a=True, check_finite=False), excess)
+        for length in 0.5 ** np.arange(_HALVINGS):
+            with suppress(NotDefiniteError):
+                factor = Cholesky(precision(trial := multipliers + length * step))
+                gain, decrement = objective(multipliers, log_det) - objective(trial, factor.log_det), step @ excess
+                # Near the optimum a whole step is always safe, and its gain is lost in rounding.
+                if decrement < 0.01 or gain > 0.1 * length * decrement:
+                    multipliers, log_det, covariance = trial, factor.log_det, factor.inverse
+                    break
+        else:
+            break
+    held = None if vectors.size else matrix.held_sparse("precision")
+    if held is None:
+        values = precision(multipliers) / units
+    else:
+        values = sparse.csr_array(held + sparse.diags_array(multipliers / variances))
+    result = Explicit(values, "precision", float(np.log(variances).sum() - log_det))
+    return result.scaled(covariance.diagonal() ** -0.5) if is_harmless() else result
+
+
+def with_modes(matrix: Matrix, variances: Array, vectors: Array, aims: Array) -> tuple[Matrix, Array]:
+    """Add a low-rank term so that the correlations have `aims` along `vectors`. Return the matrix and its diagonal.
+
+    `variances` is the present diagonal. With A = VᵀΣV and G = ΣVA⁻¹, Σ + G(T − A)Gᵀ gives the components the covariance
+    T and keeps all else given them. It raises the variances, which lowers the correlations, so T is found by iteration.
+    """
+    directions = vectors / np.sqrt(variances)[:, None]
+    products = matrix.dot(directions)
+    present = directions.T @ products
+    slopes, wanted = np.linalg.solve(present, products.T).T, aims
+    for _ in range(_ROUNDS):
+        values, rotation = np.linalg.eigh(np.diag(wanted) - present)
+        factors, signs = slopes @ (rotation * np.sqrt(np.abs(values))), np.where(values < 0, -1.0, 1.0)
+        result, diagonal = LowRank(factors, matrix, signs), variances + np.square(factors) @ signs
+        shortfall = aims / along(result, diagonal, vectors)
+        if np.abs(shortfall - 1).max() < SETTLED:
+            break
+        wanted = wanted * shortfall
+    return result.flattened(), diagonal
+
+
+def strengthened(matrix: Matrix, variances: Array, vector: Array, aim: float) -> tuple[Matrix, Array]:
+    """Like `with_modes` for one mode of a sparse precision, by scaling its partial correlations up. The graph stays.
+
+    A strong mode is a small eigenvalue of the precision, so a slightly lower diagonal raises it and little else.
+    """
+    present, damping = along(matrix, variances, vector)[0], 1.0
+    for _ in range(_HALVINGS):
+        precision = matrix.held_sparse("precision")
+        if precision is None or present > (1 - 2 * SETTLED) * aim or precision.nnz == matrix.size:
+            break
+        slope = np.square(matrix.dot(vector[:, 0] / np.sqrt(variances))) @ precision.diagonal()
+        step = damping * (1 - present / aim) * present / slope  # Newton's, on the reciprocal of the variance
+        trial = Explicit(sparse.csr_array(precision - sparse.diags_array(step * precision.diagonal())), "precision")
+        damping /= 2
+        with suppress(NotDefiniteError):
+            reached = along(trial, diagonal := trial.diagonal(), vector)[0]
+            # Where the graph cannot carry the mode, a step would inflate the variances and little else.
+            if np.mean(diagonal / variances) * present < reached < (1 + 10 * SETTLED) * aim:
+                matrix, variances, present, damping = trial, diagonal, reached, 2 * damping
+    return matrix, variances

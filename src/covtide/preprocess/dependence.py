@@ -1,0 +1,105 @@
+"""Measuring how far the rows depend on each other, at any lag."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import fft
+
+from covtide.compute.arrays import Array
+from covtide.moments.columns import mean_observed, read, sample
+from covtide.moments.series import Series
+
+_STRETCHES, _STRETCH = 8, 8192  # rows
+_MOST_INDEPENDENT = 10  # columns are correlated, so no more count towards a standard error
+LEAST_LAG = 0.1  # a lone autocorrelation below this inflates the variance of a covariance by under 2%
+FAR_LAG_ERRORS = 4.5  # standard errors that one of up to 2,000 lags reaches by chance once in a hundred times
+
+
+@dataclass(frozen=True, eq=False)
+class Autocorrelation:
+    """The `values` at lags 0, 1, ..., the share of `pairs` of rows behind each, and the standard `error` at lag 1."""
+
+    values: Array
+    pairs: Array
+    error: float
+
+    @cached_property
+    def significant(self) -> Array:
+        """The values up to the last lag beyond chance, with zero at the lags that are not.
+
+        The first lags count until two running are small. Any later one, such as a season's, must stand out alone.
+        """
+        sizes = np.abs(self.values)
+        small = np.append(sizes, [0, 0]) < max(LEAST_LAG / 2, 3 * self.error)
+        end = max(1, int(np.argmax(small[:-1] & small[1:])))
+        kept = np.arange(len(sizes)) < end
+        if (far := (scores := sizes * np.sqrt(self.pairs))[end:]).size and sizes[end:].max() > LEAST_LAG:
+            # Most far lags are noise, so their median size shows its level, however alike the columns are.
+            noise = max(np.median(far) / 0.6745, self.error * np.sqrt(memory_of(self.values[:end])))
+            kept |= (sizes > LEAST_LAG) & (scores > FAR_LAG_ERRORS * noise)
+        return (self.values * kept)[: np.flatnonzero(kept)[-1] + 1]
+
+    @property
+    def memory(self) -> float:
+        """The rows that are worth one independent row, for second moments."""
+        return memory_of(self.significant)
+
+
+def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) -> Autocorrelation:
+    """Return the autocorrelation, pooled over z-scored columns, within runs and across gaps."""
+    n_rows = len(scores) if weights is None else weights.sum() ** 2 / (weights @ weights)
+    error = float(n_rows * min(scores.shape[1], _MOST_INDEPENDENT)) ** -0.5
+    roots = np.ones(len(scores)) if weights is None else np.sqrt(weights)
+    if len(scores) > 2 * _STRETCHES * _STRETCH:  # evenly spread stretches tell as much, as runs of their own
+        rows = (np.linspace(0, len(scores) - _STRETCH, _STRETCHES, dtype=int)[:, None] + np.arange(_STRETCH)).ravel()
+        if (roots[rows] @ np.nan_to_num(scores[rows]) ** 2).any():
+            scores, roots, runs = scores[rows], roots[rows], runs[rows] + np.arange(len(rows)) // _STRETCH
+    longest = int(np.bincount(runs).max())
+    lags = max(1, min(longest - 1, len(scores) // 4, 2000))
+    # Zeros between the runs keep their rows from meeting.
+    positions = np.arange(len(scores)) + lags * (runs - runs[0])
+    length = fft.next_fast_len(int(positions[-1]) + lags + 1, real=True)
+
+    def lagged_sums(table: Array) -> Array:
+        padded = np.zeros((table.shape[1], length))
+        padded[:, positions] = table.T * roots
+        waves = fft.rfft(padded)
+        return fft.irfft((waves.real**2 + waves.imag**2).mean(axis=0), length)[: lags + 1]
+
+    observed = ~np.isnan(scores)
+    pairs = lagged_sums(observed[:, :1] if observed.all() else observed)
+    least = 1e-6 * np.max(roots) ** 2
+    covariances = np.where(pairs > least, lagged_sums(np.where(observed, scores, 0)) / np.maximum(pairs, least), 0)
+    return Autocorrelation(np.clip(covariances / covariances[0], -1, 1), np.maximum(pairs / pairs[0], 0), error)
+
+
+def lagged_correlations(scores: Array, lag: int = 1) -> Array:
+    """Return each centred column's own autocorrelation at one lag, over the pairs of rows in which it is observed."""
+    squares, products = (mean_observed(each) for each in (np.square(scores), scores[lag:] * scores[:-lag]))
+    return np.clip(products / np.maximum(squares, 1e-300), -1, 1)
+
+
+def memory_of(correlations: Array) -> float:
+    """Return 1 + 2 Σ ρₖ², by which dependence inflates the variance of a covariance (Bartlett's formula)."""
+    return float(2 * correlations @ correlations - 1)
+
+
+def measured(series: Series, scores: Array | None = None) -> Series:
+    """Return the series with its `memory` and `reach` filled in. `scores` is its `probe`, if that is at hand."""
+    if series.independent:
+        return series
+    found = autocorrelation(series.probe() if scores is None else scores, series.runs, series.weights)
+    reach = int(np.flatnonzero(np.abs(found.significant) > 0.15)[-1])
+    return replace(series, memory=min(found.memory, max(1, series.n_rows / 3)), reach=reach)
+
+
+def effective_rows(series: Series) -> float:
+    """Return how many independent, complete rows would estimate a typical covariance as well."""
+    share = 1.0  # of the rows, in which a pair of variables is observed
+    if series.gappy:
+        seen = ~np.isnan(read(series.values, sample(series.shape)))
+        counts, p = seen.sum(axis=1), seen.shape[1]
+        share = float(np.average(counts * (counts - 1) / (p * (p - 1)) if p > 1 else counts, weights=series.weights))
+    # Gaps thin the rows out, which also weakens their dependence. Regressors cost rows, but that shows as dependence.
+    return series.n_rows * share * min(1 / (1 + (series.memory - 1) * share), 1 - series.n_regressors / series.shape[0])

@@ -1,0 +1,150 @@
+"""Outliers: lone cells that no tail of their own column gives. Every other large value is data."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse, special
+
+from covtide.compute.arrays import Array
+from covtide.moments.columns import Columns, Index, blocks, derive, mean_observed, quantiles, read, sample
+from covtide.moments.series import Series
+
+# In robust standard deviations. The worst real days of stocks and markets, as log returns, reach about 25.
+FAR = 32.0
+_LARGE = 6.0  # beyond any Gaussian cell; `robust=True` cuts here
+_UNEXPLAINED = 0.05  # of the cells seen so far out, the share that the tail may predict
+_CHANCE = 0.01  # below which the coincidences of two columns are taken as real
+_MOST_CODES = 0.03  # the share of a column that one repeated far value may fill; more is the nature of the data
+_MOST_FAULTS = 0.003  # the same for far values that differ, beyond the five that any column may have
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers:
+    """Some cells, and the ordinary value that stands in for each."""
+
+    rows: Array
+    columns: Array
+    values: Array
+    stand_ins: Array
+
+    def removed_from(self, table: Columns) -> Columns:
+        return derive(table, partial(_replace, self)) if len(self.rows) else table
+
+
+def _replace(outliers: Outliers, table: Columns, columns: Index) -> Array:
+    block = read(table, columns).copy()
+    wanted = np.arange(*columns.indices(table.shape[1])) if isinstance(columns, slice) else columns
+    order = np.argsort(wanted)
+    cells = np.flatnonzero(np.isin(outliers.columns, wanted))
+    places = order[np.searchsorted(wanted, outliers.columns[cells], sorter=order)]
+    block[outliers.rows[cells], places] = outliers.stand_ins[cells]
+    return block
+
+
+def robust_scores(block: Array, known: int | None = None) -> tuple[Array, Array]:
+    """Return absolute z-scores that outliers cannot mask, and the medians, both from the first `known` rows.
+
+    A column that mostly takes one value, such as rare events, scores zero.
+    """
+    (medians,) = quantiles(block[:known], 0.5)
+    distances = np.abs(block - medians)
+    typical, high = quantiles(distances[:known], 0.6, 0.9)
+    return distances / np.where(typical > 0, high / 1.645, np.inf), medians
+
+
+def row_scales(scores: Array) -> Array:
+    """Return how many times larger than usual the typical cell of each row is, and at least 1."""
+    if scores.shape[1] < 3:
+        return np.ones(len(scores))
+    return np.maximum(1, np.nan_to_num(quantiles(scores.T, 0.5)[0]) / 0.8)
+
+
+def _suspects(block: Array) -> Array:
+    """Return the columns in which a few cells hold much of the variance. No others need to be sorted."""
+    squares = np.square(block - mean_observed(block))
+    counts = np.count_nonzero(squares >= 0, axis=0)
+    return np.flatnonzero(np.fmax.reduce(squares) * 2 * np.maximum(2 / counts, _MOST_CODES) > mean_observed(squares))
+
+
+def _beyond_tail(scores: Array, values: Array) -> Array:
+    """Return the rows of a column's far cells that its tail does not explain.
+
+    The tail is a power law, fitted by Hill's estimator with those cells censored. They are outliers if it predicts
+    only a tiny share of their number.
+    """
+    falling = np.argsort(-np.nan_to_num(scores))[: np.count_nonzero(scores > 0)]
+    logs, n = np.log(scores[falling]), np.count_nonzero(~np.isnan(scores))
+    far = int(np.count_nonzero(scores > FAR))
+    coded = len(np.unique(np.abs(values[falling[:far]]))) <= max(1, far // 3)
+    for count in range(min(far, len(logs) - 4, int(max(5 + _MOST_FAULTS * n, coded * _MOST_CODES * n))), 0, -1):
+        tail = logs[count : count + 4 + int(np.sqrt(n))]
+        exposure = np.sum(tail - tail[-1]) + count * (tail[0] - tail[-1])
+        survival = (1 + (logs[count - 1] - tail[-1]) / max(exposure, 1e-9)) ** (1 - len(tail))  # over the index too
+        if (count + len(tail)) * survival < (_UNEXPLAINED + 3 / n) * count:  # a short column shows little tail
+            return falling[:count]
+    return falling[:0]
+
+
+def _are_lone(rows: Array, columns: Array, values: Array, large: sparse.csr_array, scales: Array) -> Array:
+    """Say which far cells are no part of an event: of a row that is large throughout, or of columns that jump together.
+
+    `large` marks all large cells. One value repeated across a row is a code for a missing record, and no event.
+    """
+    n = large.shape[0]
+    _, twins, copies = np.unique(np.c_[rows, values], axis=0, return_inverse=True, return_counts=True)
+    coded = (copies[twins] >= 3) & (2 * copies[twins] > np.diff(large.indptr)[rows])
+    far = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=large.shape)
+    both = sparse.coo_array(far.T @ large)
+    far_counts, large_counts = far.sum(axis=0), large.sum(axis=0)
+    pairs = int((far_counts > 0).sum()) * max(1, int((large_counts > 0).sum()) - 1)
+    chances = special.gammainc(both.data, far_counts[both.row] * large_counts[both.col] / n) * pairs
+    linked = (both.row != both.col) & (chances < _CHANCE)
+    partners = sparse.csr_array((np.ones(linked.sum()), (both.col[linked], both.row[linked])), shape=both.shape)
+    joint = (large @ partners)[rows, columns] > 0
+    return coded | ~(joint | (scales[rows] > _LARGE))
+
+
+def _large_cells(series: Series) -> sparse.csr_array:
+    parts = [sparse.csc_array(robust_scores(read(series.values, part))[0] > _LARGE) for part in blocks(series.shape)]
+    return sparse.hstack(parts, format="csr", dtype=float)
+
+
+def _scales(series: Series) -> Array:
+    return row_scales(robust_scores(read(series.values, sample(series.shape)))[0])
+
+
+def _candidates(block: Array) -> tuple[Array, Array, Array]:
+    """Return the rows and columns of the cells beyond their column's tail, and the medians of those columns."""
+    suspects = _suspects(block)
+    scores, medians = robust_scores(block[:, suspects])
+    far = np.zeros(scores.shape, dtype=bool)
+    for column in np.flatnonzero((scores > FAR).any(axis=0)):
+        far[_beyond_tail(scores[:, column], block[:, suspects[column]]), column] = True
+    rows, columns = np.nonzero(far)
+    return rows, suspects[columns], medians[columns]
+
+
+def _beyond_six(scales: Array, block: Array) -> tuple[Array, Array, Array]:
+    """Like `_candidates`, for every rare cell that is large beside its column and its row."""
+    scores, medians = robust_scores(block)
+    far = scores > _LARGE * (1 + 10 / len(block)) * np.where(scales > FAR / 2, 1, scales)[:, None]
+    rows, columns = np.nonzero(far & (far.sum(axis=0) <= max(2, _MOST_CODES * len(block))))
+    return rows, columns, medians[columns]
+
+
+def find_outliers(series: Series, eager: bool = False) -> Outliers:
+    """Find the outliers. `eager` cuts at six robust standard deviations, whatever the tails."""
+    search = partial(_beyond_six, _scales(series)) if eager else _candidates
+    found = []
+    for part in blocks(series.shape):
+        block = read(series.values, part)
+        rows, columns, medians = search(block)
+        found.append((rows, columns + part.start, block[rows, columns], medians))
+    rows, columns, values, medians = map(np.concatenate, zip(*found, strict=True))
+    lone = (
+        slice(None)
+        if eager or not len(rows)
+        else _are_lone(rows, columns, values, _large_cells(series), _scales(series))
+    )
+    return Outliers(rows[lone], columns[lone], values[lone], medians[lone])

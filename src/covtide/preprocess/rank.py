@@ -1,0 +1,100 @@
+"""How many dimensions the variables span, and how many rows a filter has left.
+
+Band-passing and regressing out confounds leave the rows in a few directions of time. Held-out rows then lie in the
+span of the others, and validation would reward a singular matrix. Those directions, taken in order of frequency, give
+fewer rows that are nearly independent and have the same covariance.
+"""
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy import linalg
+
+from covtide.compute.arrays import Array
+from covtide.moments.bands import Bands
+from covtide.moments.columns import Columns, Index, derive, read
+from covtide.moments.series import Series
+
+_ROUNDING = 1e-7  # an eigenvalue of the correlations below this is rounding, in single precision or in a text file
+_CLIFF = 16  # between neighbouring eigenvalues; a continuous spectrum has no such step short of its very end
+_NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped, and what may lie below a cliff
+_MOST_ROWS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads validation
+
+
+class Span:
+    """The spectrum of a series' correlations, on a bounded sample of its complete columns or rows."""
+
+    def __init__(self, series: Series, probe: Array) -> None:
+        scores = probe * np.sqrt(series.weights / series.weights.sum())[:, None]
+        self.series, self.all_rows = series, True
+        if series.gappy:
+            whole_rows, whole_columns = (~np.isnan(scores).any(axis=axis) for axis in (1, 0))
+            self.all_rows = whole_rows.sum() <= 8 * scores.shape[1]  # with more, no filter can have left too few
+            scores = scores[:, whole_columns] if self.all_rows else scores[whole_rows] - scores[whole_rows].mean(axis=0)
+        self.scores, self.wide = scores, len(scores) <= scores.shape[1]
+        self.gram = scores @ scores.T if self.wide else scores.T @ scores
+        shifted = self.gram - _NEGLIGIBLE * 10 * np.eye(len(self.gram))
+        well_conditioned = not scores.size or linalg.lapack.dpotrf(shifted, overwrite_a=True)[1] == 0
+        self.values = None if well_conditioned else np.maximum(np.linalg.eigvalsh(self.gram)[::-1], 0)
+
+    def rank(self) -> int:
+        """Return p, less any exact linear relations among the variables that the rows are enough to show."""
+        p = self.series.shape[1]
+        if self.values is None:
+            return p
+        rank, (n, sampled) = int(np.count_nonzero(self.values > _ROUNDING)), self.scores.shape
+        if 2 * rank <= min(n, sampled):
+            return rank
+        return p - (sampled - rank) if sampled < n - self.series.n_regressors else p
+
+    def time_basis(self) -> Array | None:
+        """Return the orthonormal directions of time that a filter has left, as columns; None if there was none."""
+        values, (n, p) = self.values, self.scores.shape
+        if values is None or not self.all_rows or self.series.independent:
+            return None
+        most = int(_MOST_ROWS * min(n - 1, p))
+        steps = values[:most] / np.maximum(values[1 : most + 1], _ROUNDING)
+        cliffs = np.flatnonzero((steps > _CLIFF) & (np.arange(1, most + 1) >= _holding(values, _MINOR))) + 1
+        count = min(_holding(values, _NEGLIGIBLE), cliffs.min(initial=n))
+        if count > most:
+            return None
+
+        # Variables can be dependent too. Blame time only if the rank is near the number of frequencies in use.
+        bands = Bands.of(self.series.runs)
+        power = np.sort(np.square(bands.waves(self.scores)).sum(axis=1))[::-1]
+        passed = [_holding(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
+        stop_band = any(more <= min(0.75 * n, 1.5 * fewer) for fewer, more in pairwise(passed))
+        if not (4 * count >= passed[0] if len(cliffs) else stop_band and 2 * count >= passed[0]):
+            return None
+
+        vectors = np.linalg.eigh(self.gram)[1][:, : -count - 1 : -1]
+        basis = vectors if self.wide else self.scores @ vectors / np.sqrt(values[:count])
+        # The singular vectors are fitted to these very rows. Sorting their span by frequency undoes that.
+        waves, runs = bands.waves(basis), self.series.runs
+        frequencies = self.series.lags() / np.bincount(runs)[runs]
+        return basis @ np.linalg.eigh((waves.T * frequencies) @ waves)[1]
+
+
+def _holding(falling: Array, rest: float) -> int:
+    """Return how many of some falling values hold all of their sum but the share `rest`."""
+    return int(np.searchsorted(np.cumsum(falling), (1 - rest) * falling.sum())) + 1
+
+
+def _project(basis: Array, roots: Array, location: Array, table: Columns, columns: Index) -> Array:
+    block = (read(table, columns) - location[columns]) * roots[:, None]
+    rows = basis.T @ block
+    for column in np.flatnonzero(np.isnan(rows[0])):  # its observed cells determine a column within the span
+        seen = ~np.isnan(block[:, column])
+        design = np.c_[basis, roots][seen]
+        rows[:, column] = np.linalg.lstsq(design, block[seen, column], rcond=_MINOR)[0][:-1]
+    # What lay outside the span goes back in proportion, so that every variance is kept exactly.
+    variances = np.nansum(np.square(block), axis=0) / (roots**2 @ ~np.isnan(block))
+    return rows * np.sqrt(basis.shape[1] * variances / np.square(rows).sum(axis=0))
+
+
+def in_basis(series: Series, basis: Array) -> Series:
+    """Return one independent, centred row for each direction of time. They have the covariance of the series."""
+    count, roots = basis.shape[1], np.sqrt(series.weights / series.weights.sum())
+    values = derive(series.values, partial(_project, basis, roots, series.moments().location), (count, series.shape[1]))
+    return Series(values, np.ones(count), np.zeros(count, dtype=int), independent=True, centered=True)

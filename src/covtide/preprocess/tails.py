@@ -1,0 +1,139 @@
+"""Weights for heavy-tailed rows, used only as far as they keep the covariance.
+
+Where rows differ in nothing but their size, weighting the large ones down cuts the noise for free. Where the large
+rows also point in other directions, as in a crash or a skewed column, it moves the target.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from covtide.compute.arrays import Array
+from covtide.moments.columns import quantiles
+from covtide.moments.rows import RowMoments
+from covtide.moments.series import Series
+from covtide.preprocess.dependence import lagged_correlations
+
+_TRUST = 1.5  # as for the James–Stein estimator, any factor up to 2 has less error than the unweighted rows
+_LEAST_SHARE = 0.1  # weights that can be trusted less than this are not worth their bias
+
+
+@dataclass(frozen=True, eq=False)
+class Tails:
+    """The `factors` on the rows, the Student-t `freedom` behind them, and the `share` of full weighting that they do.
+
+    `noise` is the mean square of what they take from the size of a row. The unweighted rows have `inflation` times the
+    variance, which is 1 unless a single row would hold much of it.
+    """
+
+    factors: Array
+    freedom: float
+    share: float
+    noise: float
+    inflation: float
+
+
+def _median(sizes: Array, weights: Array) -> float:
+    """Return the weighted median, passing over gaps."""
+    seen = ~np.isnan(sizes)
+    below, above = np.quantile([sizes[seen], -sizes[seen]], 0.5, axis=1, weights=weights[seen], method="inverted_cdf")
+    return float(below - above) / 2
+
+
+def _mostly_tied(block: Array) -> Array:
+    """Return which columns take one value in most of their rows."""
+    return (block == quantiles(block, 0.5)[0]).sum(axis=0) > 0.6 * np.isfinite(block).sum(axis=0)
+
+
+def _distances(scores: Array, weights: Array) -> tuple[Array, float, Array]:
+    """Return each row's squared distance from the others, under a ridge; its degrees of freedom, were the rows
+    Gaussian; and the rows in the coordinates in which that distance is a length."""
+    observed = ~np.isnan(scores)
+    moments = RowMoments(np.where(observed, scores, 0), weights)
+    values, vectors = moments.spectrum
+    ridge = values.sum() / moments.size * max(0.2, moments.size / moments.n_rows)
+    whitened = moments.deviations() @ (vectors / np.sqrt(values + ridge))
+    distances = np.einsum("ij,ij->i", whitened, whitened)
+    distances /= 1 - moments.weights * distances  # as if the row had been left out
+    shares = values / (values + ridge)
+    # What each variable adds to a distance where it is observed. A rarely seen one has had its variance diluted.
+    parts = np.square(vectors) @ shares
+    expected = observed @ (parts / np.maximum(observed.mean(axis=0), 1e-9)) / parts.sum()
+    distances = np.where(expected > 0, distances / np.maximum(expected, 1e-9), np.nan)
+    coverage = observed.mean(axis=1)
+    freedom = shares.sum() ** 2 / (shares @ shares) / np.mean(1 / coverage[coverage > 0])
+    return distances, float(freedom), whitened
+
+
+def _cap(distances: Array, series: Series) -> float:
+    """Return the most that one row counts for in the variances, in typical rows. It grows with n, and so is no bias."""
+    largest_usual = np.quantile(distances, 0.97, weights=series.weights, method="inverted_cdf")
+    return float(max(40, series.n_rows / 10, 4 * largest_usual))
+
+
+def _inherited_bias(rows: Array, squares: Array, distances: Array, series: Series) -> float:
+    """Return the relative bias in the variances, since a row's weight also scales what it inherits from the last."""
+    inherited = np.average(lagged_correlations(rows) ** 2, weights=np.square(rows).sum(axis=0))
+    return float(inherited * (series.weights @ (squares * np.roll(distances, 1)) / (series.weights @ distances) - 1))
+
+
+def _harmless_share(rows: Array, squares: Array, series: Series) -> float:
+    """Return the share of the change that the weights `squares` make to the moments of `rows` which is noise removed.
+
+    The rest is bias. Going about this share of the way gives the least squared error, and it falls to zero as n grows.
+    """
+    weights, factors = series.weights / series.weights.sum(), np.sqrt(squares)
+    rows = rows - weights @ rows
+    lengths = np.einsum("ij,ij->i", rows, rows)
+    squares = squares * (weights @ lengths) / (weights @ (squares * lengths))
+    changes, shift = weights * (squares - 1), weights * factors @ rows
+    difference = (rows.T * changes) @ rows - np.outer(shift, shift)
+    noise = series.memory * np.square(changes * lengths).sum()
+    return float(min(1.0, _TRUST * noise / max(np.vdot(difference, difference), 1e-300)))
+
+
+def heavy_tails(series: Series, probe: Array, entrywise: bool = False) -> Tails | None:
+    """Return the factors that make Student-t rows nearly Gaussian at the same covariance.
+
+    None means that the rows are no more unequal in size than Gaussian ones, or that weights would bias the result:
+    its entries if `entrywise`, and otherwise its likelihood.
+    """
+    n = series.n_rows
+    # In a column of rare events, the large rows carry all the variance.
+    tied = _mostly_tied(probe)
+    if tied.all():
+        return None
+    scores, weights = probe[:, ~tied], np.ones(len(probe))
+    for _ in range(2):
+        distances, freedom, whitened = _distances(scores, series.weights * weights)
+        typical = _median(distances, series.weights)
+        if not typical > 0:
+            return None
+        distances = np.nan_to_num(distances / typical, nan=1.0)
+        # The variance of a log distance is that of a chi-square plus that of the row's own scale.
+        gaussian = special.polygamma(1, freedom / 2)
+        spread = np.cov(np.log(np.maximum(distances, 0.02)), aweights=series.weights, bias=True)
+        excess = float(spread) - gaussian * (1.2 + 6 * np.sqrt(series.memory / n))
+        if excess < 0.02:
+            return None
+        tails = max(
+            3.0, 2 * optimize.brentq(lambda half, excess=excess: special.polygamma(1, half) - excess, 1e-3, 1e3)
+        )
+        # Very quiet rows (holidays, closed markets) are mostly rounding and zeros, so they are not blown up.
+        weights = (tails + freedom) / (tails + freedom * np.maximum(distances, 0.7))
+
+    # From a scatter matrix back to the covariance.
+    total, capped = (series.weights @ each for each in (distances, np.minimum(distances, _cap(distances, series))))
+    squares = weights * capped / (series.weights @ (weights * distances))
+    filled = np.nan_to_num(probe)
+    share = _harmless_share(filled if entrywise else np.c_[whitened, filled[:, tied]], squares, series)
+    if not series.independent:
+        # Such bias lies in the few persistent components, where that check hardly sees it but an entrywise loss does.
+        allowed = (0.2 if entrywise else 0.7) * np.sqrt(series.memory / n)
+        share = min(share, allowed / max(_inherited_bias(whitened, squares, distances, series), allowed))
+    if share < _LEAST_SHARE:
+        return None
+    noise = np.average(np.square(share * (1 / squares - 1)), weights=series.weights)
+    inflation = total / (total + share * (capped - total))
+    return Tails(np.sqrt(1 + share * (squares - 1)), float(tails), share, float(noise), float(inflation))

@@ -1,0 +1,113 @@
+"""What the rows measure well, and an estimate must therefore keep: the variances and the strong modes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.moments.base import Moments, lazy
+from covtide.preprocess.components import Components, components, error_along, variance_along
+
+_MOST_BIAS = 1.0  # of a sample eigenvalue; beyond, its eigenvector is more noise than mode
+_LEAST_SHORTFALL = 0.2  # of a mode; the theory of its bias is no more exact than this
+# People read a dominant mode off the data itself, so it is held near the sample's even where chance could explain more.
+DOMINANT, _DOMINANT_SHARE = 4.0, 0.08  # in variables, and of the total variance
+_TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
+_NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
+_ERRORS, _ERRORS_OF_MANY = 3.0, 4.0  # standard errors beyond chance: for one difference, and for one of each variable
+
+
+@dataclass(frozen=True, eq=False)
+class Bias:
+    """How `prepared` moments differ from the `raw` ones of the same rows, which have no bias but more noise.
+
+    `error` is the standard error of the log ratio of two variances. The raw ones are too large by the factor
+    `inflation`, where a row is larger than any one row should count.
+    """
+
+    raw: Moments
+    prepared: Moments
+    error: float
+    inflation: float = 1.0
+
+    @lazy
+    def variance_factors(self) -> Array:
+        """What takes prepared variances to raw ones, as far as they differ by more than chance."""
+        logs = np.log(self.raw.variances / self.prepared.variances / self.inflation)
+        own = logs - np.median(logs)
+        own *= np.maximum(0, 1 - (_ERRORS_OF_MANY * self.error) ** 2 / np.maximum(own**2, 1e-300))
+        level, slack = np.median(logs - own), min(_LEVEL_TOLERANCE, self.error)
+        return np.exp(own + level - np.clip(level, -slack, slack))
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """Unit `vectors` on the scale of correlations. A variance below `low` is to be raised to `raised`, and one above
+    `high` lowered to `lowered`.
+    """
+
+    vectors: Array
+    low: Array
+    high: Array
+    raised: Array
+    lowered: Array
+
+    def __getitem__(self, chosen: Array) -> "Directions":
+        return Directions(*(part[..., chosen] for part in vars(self).values()))
+
+    def violated(self, present: Array) -> tuple[Array, Array]:
+        """Return the vectors along which the `present` variances are out of bounds, and what they should be."""
+        short, excess = present < self.low, present > self.high
+        return self.vectors[:, short | excess], np.where(short, self.raised, self.lowered)[short | excess]
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """For an estimate from `moments`, whose rows were prepared with some `bias` or not at all."""
+
+    moments: Moments
+    bias: Bias | None = None
+
+    @lazy
+    def _components(self) -> Components:
+        return components(self.moments)
+
+    def _unprepared(self, vector: Array) -> Array:
+        value, bias = variance_along(self.moments, vector), self.bias
+        return (
+            value if bias is None else value * variance_along(bias.raw, vector) / variance_along(bias.prepared, vector)
+        )
+
+    @lazy
+    def modes(self) -> Directions:
+        """The leading components. An estimate falls short if it has less along one than the truth should have."""
+        found = self._components
+        aim = found.values / (1 + found.bias)
+        low = aim / (1 + found.bias) / (1 + np.maximum(found.error, _LEAST_SHORTFALL))
+        modes = Directions(found.vectors, low, np.full(len(aim), np.inf), aim, aim)
+        return modes[np.logical_and.accumulate((found.bias < _MOST_BIAS) & (found.values > 1))]
+
+    @lazy
+    def leading(self) -> Directions:
+        """The first component, if it is dominant."""
+        found = self._components
+        vector, bias = found.vectors[:, :1], found.bias[:1]
+        value = self._unprepared(vector)
+        error = self.bias.error if self.bias else 0.0
+        low = value * np.maximum(1 - _TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(_NEGLIGIBLE, _ERRORS * error)))
+        raised = value * np.maximum(1 - _TOLERANCE, 1 / (1 + bias) / (1 + error))
+        dominant = (value / (1 + bias) ** 2 > DOMINANT) & (value > _DOMINANT_SHARE * len(vector)) & (bias < _MOST_BIAS)
+        return Directions(vector, low, value * (1 + _TOLERANCE), raised, value * (1 + min(error, _TOLERANCE)))[dominant]
+
+    @lazy
+    def average(self) -> Directions:
+        """The mean of all series. No data chose this direction, so its sample variance has no bias."""
+        vector = np.full((self.moments.size, 1), self.moments.size**-0.5)
+        value = self._unprepared(vector)
+        error = error_along(self.bias.raw if self.bias else self.moments, vector)
+        slack = max(_NEGLIGIBLE, _ERRORS * error)
+        if abs(np.log(value[0])) > max(np.log(DOMINANT), slack):
+            slack = min(slack, _TOLERANCE)
+        # Less is a constraint, as on shares that sum to one, and no definite matrix could follow it.
+        step = min(slack, self.bias.error if self.bias else 0.0)
+        return Directions(vector, *np.outer([1 - slack, 1 + slack, 1 - step, 1 + step], value))[value > 1e-4]

@@ -1,0 +1,174 @@
+"""Taking the serial dependence out of the rows while keeping their covariance.
+
+One filter for all series keeps the covariance only if they share their dynamics. So the filter is checked: the
+covariances of the filtered and of the raw rows must agree to within sampling error. A weakened filter is no middle
+way, since its bias falls on the many fast directions and its gain on the few slow ones.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.linalg import spsolve_triangular
+
+from covtide.compute.arrays import Array
+from covtide.moments.rows import RowMoments
+from covtide.moments.series import Series
+from covtide.preprocess.dependence import (
+    FAR_LAG_ERRORS,
+    LEAST_LAG,
+    autocorrelation,
+    memory_of,
+)
+
+_NEAR_LAGS = 4  # taken in order; beyond, only lags that stand out, such as a season's
+_MOST_FAR_LAGS = 4
+_MOST_COMPONENTS = 40  # whose lagged covariances are compared
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """An autoregression on some `lags`, for series with these `correlations`. `gain` scales its residuals."""
+
+    correlations: Array
+    lags: Array
+    gain: float = 1.0
+
+    def _regression(self, lags: Array) -> tuple[Array, float]:
+        """Return the coefficients on some lags, and the variance that they leave."""
+        slopes = np.linalg.solve(self._among(lags, lags), self.correlations[lags])
+        return slopes, float(1 - slopes @ self.correlations[lags])
+
+    def _among(self, left: Array, right: Array) -> Array:
+        return self.correlations[np.abs(np.subtract.outer(left, right))]
+
+    @property
+    def coefficients(self) -> Array:
+        """The coefficient of every lag from 1 to the last."""
+        return np.bincount(self.lags, self._regression(self.lags)[0])[1:]
+
+    def is_singular(self) -> bool:
+        """Whether a row is nearly a combination of the earlier ones, so that filtering would leave mere rounding."""
+        lags = np.r_[0, self.lags]
+        return bool(np.linalg.eigvalsh(self._among(lags, lags))[0] < 1e-3)
+
+    def partial_correlations(self, others: Array) -> Array:
+        """Return the correlation of a row with each of some other lags, given the filter's own."""
+        (slopes, left), cross = self._regression(self.lags), self._among(self.lags, others)
+        theirs = 1 - np.einsum("ij,ij->j", cross, np.linalg.solve(self._among(self.lags, self.lags), cross))
+        return (self.correlations[others] - slopes @ cross) / np.sqrt(left * np.maximum(theirs, 1e-3))
+
+    def matrix(self, earlier: Array) -> sparse.csr_array:
+        """Return the filter for rows that each have so many `earlier` ones in their run. The first use fewer lags."""
+        taps = np.zeros((len(self.lags) + 1,) * 2)
+        for count in range(len(taps)):
+            slopes, left = self._regression(self.lags[:count])
+            taps[count, : count + 1] = np.r_[1, -slopes] * self.gain / np.sqrt(left)
+        by_row, offsets = taps[np.searchsorted(self.lags, earlier, "right")], np.r_[0, self.lags]
+        matrix = sparse.diags_array([by_row[lag:, k] for k, lag in enumerate(offsets)], offsets=-offsets, format="csr")
+        matrix.eliminate_zeros()
+        return matrix
+
+
+def _autoregression(correlations: Array, lasting: Array, n: int, noise: float) -> Filter:
+    """Take the first lags up to the last large partial autocorrelation, then the far lags that explain most."""
+    chosen = fewer = Filter(correlations, np.arange(0))
+    for lag in range(1, min(_NEAR_LAGS, n // 20 + 1, len(correlations) - 1) + 1):
+        if (more := replace(fewer, lags=np.arange(1, lag + 1))).is_singular():
+            break
+        if abs(fewer.partial_correlations(more.lags[-1:])[0]) > max(LEAST_LAG, 3 * noise):
+            chosen = more
+        fewer = more
+    far = np.arange(_NEAR_LAGS + 1, min(len(lasting) + _NEAR_LAGS, len(correlations), n // 8 + 1))
+    for _ in range(_MOST_FAR_LAGS * (len(lasting) > _NEAR_LAGS + 1 and len(far) > 0)):
+        sizes = np.abs(chosen.partial_correlations(far))
+        more = replace(chosen, lags=np.union1d(chosen.lags, far[np.argmax(sizes)]))
+        if sizes.max() < max(2 * LEAST_LAG, FAR_LAG_ERRORS * noise) or more.is_singular():
+            break
+        chosen = more
+    return chosen
+
+
+class _Comparison:
+    """Raw against filtered rows, along the principal components of the filtered ones."""
+
+    def __init__(self, scores: Array, filtered: Array, matrix: sparse.csr_array, weights: Array) -> None:
+        if np.isnan(filtered).any():
+            # Filter the zero-filled rows back, so that the gaps add the same noise to both sides.
+            filtered = np.nan_to_num(filtered)
+            scores = spsolve_triangular(matrix, filtered)
+        raw, white = RowMoments(scores, weights), RowMoments(filtered, weights)
+        self.by_series = raw.variances / white.variances
+        self.values, vectors = white.spectrum
+        self.raw, self.white = (moments.rows @ vectors / np.sqrt(self.values) for moments in (raw, white))
+        self.by_component = np.einsum("ij,ij->j", self.raw, self.raw)
+
+    def level(self) -> float:
+        """Raw over filtered variance, without letting the noise of a few dominant components set it."""
+        return float(np.average(self.by_component, weights=np.minimum(self.values, 2)))
+
+    def dynamics_differ(self, lags: Array) -> bool:
+        """Whether the filtered components differ in their lagged covariances (a portmanteau test of a scalar VAR).
+
+        A step or a trend leaves too few independent rows to show in the ratios, but it shows here.
+        """
+        rows = self.white[:, : min(_MOST_COMPONENTS, len(self.white) // 8)]
+        squares, count = np.square(rows), rows.shape[1]
+        statistic, memory = 0.0, 1.0
+        for lag in lags:
+            products, noise = rows[lag:].T @ rows[:-lag], squares[lag:].T @ squares[:-lag]
+            common = np.trace(products) / count
+            products += products.T - 2 * common * np.eye(count)
+            statistic += np.sum(np.square(products) / np.maximum(noise + noise.T, 1e-300)) / 2
+            memory += 2 * common**2
+        freedom = len(lags) * (count * (count + 1) / 2 - 1)
+        return bool(freedom > 0 and statistic > 1.1 * memory * special.chdtri(freedom, 1e-5))
+
+    def is_distorted(self, noise: float) -> bool:
+        """Whether the two differ by more than chance, and by enough to matter. `noise` is the variance of a ratio."""
+        for ratios in (self.by_series, self.by_component):
+            if np.var(np.log(np.maximum(ratios, 1e-6))) > noise * (1.5 + 3 * np.sqrt(2 / len(ratios))):
+                return True
+        # Off the diagonal, a difference is real if the two halves of the record agree on it.
+        n, count = len(self.raw), min(len(self.values), len(self.raw) // 4)
+        differences = []
+        for half in (slice(0, n * 9 // 20), slice(n * 11 // 20, n)):
+            # Apart, and each about its own mean, or a slow swing would pass for agreement.
+            raw, white = (np.atleast_2d(np.cov(rows[half, :count].T)) * n for rows in (self.raw, self.white))
+            if not white.trace() > 0:  # this half is all gaps, or has no weight
+                return False
+            differences.append(raw - white * (raw.trace() / white.trace()))
+        agreement = np.vdot(*differences)
+        chance = np.prod(np.linalg.norm(differences, axis=(1, 2))) * np.sqrt(2 / (count * (count + 1)))
+        return bool(agreement > max(3.5 * chance, count * noise))
+
+
+def common_filter(series: Series, scores: Array, insist: bool = False) -> Filter | None:
+    """Return one filter for all series, or None if they are white or, unless `insist`, differ in their dynamics.
+
+    `scores` is the `probe` of the series.
+    """
+    if series.memory == 1:
+        return None
+    n = series.n_rows
+    found = autocorrelation(scores, series.runs, series.weights)
+    correlations, lasting = found.values, found.significant
+    # Centring took the variance of the mean out of every autocovariance.
+    lost = 0.0 if series.centered else float(np.clip((2 * lasting.sum() - 1) / n, 0, 0.3))
+    correlations = np.clip(correlations * (1 - lost) + lost, -1 + 2 / n, 1 - 2 / n)
+    correlations[0] = 1
+    whitener = _autoregression(correlations, lasting, int(n), found.error)
+    if not len(whitener.lags):
+        return None
+
+    matrix = whitener.matrix(series.lags())
+    filtered = matrix @ scores
+    if np.isfinite(filtered).sum(axis=0).min() < 2:  # some series is hardly ever seen in neighbouring rows
+        return None
+    comparison = _Comparison(scores, filtered, matrix, series.weights)
+    counts = np.isfinite(scores).sum(axis=0) * (n / len(scores))
+    memory = max(found.memory, memory_of(correlations[np.r_[0, whitener.lags]]))
+    noise = 2 * (memory - 1) * np.mean(1 / counts)
+    if not insist and (comparison.is_distorted(noise) or comparison.dynamics_differ(whitener.lags)):
+        return None
+    return replace(whitener, gain=np.sqrt(comparison.level() / (1 - lost)))
