@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import signal
 
 import covtide as ct
 from benchmarks.harness import row, target, timed
@@ -52,4 +53,23 @@ def spectra() -> None:
         row(type(estimator).__name__, gpu=seconds, cpu=on_cpu, score_difference=abs(found / expected - 1))
 
 
-CASES = [threshold, million, spectra]
+def prepared() -> None:
+    """A tuned threshold on rows that need preparation; shuffled chains, 1000 × 50,000."""
+    on_gpu(lambda: None)
+    plain, rng = ct.simulate.wide_chain(50_000, 1000, 100, random_state=0), np.random.default_rng(0)
+    groups = np.arange(1000) // 250
+    cases = {
+        "heavy-tailed": (plain / np.sqrt(rng.chisquare(4, (1000, 1)) / 2), None),
+        "autocorrelated": (signal.lfilter([0.6], [1, -0.8], plain, axis=0), None),
+        "grouped": (plain + 5 * rng.standard_normal((4, 50_000))[groups], groups),
+    }
+    for name, (rows, labels) in cases.items():
+
+        def estimate(rows: Any = rows, labels: Any = labels) -> Any:
+            return ct.ThresholdedCovariance().fit(rows, groups=labels).sparse_covariance_
+
+        (seconds, found), (on_cpu, expected) = on_gpu(estimate, repeats=2), timed(estimate, repeats=1)
+        row(name, gpu=seconds, cpu=on_cpu, difference=abs(found - expected).max())
+
+
+CASES = [threshold, million, spectra, prepared]

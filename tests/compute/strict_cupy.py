@@ -1,7 +1,7 @@
 """A stand-in for CuPy that computes with NumPy, but keeps the two memories apart as a real GPU does.
 
 Plain NumPy accepts code that forgets a transfer. Here that is a TypeError. `tally` counts the calls that reach the
-device, and those for which the host would have to wait.
+device, those for which the host would have to wait, and the cells that come back.
 """
 
 from collections import Counter
@@ -77,6 +77,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def get(self, order="C"):
         tally["waits"] += 1
+        tally["cells fetched"] += self.cells.size
         return self.cells.copy(order)
 
     def set(self, source, stream=None):

@@ -12,9 +12,12 @@ from covtide.compute.memory import TooLargeError
 from covtide.data.table import ingest
 from covtide.matrices import products
 from covtide.matrices.repair import repaired
-from covtide.moments import pairs
+from covtide.moments import columns, pairs
+from covtide.preprocess.preparation import prepare
 
 from . import strict_cupy
+
+pytestmark = pytest.mark.filterwarnings("ignore::covtide.OutlierWarning")
 
 
 def has_gpu():
@@ -40,12 +43,38 @@ def cuda(request, monkeypatch):
     return lambda: ct.config(device="cuda", threads=3)
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make every table count as large."""
+    for name in ("_BLOCK_CELLS", "_EAGER_CELLS"):
+        monkeypatch.setattr(columns, name, 1000)
+
+
 def assert_same_on_both(cuda, estimator, rows, **options):
     expected = estimator.fit(rows, **options).covariance_
     with cuda():
         found = estimator.fit(rows, **options).covariance_
     assert np.array_equal(found != 0, expected != 0)
     np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-10)
+
+
+def awkward_rows(kind, n, p):
+    """Return rows that call for one step of preparation, and the options of their fit."""
+    phi, df = 0.8 * (kind == "filtered"), 4 if kind == "heavy-tailed" else None
+    rows = ct.simulate.series(ct.simulate.design("factor", p, 0), n, phi, df=df, random_state=1)
+    if kind == "heavy-tailed":
+        rows[7, 3] = 9999
+    if kind != "grouped":
+        return rows, {}
+    groups = np.arange(n) * 4 // n
+    return rows + 10 * np.random.default_rng(2).standard_normal((4, p))[groups], {"groups": groups}
+
+
+def assert_was_prepared(fitted, kind):
+    if kind == "grouped":
+        assert np.median(fitted.covariance_.diagonal()) < 10  # the means alone vary by 100
+    else:
+        assert fitted.settings_["prewhiten" if kind == "filtered" else "robust"]
 
 
 @pytest.mark.skipif(has_gpu(), reason="there is a GPU")
@@ -69,6 +98,46 @@ def test_thresholding_by_tiles(options, gaps, cuda, rng, monkeypatch):
 def test_tuned_estimators(name, shape, cuda):
     rows = ct.simulate.series(ct.simulate.design("factor", shape[1], 0), shape[0], random_state=1).astype(np.float32)
     assert_same_on_both(cuda, getattr(ct, f"{name}Covariance")(), rows)
+
+
+@pytest.mark.parametrize("kind", ["heavy-tailed", "grouped", "filtered"])
+@pytest.mark.parametrize("name", ["Shrinkage", "Factor", "Thresholded"])
+def test_prepared_rows(name, kind, cuda, small_blocks):
+    rows, options = awkward_rows(kind, 200, 30)
+    estimator = getattr(ct, f"{name}Covariance")()
+    assert_same_on_both(cuda, estimator, rows, **options)
+    assert_was_prepared(estimator, kind)
+
+
+@needs_gpu[0]
+@needs_gpu[1]
+@pytest.mark.parametrize("cuda", ["gpu"], indirect=True)
+@pytest.mark.parametrize("kind", ["heavy-tailed", "grouped", "filtered"])
+@pytest.mark.parametrize("estimator", [ct.BestCovariance, ct.GraphicalLasso])
+def test_prepared_rows_through_the_kernels(estimator, kind, cuda):
+    rows, options = awkward_rows(kind, 400, 60)
+    expected = estimator().fit(rows, **options)
+    with cuda():
+        found = estimator().fit(rows, **options)
+    assert_was_prepared(found, kind)
+    assert found.settings_["method"] == expected.settings_["method"]
+    error = np.linalg.norm(found.precision_ - expected.precision_) / np.linalg.norm(expected.precision_)
+    assert error < 2e-3  # the solvers stop at a gap of 1e-6, and the error goes as its root
+
+
+@pytest.mark.parametrize("cuda", ["strict"], indirect=True)
+@pytest.mark.parametrize("kind", ["heavy-tailed", "grouped", "filtered"])
+@pytest.mark.parametrize("room", [True, False])
+def test_prepared_rows_stay_on_the_device_if_they_fit(room, kind, cuda, small_blocks, monkeypatch):
+    rows, options = awkward_rows(kind, 200, 150)
+    expected = prepare(ingest(rows, **options).series, "auto", "auto").series.moments().variances
+    if not room:
+        monkeypatch.setattr(columns, "has_room", lambda size: False)
+    with cuda():
+        series = prepare(ingest(rows, **options).series, "auto", "auto").series
+        strict_cupy.tally.clear()
+        np.testing.assert_allclose(series.moments().variances, expected, rtol=1e-10)
+    assert (strict_cupy.tally["cells fetched"] < rows.size) == room
 
 
 def test_the_table_goes_over_once_and_is_still_checked(cuda, rng):

@@ -133,6 +133,11 @@ class DeviceTable:
         return to_host(namespace().isfinite(sums) & (table[0] != table[len(table) // 2]))
 
 
+def has_room(size: float) -> bool:
+    """Whether a table of `size` bytes may stay on the configured GPU, and leave enough for the work on it."""
+    return on_gpu() and size <= free_memory() / 3
+
+
 def resident(X: Any) -> Any:
     """Put input where the fit will read it: a large array on the configured GPU if it fits, and otherwise at home."""
     if hasattr(X, "detach"):  # a torch tensor
@@ -142,7 +147,7 @@ def resident(X: Any) -> Any:
     elif not isinstance(X, np.ndarray) or isinstance(X, np.ma.MaskedArray):
         return X
     large = X.ndim == 2 and X.dtype in (np.float32, np.float64) and X.size >= _FEWEST_RESIDENT
-    if not (on_gpu() and large) or (isinstance(X, np.ndarray) and X.nbytes > free_memory() / 3):
+    if not (on_gpu() and large) or (isinstance(X, np.ndarray) and not has_room(X.nbytes)):
         return to_host(X)
     staged = isinstance(X, np.ndarray) and X.flags.forc and not simulated()
     return DeviceTable(_upload(X) if staged else to_device(X))

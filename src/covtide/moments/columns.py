@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.compute.device import DeviceTable, has_room, namespace, to_device
 from covtide.compute.memory import budget
-from covtide.compute.tasks import checkpoint
+from covtide.compute.tasks import checkpoint, stream
 
 Index = slice | Array
 _BLOCK_CELLS = 2**21
@@ -80,10 +82,18 @@ class Derived:
 
 
 def derive(source: Columns, function: Callable[[Columns, Index], Array], shape: tuple[int, ...] = ()) -> Columns:
-    """Return the table of `function(source, columns)`: at once if it is small, else on demand."""
+    """Return the table of `function(source, columns)`: at once if it is small or can stay on a GPU, else on demand."""
     shape = shape or source.shape
     small = shape[0] * shape[1] <= min(_EAGER_CELLS, max(_BLOCK_CELLS, budget() / 128))
-    return function(source, slice(None)) if small else Derived(source, function, shape)
+    if small:
+        return function(source, slice(None))
+    if not (isinstance(source, DeviceTable) and has_room(8 * shape[0] * shape[1])):
+        return Derived(source, function, shape)
+    # On demand, every fold and every pass would bring the source back to main memory and send the result over again.
+    table, parts = namespace().empty(shape), blocks(shape)
+    for columns, block in zip(parts, stream(partial(function, source), parts), strict=True):
+        table[:, columns] = to_device(block)
+    return DeviceTable(table)
 
 
 @dataclass(frozen=True, eq=False)
