@@ -85,3 +85,41 @@ def test_an_indefinite_estimate_has_infinite_stein_loss():
 def test_bad_input_is_refused(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_scorecard_of_an_estimate_that_loses_the_correlation():
+    truth, units = 0.5 + 0.5 * np.eye(4), np.outer([1, 10, 1e-4, 3], [1, 10, 1e-4, 3])
+    expected = {
+        "stein": 2 - np.log(2.5 * 0.5**3 / 2**4) - 4,
+        "frobenius": 1,
+        "variance": 2,
+        "leading_mode": 2 / 2.5,
+        "average": 8 / 10,
+    }
+    assert norms.scorecard(2 * np.eye(4), truth) == pytest.approx(expected)
+    assert norms.scorecard(sparse.csr_array(2 * np.eye(4) * units), truth * units) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("estimator", [ct.FactorCovariance(2), ct.GraphicalLasso(0.1)])
+def test_scorecard_takes_a_fit_as_its_covariance(estimator):
+    problem = ct.simulate.lifelike("student", 0, n=100, p=12)
+    estimator.fit(problem.rows)
+    card = norms.scorecard(estimator, problem.covariance)
+    assert card == pytest.approx(norms.scorecard(estimator.covariance_, problem.covariance))
+    assert card["stein"] == pytest.approx(norms.stein_loss(estimator, problem.covariance))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_scorecard_gives_a_singular_estimate_an_infinite_loss(seed):
+    card = norms.scorecard(np.cov(np.random.default_rng(seed).standard_normal((5, 5))), np.eye(5))
+    assert card["stein"] == np.inf
+    assert np.isfinite(card["frobenius"])
+
+
+@pytest.mark.parametrize(
+    ("truth", "message"),
+    [(np.ones((2, 3)), "square"), (np.diag([1.0, 0]), "variance"), ([[1, 2], [2, 1]], "positive definite")],
+)
+def test_scorecard_refuses_a_truth_that_is_no_covariance(truth, message):
+    with pytest.raises(ValueError, match=message):
+        norms.scorecard(np.eye(*np.shape(truth)), truth)

@@ -1,7 +1,8 @@
 """Matrix norms, and the losses of an estimate against the truth.
 
 A matrix is an array, a SciPy sparse matrix, a structured `Matrix`, or a fitted estimator, which stands for its
-covariance. Sparse and low-rank forms are used as they are, so no dense p × p matrix is built from them.
+covariance. Sparse and low-rank forms are used as they are, so no dense p × p matrix is built from them, except
+by `scorecard`.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, svds
 
 from covtide.compute.arrays import Array
@@ -20,6 +21,7 @@ from covtide.matrices.low_rank import LowRank
 
 _BLOCK_CELLS = 2**21
 _MOST_DECOMPOSED = 300  # variables; Lanczos is quicker beyond
+_LEAST_EIGENVALUE = 1e-12  # of a matrix with variances near 1; a smaller one is rounding error about zero
 
 
 def operator_norm(matrix: Any, r: float = 2, s: float | None = None) -> float:
@@ -91,6 +93,53 @@ def stein_loss(precision: Any, sigma: Any) -> float:
     return float(trace + log_det - true_log_det - truth.size)
 
 
+def scorecard(estimate: Any, truth: Any) -> dict[str, float]:
+    """Judge a covariance estimate by two losses, and by whether it keeps the variances and the strongest pattern.
+
+    Both matrices are first divided by the true standard deviations, so units do not matter. Both are made dense.
+
+    Parameters
+    ----------
+    estimate : array, sparse matrix or fitted estimator
+        The estimated covariance.
+    truth : array or sparse matrix
+        The true covariance, which must be positive definite.
+
+    Returns
+    -------
+    dict
+        "stein" is the Stein loss, infinite for a singular estimate, and "frobenius" the norm of the error over that of
+        the truth. The rest are estimated variances over true ones, ideally 1: "variance" is the mean over variables,
+        "leading_mode" is along the truth's first eigenvector, and "average" is for the mean of all variables.
+
+    Examples
+    --------
+    >>> card = scorecard(np.eye(2), [[1, 0.6], [0.6, 1]])
+    >>> round(card["variance"], 3), round(card["leading_mode"], 3)
+    (1.0, 0.625)
+    """
+    estimate, truth = _pair(estimate, truth)
+    p, columns = _shape(truth)
+    if p != columns:
+        raise ValueError(f"A covariance is square; got shape {(p, columns)}.")
+    estimate, truth = _Sum(estimate).dense(), _Sum(truth).dense()
+    if not (np.diag(truth) > 0).all():
+        raise ValueError("Every true variance must be positive. Drop the constant variables.")
+    units = np.outer(*[np.sqrt(np.diag(truth))] * 2)
+    estimate, truth = estimate / units, truth / units
+    stein = stein_loss(Explicit(estimate), truth)
+    if stein < np.inf and linalg.eigvalsh(estimate, subset_by_index=[0, 0])[0] <= _LEAST_EIGENVALUE:
+        stein = np.inf
+    mode = linalg.eigh(truth, subset_by_index=[p - 1, p - 1])[1][:, 0]
+    return {
+        "stein": stein,
+        "frobenius": float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth)),
+        "variance": float(np.trace(estimate) / p),
+        "leading_mode": float((mode @ estimate @ mode) / (mode @ truth @ mode)),
+        "average": float(estimate.sum() / truth.sum()),
+    }
+
+
 def _operand(matrix: Any) -> Any:
     """Return a `Matrix`, a CSR array or a float array."""
     if isinstance(matrix, Matrix):
@@ -159,6 +208,9 @@ class _Sum:
                 block += sign * term.dot(np.eye(p, part.stop - start, -start))
             yield part, block
 
+    def dense(self) -> Array:
+        return np.hstack([block for _, block in self.blocks()])
+
     def column_norms(self, order: float, transpose: bool = False) -> Array:
         if not self.written_out:
             return np.concatenate([np.linalg.norm(block, order, axis=0) for _, block in self.blocks(transpose)])
@@ -186,7 +238,7 @@ class _Sum:
         if self.written_out and min(self.shape) <= _MOST_DECOMPOSED:
             return float(np.linalg.norm(np.zeros(self.shape) + self.explicit, 2))
         if min(self.shape) <= _MOST_DECOMPOSED:
-            return float(np.linalg.norm(np.hstack([block for _, block in self.blocks()]), 2))
+            return float(np.linalg.norm(self.dense(), 2))
         operator = (
             self.explicit
             if self.written_out

@@ -1,5 +1,6 @@
 """Covariance models and processes, seeded and each with its exact truth."""
 
+from covtide.simulate.lifelike import LIFELIKE, Problem, lifelike
 from covtide.simulate.lorenz import lorenz96
 from covtide.simulate.models import (
     ar1,
@@ -21,6 +22,8 @@ from covtide.simulate.problems import changing, design, series, wide_chain
 from covtide.simulate.processes import Process, arch, folded, iterated, linear, markov, polynomial_memory, var1
 
 __all__ = [
+    "LIFELIKE",
+    "Problem",
     "Process",
     "ar1",
     "arch",
@@ -34,6 +37,7 @@ __all__ = [
     "hilbert_schmidt",
     "innovations",
     "iterated",
+    "lifelike",
     "linear",
     "lorenz96",
     "ma1",
