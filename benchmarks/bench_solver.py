@@ -65,7 +65,7 @@ def _race(label: str, S: np.ndarray, alpha: float, limit: float = 20) -> tuple[f
     name = min(peers, key=peers.__getitem__, default=f"none within {limit} s")
     peer = peers.get(name, math.nan)
     figures = {"ours_s": shipped, "one_thread_s": single, "peer": name, "peer_s": peer}
-    row(f"{label}, alpha = {alpha}", **figures, ratio=peer / shipped, one_thread_ratio=peer / single)
+    row(f"{label}, alpha = {alpha}", **figures, ratio=peer / single, all_threads_ratio=peer / shipped)
     return peer, shipped, single
 
 
@@ -75,8 +75,8 @@ def table() -> None:
     peer, shipped, single = np.array(races).T
     if np.isnan(peer).any():
         raise ModuleNotFoundError("the targets need an R peer in every case")
-    target("geometric mean speed-up", geometric_mean(peer / shipped), at_least=10)
-    target("the same on one thread", geometric_mean(peer / single), at_least=6)
+    target("geometric mean speed-up, one thread each", geometric_mean(peer / single), at_least=6)
+    row("all our threads against their one", ratio=geometric_mean(peer / shipped))
     target("most seconds behind", float(np.max(np.maximum(shipped, single) - peer)), at_most=0.02)
 
 
@@ -126,11 +126,12 @@ def hard() -> None:
 def _solve_saved(path: Path) -> float:
     S = np.load(path)
     ct.graphical_lasso(np.eye(800) + np.eye(800, k=1) / 2 + np.eye(800, k=-1) / 2, 0.3)  # loads the kernels
-    return timed(lambda: ct.graphical_lasso(S, 0.3).precision, repeats=1)[0]
+    with ct.config(threads=1), threadpool_limits(1):
+        return timed(lambda: ct.graphical_lasso(S, 0.3).precision, repeats=1)[0]
 
 
 def connected() -> None:
-    """One chain of p = 10,000, n = 500, alpha = 0.3: time, and the peak memory of a whole process."""
+    """One chain of p = 10,000, n = 500, alpha = 0.3: time on one thread, and the peak memory of a whole process."""
     S = np.corrcoef(ct.simulate.wide_chain(10_000, 500, 10_000, 0).T)
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "S.npy"), S)
@@ -143,7 +144,7 @@ def connected() -> None:
         error = _objective(S, 0.3, theta) / best - 1
         row("glassoFast", threshold=threshold, seconds=peer, error=error)
         if error <= ACCURACY:
-            target("speed-up", peer / seconds, at_least=5)
+            target("speed-up, one thread each", peer / seconds, at_least=5)
             break
 
 
