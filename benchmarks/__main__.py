@@ -1,4 +1,4 @@
-"""Run benchmarks: `python -m benchmarks [TOPIC[.CASE] ...]`, all of them by default."""
+"""Run benchmarks: `python -m benchmarks [TOPIC[.CASE] ...]`, all of them by default. A missed target fails the run."""
 
 import importlib
 import importlib.metadata
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
+from benchmarks import harness
 from covtide.compute.device import DeviceError
 
 
@@ -20,11 +21,15 @@ def install(peer: str) -> None:
 
 def main(names: list[str]) -> None:
     topics = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
+    misses = []
     for name in names or topics:
         topic, _, only = name.partition(".")
         if topic not in topics:
             sys.exit(f"There is no topic {topic!r}; choose from {', '.join(topics)}.")
         module = importlib.import_module(f"benchmarks.bench_{topic}")
+        cases = [case.__name__ for case in module.CASES]
+        if only and only not in cases:
+            sys.exit(f"{topic} has no case {only!r}; choose from {', '.join(cases)}.")
         for peer in module.PEERS:
             install(peer)
         for case in module.CASES:
@@ -34,10 +39,14 @@ def main(names: list[str]) -> None:
                     case()
                 except (ModuleNotFoundError, DeviceError) as error:
                     print(f"not measured: {error}")
+                misses += [f"{topic}.{case.__name__}: {line}" for line in harness.missed]
+                harness.missed.clear()
     pools = {
         f"{pool['internal_api']} {pool.get('architecture', '')} × {pool['num_threads']}" for pool in threadpool_info()
     }
     print(f"\n{os.cpu_count()} cores; {', '.join(sorted(pools))}")
+    if misses:
+        sys.exit("\n".join([f"\nMissed {len(misses)} of the targets:", *misses]))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,19 @@ PEERS = ["scikit-learn"]
 DESIGNS = ("chain", "er", "factor", "spatial")
 DYNAMICS = (0.0, 0.5, 0.8, "mixed")
 P, N = 100, 400
+# The held-out likelihood of BestCovariance() in the first release, which later ones must keep.
+RELEASED = {
+    "stocks": 0.344,
+    "industries": 0.055,
+    "macro": 0.165,
+    "HadISST": 0.528,
+    "winter SST": 1.110,
+    "wind": 0.246,
+    "fMRI 31": 0.0366,
+    "fMRI 94": 0.048,
+    "calls": 0.944,
+    "ozone": 0.357,
+}
 
 
 def problem(design: str, phi: float | str, seed: int, df: float | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -143,6 +156,7 @@ def held_out() -> None:
         regrets.append((single - ours) / p)
         scores = {"covtide": ours, "best_family": single, **peers}
         row(f"{name} ({cut} × {p})", **{label: (score - base) / p for label, score in scores.items() if score != base})
+        target(f"{name}, fall from the first release", RELEASED[name] - (ours - base) / p, at_most=0.01)
     target("least lead over the best peer", min(leads), at_least=0)
     target("largest lag behind the best family in hindsight", max(regrets), at_most=0.02)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+missed: list[str] = []  # the targets missed so far, which the runner lists at the end
 
 
 def timed(call: Callable[[], T], repeats: int = 3, patience: float = 2.0) -> tuple[float, T]:
@@ -33,10 +34,12 @@ def row(label: str, **figures: float | str) -> None:
 
 
 def target(label: str, value: float, *, at_least: float = -float("inf"), at_most: float = float("inf")) -> None:
-    """Print a figure beside its target."""
+    """Print a figure beside its target, and record a miss."""
     bounds = [f"{sign} {bound:g}" for sign, bound in (("≥", at_least), ("≤", at_most)) if abs(bound) < float("inf")]
-    verdict = "met" if at_least <= value <= at_most else "MISSED"
-    print(f"{verdict}: {label} = {value:.4g} (target {', '.join(bounds)})", flush=True)
+    line, met = f"{label} = {value:.4g} (target {', '.join(bounds)})", at_least <= value <= at_most
+    print(f"{'met' if met else 'MISSED'}: {line}", flush=True)
+    if not met:
+        missed.append(line)
 
 
 def data_folder() -> Path:

@@ -35,6 +35,7 @@ def macro() -> np.ndarray:
 
 
 def series() -> dict[str, np.ndarray | xr.DataArray]:
+    """The ten series on which held-out likelihood is measured."""
     folder = data_folder()
     industries = pd.read_csv(folder / "30_Industry_Portfolios.CSV", skiprows=11, nrows=1138, index_col=0)
     return {
@@ -49,6 +50,24 @@ def series() -> dict[str, np.ndarray | xr.DataArray]:
         "calls": np.sqrt(pd.read_csv(folder / "callcenter_1999_wide.csv", index_col=0).to_numpy() + 0.25),
         "ozone": pd.read_csv(folder / "ozone2.csv", index_col=0).to_numpy(),
     }
+
+
+def more_series() -> dict[str, np.ndarray | xr.DataArray]:
+    """All the others, except ERSST."""
+    folder = data_folder()
+    prices = pd.read_csv(folder / "ftse100_prices.csv.gz", index_col=0).to_numpy()
+    scans = {path.name.split("_")[0]: np.loadtxt(path, delimiter=",").T for path in sorted(folder.glob("cni/*.csv"))}
+    return {
+        "FTSE": np.diff(np.log(prices), axis=0),
+        "wind, northward": field("NCEP_wind10m_5x5.nc", "v"),
+        "EEG": np.fromfile(folder / "eeglab_data.fdt", "<f4").reshape(-1, 32).astype(float),
+        **{f"bold {path.stem}": loadmat(path)["tc"].T for path in sorted(folder.glob("bold/*.mat"))},
+        **{f"cni {name}": rows for name, rows in scans.items()},
+    }
+
+
+def ersst() -> xr.DataArray:
+    return field("ERSST_v5_sst.mnmean.nc", "sst")
 
 
 def as_table(rows: np.ndarray | xr.DataArray) -> np.ndarray:
