@@ -37,7 +37,9 @@ def assert_holds(actual, expected, where="the fit"):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_a_frozen_file_gives_what_it_gave_when_saved(path, tmp_path):
+def test_a_frozen_file_gives_what_it_gave_when_saved(path, tmp_path, monkeypatch):
+    if path in TRACKS:  # the windows of format 1 did not have their variances and modes restored
+        monkeypatch.setattr("covtide.estimators.walk.finished", lambda recipe, estimate, moments, modes: estimate)
     sample, expected = SAMPLES[path.stem.rpartition("-")[0]], json.loads(path.with_suffix(".json").read_text())
     ct.save(loaded := ct.load(path), tmp_path / "again")
     assert_holds(plain(loaded), expected["attributes"])

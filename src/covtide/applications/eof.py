@@ -114,7 +114,8 @@ class EOF(Decomposition):
         self.estimator_ = estimator
         self.n_modes_, self.n_significant_ = len(order), significant
         self.weights_ = table.layout.expand(weights)
-        self.explained_variance_, self.noise_edge_ = variances * n / (n - 1), edge * n / (n - 1)
+        unbiased = n / max(n - 1 - table.series.n_regressors, 1)
+        self.explained_variance_, self.noise_edge_ = variances * unbiased, edge * unbiased
         self.explained_variance_ratio_ = variances / (data.variances @ weights**2)
         self.effective_sample_size_ = effective_rows(scores, table.series)
         self.variance_error_ = self.explained_variance_ * np.sqrt(2 / self.effective_sample_size_)

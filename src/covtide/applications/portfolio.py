@@ -19,6 +19,7 @@ from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import ingest
 from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.moments.columns import read
+from covtide.preprocess.dependence import lagged_correlations
 
 _RECENT = 5  # an asset with no return in this many rows has stopped trading
 
@@ -160,9 +161,7 @@ def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool, float]:
     layout, values = table.layout, read(unpack(returns).values)[table.order]
     if layout.grid is not None:
         values = values[:, layout.grid.cells]
-    scores = np.nan_to_num(table.series.probe())
-    persistence = np.median((scores[1:] * scores[:-1]).sum(axis=0) / np.square(scores).sum(axis=0))
-    if np.nanmin(values) > 0 and persistence > 0.8:
+    if np.nanmin(values) > 0 and np.median(lagged_correlations(table.series.probe())) > 0.8:
         raise ValueError('These look like prices, not returns. Convert them with covtide.transform(X, "returns").')
     warn_if_nonstationary(table)
     labelled = layout.columns is not None or layout.grid is not None

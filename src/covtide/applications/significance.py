@@ -22,7 +22,7 @@ def effective_rows(scores: Array, series: Series) -> Array:
         for mode in np.flatnonzero(scores.any(axis=0)):
             column = scores[:, [mode]]
             counts[mode] /= autocorrelation(column / column.std(), series.runs).memory
-    return np.maximum(counts, 2)
+    return np.maximum(np.minimum(counts, n - series.n_regressors), 2)
 
 
 def noise_edge(variances: Array, spectrum: Array) -> float:

@@ -11,7 +11,8 @@ from covtide.data.clock import Clock, as_times
 from covtide.data.containers import unpack
 from covtide.data.layout import Layout
 from covtide.data.rounding import resolution, varies
-from covtide.estimators.tracker import Request, Tracker, layout_of
+from covtide.estimators.tracker import Request, Tracker
+from covtide.estimators.walk import layout_of
 from covtide.fitting.track import MEMORY_ROWS
 from covtide.moments.columns import read
 from covtide.moments.running import Sums

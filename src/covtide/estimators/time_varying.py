@@ -16,14 +16,15 @@ from covtide.compute.memory import require
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
 from covtide.data.rows import confound_rows, split_confounds
-from covtide.data.screening import warn_if_nonstationary
+from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Source, Table, align, without_design
 from covtide.estimators.base import CovarianceEstimator, FamilyEstimator, SeriesEstimator
 from covtide.estimators.best import BestCovariance
 from covtide.estimators.history import History, history_of
 from covtide.estimators.parameters import is_auto, one_of, switch
 from covtide.estimators.stream import blank, blank_layout, extended
-from covtide.estimators.tracker import FIRST_TUNING, Moment, Request, Tracker
+from covtide.estimators.tracker import FIRST_TUNING, Request, Tracker
+from covtide.estimators.walk import Moment
 from covtide.fitting.fit import afford
 from covtide.moments.columns import read
 from covtide.moments.kernels import KERNELS, Smoothing
@@ -130,7 +131,14 @@ class TimeVarying(SeriesEstimator):
         shared = {name: getattr(self.estimator, name, False) for name in ("independent", "assume_centered")}
         table = self._table(X, sample_weight, groups, confounds, adjust=False, **shared)
         layout = warn_if_nonstationary(without_design(table)).layout
-        return self.fit_table(table, Clock.of(groups, table), layout)
+        return self.fit_table(table, Clock.of(groups, table), layout)._warned()
+
+    def _warned(self, first: int = 0) -> Self:
+        """Warn of the outliers from the row numbered `first` on."""
+        tracker, last = self.tracker_, self.tracker_.series.shape[0] - 1
+        if isinstance(cells := tracker.outliers(tracker.stage(last), last), dict) and cells["row"].max() >= first:
+            warn_of_outliers({name: column[cells["row"] >= first] for name, column in cells.items()})
+        return self
 
     def fit_table(self, table: Table, clock: Clock, layout: Layout) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already. Its `design` may still be in it.
@@ -168,7 +176,8 @@ class TimeVarying(SeriesEstimator):
         else:
             confounds, names = self._confounds(confounds, index, len(rows)), self.confound_names_
         tracker = extended(tracker, rows, index, confounds)
-        return self._follow(tracker, Source(groups=self.group_labels_ if tracker.whole else None, confounds=names))
+        self._follow(tracker, Source(groups=self.group_labels_ if tracker.whole else None, confounds=names))
+        return self._warned(tracker.clock.count - len(rows))
 
     def _follow(self, tracker: Tracker, source: Source) -> Self:
         stage = tracker.stage(tracker.series.shape[0] - 1)

@@ -10,39 +10,30 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
-from covtide.compute.tasks import checkpoint, stream, workers
+from covtide.compute.tasks import stream, workers
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
-from covtide.data.rounding import resolution, rows_to_vary, surely_differ, varies
+from covtide.data.rounding import resolution, rows_to_vary, varies
 from covtide.estimators.base import FamilyEstimator
 from covtide.estimators.residuals import Residuals, regression, residuals
-from covtide.families.base import Estimate, Family
+from covtide.estimators.walk import Moment, Walk, layout_of, stretch
+from covtide.families.base import Family
 from covtide.fitting.bandwidth import Plan, Planner
 from covtide.fitting.changes import find_changes
 from covtide.fitting.fit import Fit, Options, fit
-from covtide.fitting.layers import head, peel
-from covtide.fitting.track import Local, Track
+from covtide.fitting.track import Track
 from covtide.fitting.windows import Rows, Windowing
-from covtide.moments.base import Moments
 from covtide.moments.columns import read
-from covtide.moments.kernels import KERNELS, Smoothing, Timeline, Window
-from covtide.moments.running import RunningSums, Sums
+from covtide.moments.kernels import Smoothing, Timeline
+from covtide.moments.running import Sums
 from covtide.moments.series import Series
 from covtide.preprocess.levels import Smoother
+from covtide.preprocess.local import head, outliers_of, peel
 from covtide.preprocess.means import Design, Means
+from covtide.preprocess.outliers import Outliers
 
 FIRST_TUNING = 32  # rows; before that, a formula sets each window's recipe
 _STRETCH_CELLS = 2**22  # in the estimates that one worker makes at a time
-Moment = tuple[int, float, float]  # a row, and how many rows and seconds after it
-
-
-def layout_of(base: Layout, varying: Array, levels: Array) -> Layout:
-    """Return the layout that keeps the `varying` variables. The others are at their `levels`, or NaN if unseen."""
-    constant = np.flatnonzero(~varying & ~np.isnan(levels))
-    unobserved = np.flatnonzero(~varying & np.isnan(levels))
-    return replace(
-        base, kept=np.flatnonzero(varying), constant=constant, levels=levels[constant], unobserved=unobserved
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +65,8 @@ class Stage:
     scales: Array | None = None
     static: Fit | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    outliers: Outliers | None = None
+    rank: int | None = None
 
     def span(self, bandwidth: float) -> Any:
         """Return a bandwidth as users state it."""
@@ -168,7 +161,9 @@ class Tracker:
         bandwidth = np.inf if request.bandwidth is None else request.bandwidth
         segments = self.residuals().segments() * (bandwidth < np.inf)
         timeline = Timeline(self._clock(request.timed), self.series.weights, segments)
-        track = Track(self.residuals().series, timeline, replace(request.smoothing, bandwidth=bandwidth))
+        smoothing, first = replace(request.smoothing, bandwidth=bandwidth), int(self.clock.positions[0])
+        filtered = False if request.plain or self.series.independent else None
+        track = Track(self.residuals().series, timeline, smoothing, None, filtered, first)
         return Stage(Plan(Windowing(bandwidth, "runs")), request.timed, track)
 
     def _tuned_stage(self, known: int) -> Stage:
@@ -183,7 +178,10 @@ class Tracker:
             self.plans[known] = Plan(Windowing())
         if known in self.plans and self.plans[known].recipe is None:
             self.static = self.static or fit(family, series, options)
-            return Stage(self.plans[known], False, layout=layout, static=self.static)
+            outliers = self.static.outliers
+            if outliers is None and self.static.settings.get("robust"):  # a saved fit does not hold them
+                outliers = outliers_of(series, known, options.robust)
+            return Stage(self.plans[known], False, layout=layout, static=self.static, outliers=outliers)
 
         changing = causal
         if automatic and not causal and known not in self.plans:
@@ -191,11 +189,12 @@ class Tracker:
             changing, self.cuts = found.p_value <= 0.01, found.rows if request.jumps else self.cuts
         segments = series.runs + np.searchsorted(self.cuts, np.arange(len(values)), "right")
         smoother = Smoother(series.weights, segments, causal, known)
-        layers = peel(replace(series, runs=segments), smoother, options, automatic and request.fast_variances)
+        fast = automatic and request.fast_variances
+        layers = peel(replace(series, runs=segments), smoother, options.prewhiten, options.robust, fast)
         timed = self.clock.is_irregular(known) if automatic else request.timed
         rows = Rows(layers, self._clock(timed)[: len(values)], series.runs, known, request.smoothing)
         if known not in self.plans:
-            planner = Planner(family, rows, options.loss_for(family), changing)
+            planner = Planner(family, rows, options, changing)
             self.plans[known] = (
                 planner.choose() if request.bandwidth is None else planner.at_bandwidth(request.bandwidth)
             )
@@ -204,7 +203,18 @@ class Tracker:
             return self._tuned_stage(known)
         scales = layers.scales if plan.windowing.scaled else None
         settings = {k: v for k, v in layers.settings.items() if scales is not None or "variance_half" not in k}
-        return Stage(plan, timed, rows.track(plan.windowing), layout, layers.means, scales, settings=settings)
+        track, rank = rows.track(plan.windowing), layers.known.rank
+        return Stage(plan, timed, track, layout, layers.means, scales, None, settings, layers.outliers, rank)
+
+    def outliers(self, stage: Stage, row: int) -> dict[str, Any] | list[Any]:
+        """Label the cells that the estimate at a row has set aside, as `Table.outliers` does."""
+        if (found := stage.outliers) is None or stage.layout is None or not len(found.rows):
+            return []
+        if self.request.smoothing.causal:
+            found = found[found.rows <= row]
+        names = stage.layout.names(stage.layout.kept[found.columns]).to_flat_index()
+        numbers, times = self.clock.numbers[found.rows], self.clock.labels[found.rows]
+        return {"row": numbers, "time": times, "variable": names, "value": found.values} if len(times) else []
 
     def estimates(self, moments: Sequence[Moment]) -> Iterator[Any]:
         """Yield the fitted estimate at each moment. Neighbouring ones share their sums and start each other warm."""
@@ -212,96 +222,11 @@ class Tracker:
         for _, group in groupby(moments, lambda moment: self._known(moment[0])):
             together = list(group)
             stage = self.stage(together[0][0])
-            results: Iterable[tuple[Fit, Layout]] = starmap(_Walk(self, stage).fit, together)
+            results: Iterable[tuple[Fit, Layout]] = starmap(Walk(self, stage).fit, together)
             if workers() > 1 and len(together) > length and stage.static is None:
                 stretches = [together[start : start + length] for start in range(0, len(together), length)]
-                results = chain.from_iterable(stream(_stretch, stretches, self, stage))
-            for result, layout in results:
-                yield copy.copy(self.request.estimator).adopt(result, layout)
-
-
-def _stretch(moments: list[Moment], tracker: Tracker, stage: Stage) -> list[tuple[Fit, Layout]]:
-    return list(starmap(_Walk(tracker, stage).fit, moments))
-
-
-class _Walk:
-    """One pass through a stage, and what it carries from each estimate to the next."""
-
-    def __init__(self, tracker: Tracker, stage: Stage) -> None:
-        self.tracker, self.stage, track = tracker, stage, stage.track
-        if track is not None:
-            kernel = KERNELS[track.smoothing.kernel]
-            self.running = RunningSums(track.values, track.timeline, kernel, track.smoothing.degree)
-        self.layout, self.family = stage.layout, stage.plan.recipe
-        self.first = tracker.first_row()
-        self.estimate: Estimate | None = None
-        self.last: tuple[slice, Moments, Family] | None = None  # of a window that does not depend on its centre
-
-    def fit(self, row: int, rows_after: float, seconds_after: float) -> tuple[Fit, Layout]:
-        checkpoint()
-        stage, track = self.stage, self.stage.track
-        if stage.static is not None and stage.layout is not None:
-            location = self.tracker.residuals().location(stage.static.location, row, stage.layout)
-            settings = stage.static.settings | {"bandwidth": np.inf}
-            return replace(stage.static, location=location, settings=settings), stage.layout
-        assert track is not None
-        if track.smoothing.causal and (row < self.first or rows_after < 0):
-            raise ValueError("A causal estimate needs at least 2 rows up to its time. Ask for a later one.")
-        window = track.window(row, track.timeline.clock[row] + (seconds_after if stage.timed else rows_after))
-        if window.bandwidth < np.inf or self.last is None or self.last[0] != window.rows:
-            moments, recipe = self._estimate(track, row, window)
-            self.last = (window.rows, moments, recipe) if window.bandwidth == np.inf else None
-        else:
-            _, moments, recipe = self.last
-        assert self.estimate is not None and self.layout is not None
-
-        matrix, location = self.estimate.matrix, moments.location
-        if stage.scales is not None:
-            matrix, location = matrix.scaled(stage.scales[row]), location * stage.scales[row]
-        if stage.means is not None:
-            location = location + stage.means[row]
-        location = self.tracker.residuals().location(location, row, self.layout)
-        settings = {"method": recipe.name, **recipe.settings(), **self.estimate.details}
-        settings["bandwidth"] = stage.span(window.bandwidth)
-        n_effective = moments.n_rows / stage.settings.get("memory", moments.memory)
-        return Fit(matrix, location, recipe, n_effective, settings, ranking=stage.plan.ranking), self.layout
-
-    def _estimate(self, track: Track, row: int, window: Window) -> tuple[Moments, Family]:
-        sums = None if track.as_rows(window) else self.running(window)
-        if sums is not None and (past := self.tracker.past) is not None:
-            age = (window.centre - track.timeline.clock[0]) / track.smoothing.bandwidth
-            sums = past.faded(0.5**age).plus(sums)
-        local = track.local(row, window, sums)
-        moments = local.moments
-        if self.stage.layout is None:
-            moments, varying = self._without_rounding(local, track.values[window.rows], window.weights)
-            self._follow(varying, local.means, row)
-        assert self.family is not None
-        n_rows = self.stage.plan.n_rows
-        recipe = self.family.for_share(moments.n_rows / n_rows) if n_rows else self.family.by_formula(moments)
-        self.estimate = recipe.estimate(moments, self.estimate)
-        return moments, recipe
-
-    def _without_rounding(self, local: Local, rows: Array, weights: Array) -> tuple[Moments, Array]:
-        """Return the moments of the variables that vary by more than rounding error in a window, and which do."""
-        share, varying = resolution(rows), local.varying.copy()
-        doubtful = np.flatnonzero(varying & ~surely_differ(rows[len(rows) // 2], rows[-1], share))
-        if not len(doubtful) or self.tracker.past is not None:
-            return local.moments, varying
-        block = rows[:, doubtful][weights != 0]
-        varying[doubtful] = varies(block, share) | (np.fmin.reduce(block) == np.fmax.reduce(block))
-        kept = varying[local.varying]
-        return local.moments if kept.all() or not kept.any() else local.moments.part(np.flatnonzero(kept)), varying
-
-    def _follow(self, varying: Array, means: Array, row: int) -> None:
-        """Keep just the variables that vary in this window."""
-        if not varying.any():
-            raise ValueError(
-                f"Every variable is constant or missing in the window at {self.tracker.clock.labels[row]}. "
-                "Use a longer bandwidth."
-            )
-        if self.layout is not None and varying.all() and len(self.layout.kept) == len(varying):
-            return
-        previous, self.layout = self.layout, layout_of(self.tracker.layout, varying, means)
-        if previous is None or not np.array_equal(previous.kept, self.layout.kept):
-            self.family, self.estimate = self.tracker.request.estimator.family(self.layout), None
+                results = chain.from_iterable(stream(stretch, stretches, self, stage))
+            for (result, layout), moment in zip(results, together, strict=True):
+                estimate = copy.copy(self.request.estimator).adopt(result, layout)
+                estimate._records["outliers"] = self.outliers(stage, moment[0])
+                yield estimate

@@ -10,6 +10,7 @@ from covtide.families.blend import Blend
 from covtide.families.glasso import Glasso
 from covtide.families.shared_graph import shared_graph
 from covtide.families.shrinkage import NonlinearShrinkage
+from covtide.fitting.fit import Options, fit
 from covtide.fitting.track import MOST_DENSE
 from covtide.fitting.windows import Rows, Validation, Windowing
 from covtide.selection.contest import choose
@@ -37,7 +38,8 @@ class Plan:
 class Planner:
     """Alternates between the windowing and the recipe, since scoring every pair would cost too much."""
 
-    def __init__(self, family: Family, rows: Rows, loss: Loss, changing: bool) -> None:
+    def __init__(self, family: Family, rows: Rows, options: Options, changing: bool) -> None:
+        loss = options.loss_for(family)
         self.family, self.rows, self.loss, self.changing = family, rows, loss, changing
         self.validation = Validation(rows, loss, match_share=not family.tuned)
         known, p = self.validation.known, rows.layers.series.shape[1]
@@ -48,6 +50,11 @@ class Planner:
         self.ladder = [np.inf, *(float(f"{longest * self.validation.per_row / _STEP**step:.2g}") for step in steps)]
         self.cost = (_COST if changing else _SCEPTICAL_COST) * (1 + known.reach / 3) / (rows.known * p)
         self.ranking: list[dict[str, Any]] = []
+        # Filtered rows lie in the span of their neighbours, so held-out blocks would reward a singular estimate.
+        self.settled: Family | None = None
+        if rows.layers.known.is_reduced and not family.tuned:
+            result = fit(family, rows.layers.known.raw, options)
+            self.settled, self.ranking = result.family, result.ranking
 
     def at_bandwidth(self, bandwidth: float) -> Plan:
         """Tune the recipe for a given bandwidth."""
@@ -135,8 +142,8 @@ class Planner:
         return best
 
     def _tune(self, family: Family, windowing: Windowing) -> Family:
-        if family.tuned:
-            return family
+        if family.tuned or self.settled:
+            return self.settled or family
         search = self.validation.search(windowing, self.validation.level(windowing), few=True)
         if search.whole.size == 1:
             return family.by_formula(search.whole)
@@ -151,6 +158,8 @@ class Planner:
 
     def _wants_graph(self) -> bool:
         """Whether a graphical lasso that may be refitted is in contention, and all times may inform it."""
+        if self.settled:
+            return False
         members = [self.family]
         if isinstance(self.family, Blend):
             members = [self.family.members[row["candidate"]] for row in self.ranking if row.get("behind", 1) < 0.02]

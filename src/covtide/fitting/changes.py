@@ -13,10 +13,11 @@ from itertools import pairwise
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.moments.columns import read, sample
+from covtide.moments.columns import mean_observed, read, sample
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import measured
-from covtide.preprocess.levels import Smoother, mean_observed, moving_mean, tamed
+from covtide.preprocess.dependence import lagged_correlations, measured
+from covtide.preprocess.levels import Smoother, moving_mean
+from covtide.preprocess.outliers import find_outliers
 from covtide.preprocess.preparation import prepare
 
 FEWEST_ROWS = 24
@@ -50,7 +51,9 @@ def _standardized(values: Array) -> Array:
 def _scores(series: Series) -> _Scores:
     n = series.shape[0]
     probe, smoother = series.probe(), Smoother(np.ones(n), series.runs, False, n)
-    values = tamed(probe[:, sample((1, probe.shape[1]), _MOST_COLUMNS)], smoother)
+    probe = probe[:, sample((1, probe.shape[1]), _MOST_COLUMNS)]
+    # A test only scores the rows, so it may drop the rare large cells that an estimate must keep.
+    values = read(find_outliers(replace(series, values=probe), eager=True).removed_from(probe))
     if not series.centered:
         values = values - moving_mean(values, smoother)[0]
     series = replace(series, values=_standardized(values), weights=np.ones(n))
@@ -65,7 +68,7 @@ def _scores(series: Series) -> _Scores:
     components = values @ vectors
     if not series.independent:  # some components may be more persistent than the rest
         earlier = np.roll(components, 1, axis=0) * (series.lags() > 0)[:, None]
-        slopes = (components * earlier).sum(axis=0) / np.maximum((components**2).sum(axis=0), 1e-9)
+        slopes = lagged_correlations(np.insert(components, np.flatnonzero(series.lags() == 0), np.nan, axis=0))
         components -= earlier * np.where(np.abs(slopes) > 4 / np.sqrt(n), slopes, 0)
     values = components / np.sqrt(components.var(axis=0) + max(0.05, len(variances) / n)) @ vectors.T
     lengths = (values**2).sum(axis=1)

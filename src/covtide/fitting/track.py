@@ -1,31 +1,40 @@
 """From the rows around a time to moments that a family can take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import fft
 
 from covtide.compute.arrays import Array
 from covtide.moments.base import GivenMoments, Moments
-from covtide.moments.columns import read
+from covtide.moments.columns import mean_observed, read
 from covtide.moments.kernels import Smoothing, Timeline, Window
 from covtide.moments.rows import RowMoments
 from covtide.moments.running import Sums
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import memory_of
-from covtide.preprocess.levels import mean_observed
+from covtide.preprocess.dependence import autocorrelation, effective_rows
+from covtide.preprocess.preparation import FEWEST_ROWS
 
 MOST_DENSE = 1000  # variables; beyond, a window is handed over as rows, for the families that need no p × p matrix
 MEMORY_ROWS = 128  # the rows from which a plain window measures its dependence
+_MEMORY_STEP = 16  # rows that share one such measurement, where it may not look ahead
+_NEGLIGIBLE = 0.003  # the share of a window's variance that a filter may let through its stop band
+_MOST_DIMENSIONS = 0.85  # of those that unfiltered rows would span
+_NARROWEST_BAND = 0.25  # of the rows; where no filter is known, fewer dimensions are put down to the variables
 
 
 @dataclass(frozen=True, eq=False)
 class Local:
-    """The `moments` of the `varying` columns of a window, and the `means` of all: NaN for one that is unseen."""
+    """The `moments` of the `varying` columns of a window, and the `means` of all: NaN for one that is unseen.
+
+    The moments of filtered rows have fewer rows than the window's `n_rows`.
+    """
 
     moments: Moments
     varying: Array
     means: Array
+    n_rows: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +43,15 @@ class Track:
 
     A tuned recipe needs every variable in every window, so `reference` gives variances to stand in for those that a
     window lacks. Without it such variables are left out, and nothing depends on rows outside the window.
+    `filtered` says that the rows are band-passed, and is None where they are too few to tell.
     """
 
     series: Series
     timeline: Timeline
     smoothing: Smoothing
     reference: Array | None = None
+    filtered: bool | None = False
+    first: int = 0  # the rows that a stream has let go
 
     @property
     def values(self) -> Array:
@@ -55,6 +67,12 @@ class Track:
 
     def local(self, row: int, window: Window, sums: Sums | None = None) -> Local:
         """Return the moments of a window, from its `sums` if they are at hand."""
+        local = self._local(row, window, sums)
+        if self.filtered is False or not local.varying.any():
+            return local
+        return replace(local, moments=_within_band(local.moments, 0 if self.filtered else _NARROWEST_BAND))
+
+    def _local(self, row: int, window: Window, sums: Sums | None) -> Local:
         memory = self._memory(row) if self.reference is None else self.series.memory
         if sums is None and self.as_rows(window):
             return self._from_rows(window, memory)
@@ -72,7 +90,18 @@ class Track:
         if not varying.all():
             values = values[np.ix_(varying, varying)]
         moments = GivenMoments(values, means[varying], sums.n_rows, memory, indefinite)
-        return Local(moments, varying, np.where(coverage > 0, means, np.nan))
+        return Local(moments, varying, np.where(coverage > 0, means, np.nan), moments.n_rows)
+
+    def effective_share(self, window: Window, columns: Array, memory: float) -> float:
+        """Return what each row of a window is worth, given its gaps in some `columns` and the raw rows' `memory`."""
+        series, (n, p) = self.series, self.series.shape
+        if not series.gappy:
+            return min(1 / memory, 1 - series.n_regressors / n)
+        values, weights = self.values[window.rows], np.abs(window.weights)
+        values = values if len(columns) == p else values[:, columns]
+        part = replace(series, values=values, weights=weights, memory=memory)
+        part = replace(part, n_regressors=round(series.n_regressors * len(values) / n))
+        return effective_rows(part) / part.n_rows
 
     def _from_rows(self, window: Window, memory: float) -> Local:
         block, weights = self.values[window.rows][window.weights > 0], window.weights[window.weights > 0]
@@ -82,7 +111,8 @@ class Track:
             varying, floor = np.ones_like(varying), ~varying * np.where(np.isnan(low), 1, 0.02) * self.reference
         block = block if varying.all() else block[:, varying]
         location = np.zeros(block.shape[1]) if self.series.centered else None
-        return Local(RowMoments(block, weights, location, bool(np.isnan(block).any()), memory, floor), varying, low)
+        moments = RowMoments(block, weights, location, bool(np.isnan(block).any()), memory, floor)
+        return Local(moments, varying, low, moments.n_rows)
 
     def _less_tilted(self, row: int, window: Window, means: Array, values: Array) -> tuple[Array, Array, Array]:
         """Move local-linear moments towards local-constant ones, just until every variance is safely positive."""
@@ -101,8 +131,11 @@ class Track:
         if not self.smoothing.causal:  # neighbouring rows may then share one measurement
             stop = min(segment.stop, row - (row - segment.start) % MEMORY_ROWS + MEMORY_ROWS)
         rows = max(segment.start, stop - MEMORY_ROWS), stop
+        if self.smoothing.causal and stop - segment.start >= MEMORY_ROWS:
+            stop -= (self.first + stop) % _MEMORY_STEP
+            rows = stop - MEMORY_ROWS + _MEMORY_STEP, stop
         if (memory := self._latest.get(rows)) is None:
-            memory = 1.0 if self.series.independent else _lag_one_memory(self.values[slice(*rows)])
+            memory = 1.0 if self.series.independent else _memory_of_rows(self.values[slice(*rows)])
             self._latest.clear()
             self._latest[rows] = memory
         return memory
@@ -112,16 +145,28 @@ class Track:
         return {}
 
 
-def _lag_one_memory(block: Array) -> float:
-    """Return the memory of an AR(1) series with the lag-one correlation of these rows, unless that may be chance."""
-    block = block[:, np.flatnonzero(block[0] != block[-1])[:24]]
-    if len(block) < 20 or not block.size:
+def _within_band(moments: Moments, narrowest: float) -> Moments:
+    """Return the moments as one independent row for each dimension that a filter has left, with the same variances.
+
+    The other eigenvalues are leakage, and an estimate that believed them would be nearly singular.
+    """
+    values, vectors = moments.standardized.spectrum
+    count = int(np.searchsorted(np.cumsum(values), (1 - _NEGLIGIBLE) * values.sum())) + 1
+    if not max(2, narrowest * moments.n_rows) <= count <= _MOST_DIMENSIONS * min(moments.n_rows - 1, moments.size):
+        return moments
+    rows = fft.idct(vectors[:, :count] * np.sqrt(values[:count]), norm="ortho").T  # so that all rows are alike
+    rows *= moments.scale / np.sqrt(np.maximum(mean_observed(rows**2), 1e-300))
+    return RowMoments(rows + moments.location, np.ones(count), moments.location)
+
+
+def _memory_of_rows(block: Array) -> float:
+    """Return the memory of some consecutive rows, from a few of the columns that vary."""
+    block = block[:, np.flatnonzero(np.fmin.reduce(block) < np.fmax.reduce(block))[:24]]
+    if len(block) < FEWEST_ROWS or not block.size:
         return 1.0
     block = block - mean_observed(block)
-    correlation = np.mean(mean_observed(block[1:] * block[:-1]) / np.maximum(mean_observed(block**2), 1e-300))
-    if abs(correlation) < 3 / np.sqrt(len(block)):
-        return 1.0
-    return memory_of(np.clip(correlation, -0.99, 0.99) ** np.arange(len(block) // 4))
+    scores = block / np.sqrt(np.maximum(mean_observed(block**2), 1e-300))
+    return autocorrelation(scores, np.zeros(len(block), dtype=int)).memory
 
 
 def _is_definite(values: Array) -> bool:

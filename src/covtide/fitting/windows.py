@@ -8,12 +8,11 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.families.base import Family
-from covtide.fitting.layers import Layers, head
 from covtide.fitting.track import Track
-from covtide.moments.columns import read
+from covtide.moments.columns import mean_observed, read
 from covtide.moments.kernels import KERNELS, Smoothing, Timeline
 from covtide.moments.rows import RowMoments
-from covtide.preprocess.levels import mean_observed
+from covtide.preprocess.local import Layers, head
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, likelihood
 from covtide.selection.search import Search
@@ -53,7 +52,8 @@ class Rows:
         known = read(series.values)[: self.known]
         reference = np.maximum(mean_observed((known - mean_observed(known)) ** 2), np.finfo(float).tiny)
         smoothing = replace(self.smoothing, bandwidth=windowing.bandwidth)
-        return Track(series, Timeline(self.clock, series.weights, segments), smoothing, reference)
+        timeline = Timeline(self.clock, series.weights, segments)
+        return Track(series, timeline, smoothing, reference, self.layers.known.is_reduced)
 
     @property
     def per_row(self) -> float:

@@ -23,6 +23,7 @@ from covtide.moments.base import Moments
 from covtide.moments.columns import read
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import measured
+from covtide.preprocess.preparation import Prepared
 from covtide.selection import resampling
 from covtide.selection.folds import FEWEST_ROWS
 
@@ -56,6 +57,7 @@ def stability(
     n_resamples : int
     block_length : "auto" or int
         In rows. "auto" follows the measured dependence, and is 1 for an estimator with `independent=True`.
+        Band-passed rows are replaced by fewer, independent ones, which are drawn singly.
     random_state : int or Generator
 
     Returns
@@ -82,11 +84,15 @@ def stability(
     if n < FEWEST_ROWS:
         raise ValueError(f"stability needs at least {FEWEST_ROWS} rows, but X has {n}.")
     length = auto_or_number("block_length", block_length, whole=True, most=n // 2)
-    length = resampling.block_length(measured(table.series)) if length is None else max(length, 1)
-    masks = resampling.block_halves(n, length, n_resamples, np.random.default_rng(random_state))
+    recipe, prepared = _recipe(estimator, table) if isinstance(estimator, FamilyEstimator) else (None, None)
+    rows = measured(table.series) if prepared is None else prepared.raw
+    if length is None or (prepared is not None and prepared.is_reduced):
+        length = resampling.block_length(rows)
+    length = max(length, 1)
+    masks = resampling.block_halves(rows.shape[0], length, n_resamples, np.random.default_rng(random_state))
 
-    if isinstance(estimator, FamilyEstimator):
-        graphs = stream(_by_recipe, masks, *_recipe(estimator, table), label="Resampling")
+    if prepared is not None:
+        graphs = stream(_by_recipe, masks, recipe, prepared.series, prepared.series.moments(), label="Resampling")
     else:
         graphs = stream(_by_refitting, masks, estimator, table.series, label="Resampling")
     # The real part counts and the imaginary part sums the weights, so that both keep one pattern.
@@ -101,16 +107,15 @@ def stability(
     return frame
 
 
-def _recipe(estimator: FamilyEstimator, table: Table) -> tuple[Family, Series, Moments]:
-    """Return the chosen recipe, the prepared rows, and their moments."""
+def _recipe(estimator: FamilyEstimator, table: Table) -> tuple[Family, Prepared]:
+    """Return the chosen recipe, and the rows that it was chosen on."""
     family = estimator.family(table.layout)
     options = estimator.options(family, table)
     result = fit(family, table.series, options)
     matrix = result.matrix
     if matrix.held_sparse("covariance") is None and matrix.held_sparse("precision") is None and matrix.graph().nnz:
         raise ValueError(_NOT_SPARSE.format(estimator))
-    series = options.prepare_for(family, table.series).series
-    return result.family, series, series.moments()
+    return result.family, options.prepare_for(family, table.series)
 
 
 def _by_recipe(mask: Array, recipe: Family, series: Series, whole: Moments) -> sparse.coo_array:

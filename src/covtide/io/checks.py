@@ -9,6 +9,7 @@ import pandas as pd
 from covtide.compute.arrays import Array
 from covtide.io import dates
 from covtide.io.options import ReadOptions
+from covtide.preprocess.dependence import lagged_correlations
 
 _NINES = sorted({float("9" * whole + "." + "9" * part) for whole in range(2, 10) for part in range(5)})
 _CODES = [*_NINES, *(-code for code in _NINES), -9.99, -9.999, -888, -8888, -7777, -32767, -32768, 32767, 65535]
@@ -93,5 +94,4 @@ def check_orientation(frame: pd.DataFrame, notes: list[str]) -> None:
 
 
 def _lag_one(values: Array) -> float:
-    centred = values - values.mean(axis=0)
-    return float(np.median((centred[1:] * centred[:-1]).sum(axis=0) / ((centred**2).sum(axis=0) + 1e-300)))
+    return float(np.median(lagged_correlations(values - values.mean(axis=0))))

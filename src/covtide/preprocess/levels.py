@@ -1,4 +1,4 @@
-"""The slowly moving level of each column: its mean, its variance, or the size of its ordinary cells.
+"""The slowly moving level of each column: its mean or its variance.
 
 Settings are chosen on the first `known` rows. Under `causal`, a level then depends on no row after its own.
 """
@@ -11,8 +11,8 @@ from scipy.signal import lfilter
 
 from covtide.compute.arrays import Array
 from covtide.moments.columns import mean_observed, sample
+from covtide.preprocess.dependence import lagged_correlations
 
-_CLIPPED, _WILD = 8.0, 15.0  # in standard deviations
 LARGE_SQUARE = 9.0  # in variances
 _SHORTEST_GAP = 12  # rows; a mean that moves faster than this is left to count as serial dependence
 
@@ -58,22 +58,6 @@ class Smoother:
         return [shortest * 2.0**k for k in range(int(np.log2(max(self.known / 4 / shortest, 0.5)) + 1))]
 
 
-def tamed(values: Array, smoother: Smoother) -> Array:
-    """Clip cells far beyond both the usual size of their column and its size nearby; replace the wildest."""
-    known = values[: smoother.known]
-    centre = np.nanmedian(known, axis=0)
-    typical, high = np.nanquantile(np.abs(known - centre), [0.6, 0.9], axis=0)
-    deviations = values - centre
-    nearby = smoother(np.sqrt(np.abs(deviations)), 5, 1, np.zeros(1), 0.1) ** 2 / 0.676
-    scale = np.maximum(np.where(typical > 0, high / 1.645, np.inf), nearby)  # a mostly tied column is left alone
-    sizes = np.abs(deviations) / scale
-    if values.shape[1] >= 8:  # a row that is large throughout is a storm, not a fault
-        sizes /= np.maximum(1, mean_observed(np.sqrt(sizes), 1) ** 2 / 0.8)[:, None]
-    if not (far := sizes > _CLIPPED).any():
-        return values
-    return np.where(far, centre + deviations * (sizes < _WILD) * _CLIPPED / np.maximum(sizes, 1), values)
-
-
 def _known_scores(values: Array, known: int) -> Array:
     """Return z-scores of the known rows, for a bounded sample of the columns."""
     scores = values[:known, sample((known, values.shape[1]), 100)]
@@ -90,13 +74,13 @@ def persistence(values: Array, known: int) -> float:
     filled = np.nan_to_num(scores)
     leading = filled @ np.linalg.eigh(filled.T @ filled)[1][:, -2:]
 
-    def roughness(rows: Array) -> float:
-        spread = mean_observed((rows - mean_observed(rows)) ** 2).sum()
-        return float(mean_observed(np.diff(rows, axis=0) ** 2).sum() / spread) if spread > 0 else 2.0
+    def lag_one(rows: Array) -> float:
+        rows = rows - mean_observed(rows)
+        return float(np.average(lagged_correlations(rows), weights=mean_observed(rows**2) + 1e-300))
 
     stretches = (np.array_split(table, max(1, known // 64)) for table in (scores, leading))
-    smoothest = min(np.median([roughness(rows) for rows in each]) for each in stretches)
-    return float(4 / np.clip(smoothest, 0.02, 2) - 1)  # (1 + φ) / (1 − φ), for an AR(1) series
+    phi = np.clip(max(np.median([lag_one(rows) for rows in each]) for each in stretches), 0, 0.99)
+    return float((1 + phi) / (1 - phi))  # as for an AR(1) series
 
 
 def moving_mean(values: Array, smoother: Smoother) -> tuple[Array, float | None]:

@@ -17,6 +17,7 @@ _UNEXPLAINED = 0.05  # of the cells seen so far out, the share that the tail may
 _CHANCE = 0.01  # below which the coincidences of two columns are taken as real
 _MOST_CODES = 0.03  # the share of a column that one repeated far value may fill; more is the nature of the data
 _MOST_FAULTS = 0.003  # the same for far values that differ, beyond the five that any column may have
+_RECENT = 1000  # rows that show the tail of a column to a cell that may not look ahead
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,9 @@ class Outliers:
     columns: Array
     values: Array
     stand_ins: Array
+
+    def __getitem__(self, chosen: Index) -> "Outliers":
+        return Outliers(self.rows[chosen], self.columns[chosen], self.values[chosen], self.stand_ins[chosen])
 
     def removed_from(self, table: Columns) -> Columns:
         return derive(table, partial(_replace, self)) if len(self.rows) else table
@@ -131,6 +135,25 @@ def _beyond_six(scales: Array, block: Array) -> tuple[Array, Array, Array]:
     far = scores > _LARGE * (1 + 10 / len(block)) * np.where(scales > FAR / 2, 1, scales)[:, None]
     rows, columns = np.nonzero(far & (far.sum(axis=0) <= max(2, _MOST_CODES * len(block))))
     return rows, columns, medians[columns]
+
+
+def with_later_outliers(found: Outliers, values: Array, known: int, eager: bool = False) -> Outliers:
+    """Add the outliers after the first `known` rows to those `found` in them. No cell is judged by a later row."""
+    if known == len(values):
+        return found
+    scores, parts = robust_scores(values, known)[0], [(found.rows, found.columns, found.values, found.stand_ins)]
+    scales = row_scales(scores)
+    for row in known + np.flatnonzero((scores[known:] > (_LARGE if eager else FAR)).any(axis=1)):
+        recent, large = slice(max(0, row + 1 - _RECENT), row + 1), np.flatnonzero(scores[row] > _LARGE)
+        block = values[recent, large]
+        rows, columns, medians = _beyond_six(scales[recent], block) if eager else _candidates(block)
+        chosen = rows == len(block) - 1
+        if chosen.any() and not eager:
+            marks = sparse.csr_array(scores[recent, large] > _LARGE, dtype=float)
+            chosen &= _are_lone(rows, columns, block[rows, columns], marks, scales[recent])
+        columns = large[columns[chosen]]
+        parts.append((np.full(len(columns), row), columns, values[row, columns], medians[chosen]))
+    return Outliers(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def find_outliers(series: Series, eager: bool = False) -> Outliers:

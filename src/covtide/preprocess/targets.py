@@ -11,9 +11,9 @@ from covtide.preprocess.components import Components, components, error_along, v
 _MOST_BIAS = 1.0  # of a sample eigenvalue; beyond, its eigenvector is more noise than mode
 _LEAST_SHORTFALL = 0.2  # of a mode; the theory of its bias is no more exact than this
 # People read a dominant mode off the data itself, so it is held near the sample's even where chance could explain more.
-DOMINANT, _DOMINANT_SHARE = 4.0, 0.08  # in variables, and of the total variance
-_TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
-_NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
+DOMINANT, DOMINANT_SHARE = 4.0, 0.08  # in variables, and of the total variance
+TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
+NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
 _ERRORS, _ERRORS_OF_MANY = 3.0, 4.0  # standard errors beyond chance: for one difference, and for one of each variable
 
 
@@ -94,10 +94,10 @@ class Targets:
         vector, bias = found.vectors[:, :1], found.bias[:1]
         value = self._unprepared(vector)
         error = self.bias.error if self.bias else 0.0
-        low = value * np.maximum(1 - _TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(_NEGLIGIBLE, _ERRORS * error)))
-        raised = value * np.maximum(1 - _TOLERANCE, 1 / (1 + bias) / (1 + error))
-        dominant = (value / (1 + bias) ** 2 > DOMINANT) & (value > _DOMINANT_SHARE * len(vector)) & (bias < _MOST_BIAS)
-        return Directions(vector, low, value * (1 + _TOLERANCE), raised, value * (1 + min(error, _TOLERANCE)))[dominant]
+        low = value * np.maximum(1 - TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(NEGLIGIBLE, _ERRORS * error)))
+        raised = value * np.maximum(1 - TOLERANCE, 1 / (1 + bias) / (1 + error))
+        dominant = (value / (1 + bias) ** 2 > DOMINANT) & (value > DOMINANT_SHARE * len(vector)) & (bias < _MOST_BIAS)
+        return Directions(vector, low, value * (1 + TOLERANCE), raised, value * (1 + min(error, TOLERANCE)))[dominant]
 
     @lazy
     def average(self) -> Directions:
@@ -105,9 +105,9 @@ class Targets:
         vector = np.full((self.moments.size, 1), self.moments.size**-0.5)
         value = self._unprepared(vector)
         error = error_along(self.bias.raw if self.bias else self.moments, vector)
-        slack = max(_NEGLIGIBLE, _ERRORS * error)
+        slack = max(NEGLIGIBLE, _ERRORS * error)
         if abs(np.log(value[0])) > max(np.log(DOMINANT), slack):
-            slack = min(slack, _TOLERANCE)
+            slack = min(slack, TOLERANCE)
         # Less is a constraint, as on shares that sum to one, and no definite matrix could follow it.
         step = min(slack, self.bias.error if self.bias else 0.0)
         return Directions(vector, *np.outer([1 - slack, 1 + slack, 1 - step, 1 + step], value))[value > 1e-4]

@@ -70,7 +70,8 @@ def _evidence(series: Series) -> Evidence:
     serial = not (series.independent or is_white(rows, correlations))
     if serial and not series.gappy:
         waves = np.ascontiguousarray(bands.waves(rows).T)
-    return Evidence(np.ascontiguousarray(correlations), moments.n_rows, serial, columns, waves, bands.edges)
+    n_rows = moments.n_rows * (1 - series.n_regressors / series.shape[0])
+    return Evidence(np.ascontiguousarray(correlations), n_rows, serial, columns, waves, bands.edges)
 
 
 def _adjacency(pairs: Array, scores: Array, p: int) -> sparse.csr_array:

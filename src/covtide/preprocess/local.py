@@ -1,7 +1,7 @@
 """Peeling off what moves at its own pace, so that the correlations can be averaged over as long as they last.
 
-A row is modelled as mean + scale × z. The rows z are made nearly independent and Gaussian, as in `prepare`, but by
-steps that neither mistake a drift for dependence or heavy tails nor, under `causal`, look ahead.
+A row is modelled as mean + scale × z. The rows z are made nearly independent and Gaussian by the steps of `prepare`,
+in an order that neither mistakes a drift for dependence or heavy tails nor, under `causal`, looks ahead.
 """
 
 from dataclasses import dataclass, field, replace
@@ -10,29 +10,24 @@ from typing import Any
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.fitting.fit import Options
 from covtide.moments.columns import mean_observed, read
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import measured
-from covtide.preprocess.levels import (
-    LARGE_SQUARE,
-    Smoother,
-    moving_mean,
-    moving_variances,
-    persistence,
-    tamed,
-)
-from covtide.preprocess.preparation import prepare
+from covtide.preprocess.levels import LARGE_SQUARE, Smoother, moving_mean, moving_variances, persistence
+from covtide.preprocess.outliers import Outliers, find_outliers, with_later_outliers
+from covtide.preprocess.preparation import Prepared, Switch, prepare
 from covtide.preprocess.tails import heavy_tails
 
 
 @dataclass(frozen=True, eq=False)
 class Layers:
     """`series` holds the rows less their `means`. Where variances move, each row of z is one of those over `predicted`,
-    and the estimate at a row is scaled back by `scales`.
+    and the estimate at a row is scaled back by `scales`. `known` is the preparation of the known rows.
     """
 
     series: Series
+    known: Prepared
+    outliers: Outliers | None = None
     means: Array | None = None
     predicted: Array | None = None
     scales: Array | None = None
@@ -46,44 +41,50 @@ def head(series: Series, count: int) -> Series:
     return replace(series, values=values, weights=series.weights[:count], runs=series.runs[:count], gappy=gappy)
 
 
-def peel(series: Series, smoother: Smoother, options: Options, fast_variances: bool) -> Layers:
+def outliers_of(series: Series, known: int, robust: Switch) -> Outliers | None:
+    """Return the outliers of the known rows, and those of each later row given the rows before it."""
+    if not robust:
+        return None
+    eager = robust is True
+    return with_later_outliers(find_outliers(head(series, known), eager), read(series.values), known, eager)
+
+
+def peel(series: Series, smoother: Smoother, prewhiten: Switch, robust: Switch, fast_variances: bool) -> Layers:
     """Split a series into its layers. Its runs are the smoother's segments."""
-    values, means = read(series.values), None
-    settings: dict[str, Any] = {"prewhiten": False, "robust": False}
-    if options.robust:
-        values, raw = tamed(values, smoother), values
-        settings["robust"] = not np.array_equal(values[: smoother.known], raw[: smoother.known], equal_nan=True)
+    outliers, means = outliers_of(series, smoother.known, robust), None
+    values = read(series.values if outliers is None else outliers.removed_from(series.values))
+    settings: dict[str, Any] = {"robust": outliers is not None and bool((outliers.rows < smoother.known).any())}
     if not series.centered:
         means, settings["mean_half_life"] = moving_mean(values, smoother)
         values = values - means
-    known = prepare(head(replace(series, values=values), smoother.known), options.prewhiten, False)
-    if known.mixing is not None:
-        values = _filtered(values, series.lags(), known.mixing, smoother, known.raw.memory)
-        settings |= {key: known.settings[key] for key in ("prewhiten", "autoregression")}
+        if outliers is not None and settings["mean_half_life"] is not None:  # a median may be far from the local mean
+            values[outliers.rows, outliers.columns] = 0
+    known = prepare(head(replace(series, values=values), smoother.known), prewhiten, False, reduce=True)
+    settings = known.settings | settings
+    if known.whitener is not None:
+        values = _same_energy(known.whitener.matrix(series.lags()) @ values, values, smoother, known.raw.memory)
 
     # Rows that are still correlated would predict each other's size at a constant variance.
-    gap = max(1 + known.series.reach, int(1.5 * persistence(values, smoother.known) - 1))
+    timed = known.source if known.is_reduced else known.series
+    gap = max(1 + timed.reach, int(1.5 * persistence(values, smoother.known) - 1))
     predicted, scales, half_lives = _scales(values, smoother, gap)
     scaled = replace(series, values=values if predicted is None else values / predicted)
     # Heavy tails are judged after scaling, since a calm spell and a stormy one would pass for them.
-    if options.robust and not smoother.causal and (heavy := heavy_tails(measured(scaled), scaled.probe())):
+    weighs_rows = robust and not smoother.causal and not known.is_reduced
+    if weighs_rows and (heavy := heavy_tails(measured(scaled, probe := scaled.probe()), probe)):
         values = values * heavy.factors[:, None]
-        settings |= {"robust": True, "tail_freedom": heavy.freedom}
+        settings |= {"robust": True, "tail_freedom": heavy.freedom, "tail_weighting": heavy.share}
     paired = np.mean(~np.isnan(values[: smoother.known])) ** 2  # the share of the rows that a pair of variables has
-    series = replace(series, values=values, memory=known.series.memory / paired, reach=gap - 1)
-    settings["memory"] = known.raw.memory
+    memory = known.source.n_rows / known.raw.n_rows if known.is_reduced else known.series.memory
+    series = replace(series, values=values, memory=memory / paired, reach=gap - 1)
+    settings["memory"] = max(memory, known.source.memory) if known.is_reduced else known.source.memory
     if not fast_variances:
-        return Layers(series, means, settings=settings)
-    return Layers(series, means, predicted, scales, settings | half_lives)
+        return Layers(series, known, outliers, means, settings=settings)
+    return Layers(series, known, outliers, means, predicted, scales, settings | half_lives)
 
 
-def _filtered(values: Array, lags: Array, mixing: Any, smoother: Smoother, memory: float) -> Array:
-    """Run the filter that was fitted to the known rows over all rows, and keep their variance if dynamics change."""
-    taps = mixing[[np.argmax(np.diff(mixing.indptr))]].toarray()[0]
-    taps = np.trim_zeros(taps)[::-1]
-    filtered = values.copy()
-    inner = np.flatnonzero(lags >= len(taps) - 1)
-    filtered[inner] = sum(tap * values[inner - lag] for lag, tap in enumerate(taps))
+def _same_energy(filtered: Array, values: Array, smoother: Smoother, memory: float) -> Array:
+    """Rescale filtered rows so that they keep the variance of the raw `values`, even if the dynamics change."""
     variances = np.maximum(mean_observed(values[: smoother.known] ** 2), np.finfo(float).tiny)
     energies = np.column_stack(
         [mean_observed(np.where(np.isnan(filtered), np.nan, table) ** 2 / variances, 1) for table in (values, filtered)]
