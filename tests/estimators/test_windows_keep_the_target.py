@@ -77,6 +77,12 @@ def test_a_seasonal_lag_is_filtered_out(rng):
     X = signal.lfilter([0.6], np.r_[1, np.zeros(11), -0.8], ct.simulate.series(sigma, 900, 0.0, random_state=rng), 0)
     model = ct.TimeVarying(ct.ShrinkageCovariance(), bandwidth=200).fit(X[240:])
     assert model.settings_["autoregression"][11] == pytest.approx(0.8, abs=0.08)
+    assert model.settings_["mean_half_life"] is None
+    trending = X[240:] + np.linspace(0, 8, 660)[:, None]
+    assert (
+        ct.TimeVarying(ct.ShrinkageCovariance(), bandwidth=200).fit(trending).at(330).covariance_.max()
+        < 2 * sigma.max()
+    )
     plain = stein_loss(np.linalg.inv(weighted(X[240:], 330, 200)), sigma)
     assert stein_loss(model.at(330).precision_, sigma) < plain / 2
     given = ct.TimeVarying(ct.SampleCovariance(), bandwidth=200).fit(X[240:])

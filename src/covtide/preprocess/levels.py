@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 from covtide.compute.arrays import Array
 from covtide.moments.columns import mean_observed, sample
-from covtide.preprocess.dependence import lagged_correlations
+from covtide.preprocess.dependence import LEAST_LAG, autocorrelation, lagged_correlations
 
 LARGE_SQUARE = 9.0  # in variances
 _SHORTEST_GAP = 12  # rows; a mean that moves faster than this is left to count as serial dependence
@@ -83,10 +83,29 @@ def persistence(values: Array, known: int) -> float:
     return float((1 + phi) / (1 - phi))  # as for an AR(1) series
 
 
+def _without_echo(scores: Array, runs: Array) -> Array:
+    """Take out what rows repeat of a single far lag, such as a season's. Its echoes would pass for a moving mean.
+
+    The lag is sought in the steps between rows, where a slow mean does not show.
+    """
+    steps = np.diff(scores, axis=0)
+    if not np.nansum(steps**2) > 0:
+        return scores
+    found = np.r_[autocorrelation(steps, runs[1:]).significant, 0, 0, 0]
+    heights = found[2:-1] - np.maximum(np.maximum(found[1:-2], found[3:]), 0)
+    if heights.max() < 2 * LEAST_LAG:
+        return scores
+    lag = 2 + int(np.argmax(heights))
+    rest = scores * np.sqrt(1 - found[lag] ** 2)
+    rest[lag:] = scores[lag:] - found[lag] * np.nan_to_num(scores[:-lag])
+    return rest
+
+
 def moving_mean(values: Array, smoother: Smoother) -> tuple[Array, float | None]:
     """Return the mean at each row and its half-life, or one mean for all rows and None, whichever predicts better."""
     overall, scores = mean_observed(values[: smoother.known]), _known_scores(values, smoother.known)
     lasting, head = persistence(values, smoother.known), smoother.head()
+    scores = _known_scores(_without_echo(scores, head.segments), smoother.known)
     # Neighbours predict each other even where the mean is constant, so they are left out.
     gap = int(max(_SHORTEST_GAP, 2.5 * lasting))
     losses: dict[float | None, float] = {None: -0.005 - 4 * lasting / smoother.known}
