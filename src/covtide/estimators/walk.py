@@ -97,9 +97,9 @@ class Walk:
         matrix, (given, modes) = estimate.matrix, self._wishes
         if not given:
             estimate = finished(recipe, estimate, moments, modes)
-            matrix, n, lost = estimate.matrix, track.series.shape[0], track.series.n_regressors
-            if lost:  # residuals are too small by the degrees of freedom that they lost
-                matrix = matrix.scaled(np.full(matrix.size, np.sqrt((n - 1) / max(n - 1 - lost, 1))))
+            matrix = estimate.matrix
+            if track.series.n_regressors:
+                matrix = matrix.scaled(np.full(matrix.size, track.series.residual_scale))
         settings = {"method": recipe.name, **recipe.settings(), **estimate.details}
         memory = stage.settings.get("memory", local.n_rows / moments.n_effective)
         n_effective = local.n_rows * track.effective_share(window, np.flatnonzero(varying), memory)

@@ -69,11 +69,11 @@ def afford(family: Family, n_rows: int, size: int) -> None:
         )
 
 
-def fit(family: Family, series: Series, options: Options) -> Fit:
-    """Estimate the covariance of a series, choosing whatever the family leaves open."""
+def fit(family: Family, series: Series, options: Options, prepared: Prepared | None = None) -> Fit:
+    """Estimate the covariance of a series, choosing whatever the family leaves open. It may be `prepared` already."""
     n, p = series.shape
     afford(family, n, p)
-    prepared = options.prepare_for(family, series)
+    prepared = prepared or options.prepare_for(family, series)
     whole: Moments = prepared.series.moments()
     bias, loss = prepared.bias(whole), options.loss_for(family)
     uses_em = prepared.raw.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
@@ -92,9 +92,8 @@ def fit(family: Family, series: Series, options: Options) -> Fit:
         whole, estimate = choice.estimate(prepared, whole, uses_em)
     if not family.given:
         estimate = restored(choice.family, estimate, whole, bias, modes=is_general(loss))
-        if series.n_regressors:  # residuals are too small by the degrees of freedom that they lost
-            scale = np.sqrt((n - 1) / max(n - 1 - series.n_regressors, 1))
-            estimate = replace(estimate, matrix=estimate.matrix.scaled(np.full(p, scale)))
+        if series.n_regressors:
+            estimate = replace(estimate, matrix=estimate.matrix.scaled(np.full(p, series.residual_scale)))
     settings = choice.settings | ({"gaps": "em" if uses_em else "pairwise"} if prepared.raw.gappy else {})
     result = as_fit(choice.family, estimate, prepared, whole, settings)
     return replace(result, curve=choice.curve, ranking=choice.ranking)

@@ -17,7 +17,7 @@ from covtide.estimators.base import FamilyEstimator, SeriesEstimator
 from covtide.estimators.parameters import auto_or_number
 from covtide.estimators.results import edge_frame
 from covtide.families.base import Family
-from covtide.fitting.fit import fit
+from covtide.fitting.fit import afford, fit
 from covtide.matrices.base import edge_weights
 from covtide.moments.base import Moments
 from covtide.moments.columns import read
@@ -111,11 +111,13 @@ def _recipe(estimator: FamilyEstimator, table: Table) -> tuple[Family, Prepared]
     """Return the chosen recipe, and the rows that it was chosen on."""
     family = estimator.family(table.layout)
     options = estimator.options(family, table)
-    result = fit(family, table.series, options)
+    afford(family, *table.series.shape)
+    prepared = options.prepare_for(family, table.series)
+    result = fit(family, table.series, options, prepared)
     matrix = result.matrix
     if matrix.held_sparse("covariance") is None and matrix.held_sparse("precision") is None and matrix.graph().nnz:
         raise ValueError(_NOT_SPARSE.format(estimator))
-    return result.family, options.prepare_for(family, table.series)
+    return result.family, prepared
 
 
 def _by_recipe(mask: Array, recipe: Family, series: Series, whole: Moments) -> sparse.coo_array:

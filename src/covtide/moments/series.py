@@ -33,6 +33,12 @@ class Series:
         """The number of equally weighted rows that these are worth."""
         return float(self.weights.sum() ** 2 / (self.weights @ self.weights))
 
+    @property
+    def residual_scale(self) -> float:
+        """The factor by which residuals are too small, for the degrees of freedom that regressors took."""
+        n = self.shape[0]
+        return float(np.sqrt((n - 1) / max(n - 1 - self.n_regressors, 1)))
+
     def moments(
         self, weights: Array | float = 1.0, *, location: Array | None = None, whole: Moments | None = None
     ) -> RowMoments:
