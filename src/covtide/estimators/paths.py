@@ -51,7 +51,7 @@ class PenaltyPath(FamilyEstimator):
         families = [each.family(table.layout) for each in falling]
         afford(families[0], *table.series.shape)
         prepared = self.options(families[0], table).prepare_for(families[0], table.series)
-        moments = prepared.series.moments()
+        moments = prepared.moments
         for each, family, estimate in zip(falling, families, self._estimates(families, moments), strict=True):
             each.adopt(as_fit(family, estimate, prepared, moments, {"selection": "given"}), table.layout, table)
         return copies

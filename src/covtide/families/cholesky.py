@@ -26,11 +26,11 @@ _NATS = 4.0  # over all the data; a smaller predicted gain is chance
 
 def _precision(filters: sparse.csr_array, residuals: Array) -> Explicit:
     """Return Θ from I − A and the diagonal of D."""
-    root = sparse.csr_array(sparse.diags_array(residuals**-0.5) @ filters)
-    if root.nnz > len(residuals) ** 2 / 12:  # BLAS is quicker, even over the zeros
-        dense = root.toarray()
+    if filters.nnz > len(residuals) ** 2 / 12:  # BLAS is quicker, even over the zeros
+        dense = filters.toarray() / np.sqrt(residuals)[:, None]
         values = sparse.csr_array(dense.T @ dense)
     else:
+        root = sparse.csr_array(sparse.diags_array(residuals**-0.5) @ filters)
         values = root.T.tocsr() @ root
         values.sort_indices()
     return Explicit(values, "precision", float(np.log(residuals).sum()))

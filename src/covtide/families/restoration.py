@@ -15,7 +15,8 @@ from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.matching import SETTLED, along, projected, strengthened, with_modes
 from covtide.moments.base import Moments
-from covtide.preprocess.targets import DOMINANT, Bias, Targets
+from covtide.preprocess.components import DOMINANT
+from covtide.preprocess.targets import Bias, Targets
 
 _MOST_DENSE = 2000  # variables; beyond, nothing is inverted, and the estimate keeps its structured form
 _HARMLESS = 0.1  # of p / n, the Stein loss that even the best estimate of the variances has

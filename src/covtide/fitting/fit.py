@@ -33,7 +33,8 @@ class Options:
 
     def prepare_for(self, family: Family, series: Series) -> Prepared:
         reduce = not family.given and isinstance(self.cv, str | int)  # no split of the user's names a row
-        return prepare(series, self.prewhiten, self.robust, entrywise=family.loss == "frobenius", reduce=reduce)
+        entrywise, keep_mode = family.loss == "frobenius", family.restores in ("variances", "graph")
+        return prepare(series, self.prewhiten, self.robust, entrywise=entrywise, keep_mode=keep_mode, reduce=reduce)
 
     def loss_for(self, family: Family) -> Loss:
         if not isinstance(self.loss, str):
@@ -74,8 +75,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
     n, p = series.shape
     afford(family, n, p)
     prepared = prepared or options.prepare_for(family, series)
-    whole: Moments = prepared.series.moments()
-    bias, loss = prepared.bias(whole), options.loss_for(family)
+    whole, loss = prepared.moments, options.loss_for(family)
     uses_em = prepared.raw.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
     if uses_em or not family.given:
         whole = with_short_histories(whole, prepared.series.centered)
@@ -91,7 +91,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
         choice = choice.rough()  # nobody asked for this setting, so it must not make the fit fail
         whole, estimate = choice.estimate(prepared, whole, uses_em)
     if not family.given:
-        estimate = restored(choice.family, estimate, whole, bias, modes=is_general(loss))
+        estimate = restored(choice.family, estimate, whole, prepared.bias, modes=is_general(loss))
         if series.n_regressors:
             estimate = replace(estimate, matrix=estimate.matrix.scaled(np.full(p, series.residual_scale)))
     settings = choice.settings | ({"gaps": "em" if uses_em else "pairwise"} if prepared.raw.gappy else {})

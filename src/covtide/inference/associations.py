@@ -97,7 +97,7 @@ def completed_partial_correlations(prepared: Prepared, options: Options, samplin
     """
     n = prepared.raw.shape[0]
     model = fit(Glasso(refit="try", tol=1e-5), prepared.raw, options).matrix
-    completion = Completion(prepared, np.ones(n), prepared.series.moments())
+    completion = Completion(prepared, np.ones(n), prepared.moments)
     for _ in range(3):  # the mean and the neighbours in time settle together
         moments = completion.moments(model)
     rows = completion.mixing @ completion.rows * (completion.pairwise.scale / moments.scale)

@@ -44,7 +44,7 @@ class Cholesky:
 
 
 def _mirrored(upper: Array) -> Array:
-    return np.triu(upper) + np.triu(upper, 1).T
+    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
 
 
 def _lu(values: sparse.csr_array) -> Any:

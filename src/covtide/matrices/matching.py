@@ -51,7 +51,9 @@ def projected(
     vectors = np.zeros((p, 0)) if vectors is None or aims is None else vectors / np.sqrt(aims)
 
     def precision(multipliers: Array) -> Array:
-        return start + np.diag(multipliers[:p]) + symmetrized(vectors * multipliers[p:] @ vectors.T)
+        values = start + symmetrized(vectors * multipliers[p:] @ vectors.T) if vectors.size else start.copy()
+        values.flat[:: p + 1] += multipliers[:p]
+        return values
 
     def objective(multipliers: Array, log_det: float) -> float:
         return multipliers.sum() + softness / 2 * multipliers @ multipliers - log_det
@@ -63,11 +65,12 @@ def projected(
     for _ in range(_NEWTON_STEPS):
         checkpoint()
         crossed = covariance @ vectors
-        joint = np.block([[covariance, crossed], [crossed.T, vectors.T @ crossed]])
-        excess = joint.diagonal() - 1 - softness * multipliers
+        excess = np.r_[covariance.diagonal(), (vectors * crossed).sum(axis=0)] - 1 - softness * multipliers
         if np.abs(excess).max() < 1e-6 or (is_harmless() and np.abs(excess[p:]).max(initial=0) < SETTLED):
             break
-        joint *= joint
+        joint = np.empty((len(excess),) * 2)  # its lower triangle is enough
+        np.square(covariance, out=joint[:p, :p])
+        joint[:p, p:], joint[p:] = 0, np.square(np.c_[crossed.T, vectors.T @ crossed])
         joint.flat[:: len(joint) + 1] += softness + 1e-13  # exact copies make it singular
         step = linalg.cho_solve(linalg.cho_factor(joint.T, overwrite_a=True, check_finite=False), excess)
         for length in 0.5 ** np.arange(_HALVINGS):
@@ -81,11 +84,13 @@ def projected(
         else:
             break
     held = None if vectors.size else matrix.held_sparse("precision")
-    if held is None:
-        values = precision(multipliers) / units
+    log_det = float(np.log(variances).sum() - log_det)
+    if held is not None:
+        result = Explicit(sparse.csr_array(held + sparse.diags_array(multipliers / variances)), "precision", log_det)
+    elif isinstance(matrix, Explicit) and matrix.side == "covariance":
+        result = Explicit(covariance * units, "covariance", log_det)
     else:
-        values = sparse.csr_array(held + sparse.diags_array(multipliers / variances))
-    result = Explicit(values, "precision", float(np.log(variances).sum() - log_det))
+        result = Explicit(precision(multipliers) / units, "precision", log_det)
     return result.scaled(covariance.diagonal() ** -0.5) if is_harmless() else result
 
 

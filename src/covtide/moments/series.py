@@ -55,6 +55,10 @@ class Series:
         """Return how many earlier rows each row has in its run."""
         return np.arange(len(self.runs)) - np.searchsorted(self.runs, self.runs)
 
+    def frequencies(self) -> Array:
+        """Return the frequency of each of the runs' cosine coefficients, from 0 up to 1 at the fastest."""
+        return self.lags() / np.bincount(self.runs)[self.runs]
+
     def probe(self) -> Array:
         """Return a bounded sample of the columns as z-scores, with their gaps."""
         block = read(self.values, sample(self.shape))

@@ -8,7 +8,9 @@ from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.base import Moments
 
-_MOST_COMPONENTS, _SPARE, _POWER_STEPS = 12, 12, 4  # of the subspace iteration
+_MOST_COMPONENTS, _SPARE, _DOUBLE_STEPS = 12, 8, 2  # of the subspace iteration
+MOST_BIAS = 1.0  # of a sample eigenvalue; beyond, its eigenvector is more noise than mode
+DOMINANT, _DOMINANT_SHARE = 4.0, 0.08  # the variance of such a mode: in variables, and as a share of the total
 _MOST_PAIRWISE = 4000  # variables; beyond, gaps count as the mean, which understates a mode
 
 
@@ -24,6 +26,11 @@ class Components:
     bias: Array
     error: Array
 
+    def is_dominant(self) -> bool:
+        """Whether people would read the first component off the data itself."""
+        value, bias = self.values[0], self.bias[0]
+        return bool(value > max(DOMINANT * (1 + bias) ** 2, _DOMINANT_SHARE * len(self.vectors)) and bias < MOST_BIAS)
+
 
 def _times(moments: Moments, vectors: Array) -> Array:
     """Multiply by the sample correlation matrix, in whichever form is at hand."""
@@ -36,8 +43,8 @@ def _times(moments: Moments, vectors: Array) -> Array:
 def _eigenpairs(moments: Moments, count: int) -> tuple[Array, Array]:
     p = moments.size
     vectors = np.random.default_rng(0).standard_normal((p, count)) if count < p else np.eye(p)
-    for _ in range(_POWER_STEPS * (count < p)):
-        vectors = np.linalg.qr(_times(moments, vectors)).Q
+    for _ in range(_DOUBLE_STEPS * (count < p)):
+        vectors = np.linalg.qr(_times(moments, _times(moments, vectors))).Q
     values, rotation = np.linalg.eigh(vectors.T @ _times(moments, vectors))
     kept = np.flatnonzero(values > 1e-9 * values[-1])[::-1]
     return values[kept], vectors @ rotation[:, kept]

@@ -12,6 +12,7 @@ from covtide.moments.series import Series
 
 _STRETCHES, _STRETCH = 8, 8192  # rows
 _MOST_INDEPENDENT = 10  # columns are correlated, so no more count towards a standard error
+_REACHED = 0.15  # rows that correlate less than this count as apart
 LEAST_LAG = 0.1  # a lone autocorrelation below this inflates the variance of a covariance by under 2%
 FAR_LAG_ERRORS = 4.5  # standard errors that one of up to 2,000 lags reaches by chance once in a hundred times
 
@@ -63,14 +64,19 @@ def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) ->
 
     def lagged_sums(table: Array) -> Array:
         padded = np.zeros((table.shape[1], length))
-        padded[:, positions] = table.T * roots
+        padded[:, positions if runs[0] != runs[-1] else slice(len(table))] = table.T * roots
         waves = fft.rfft(padded)
         return fft.irfft((waves.real**2 + waves.imag**2).mean(axis=0), length)[: lags + 1]
 
     observed = ~np.isnan(scores)
-    pairs = lagged_sums(observed[:, :1] if observed.all() else observed)
+    if not observed.all():
+        pairs, scores = lagged_sums(observed), np.where(observed, scores, 0)
+    elif runs[0] == runs[-1] and (roots == 1).all():
+        pairs = len(scores) - np.arange(lags + 1.0)
+    else:
+        pairs = lagged_sums(observed[:, :1])
     least = 1e-6 * np.max(roots) ** 2
-    covariances = np.where(pairs > least, lagged_sums(np.where(observed, scores, 0)) / np.maximum(pairs, least), 0)
+    covariances = np.where(pairs > least, lagged_sums(scores) / np.maximum(pairs, least), 0)
     return Autocorrelation(np.clip(covariances / covariances[0], -1, 1), np.maximum(pairs / pairs[0], 0), error)
 
 
@@ -85,13 +91,28 @@ def memory_of(correlations: Array) -> float:
     return float(2 * correlations @ correlations - 1)
 
 
-def measured(series: Series, scores: Array | None = None) -> Series:
-    """Return the series with its `memory` and `reach` filled in. `scores` is its `probe`, if that is at hand."""
-    if series.independent:
-        return series
-    found = autocorrelation(series.probe() if scores is None else scores, series.runs, series.weights)
-    reach = int(np.flatnonzero(np.abs(found.significant) > 0.15)[-1])
-    return replace(series, memory=min(found.memory, max(1, series.n_rows / 3)), reach=reach)
+class Measured:
+    """A series with its `memory` and `reach` filled in, and what was worked out on the way, for other steps to share.
+
+    `scores` is its `probe`, and `correlations` their autocorrelation, unless the rows are independent.
+    """
+
+    def __init__(self, series: Series) -> None:
+        self.moments = moments = series.moments()
+        self.is_whole = isinstance(series.values, np.ndarray) and isinstance(sample(series.shape), slice)
+        self.scores = moments.deviations() / moments.scale if self.is_whole else series.probe()
+        self.correlations = None
+        if not series.independent:
+            self.correlations = found = autocorrelation(self.scores, series.runs, series.weights)
+            reach = int(np.flatnonzero(np.abs(found.significant) > _REACHED)[-1])
+            moments.memory = min(found.memory, max(1, series.n_rows / 3))
+            series = replace(series, memory=moments.memory, reach=reach)
+        self.series = series
+
+
+def measured(series: Series) -> Series:
+    """Return the series with its `memory` and `reach` filled in."""
+    return series if series.independent else Measured(series).series
 
 
 def effective_rows(series: Series) -> float:

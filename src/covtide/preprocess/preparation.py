@@ -14,7 +14,7 @@ from covtide.compute.arrays import Array
 from covtide.moments.base import Moments
 from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import effective_rows, measured
+from covtide.preprocess.dependence import Measured, effective_rows
 from covtide.preprocess.outliers import Outliers, find_outliers
 from covtide.preprocess.rank import Span, in_basis
 from covtide.preprocess.tails import Tails, heavy_tails
@@ -36,11 +36,13 @@ class Prepared:
     source: Series
     raw: Series
     series: Series
+    moments: Moments  # of `series`
     rank: int  # the number of dimensions that the variables span
     outliers: Outliers | None = None
     whitener: Filter | None = None
     tails: Tails | None = None
     mixing: sparse.csr_array | None = None
+    bias: Bias | None = None
 
     @cached_property
     def location(self) -> Array:
@@ -67,25 +69,21 @@ class Prepared:
             settings |= {"tail_freedom": self.tails.freedom, "tail_weighting": self.tails.share}
         return settings
 
-    def bias(self, moments: Moments) -> Bias | None:
-        """Compare the `moments` of `series` with those of `raw`. None if they are the same."""
-        if self.mixing is None:
-            return None
-        noise, inflation = (self.tails.noise, self.tails.inflation) if self.tails else (0.0, 1.0)
-        # The prepared estimate is efficient, so the variance of the difference is that of the raw one less its own.
-        excess = max(self.raw.memory - self.series.memory, 0) + self.raw.memory * noise
-        error = np.sqrt(2 * max(excess, 1e-6) / moments.n_rows)
-        return Bias(self.raw.moments(), moments, float(error), inflation)
+
+def _bias(raw: Moments, prepared: Moments, tails: Tails | None) -> Bias:
+    noise, inflation = (tails.noise, tails.inflation) if tails else (0.0, 1.0)
+    # The prepared estimate is efficient, so the variance of the difference is that of the raw one less its own.
+    excess = max(raw.memory - prepared.memory, 0) + raw.memory * noise
+    return Bias(raw, prepared, float(np.sqrt(2 * max(excess, 1e-6) / raw.n_rows)), inflation)
 
 
 def _mix(mixing: sparse.csr_array, location: Array, table: Columns, columns: Index) -> Array:
     return mixing @ (read(table, columns) - location[columns])
 
 
-def _mixed(raw: Series, mixing: sparse.csr_array) -> tuple[Series, Array]:
-    """Return the mixed rows, and their probe."""
-    series = replace(raw, values=derive(raw.values, partial(_mix, mixing, raw.moments().location)))
-    return measured(series, scores := series.probe()), scores
+def _mixed(raw: Measured, mixing: sparse.csr_array) -> Measured:
+    values = derive(raw.series.values, partial(_mix, mixing, raw.moments.location))
+    return Measured(replace(raw.series, values=values))
 
 
 def _survives_gaps(raw: Series, filtered: Series) -> bool:
@@ -100,32 +98,43 @@ def _survives_gaps(raw: Series, filtered: Series) -> bool:
 
 
 def prepare(
-    series: Series, prewhiten: Switch, robust: Switch, *, entrywise: bool = False, reduce: bool = False
+    series: Series,
+    prewhiten: Switch,
+    robust: Switch,
+    *,
+    entrywise: bool = False,
+    keep_mode: bool = False,
+    reduce: bool = False,
 ) -> Prepared:
     """Set outliers aside, filter out shared dynamics and even out heavy-tailed rows, where the data call for it.
 
-    `entrywise` says that the entries of the estimate matter, and not its likelihood. `reduce` lets fewer, independent
-    rows stand for filtered ones, for a caller that does not need to know the time of each.
+    `entrywise` says that the entries of the estimate matter, and not its likelihood. `keep_mode` says that nothing will
+    restore a dominant mode. `reduce` lets fewer, independent rows stand for filtered ones, for a caller that does not
+    need to know the time of each.
     """
     enough = series.shape[0] >= FEWEST_ROWS
     outliers = find_outliers(series, eager=robust is True) if robust is True or (robust and enough) else None
     if outliers is not None:
         series = replace(series, values=outliers.removed_from(series.values))
-    scores = series.probe()
-    source = series = raw = measured(series, scores)
-    span = Span(source, scores)
-    rank, basis = span.rank(), span.time_basis() if reduce and enough else None
-    if basis is not None:
-        series = raw = in_basis(source, basis)
-        scores = series.probe()
+    source = raw = Measured(series)
+    span = Span(source)
+    if reduce and enough and (basis := span.time_basis()) is not None:
+        raw = Measured(in_basis(source.series, basis))
 
-    mixing = whitener = tails = None
-    if enough and prewhiten and not raw.independent and (found := common_filter(raw, scores, prewhiten is True)):
-        filtered = _mixed(raw, matrix := found.matrix(raw.lags()))
-        if _survives_gaps(raw, filtered[0]):
-            (series, scores), mixing, whitener = filtered, matrix, found
-    if robust and series.shape[0] >= FEWEST_ROWS and (tails := heavy_tails(series, scores, entrywise)):
+    latest, mixing, whitener, tails = raw, None, None, None
+    if enough and prewhiten and (found := common_filter(raw, insist=prewhiten is True)):
+        filtered = _mixed(raw, matrix := found.matrix(raw.series.lags()))
+        if _survives_gaps(raw.series, filtered.series):
+            latest, mixing, whitener = filtered, matrix, found
+    if (
+        robust
+        and len(latest.scores) >= FEWEST_ROWS
+        and (tails := heavy_tails(latest.series, latest.scores, entrywise, keep_mode))
+    ):
         factors = sparse.diags_array(tails.factors, format="csr")
         mixing = factors if mixing is None else factors @ mixing
-        series = _mixed(raw, mixing)[0]
-    return Prepared(source, raw, series, rank, outliers, whitener, tails, mixing)
+        latest = _mixed(raw, mixing)
+    bias = None if mixing is None else _bias(raw.moments, latest.moments, tails)
+    return Prepared(
+        source.series, raw.series, latest.series, latest.moments, span.rank(), outliers, whitener, tails, mixing, bias
+    )

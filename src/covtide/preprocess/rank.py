@@ -15,6 +15,7 @@ from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.columns import Columns, Index, derive, read
 from covtide.moments.series import Series
+from covtide.preprocess.dependence import Measured
 
 _ROUNDING = 1e-7  # an eigenvalue of the correlations below this is rounding, in single precision or in a text file
 _CLIFF = 16  # between neighbouring eigenvalues; a continuous spectrum has no such step short of its very end
@@ -25,17 +26,27 @@ _MOST_ROWS = 0.85  # of the rank that unfiltered rows would have. Losing less ba
 class Span:
     """The spectrum of a series' correlations, on a bounded sample of its complete columns or rows."""
 
-    def __init__(self, series: Series, probe: Array) -> None:
-        scores = probe * np.sqrt(series.weights / series.weights.sum())[:, None]
-        self.series, self.all_rows = series, True
+    def __init__(self, measured: Measured) -> None:
+        series, moments = measured.series, measured.moments
+        self.series, self.scores, self.all_rows = series, measured.scores, True
+        self.roots = np.sqrt(series.weights / series.weights.sum())[:, None]
         if series.gappy:
-            whole_rows, whole_columns = (~np.isnan(scores).any(axis=axis) for axis in (1, 0))
-            self.all_rows = whole_rows.sum() <= 8 * scores.shape[1]  # with more, no filter can have left too few
-            scores = scores[:, whole_columns] if self.all_rows else scores[whole_rows] - scores[whole_rows].mean(axis=0)
-        self.scores, self.wide = scores, len(scores) <= scores.shape[1]
-        self.gram = scores @ scores.T if self.wide else scores.T @ scores
-        shifted = self.gram - _NEGLIGIBLE * 10 * np.eye(len(self.gram))
-        well_conditioned = not scores.size or linalg.lapack.dpotrf(shifted, overwrite_a=True)[1] == 0
+            rows, columns = (~np.isnan(self.scores).any(axis=axis) for axis in (1, 0))
+            self.all_rows = rows.sum() <= 8 * self.scores.shape[1]  # with more, no filter can have left too few
+            if self.all_rows:
+                self.scores = self.scores[:, columns]
+            else:
+                self.scores, self.roots = self.scores[rows] - self.scores[rows].mean(axis=0), self.roots[rows]
+        self.wide = len(self.scores) <= self.scores.shape[1]
+        if measured.is_whole and not (self.wide or series.gappy):  # the fit will need this product too
+            self.gram = moments.dense / np.outer(moments.scale, moments.scale)
+        else:
+            weighted = self.scores * self.roots
+            self.gram = weighted @ weighted.T if self.wide else weighted.T @ weighted
+        # Centring takes one dimension from wide rows, so one of them is left out of this quick test.
+        shifted = self.gram[int(self.wide) :, int(self.wide) :].copy()
+        shifted.flat[:: len(shifted) + 1] -= _MINOR
+        well_conditioned = not shifted.size or linalg.lapack.dpotrf(shifted.T, clean=False, overwrite_a=True)[1] == 0
         self.values = None if well_conditioned else np.maximum(np.linalg.eigvalsh(self.gram)[::-1], 0)
 
     def rank(self) -> int:
@@ -61,19 +72,18 @@ class Span:
             return None
 
         # Variables can be dependent too. Blame time only if the rank is near the number of frequencies in use.
-        bands = Bands.of(self.series.runs)
-        power = np.sort(np.square(bands.waves(self.scores)).sum(axis=1))[::-1]
+        bands, weighted = Bands.of(self.series.runs), self.scores * self.roots
+        power = np.sort(np.square(bands.waves(weighted)).sum(axis=1))[::-1]
         passed = [_holding(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
         stop_band = any(more <= min(0.75 * n, 1.5 * fewer) for fewer, more in pairwise(passed))
         if not (4 * count >= passed[0] if len(cliffs) else stop_band and 2 * count >= passed[0]):
             return None
 
         vectors = np.linalg.eigh(self.gram)[1][:, : -count - 1 : -1]
-        basis = vectors if self.wide else self.scores @ vectors / np.sqrt(values[:count])
+        basis = vectors if self.wide else weighted @ vectors / np.sqrt(values[:count])
         # The singular vectors are fitted to these very rows. Sorting their span by frequency undoes that.
-        waves, runs = bands.waves(basis), self.series.runs
-        frequencies = self.series.lags() / np.bincount(runs)[runs]
-        return basis @ np.linalg.eigh((waves.T * frequencies) @ waves)[1]
+        waves = bands.waves(basis)
+        return basis @ np.linalg.eigh((waves.T * self.series.frequencies()) @ waves)[1]
 
 
 def _holding(falling: Array, rest: float) -> int:

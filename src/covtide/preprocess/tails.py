@@ -13,9 +13,12 @@ from covtide.compute.arrays import Array
 from covtide.moments.columns import quantiles
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
+from covtide.preprocess.components import components, variance_along
 from covtide.preprocess.dependence import lagged_correlations
 
 _TRUST = 1.5  # as for the James–Stein estimator, any factor up to 2 has less error than the unweighted rows
+_HEAVIEST = 3.0  # the fewest degrees of freedom that the weights assume
+_MOST_CHANGE = 0.07  # of a dominant mode, where nothing will restore it
 _LEAST_SHARE = 0.1  # weights that can be trusted less than this are not worth their bias
 
 
@@ -66,10 +69,22 @@ def _distances(scores: Array, weights: Array) -> tuple[Array, float, Array]:
     return distances, float(freedom), whitened
 
 
-def _cap(distances: Array, series: Series) -> float:
-    """Return the most that one row counts for in the variances, in typical rows. It grows with n, and so is no bias."""
-    largest_usual = np.quantile(distances, 0.97, weights=series.weights, method="inverted_cdf")
-    return float(max(40, series.n_rows / 10, 4 * largest_usual))
+def _capped(distances: Array, series: Series) -> Array:
+    """Return the distances with any fluke drawn in: one of at most two rows, each far beyond all the rows near it.
+
+    Such a row would set the size of the whole estimate. The cap grows with n, and so leaves no bias.
+    """
+    nearby = np.convolve(distances, np.r_[np.ones(5), 0, np.ones(5)], "same")  # ten times their mean
+    return np.minimum(distances, np.maximum(nearby, max(40, series.n_rows / 10, np.sort(distances)[-3])))
+
+
+def _leading_change(rows: Array, squares: Array, series: Series) -> float:
+    """Return the relative change that the weights `squares` make to a dominant mode of the correlations."""
+    raw, weighted = (RowMoments(rows * np.sqrt(each)[:, None], series.weights) for each in (np.ones(1), squares))
+    found = components(weighted)
+    if not found.is_dominant():
+        return 0.0
+    return float(abs(found.values[0] / variance_along(raw, found.vectors[:, :1])[0] - 1))
 
 
 def _inherited_bias(rows: Array, squares: Array, distances: Array, series: Series) -> float:
@@ -93,11 +108,11 @@ def _harmless_share(rows: Array, squares: Array, series: Series) -> float:
     return float(min(1.0, _TRUST * noise / max(np.vdot(difference, difference), 1e-300)))
 
 
-def heavy_tails(series: Series, probe: Array, entrywise: bool = False) -> Tails | None:
+def heavy_tails(series: Series, probe: Array, entrywise: bool = False, keep_mode: bool = False) -> Tails | None:
     """Return the factors that make Student-t rows nearly Gaussian at the same covariance.
 
     None means that the rows are no more unequal in size than Gaussian ones, or that weights would bias the result:
-    its entries if `entrywise`, and otherwise its likelihood.
+    its entries if `entrywise`, and otherwise its likelihood. `keep_mode` holds a dominant mode near the sample's.
     """
     n = series.n_rows
     # In a column of rare events, the large rows carry all the variance.
@@ -118,13 +133,14 @@ def heavy_tails(series: Series, probe: Array, entrywise: bool = False) -> Tails 
         if excess < 0.02:
             return None
         tails = max(
-            3.0, 2 * optimize.brentq(lambda half, excess=excess: special.polygamma(1, half) - excess, 1e-3, 1e3)
+            _HEAVIEST, 2 * optimize.brentq(lambda half, excess=excess: special.polygamma(1, half) - excess, 1e-3, 1e3)
         )
         # Very quiet rows (holidays, closed markets) are mostly rounding and zeros, so they are not blown up.
         weights = (tails + freedom) / (tails + freedom * np.maximum(distances, 0.7))
 
     # From a scatter matrix back to the covariance.
-    total, capped = (series.weights @ each for each in (distances, np.minimum(distances, _cap(distances, series))))
+    total = series.weights @ distances
+    capped = series.weights @ _capped(distances, series) if tails > _HEAVIEST else total  # there no row is a fluke
     squares = weights * capped / (series.weights @ (weights * distances))
     filled = np.nan_to_num(probe)
     share = _harmless_share(filled if entrywise else np.c_[whitened, filled[:, tied]], squares, series)
@@ -132,6 +148,8 @@ def heavy_tails(series: Series, probe: Array, entrywise: bool = False) -> Tails 
         # Such bias lies in the few persistent components, where that check hardly sees it but an entrywise loss does.
         allowed = (0.2 if entrywise else 0.7) * np.sqrt(series.memory / n)
         share = min(share, allowed / max(_inherited_bias(whitened, squares, distances, series), allowed))
+    if keep_mode:
+        share = min(share, _MOST_CHANGE / max(_leading_change(filled, squares, series), _MOST_CHANGE))
     if share < _LEAST_SHARE:
         return None
     noise = np.average(np.square(share * (1 / squares - 1)), weights=series.weights)

@@ -6,14 +6,12 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.moments.base import Moments, lazy
-from covtide.preprocess.components import Components, components, error_along, variance_along
+from covtide.preprocess.components import DOMINANT, MOST_BIAS, Components, components, error_along, variance_along
 
-_MOST_BIAS = 1.0  # of a sample eigenvalue; beyond, its eigenvector is more noise than mode
 _LEAST_SHORTFALL = 0.2  # of a mode; the theory of its bias is no more exact than this
 # People read a dominant mode off the data itself, so it is held near the sample's even where chance could explain more.
-DOMINANT, DOMINANT_SHARE = 4.0, 0.08  # in variables, and of the total variance
-TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
-NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
+_TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
+_NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
 _ERRORS, _ERRORS_OF_MANY = 3.0, 4.0  # standard errors beyond chance: for one difference, and for one of each variable
 
 
@@ -35,7 +33,7 @@ class Bias:
         """What takes prepared variances to raw ones, as far as they differ by more than chance."""
         logs = np.log(self.raw.variances / self.prepared.variances / self.inflation)
         own = logs - np.median(logs)
-        own *= np.maximum(0, 1 - (_ERRORS_OF_MANY * self.error) ** 2 / np.maximum(own**2, 1e-300))
+        own *= np.maximum(0, 1 - (_ERRORS_OF_MANY * self.error / np.maximum(np.abs(own), 1e-12)) ** 4)
         level, slack = np.median(logs - own), min(_LEVEL_TOLERANCE, self.error)
         return np.exp(own + level - np.clip(level, -slack, slack))
 
@@ -85,7 +83,7 @@ class Targets:
         aim = found.values / (1 + found.bias)
         low = aim / (1 + found.bias) / (1 + np.maximum(found.error, _LEAST_SHORTFALL))
         modes = Directions(found.vectors, low, np.full(len(aim), np.inf), aim, aim)
-        return modes[np.logical_and.accumulate((found.bias < _MOST_BIAS) & (found.values > 1))]
+        return modes[np.logical_and.accumulate((found.bias < MOST_BIAS) & (found.values > 1))]
 
     @lazy
     def leading(self) -> Directions:
@@ -94,10 +92,10 @@ class Targets:
         vector, bias = found.vectors[:, :1], found.bias[:1]
         value = self._unprepared(vector)
         error = self.bias.error if self.bias else 0.0
-        low = value * np.maximum(1 - TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(NEGLIGIBLE, _ERRORS * error)))
-        raised = value * np.maximum(1 - TOLERANCE, 1 / (1 + bias) / (1 + error))
-        dominant = (value / (1 + bias) ** 2 > DOMINANT) & (value > DOMINANT_SHARE * len(vector)) & (bias < _MOST_BIAS)
-        return Directions(vector, low, value * (1 + TOLERANCE), raised, value * (1 + min(error, TOLERANCE)))[dominant]
+        low = value * np.maximum(1 - _TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(_NEGLIGIBLE, _ERRORS * error)))
+        raised = value * np.maximum(1 - _TOLERANCE / 2, 1 / (1 + bias) / (1 + error))
+        dominant = np.array([found.is_dominant()])
+        return Directions(vector, low, value * (1 + _TOLERANCE), raised, value * (1 + min(error, _TOLERANCE / 2)))[dominant]
 
     @lazy
     def average(self) -> Directions:
@@ -105,9 +103,9 @@ class Targets:
         vector = np.full((self.moments.size, 1), self.moments.size**-0.5)
         value = self._unprepared(vector)
         error = error_along(self.bias.raw if self.bias else self.moments, vector)
-        slack = max(NEGLIGIBLE, _ERRORS * error)
+        slack = max(_NEGLIGIBLE, _ERRORS * error)
         if abs(np.log(value[0])) > max(np.log(DOMINANT), slack):
-            slack = min(slack, TOLERANCE)
+            slack = min(slack, _TOLERANCE)
         # Less is a constraint, as on shares that sum to one, and no definite matrix could follow it.
-        step = min(slack, self.bias.error if self.bias else 0.0)
+        step = min(slack / 2, self.bias.error if self.bias else 0.0)
         return Directions(vector, *np.outer([1 - slack, 1 + slack, 1 - step, 1 + step], value))[value > 1e-4]

@@ -8,22 +8,18 @@ way, since its bias falls on the many fast directions and its gain on the few sl
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse, special
+from scipy import fft, sparse, special
 from scipy.sparse.linalg import spsolve_triangular
 
 from covtide.compute.arrays import Array
+from covtide.moments.bands import Bands
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import (
-    FAR_LAG_ERRORS,
-    LEAST_LAG,
-    autocorrelation,
-    memory_of,
-)
+from covtide.preprocess.dependence import FAR_LAG_ERRORS, LEAST_LAG, Measured, memory_of
 
 _NEAR_LAGS = 4  # taken in order; beyond, only lags that stand out, such as a season's
 _MOST_FAR_LAGS = 4
-_MOST_COMPONENTS = 40  # whose lagged covariances are compared
+_MOST_COMPONENTS = 40  # in which directions are compared
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +42,11 @@ class Filter:
     def coefficients(self) -> Array:
         """The coefficient of every lag from 1 to the last."""
         return np.bincount(self.lags, self._regression(self.lags)[0])[1:]
+
+    def memory(self, n_rows: int) -> float:
+        """Return the memory of a series that this autoregression describes, over so many rows."""
+        spectrum = np.abs(fft.fft(np.r_[1, -self.coefficients], min(n_rows, 8192))) ** -2
+        return float(np.mean(spectrum**2) / np.mean(spectrum) ** 2)
 
     def is_singular(self) -> bool:
         """Whether a row is nearly a combination of the earlier ones, so that filtering would leave mere rounding."""
@@ -107,22 +108,22 @@ class _Comparison:
         """Raw over filtered variance, without letting the noise of a few dominant components set it."""
         return float(np.average(self.by_component, weights=np.minimum(self.values, 2)))
 
-    def dynamics_differ(self, lags: Array) -> bool:
-        """Whether the filtered components differ in their lagged covariances (a portmanteau test of a scalar VAR).
+    def slow_waves_align(self, series: Series) -> bool:
+        """Whether the slowest cosine waves point in like directions, by Bingham's test of uniformity.
 
-        A step or a trend leaves too few independent rows to show in the ratios, but it shows here.
+        Under shared dynamics each has a direction of its own. A step or a trend gives them all the same one, and
+        leaves too few independent rows for the other checks to see it.
         """
-        rows = self.white[:, : min(_MOST_COMPONENTS, len(self.white) // 8)]
-        squares, count = np.square(rows), rows.shape[1]
-        statistic, memory = 0.0, 1.0
-        for lag in lags:
-            products, noise = rows[lag:].T @ rows[:-lag], squares[lag:].T @ squares[:-lag]
-            common = np.trace(products) / count
-            products += products.T - 2 * common * np.eye(count)
-            statistic += np.sum(np.square(products) / np.maximum(noise + noise.T, 1e-300)) / 2
-            memory += 2 * common**2
-        freedom = len(lags) * (count * (count + 1) / 2 - 1)
-        return bool(freedom > 0 and statistic > 1.1 * memory * special.chdtri(freedom, 1e-5))
+        p, frequencies = min(_MOST_COMPONENTS, len(self.white) // 8, self.white.shape[1]), series.frequencies()
+        slowest = np.argsort(np.where(frequencies > 0, frequencies, 1), kind="stable")[: min(64, len(frequencies) // 4)]
+        waves = Bands.of(series.runs).waves(self.white[:, :p])[slowest]
+        waves /= np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-300)
+        totals = np.tril(np.square(waves @ waves.T), -1).sum(axis=1).cumsum()
+        counts = 2 ** np.arange(2, len(slowest).bit_length() * (p > 1))
+        pairs = counts * (counts - 1) / 2
+        freedom = np.minimum(pairs, (p - 1) * (p + 2) / 2)
+        errors = (special.chdtri(freedom, 1e-4) - freedom) / np.sqrt(2 * freedom)
+        return bool((totals[counts - 1] > (pairs + errors * np.sqrt(2 * pairs * (p - 1) / (p + 2))) / p).any())
 
     def is_distorted(self, noise: float) -> bool:
         """Whether the two differ by more than chance, and by enough to matter. `noise` is the variance of a ratio."""
@@ -143,15 +144,12 @@ class _Comparison:
         return bool(agreement > max(3.5 * chance, count * noise))
 
 
-def common_filter(series: Series, scores: Array, insist: bool = False) -> Filter | None:
-    """Return one filter for all series, or None if they are white or, unless `insist`, differ in their dynamics.
-
-    `scores` is the `probe` of the series.
-    """
-    if series.memory == 1:
+def common_filter(measured: Measured, insist: bool = False) -> Filter | None:
+    """Return one filter for all series, or None if they are white or, unless `insist`, differ in their dynamics."""
+    series, scores, found = measured.series, measured.scores, measured.correlations
+    if found is None or series.memory == 1:
         return None
     n = series.n_rows
-    found = autocorrelation(scores, series.runs, series.weights)
     correlations, lasting = found.values, found.significant
     # Centring took the variance of the mean out of every autocovariance.
     lost = 0.0 if series.centered else float(np.clip((2 * lasting.sum() - 1) / n, 0, 0.3))
@@ -167,8 +165,9 @@ def common_filter(series: Series, scores: Array, insist: bool = False) -> Filter
         return None
     comparison = _Comparison(scores, filtered, matrix, series.weights)
     counts = np.isfinite(scores).sum(axis=0) * (n / len(scores))
-    memory = max(found.memory, memory_of(correlations[np.r_[0, whitener.lags]]))
+    # Dependence that the filter does not explain, such as a step's, is no excuse for a difference.
+    memory = max(min(found.memory, whitener.memory(len(scores))), memory_of(correlations[np.r_[0, whitener.lags]]))
     noise = 2 * (memory - 1) * np.mean(1 / counts)
-    if not insist and (comparison.is_distorted(noise) or comparison.dynamics_differ(whitener.lags)):
+    if not insist and (comparison.is_distorted(noise) or comparison.slow_waves_align(series)):
         return None
     return replace(whitener, gain=np.sqrt(comparison.level() / (1 - lost)))

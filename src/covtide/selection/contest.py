@@ -91,11 +91,11 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
     The blend must then still beat the winner alone as each would be delivered, with its variances and modes restored.
     """
 
-    def attempt(weights: dict[str, float], delivered: bool = False) -> Trial:
+    def attempt(weights: dict[str, float]) -> Trial:
         members = {label: trials[label].family for label in weights}
         blend = replace(family, members=members, value=tuple(weights.values()))
         jobs = [({label: trials[label].estimates[k] for label in weights}, fold) for k, fold in enumerate(search.folds)]
-        estimates, losses = zip(*run(_score, jobs, blend, search.loss, search.whole.scale, delivered), strict=True)
+        estimates, losses = zip(*run(_score, jobs, blend, search.loss, search.whole.scale), strict=True)
         return Trial(blend, search.mean(losses), estimates)
 
     def ready(label: str) -> bool:
@@ -106,9 +106,8 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
     winner, *others = trials
     weights = {winner: 1.0}
     if search.whole.size > _MOST_BLENDED or not ready(winner):
-        alone = family.alone(winner, trials[winner].family)
-        return Trial(alone, trials[winner].loss, [None] * len(search.folds))
-    best = attempt(weights)
+        return Trial(family.alone(winner, trials[winner].family), trials[winner].loss, [None] * len(search.folds))
+    best = alone = attempt(weights)
     for label in filter(ready, others[:4]):
         before = weights
         for share in _WEIGHTS:
@@ -120,13 +119,23 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
             best, weights = trial, mixed
     if len(weights) == 1:
         return best
-    return min((attempt(each, delivered=True) for each in ({winner: 1.0}, weights)), key=lambda trial: trial.loss)
+    return min((_delivered(search, trial) for trial in (alone, best)), key=lambda trial: trial.loss)
 
 
-def _score(
-    job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Array, delivered: bool
-) -> tuple[Estimate, float]:
+def _score(job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Array) -> tuple[Estimate, float]:
     parts, fold = job
     estimate = blend.combine(parts)
-    matrix = restored(blend, estimate, fold.train, modes=is_general(loss)).matrix if delivered else estimate.matrix
-    return estimate, loss(matrix, fold.test, scale)
+    return estimate, loss(estimate.matrix, fold.test, scale)
+
+
+def _delivered(search: Search, trial: Trial) -> Trial:
+    """Add what the last step does to a trial's loss. That varies far less than the loss, so half the folds show it."""
+    jobs = list(zip(trial.estimates, search.folds, strict=True))[::-2]
+    changes = run(_change, jobs, trial.family, search.loss, search.whole.scale)
+    return replace(trial, loss=trial.loss + float(np.mean(changes)))
+
+
+def _change(job: tuple[Estimate, Fold], family: Family, loss: Loss, scale: Array) -> float:
+    estimate, fold = job
+    before, after = estimate.matrix, restored(family, estimate, fold.train, modes=is_general(loss)).matrix
+    return 0.0 if after is before else loss(after, fold.test, scale) - loss(before, fold.test, scale)
