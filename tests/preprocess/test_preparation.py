@@ -133,3 +133,36 @@ def test_series_that_are_never_seen_in_neighbouring_rows_are_not_filtered(rng):
 def test_a_very_long_record_is_measured_on_stretches(rng):
     rows = signal.lfilter([1], [1, -0.6], rng.standard_normal((200_000, 2)), axis=0)
     assert ct.SampleCovariance().fit(rows).effective_sample_size_ == pytest.approx(200_000 * 0.64 / 1.36, rel=0.03)
+
+
+@pytest.mark.parametrize("denominator", [{12: -0.8}, {7: 0.6}, {1: -0.5, 24: -0.6, 25: 0.3}])
+def test_dependence_is_measured_and_removed_at_any_lag(denominator, rng):
+    taps = np.bincount([0, *denominator], [1, *denominator.values()])
+    rows = signal.lfilter([1], taps, rng.standard_normal((1500, 30)), axis=0)[500:]
+    response = signal.lfilter([1], taps, np.eye(1, 1000)[0])
+    correlations = np.correlate(response, response, "full") / (response @ response)
+    result = prepared(rows)
+    assert result.raw.memory == pytest.approx(correlations @ correlations, rel=0.2)
+    np.testing.assert_allclose(result.settings["autoregression"], -taps[1:], atol=0.05)
+    assert result.series.memory < 1.05
+
+
+@pytest.mark.parametrize(("n", "p", "size"), [(400, 10, 2), (600, 30, 3), (5000, 6, 1)])
+@pytest.mark.parametrize("phi", [0, 0.5])
+def test_a_step_in_the_mean_is_not_taken_for_shared_dynamics(n, p, size, phi, rng):
+    rows = ct.simulate.series(ct.simulate.design("chain", p), n, phi, random_state=rng)
+    rows[n // 2 :] += size * rng.choice([-1, 1], p)
+    fitted = ct.ShrinkageCovariance().fit(rows)
+    assert not fitted.settings_["prewhiten"]
+    np.testing.assert_allclose(fitted.to_frame("correlation"), np.corrcoef(rows.T), atol=0.06)
+
+
+def test_the_effective_sample_size_counts_gaps(rng):
+    rows = np.where(rng.random((1000, 20)) < 0.4, np.nan, rng.standard_normal((1000, 20)))
+    assert ct.SampleCovariance().fit(rows).effective_sample_size_ == pytest.approx(360, rel=0.05)
+
+
+def test_series_that_start_late_do_not_pass_for_heavy_tails(rng):
+    rows = ct.simulate.series(ct.simulate.design("factor", 40, rng), 400, random_state=rng)
+    rows[:-60, :30] = np.nan
+    assert prepared(rows).tails is None

@@ -21,6 +21,7 @@ from covtide.preprocess.targets import Bias, Targets
 _MOST_DENSE = 2000  # variables; beyond, nothing is inverted, and the estimate keeps its structured form
 _HARMLESS = 0.1  # of p / n, the Stein loss that even the best estimate of the variances has
 _SOFTNESS = 1e-3  # the relative error that a unit change of the precision may leave
+_LOST = 0.99  # of the total variance
 _MOST_COST = 0.01  # nats for each value, that a graph may pay for its first mode
 _SAME_DIRECTION = 0.95  # a cosine, above which a later constraint replaces an earlier one
 
@@ -71,9 +72,11 @@ def _by_projection(matrix: Matrix, variances: Array, targets: Targets, modes: bo
     if modes:
         # Variance that an estimate has lost is sought in the modes first, so they are judged in the units of the rows.
         vectors, aims = targets.modes.violated(along(matrix, variances, targets.modes.vectors))
-    if len(aims) or np.abs(matrix.diagonal() / variances - 1).max() > SETTLED:
+    ratios = matrix.diagonal() / variances
+    if len(aims) or np.abs(ratios - 1).max() > SETTLED:
         matrix = projected(matrix, variances, tolerance, vectors, aims, softness)
-    for directions in (targets.leading, targets.average) if modes else ():
+    # Members of a blend that disagree have cost it variance, most of all in its first mode, dominant or not.
+    for directions in (targets.first if ratios.mean() < _LOST else targets.leading, targets.average) if modes else ():
         vector, aim = directions.violated(along(matrix, variances, directions.vectors))
         if len(aim):
             others = np.abs(vector[:, 0] @ vectors) < _SAME_DIRECTION

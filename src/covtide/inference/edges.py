@@ -120,9 +120,7 @@ def _usable(table: Table) -> tuple[Table, Design]:
     if values.shape[1] < 2:
         raise ValueError("An edge test needs at least 2 variables that vary within groups and beyond the confounds.")
     runs, gappy = table.series.runs[seen], bool(np.isnan(values).any())
-    series = replace(
-        table.series, values=values - np.nanmean(values, axis=0), weights=design.weights, runs=runs, gappy=gappy
-    )
+    series = replace(table.series, values=values, weights=design.weights, runs=runs, gappy=gappy)
     index = None if table.index is None else table.index[seen]
     return replace(table, series=series, order=table.order[seen], index=index), replace(
         design, confounds=design.basis()

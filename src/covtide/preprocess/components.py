@@ -29,10 +29,10 @@ class Components:
     def is_dominant(self) -> bool:
         """Whether people would read the first component off the data itself."""
         value, bias = self.values[0], self.bias[0]
-        return bool(value > max(DOMINANT * (1 + bias) ** 2, _DOMINANT_SHARE * len(self.vectors)) and bias < MOST_BIAS)
+        return bool(value > max(DOMINANT, _DOMINANT_SHARE * len(self.vectors)) and bias < MOST_BIAS)
 
 
-def _times(moments: Moments, vectors: Array) -> Array:
+def times_correlations(moments: Moments, vectors: Array) -> Array:
     """Multiply by the sample correlation matrix, in whichever form is at hand."""
     scale, pairwise = moments.scale[:, None], moments.indefinite and moments.size <= _MOST_PAIRWISE
     if moments.weights is None or pairwise or len(moments.weights) > 2 * moments.size:
@@ -44,8 +44,8 @@ def _eigenpairs(moments: Moments, count: int) -> tuple[Array, Array]:
     p = moments.size
     vectors = np.random.default_rng(0).standard_normal((p, count)) if count < p else np.eye(p)
     for _ in range(_DOUBLE_STEPS * (count < p)):
-        vectors = np.linalg.qr(_times(moments, _times(moments, vectors))).Q
-    values, rotation = np.linalg.eigh(vectors.T @ _times(moments, vectors))
+        vectors = np.linalg.qr(times_correlations(moments, times_correlations(moments, vectors))).Q
+    values, rotation = np.linalg.eigh(vectors.T @ times_correlations(moments, vectors))
     kept = np.flatnonzero(values > 1e-9 * values[-1])[::-1]
     return values[kept], vectors @ rotation[:, kept]
 
@@ -70,7 +70,7 @@ def _noise(moments: Moments, vectors: Array) -> tuple[Array, Array]:
 
 def variance_along(moments: Moments, vector: Array) -> Array:
     """Return the sample variance along a unit vector of shape (p, 1), on the scale of correlations."""
-    return np.maximum(vector[:, 0] @ _times(moments, vector), 1e-300)
+    return np.maximum(vector[:, 0] @ times_correlations(moments, vector), 1e-300)
 
 
 def error_along(moments: Moments, vector: Array) -> float:

@@ -6,7 +6,15 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.moments.base import Moments, lazy
-from covtide.preprocess.components import DOMINANT, MOST_BIAS, Components, components, error_along, variance_along
+from covtide.preprocess.components import (
+    DOMINANT,
+    MOST_BIAS,
+    Components,
+    components,
+    error_along,
+    times_correlations,
+    variance_along,
+)
 
 _LEAST_SHORTFALL = 0.2  # of a mode; the theory of its bias is no more exact than this
 # People read a dominant mode off the data itself, so it is held near the sample's even where chance could explain more.
@@ -85,17 +93,25 @@ class Targets:
         modes = Directions(found.vectors, low, np.full(len(aim), np.inf), aim, aim)
         return modes[np.logical_and.accumulate((found.bias < MOST_BIAS) & (found.values > 1))]
 
-    @lazy
+    @property
     def leading(self) -> Directions:
         """The first component, if it is dominant."""
+        return self.first[np.full(len(self.first.low), self._components.is_dominant())]
+
+    @lazy
+    def first(self) -> Directions:
+        """The first component, if it is more mode than noise."""
         found = self._components
         vector, bias = found.vectors[:, :1], found.bias[:1]
+        if self.bias is not None and len(self.modes.low):  # the raw rows may mix the leading components otherwise
+            vectors = self.modes.vectors
+            vector = vectors @ np.linalg.eigh(vectors.T @ times_correlations(self.bias.raw, vectors))[1][:, -1:]
         value = self._unprepared(vector)
         error = self.bias.error if self.bias else 0.0
         low = value * np.maximum(1 - _TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(_NEGLIGIBLE, _ERRORS * error)))
         raised = value * np.maximum(1 - _TOLERANCE / 2, 1 / (1 + bias) / (1 + error))
-        dominant = np.array([found.is_dominant()])
-        return Directions(vector, low, value * (1 + _TOLERANCE), raised, value * (1 + min(error, _TOLERANCE / 2)))[dominant]
+        lowered = value * (1 + min(error, _TOLERANCE / 2))
+        return Directions(vector, low, value * (1 + _TOLERANCE), raised, lowered)[bias < MOST_BIAS]
 
     @lazy
     def average(self) -> Directions:

@@ -1,0 +1,71 @@
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import covtide as ct
+from covtide.data.table import ingest
+from covtide.preprocess.outliers import find_outliers
+
+
+def cells(rows):
+    found = find_outliers(ingest(rows).series)
+    return set(zip(found.rows.tolist(), found.columns.tolist(), strict=True))
+
+
+@given(n=st.integers(150, 3000), p=st.integers(1, 40), count=st.integers(1, 3), seed=st.integers(0, 99))
+def test_lone_cells_of_fifty_deviations_are_found_in_any_units(n, p, count, seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.standard_normal((n, p))
+    spoiled = rng.choice(n, count, replace=False), rng.integers(p, size=count)
+    rows[spoiled] = rng.choice([-50, 50], count)
+    assert cells(rows * rng.lognormal(0, 5, p) + 100) == set(zip(*spoiled, strict=True))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, size: np.exp(rng.standard_normal(size)),
+        lambda rng, size: np.exp(1.5 * rng.standard_normal((size[0], 1)) + 0.3 * rng.standard_normal(size)),
+        lambda rng, size: rng.negative_binomial(0.3, 0.02, size),
+        lambda rng, size: rng.gamma(0.5, size=size) * (rng.random(size) < 0.3),
+        lambda rng, size: 1000 * (rng.random(size) < 0.002) + 0.0,
+    ],
+    ids=["log-normal", "shared log-normal", "counts", "rain", "rare events"],
+)
+def test_each_column_is_judged_by_its_own_tail(draw, rng):
+    assert not cells(np.c_[draw(rng, (5000, 4)), rng.standard_normal((5000, 2))])
+
+
+@pytest.mark.parametrize(("count", "columns"), [(1, [0, 5]), (10, [0, 5]), (1, slice(None)), (10, slice(None))])
+def test_series_that_jump_together_are_an_event(count, columns, rng):
+    rows = rng.standard_normal((3000, 10))
+    rows[np.ix_(rng.choice(3000, count, replace=False), np.arange(10)[columns])] += 60
+    assert not cells(rows)
+
+
+def test_two_faults_in_one_row_by_chance_are_still_faults(rng):
+    rows = rng.standard_normal((400, 100))
+    spoiled = np.r_[7, 7, rng.choice(np.arange(8, 400), 38, replace=False)], np.arange(40)
+    rows[spoiled] = 50 + rng.random(40)
+    assert cells(rows) == set(zip(*spoiled, strict=True))
+
+
+@pytest.mark.parametrize("estimator", [ct.BestCovariance, ct.GraphicalLasso, ct.ThresholdedCovariance])
+@pytest.mark.parametrize("df", [None, 6])
+def test_a_real_fall_stays_in_the_variance(estimator, df, rng):
+    returns = 0.03 * ct.simulate.series(ct.simulate.design("factor", 20, rng), 500, df=df, random_state=rng)
+    returns[100, 3] = -0.52
+    with warnings.catch_warnings(action="error"):
+        fitted = estimator().fit(returns)
+    assert fitted.covariance_[3, 3] == pytest.approx(returns[:, 3].var(), rel=0.06)
+
+
+@pytest.mark.parametrize("call", [ct.ShrinkageCovariance().fit, ct.PCAlgorithm().fit, ct.edge_test])
+def test_setting_a_cell_aside_draws_a_warning_that_names_it(call, rng):
+    rows = rng.standard_normal((300, 5))
+    rows[10], rows[40, 2] = np.nan, 75
+    with pytest.warns(ct.OutlierWarning, match="75 in variable 2 at 40"):
+        call(rows)

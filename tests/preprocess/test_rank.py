@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from nilearn.connectome import ConnectivityMeasure
+from scipy import linalg, signal
+
+import covtide as ct
+from covtide.data.table import ingest
+from covtide.norms import stein_loss
+from covtide.preprocess.preparation import prepare
+
+
+def prepared(rows, **arguments):
+    return prepare(ingest(rows, **arguments).series, False, False, reduce=True)
+
+
+def cleared(rows, confounds):
+    confounds = np.c_[np.ones(len(rows)), confounds]
+    return rows - confounds @ np.linalg.lstsq(confounds, rows)[0]
+
+
+def butterworth(rng, n=200, p=120, confounds=20):
+    sigma = 0.3 + 0.7 * linalg.toeplitz(0.6 ** np.arange(p))
+    rows = np.c_[ct.simulate.series(sigma, n + 200, 0.4, random_state=rng), rng.standard_normal((n + 200, confounds))]
+    rows = signal.sosfiltfilt(signal.butter(5, [0.04, 0.35], "band", output="sos"), rows, axis=0)[100:-100]
+    rows = cleared(rows[:, :p], rows[:, p:])
+    return rows / rows.std(), sigma
+
+
+def test_the_rows_that_remain_are_counted_and_have_the_same_covariance(rng):
+    waves = np.cos(np.pi * np.outer(np.arange(150) + 0.5, np.arange(10, 70)) / 150)
+    rows = cleared(waves @ rng.standard_normal((60, 100)), waves @ rng.standard_normal((60, 20)))
+    found = prepared(rows + 5)
+    assert found.settings["filtered_rows"] == 40
+    np.testing.assert_allclose(found.moments.dense, np.cov(rows.T, bias=True), atol=1e-9)
+    np.testing.assert_allclose(found.location, 5)
+
+
+def test_gaps_in_filtered_rows_are_filled_from_their_span(rng):
+    rows = ct.simulate.lifelike("filtered", rng).rows
+    gappy = rows.copy()
+    gappy[rng.integers(len(rows), size=20), rng.integers(rows.shape[1], size=20)] = np.nan
+    np.testing.assert_allclose(prepared(gappy).moments.dense, np.cov(rows.T, bias=True), atol=0.08)
+    assert not prepared(gappy).raw.gappy
+
+
+@pytest.mark.parametrize("estimator", [ct.BestCovariance, ct.ShrinkageCovariance, ct.FactorCovariance])
+@pytest.mark.parametrize("kind", ["ideal band", "butterworth", "confounds alone"])
+def test_filtered_rows_give_a_well_conditioned_estimate(estimator, kind, rng):
+    problem = ct.simulate.lifelike("filtered", rng)
+    rows, sigma = butterworth(rng) if kind == "butterworth" else (problem.rows, problem.covariance)
+    if kind == "confounds alone":
+        rows = cleared(ct.simulate.series(sigma, 90, random_state=rng), rng.standard_normal((90, 30))) * 1.5**0.5
+    fitted = estimator().fit(rows)
+    assert "filtered_rows" in fitted.settings_ and np.linalg.cond(fitted.covariance_) < 2000
+    assert stein_loss(fitted.precision_, sigma) < 0.6 * len(sigma)
+
+
+@pytest.mark.parametrize("kind", ["persistent", "walk", "few factors", "copies", "smooth field", "monthly anomalies"])
+def test_other_causes_of_a_steep_spectrum_leave_the_rows_alone(kind, rng):
+    noise = rng.standard_normal((240, 300))
+    rows = {
+        "persistent": signal.lfilter([1], [1, -0.95], noise, axis=0),
+        "walk": noise.cumsum(axis=0),
+        "few factors": noise[:, :8] @ rng.standard_normal((8, 300)) + 0.01 * noise,
+        "copies": np.tile(noise[:, :20], 3),
+        "smooth field": noise @ np.exp(-np.square(np.subtract.outer(*[np.arange(300)] * 2) / 4)),
+        "monthly anomalies": cleared(noise, np.tile(np.eye(12), (20, 1))),
+    }[kind]
+    assert "filtered_rows" not in prepared(rows).settings
+
+
+def test_rank_counts_the_dimensions_that_the_variables_span(rng):
+    rows = rng.standard_normal((2000, 30))
+    mixed = (rows[:, :26] @ rng.standard_normal((26, 30))).astype(np.float32)
+    gappy = np.where(rng.random(rows.shape) < 0.01, np.nan, mixed)
+    tables = rows, rows - rows.mean(axis=1, keepdims=True), mixed, gappy, rows[:20], np.c_[rows, np.ones(2000)]
+    assert [ct.ShrinkageCovariance().fit(table).rank_ for table in tables] == [30, 29, 26, 26, 30, 30]
+
+
+@pytest.fixture
+def scans(data):
+    return [np.loadtxt(file, delimiter=",").T for file in sorted((data / "cni").glob("*.csv"))]
+
+
+def test_every_real_scan_runs_through_the_tangent_space(scans):
+    measure = ConnectivityMeasure(ct.ShrinkageCovariance(), kind="tangent", standardize="zscore_sample")
+    assert np.isfinite(measure.fit_transform(scans)).all() and np.linalg.cond(measure.mean_) < 1e4
+    assert all(20 <= ct.diagnose(scan).filtered_rows <= 51 for scan in scans)
+    assert "were filtered" in ct.diagnose(scans[0]).gist
+
+
+def test_a_little_noise_leaves_the_partial_correlations_of_a_scan(scans, rng):
+    noisy = scans[3] + 0.001 * scans[3].std(axis=0) * rng.standard_normal(scans[3].shape)
+    fits = [ct.BestCovariance().fit(rows) for rows in (scans[3], noisy)]
+    first, second = (fit.to_frame("partial-correlation").to_numpy()[np.triu_indices(116, 1)] for fit in fits)
+    assert np.corrcoef(first, second)[0, 1] > 0.95 and np.linalg.cond(fits[0].covariance_) < 1e5
