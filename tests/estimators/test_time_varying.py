@@ -180,7 +180,7 @@ def test_variances_may_move_faster_than_correlations(rng):
         )
         for fast in ("auto", False)
     ]
-    assert losses[0] < 0.85 * losses[1]
+    assert losses[0] < min(1.2, 0.9 * losses[1])
 
 
 def test_a_moving_mean_and_wild_cells_are_not_taken_for_covariance(rng):

@@ -14,13 +14,17 @@ from covtide.families.shared_graph import SharedGraph
 from covtide.matrices.base import Matrix
 from covtide.matrices.matching import SETTLED, along
 from covtide.moments.base import Moments
-from covtide.preprocess.targets import DOMINANT, DOMINANT_SHARE, NEGLIGIBLE, TOLERANCE
+from covtide.preprocess.components import DOMINANT, DOMINANT_SHARE
+from covtide.preprocess.targets import NEGLIGIBLE, TOLERANCE
 
 _POWER_STEPS = 8  # enough for a mode twice the size of the next
 
 
 def finished(recipe: Family, estimate: Estimate, moments: Moments, modes: bool) -> Estimate:
     """Return the estimate with the variances and strong `modes` of its window."""
+    if isinstance(recipe, Blend) and len(recipe.members) == 1:
+        (winner,) = recipe.members.values()
+        recipe = winner if winner.restores == "graph" else recipe  # so that its edges can be followed through time
     if moments.weights is None and recipe.restores in ("graph", "any"):
         matrix = estimate.matrix
         if _is_likelihood_graph(recipe):
@@ -33,8 +37,6 @@ def finished(recipe: Family, estimate: Estimate, moments: Moments, modes: bool) 
 
 def _is_likelihood_graph(recipe: Family) -> bool:
     """Whether a recipe keeps the variances by its optimality conditions, so that nothing need be inverted."""
-    if isinstance(recipe, Blend):
-        return len(recipe.members) == 1 and _is_likelihood_graph(*recipe.members.values())
     return isinstance(recipe, SharedGraph) or (isinstance(recipe, Glasso) and not recipe.penalize_diagonal)
 
 

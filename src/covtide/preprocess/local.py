@@ -12,7 +12,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.moments.columns import mean_observed, read
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import measured
+from covtide.preprocess.dependence import Measured
 from covtide.preprocess.levels import LARGE_SQUARE, Smoother, moving_mean, moving_variances, persistence
 from covtide.preprocess.outliers import Outliers, find_outliers, with_later_outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
@@ -71,7 +71,7 @@ def peel(series: Series, smoother: Smoother, prewhiten: Switch, robust: Switch, 
     scaled = replace(series, values=values if predicted is None else values / predicted)
     # Heavy tails are judged after scaling, since a calm spell and a stormy one would pass for them.
     weighs_rows = robust and not smoother.causal and not known.is_reduced
-    if weighs_rows and (heavy := heavy_tails(measured(scaled, probe := scaled.probe()), probe)):
+    if weighs_rows and (heavy := heavy_tails(Measured(scaled))):
         values = values * heavy.factors[:, None]
         settings |= {"robust": True, "tail_freedom": heavy.freedom, "tail_weighting": heavy.share}
     paired = np.mean(~np.isnan(values[: smoother.known])) ** 2  # the share of the rows that a pair of variables has

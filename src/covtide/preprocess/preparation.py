@@ -126,11 +126,7 @@ def prepare(
         filtered = _mixed(raw, matrix := found.matrix(raw.series.lags()))
         if _survives_gaps(raw.series, filtered.series):
             latest, mixing, whitener = filtered, matrix, found
-    if (
-        robust
-        and len(latest.scores) >= FEWEST_ROWS
-        and (tails := heavy_tails(latest.series, latest.scores, entrywise, keep_mode))
-    ):
+    if robust and len(latest.scores) >= FEWEST_ROWS and (tails := heavy_tails(latest, entrywise, keep_mode)):
         factors = sparse.diags_array(tails.factors, format="csr")
         mixing = factors if mixing is None else factors @ mixing
         latest = _mixed(raw, mixing)

@@ -14,7 +14,7 @@ from covtide.moments.columns import quantiles
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.components import components, variance_along
-from covtide.preprocess.dependence import lagged_correlations
+from covtide.preprocess.dependence import Measured, lagged_correlations
 
 _TRUST = 1.5  # as for the James–Stein estimator, any factor up to 2 has less error than the unweighted rows
 _HEAVIEST = 3.0  # the fewest degrees of freedom that the weights assume
@@ -108,13 +108,13 @@ def _harmless_share(rows: Array, squares: Array, series: Series) -> float:
     return float(min(1.0, _TRUST * noise / max(np.vdot(difference, difference), 1e-300)))
 
 
-def heavy_tails(series: Series, probe: Array, entrywise: bool = False, keep_mode: bool = False) -> Tails | None:
+def heavy_tails(measured: Measured, entrywise: bool = False, keep_mode: bool = False) -> Tails | None:
     """Return the factors that make Student-t rows nearly Gaussian at the same covariance.
 
     None means that the rows are no more unequal in size than Gaussian ones, or that weights would bias the result:
     its entries if `entrywise`, and otherwise its likelihood. `keep_mode` holds a dominant mode near the sample's.
     """
-    n = series.n_rows
+    series, probe, n = measured.series, measured.scores, measured.series.n_rows
     # In a column of rare events, the large rows carry all the variance.
     tied = _mostly_tied(probe)
     if tied.all():

@@ -18,8 +18,8 @@ from covtide.preprocess.components import (
 
 _LEAST_SHORTFALL = 0.2  # of a mode; the theory of its bias is no more exact than this
 # People read a dominant mode off the data itself, so it is held near the sample's even where chance could explain more.
-_TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
-_NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
+TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
+NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
 _ERRORS, _ERRORS_OF_MANY = 3.0, 4.0  # standard errors beyond chance: for one difference, and for one of each variable
 
 
@@ -108,10 +108,10 @@ class Targets:
             vector = vectors @ np.linalg.eigh(vectors.T @ times_correlations(self.bias.raw, vectors))[1][:, -1:]
         value = self._unprepared(vector)
         error = self.bias.error if self.bias else 0.0
-        low = value * np.maximum(1 - _TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(_NEGLIGIBLE, _ERRORS * error)))
-        raised = value * np.maximum(1 - _TOLERANCE / 2, 1 / (1 + bias) / (1 + error))
-        lowered = value * (1 + min(error, _TOLERANCE / 2))
-        return Directions(vector, low, value * (1 + _TOLERANCE), raised, lowered)[bias < MOST_BIAS]
+        low = value * np.maximum(1 - TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(NEGLIGIBLE, _ERRORS * error)))
+        raised = value * np.maximum(1 - TOLERANCE / 2, 1 / (1 + bias) / (1 + error))
+        lowered = value * (1 + min(error, TOLERANCE / 2))
+        return Directions(vector, low, value * (1 + TOLERANCE), raised, lowered)[bias < MOST_BIAS]
 
     @lazy
     def average(self) -> Directions:
@@ -119,9 +119,9 @@ class Targets:
         vector = np.full((self.moments.size, 1), self.moments.size**-0.5)
         value = self._unprepared(vector)
         error = error_along(self.bias.raw if self.bias else self.moments, vector)
-        slack = max(_NEGLIGIBLE, _ERRORS * error)
+        slack = max(NEGLIGIBLE, _ERRORS * error)
         if abs(np.log(value[0])) > max(np.log(DOMINANT), slack):
-            slack = min(slack, _TOLERANCE)
+            slack = min(slack, TOLERANCE)
         # Less is a constraint, as on shares that sum to one, and no definite matrix could follow it.
         step = min(slack / 2, self.bias.error if self.bias else 0.0)
         return Directions(vector, *np.outer([1 - slack, 1 + slack, 1 - step, 1 + step], value))[value > 1e-4]
