@@ -84,6 +84,7 @@ def glasso() -> None:
 
 
 def best_loss(rows: np.ndarray, sigma: np.ndarray, **settings) -> float:
+    warnings.simplefilter("ignore", ct.OutlierWarning)
     return stein_loss(ct.BestCovariance(**settings).fit(rows).precision_, sigma)
 
 

@@ -110,7 +110,7 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Dis
     def fit(self, X: Any, y: Any) -> Self:
         """Fit rows X, of shape (n, p), to their labels y."""
         classes = self._classes(X, y)
-        # A wild cell moves its class mean, so it should also widen its variable.
+        # An outlier moves its class mean, so it should also widen its variable.
         covariance = ShrinkageCovariance(robust=False) if self.covariance is None else self.covariance
         self.estimator_ = fit_covariance(covariance, classes.pooled(), Overlap(classes.means, classes.counts))
         self._centre, self._scale = self.priors_ @ classes.means, classes.table.series.moments().scale

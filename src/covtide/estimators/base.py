@@ -123,7 +123,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         return self.adopt(fit(family, table.series, self.options(family, table)), table.layout, table)
 
     def adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
-        """Become the fitted estimator for a result. `table` names the rows of its wild cells, and has its means."""
+        """Become the fitted estimator for a result. `table` names the rows of its outliers, and has its means."""
         self._store_layout(layout)
         if table is not None:
             self._store_means(table.means, table.source)
@@ -152,7 +152,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
 
     @property
     def outliers_(self) -> pd.DataFrame:
-        """The wild cells that a robust fit set aside: `row` (position in X), `time`, `variable` and `value`."""
+        """The outliers that a robust fit set aside: `row` (position in X), `time`, `variable` and `value`."""
         return self._frame("outliers", ["row", "time", "variable", "value"])
 
 

@@ -154,7 +154,7 @@ def _listed(names: list[Any]) -> str:
 def diagnose(
     X: Any, groups: Any = None, *, confounds: Any = None, group_means: bool = True, independent: bool = False
 ) -> Diagnosis:
-    """Measure the memory, tails, trends, seasons and wild cells of a table.
+    """Measure the memory, tails, trends, seasons and outliers of a table.
 
     Parameters
     ----------
@@ -167,7 +167,7 @@ def diagnose(
     group_means : bool
         Give each of the `groups` its own mean. False pools them.
     independent : bool
-        True says that the order of the rows means nothing, so only tails and wild cells are looked for.
+        True says that the order of the rows means nothing, so only tails and outliers are looked for.
 
     Examples
     --------

@@ -55,7 +55,7 @@ def edge_test(
     independent : bool
         The rows are exchangeable, so no allowance is made for serial dependence.
     prewhiten, robust : "auto" or bool
-        Gain power by filtering out shared dynamics, and by damping wild cells and rows. The tests allow for serial
+        Gain power by filtering out shared dynamics, and by damping outliers and large rows. The tests allow for serial
         dependence and heavy tails either way.
 
     Returns

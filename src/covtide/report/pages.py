@@ -100,7 +100,7 @@ def fit_page(
             "Methods compared", pd.DataFrame(ranking).drop(columns="loss"), "Behind is the gap to the best loss."
         )
     if len(outliers := pd.DataFrame(getattr(fitted, "outliers_", ())).head(MOST_ROWS)):
-        page.tabulate("Wild cells", outliers.assign(time=outliers["time"].map(moment)))
+        page.tabulate("Outliers", outliers.assign(time=outliers["time"].map(moment)))
     _add_settings(page, fitted.settings_)
     return page
 

@@ -103,7 +103,7 @@ def what_was_done(settings: dict[str, Any]) -> list[str]:
 def fit_cautions(fitted: Any, gains: Gains | None) -> list[str]:
     cautions = []
     if count := len(getattr(fitted, "outliers_", ())):
-        cautions.append(f"The fit set aside {counted(count, 'wild cell')}. If real, they would raise the variances.")
+        cautions.append(f"The fit set aside {counted(count, 'outlier')}. If real, they would raise the variances.")
     if fitted.effective_sample_size_ < len(fitted.layout_.kept):
         cautions.append("There are more variables than independent rows, so the method's assumptions matter.")
     if gains and gains.over["Ledoit–Wolf"] < -_BEHIND:
