@@ -1,5 +1,7 @@
 """A default fit is the covariance of the rows, whatever it is used for."""
 
+import gc
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -8,6 +10,7 @@ from skfolio.datasets import load_sp500_dataset
 import covtide as ct
 from covtide.families import restoration
 from covtide.matrices.low_rank import LowRank
+from covtide.moments.base import Moments
 from covtide.norms import scorecard, stein_loss
 
 SINGLES = [ct.ShrinkageCovariance, ct.FactorCovariance, ct.GraphicalLasso, ct.Clime, ct.ThresholdedCovariance]
@@ -94,3 +97,28 @@ def test_the_nino_index_has_the_variance_of_the_data(data):
     inside = (abs(latitude) <= 5) & (longitude >= 190) & (longitude <= 240)
     index = field.where((abs(field.lat) <= 5) & (field.lon >= 190) & (field.lon <= 240)).mean(["lat", "lon"])
     assert np.sqrt(fitted.covariance_[np.ix_(inside, inside)].mean()) == pytest.approx(float(index.std()), rel=0.1)
+
+
+@pytest.mark.parametrize("estimator", [ct.ShrinkageCovariance, ct.FactorCovariance])
+def test_a_fit_leaves_no_rows_for_the_garbage_collector(estimator, rng):
+    rows = ct.simulate.series(ct.simulate.design("factor", 30, rng), 200, df=5, random_state=rng)
+    gc.collect()
+    before = sum(isinstance(each, Moments) for each in gc.get_objects())
+    gc.disable()
+    try:
+        estimator().fit(rows)
+        assert sum(isinstance(each, Moments) for each in gc.get_objects()) == before
+    finally:
+        gc.enable()
+
+
+def test_a_short_history_beside_one_dominant_weight(rng):
+    rows = rng.standard_normal((200, 5))
+    rows[:150, 4] = np.nan
+    fitted = ct.ShrinkageCovariance().fit(rows, sample_weight=np.r_[1e4, np.ones(199)])
+    assert np.linalg.eigvalsh(fitted.covariance_)[0] > 0
+
+
+def test_a_small_rate_that_moves_in_steps_is_no_constant(rng):
+    rate = (0.0525 + np.arange(200) // 70 * 1e-4) / 252
+    assert not ct.SampleCovariance().fit(np.c_[rate, rng.standard_normal(200)]).excluded_

@@ -69,3 +69,16 @@ def test_setting_a_cell_aside_draws_a_warning_that_names_it(call, rng):
     rows[10], rows[40, 2] = np.nan, 75
     with pytest.warns(ct.OutlierWarning, match="75 in variable 2 at 40"):
         call(rows)
+
+
+@pytest.mark.parametrize(("size", "confounds"), [(100, 0), (10, 0), (600, 3), (50, 3)])
+def test_an_outlier_is_kept_out_of_run_means_and_confounds(size, confounds, rng):
+    groups = np.arange(600) // size
+    rows = rng.standard_normal((600, 8)) + 100 * rng.standard_normal((600, 8))[groups]
+    rows[17, 2], design = -9999, {"groups": groups, "confounds": rng.standard_normal((600, confounds))}
+    with pytest.warns(ct.OutlierWarning):
+        fitted = ct.ShrinkageCovariance().fit(rows, **design)
+    assert fitted.outliers_.to_numpy().tolist() == [[17, 17, 2, -9999]]
+    assert fitted.covariance_[2, 2] == pytest.approx(1, abs=0.2)
+    assert ct.diagnose(rows, **design).wild_cells["value"].tolist() == [-9999]
+    assert ct.SampleCovariance().fit(rows, **design).covariance_[2, 2] > 1e5

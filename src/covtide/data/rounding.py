@@ -18,6 +18,7 @@ _SINGLE_ERROR = 2.0**-12  # eight steps of float32 at a few hundred, as for kelv
 _MOST_STEPS = 2**10  # a long sum can be this many steps off
 _MOST_LEVELS = 16  # distinct values that the rounding of float32 takes
 _SINGLE = float(np.finfo(np.float32).eps)
+_EVEN = 1e-3  # how nearly equal the steps of rounding are
 _NEAR = 0.05  # a rate is below this, so the logarithm of a ratio keeps the ratio's spacing this closely
 
 
@@ -53,7 +54,7 @@ def surely_differ(first: Array, second: Array, share: float) -> Array:
 def _like_log_ratios(gaps: Array, size: Array) -> Array:
     """Say whether small gaps between larger values are whole steps of a float32 near 1."""
     steps = gaps / (_SINGLE / 2)
-    whole = np.abs(steps - np.round(steps)) <= _NEAR * np.round(steps)
+    whole = np.abs(steps - np.round(steps)) <= np.maximum(2 * size, _EVEN) * np.round(steps)  # a logarithm bends them
     return whole & (steps <= _MOST_LEVELS) & (gaps <= _NEAR * size)
 
 

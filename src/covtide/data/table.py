@@ -19,7 +19,7 @@ from covtide.data.survey import admit_unread, refuse_infinity, survey, warn_if_s
 from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design, Means, adjusted
-from covtide.preprocess.outliers import Outliers
+from covtide.preprocess.outliers import Outliers, outliers_within_groups
 
 _QUICK_CELLS = 2**24  # this many are surveyed before anyone could notice
 
@@ -40,7 +40,7 @@ class Table:
     """Checked input. Row t of `series` is row `order[t]` of the input, and has the label `index[t]`.
 
     The regression on `design` has been taken out of the series. `means` is that regression for all variables, or None
-    where nothing was taken out.
+    where nothing was taken out. `replaced` labels the outliers that were set aside before it.
     """
 
     series: Series
@@ -50,6 +50,7 @@ class Table:
     source: Source = Source()
     design: Design | None = None
     means: Means | None = None
+    replaced: dict[str, Any] | None = None
 
     def cells(self, rows: Array, columns: Array, values: Array) -> dict[str, Any]:
         """Label some cells of the series: `row` (position in the input), `time`, `variable` and `value`."""
@@ -61,8 +62,11 @@ class Table:
         }
 
     def outliers(self, found: Outliers | None) -> dict[str, Any] | list[Any]:
-        """Label the cells that a preparation set aside; an empty list if there were none."""
-        return self.cells(found.rows, found.columns, found.values) if found and len(found.rows) else []
+        """Label the cells that were set aside, here or by a preparation; an empty list if there were none."""
+        later = self.cells(found.rows, found.columns, found.values) if found and len(found.rows) else None
+        if later is None or self.replaced is None:
+            return later or self.replaced or []
+        return {name: pd.Index(cells).append(pd.Index(later[name])) for name, cells in self.replaced.items()}
 
 
 def ingest(
@@ -76,11 +80,13 @@ def ingest(
     group_means: bool = True,
     adjust: bool = True,
     admit: Callable[[Layout, int], None] | None = None,
+    robust: Callable[[Table], bool | str] | bool | str = False,
 ) -> Table:
     """Check X, put its rows in order of group and time, and take out the mean of each group and any confounds.
 
     Rows and columns that carry no information are set aside. Without `adjust`, the caller takes out the table's
     `design`. Before a large X is read, `admit(layout, n_rows)` may raise `TooLargeError` on what its shape alone tells.
+    `robust`, or what it returns for the table, says whether to keep outliers out of the regression.
     """
     if not isinstance(group_means, bool | np.bool_):
         raise ValueError(f"group_means must be True or False; got {group_means!r}.")
@@ -121,7 +127,17 @@ def ingest(
     table = Table(
         series, layout, order, index, Source(n, source.index, labels, names, resolution(source.values)), design
     )
-    return without_design(table) if adjust else table
+    if not adjust or design.is_trivial:
+        return table
+    result = without_design(table)
+    robust = robust(result) if callable(robust) else robust
+    # A regression would spread an outlier over all the rows of its group.
+    if robust and (found := outliers_within_groups(series, design.groups, result.series, eager=robust is True)):
+        cleaned = replace(series, values=found.removed_from(series.values))
+        return without_design(
+            replace(table, series=cleaned, replaced=table.cells(found.rows, found.columns, found.values))
+        )
+    return result
 
 
 def beside(table: Table, Y: Any, name: str) -> Table:

@@ -34,7 +34,7 @@ class SeriesEstimator(MeanResults, BaseEstimator):
     ) -> Table:
         flags = {"independent": self.independent, "assume_centered": self.assume_centered} | flags
         flags["group_means"] = flags.get("group_means", True) and groups is not None and self._separates_groups()
-        return ingest(X, sample_weight, groups, confounds, admit=self._admit, **flags)
+        return ingest(X, sample_weight, groups, confounds, admit=self._admit, robust=self._robust, **flags)
 
     def _ingest(self, X: Any, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Table:
         """Return the table of what a user passed, with a warning if its rows are not stationary."""
@@ -42,6 +42,10 @@ class SeriesEstimator(MeanResults, BaseEstimator):
 
     def _admit(self, layout: Layout, n_rows: int) -> None:
         """Refuse a large job from its shape alone, before any of it is read."""
+
+    def _robust(self, table: Table) -> bool | str:
+        """Return whether a fit to this table sets outliers aside."""
+        return False
 
     def _store_layout(self, layout: Layout) -> None:
         """Forget any earlier fit, and record the variables of this one."""
@@ -83,6 +87,9 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         # A parameter may suit only the variables that are kept, which are not known yet; if it is wrong, fit says so.
         with suppress(ValueError):
             afford(self.family(layout), n_rows, len(layout.kept))
+
+    def _robust(self, table: Table) -> bool | str:
+        return switch("robust", self.robust, automatic=not self.family(table.layout).given)
 
     def options(self, family: Family, table: Table) -> Options:
         """Check the shared parameters. A given main setting turns the automatic steps off."""
@@ -137,6 +144,8 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         for name in {result.family.setting, *result.family.reported} & result.settings.keys():
             setattr(self, f"{name}_", result.settings[name])
         outliers = [] if table is None else table.outliers(result.outliers)
+        if len(outliers):
+            self.settings_ = self.settings_ | {"robust": True}
         self._records = {"selection": result.curve, "ranking": result.ranking, "outliers": outliers}
         return self
 

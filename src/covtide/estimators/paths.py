@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from covtide.compute import blas
+from covtide.data.screening import warn_of_outliers
 from covtide.data.table import Table
 from covtide.estimators.base import FamilyEstimator
 from covtide.estimators.parameters import auto_or_number
@@ -42,7 +43,9 @@ class PenaltyPath(FamilyEstimator):
             raise ValueError("alphas must be a list of numbers.")
         # BLAS threads spin for a while after each product, and on a small table would crowd out the solver's own.
         with blas.capped(1) if np.prod(getattr(X, "shape", np.inf)) <= _SMALL else nullcontext():
-            return self._fit_all(copies, copies[0]._ingest(X, sample_weight, groups, confounds))
+            self._fit_all(copies, copies[0]._ingest(X, sample_weight, groups, confounds))
+        warn_of_outliers(copies[0]._records["outliers"])
+        return copies
 
     def _fit_all(self, copies: list[Self], table: Table) -> list[Self]:
         if table.series.gappy:  # the moments may then depend on the estimate

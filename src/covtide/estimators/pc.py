@@ -70,6 +70,9 @@ class PCAlgorithm(SeriesEstimator):
         self.prewhiten = prewhiten
         self.robust = robust
 
+    def _robust(self, table: Table) -> bool | str:
+        return switch("robust", self.robust, automatic=not self.independent)
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:
         """Find the graph of X, of shape (n, p). Each test uses the rows in which all its variables are observed.
 

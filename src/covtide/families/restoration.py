@@ -3,7 +3,6 @@
 The likelihood hardly sees them, so validation does not protect them.
 """
 
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -39,8 +38,7 @@ def restored(
     # A common factor is a plain change of scale, and comes last.
     level = float(np.median(factors))
     variances = moments.variances * factors / level
-    # A copy, since a cycle of references would keep large arrays alive.
-    targets = moments.memo(("targets", bias), lambda: Targets(copy(moments), bias))
+    targets = Targets(moments, bias)
     restore = _by_projection if _is_projected(matrix, moments) else _by_low_rank
     matrix, count = restore(matrix, variances, targets, modes and family.restores == "any")
     if modes and family.restores == "graph":

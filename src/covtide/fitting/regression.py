@@ -56,7 +56,7 @@ class Population:
         # Few series say little about the next one, so their mean counts as that of one series more, which is zero.
         mean = loadings.sum(axis=0) / (len(vectors) + 1)
         spread = np.sqrt((np.square(loadings - mean).sum(axis=0) + values / len(vectors)) / (len(vectors) + 1))
-        residual = 1 - np.median(np.square(loadings).sum(axis=1))
+        residual = max(1 - np.median(np.square(loadings).sum(axis=1)), _RESIDUALS.min())
         return cls(vectors / np.sqrt(values), mean, spread, float(residual), _by_offset(precision, places, size))
 
 

@@ -15,12 +15,12 @@ from covtide.moments.running import Sums
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import autocorrelation, effective_rows
 from covtide.preprocess.preparation import FEWEST_ROWS
+from covtide.preprocess.rank import MOST_DIMENSIONS, holding
 
 MOST_DENSE = 1000  # variables; beyond, a window is handed over as rows, for the families that need no p × p matrix
 MEMORY_ROWS = 128  # the rows from which a plain window measures its dependence
 _MEMORY_STEP = 16  # rows that share one such measurement, where it may not look ahead
 _NEGLIGIBLE = 0.003  # the share of a window's variance that a filter may let through its stop band
-_MOST_DIMENSIONS = 0.85  # of those that unfiltered rows would span
 _NARROWEST_BAND = 0.25  # of the rows; where no filter is known, fewer dimensions are put down to the variables
 
 
@@ -151,8 +151,8 @@ def _within_band(moments: Moments, narrowest: float) -> Moments:
     The other eigenvalues are leakage, and an estimate that believed them would be nearly singular.
     """
     values, vectors = moments.standardized.spectrum
-    count = int(np.searchsorted(np.cumsum(values), (1 - _NEGLIGIBLE) * values.sum())) + 1
-    if not max(2, narrowest * moments.n_rows) <= count <= _MOST_DIMENSIONS * min(moments.n_rows - 1, moments.size):
+    count = holding(values, _NEGLIGIBLE)
+    if not max(2, narrowest * moments.n_rows) <= count <= MOST_DIMENSIONS * min(moments.n_rows - 1, moments.size):
         return moments
     rows = fft.idct(vectors[:, :count] * np.sqrt(values[:count]), norm="ortho").T  # so that all rows are alike
     rows *= moments.scale / np.sqrt(np.maximum(mean_observed(rows**2), 1e-300))

@@ -73,7 +73,7 @@ def change_test(
     """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
-    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
+    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust="auto")
     if len(table.order) < FEWEST_ROWS:
         raise ValueError(f"A change test needs at least {FEWEST_ROWS} rows, but X has {len(table.order)}.")
     found = find_changes(warn_if_nonstationary(table).series, level)

@@ -177,14 +177,14 @@ def diagnose(
     >>> round(found.autocorrelation, 1), round(found.tail_index), found.regime
     (0.8, 5, 'weak')
     """
-    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
+    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust="auto")
     n, p = table.series.shape
     columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, 600)))
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()
     series = replace(table.series, values=read(table.series.values, columns))
     outliers = find_outliers(series)
     prepared = prepare(replace(series, values=outliers.removed_from(series.values)), False, False, reduce=True)
-    series = prepared.source
+    series, outliers = prepared.source, replace(outliers, columns=np.arange(p)[columns][outliers.columns])
     scores = series.probe()
     counts = np.isfinite(scores).sum(axis=0)
 
@@ -214,7 +214,9 @@ def diagnose(
         trending=names[found.trending].tolist(),
         seasonal=names[found.seasonal].tolist(),
         period=found.period,
-        wild_cells=pd.DataFrame(table.cells(outliers.rows, np.arange(p)[columns][outliers.columns], outliers.values)),
+        wild_cells=pd.DataFrame(
+            table.outliers(outliers) or table.cells(outliers.rows, outliers.columns, outliers.values)
+        ),
     )
 
 

@@ -72,14 +72,15 @@ def edge_test(
     [[0, 1], [1, 2], [2, 3], [3, 4]]
     """
     one_of("kind", kind, ("partial-correlation", "correlation"))
-    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means)
+    robust = switch("robust", robust)
+    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust=robust)
     n, p = warn_if_nonstationary(table).series.shape
     require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
     (seen, design), tested = _usable(table), table.layout.kept
     series = seen.series
 
     long_runs = len(series.runs) >= _SHORTEST_RUNS * len(np.unique(series.runs))
-    options = Options(switch("prewhiten", prewhiten, automatic=long_runs), switch("robust", robust))
+    options = Options(switch("prewhiten", prewhiten, automatic=long_runs), robust)
     prepared = prepare(series, options.prewhiten, options.robust)
     warn_of_outliers(seen.outliers(prepared.outliers))
     if prepared.mixing is not None:

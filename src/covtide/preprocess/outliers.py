@@ -1,9 +1,10 @@
 """Outliers: lone cells that no tail of their own column gives. Every other large value is data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from covtide.compute.arrays import Array
@@ -64,11 +65,11 @@ def row_scales(scores: Array) -> Array:
     return np.maximum(1, np.nan_to_num(quantiles(scores.T, 0.5)[0]) / 0.8)
 
 
-def _suspects(block: Array) -> Array:
-    """Return the columns in which a few cells hold much of the variance. No others need to be sorted."""
+def _suspects(block: Array, share: float = _MOST_CODES) -> Array:
+    """Return the columns in which a `share` of the cells may hold much of the variance. No others need to be sorted."""
     squares = np.square(block - mean_observed(block))
     counts = np.count_nonzero(squares >= 0, axis=0)
-    return np.flatnonzero(np.fmax.reduce(squares) * 2 * np.maximum(2 / counts, _MOST_CODES) > mean_observed(squares))
+    return np.flatnonzero(np.fmax.reduce(squares) * 2 * np.maximum(2 / counts, share) > mean_observed(squares))
 
 
 def _beyond_tail(scores: Array, values: Array) -> Array:
@@ -171,3 +172,21 @@ def find_outliers(series: Series, eager: bool = False) -> Outliers:
         else _are_lone(rows, columns, values, _large_cells(series), _scales(series))
     )
     return Outliers(rows[lone], columns[lone], values[lone], medians[lone])
+
+
+def _about_medians(groups: Array, table: Columns, columns: Index) -> Array:
+    block = read(table, columns)
+    return block - pd.DataFrame(block).groupby(groups).transform("median").to_numpy()
+
+
+def outliers_within_groups(series: Series, groups: Array, residuals: Series, eager: bool) -> Outliers | None:
+    """Find any outliers about the medians of the groups, unless the `residuals` of a regression show no sign of one."""
+    suspects = (_suspects(read(residuals.values, part), _MOST_CODES / 2) for part in blocks(residuals.shape))
+    if not eager and not any(map(len, suspects)):
+        return None
+    found = find_outliers(replace(series, values=derive(series.values, partial(_about_medians, groups))), eager)
+    if not len(found.rows):
+        return None
+    columns, places = np.unique(found.columns, return_inverse=True)
+    values = read(series.values, columns)[found.rows, places]
+    return replace(found, values=values, stand_ins=values - found.values + found.stand_ins)

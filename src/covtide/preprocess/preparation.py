@@ -17,12 +17,12 @@ from covtide.moments.series import Series
 from covtide.preprocess.dependence import Measured, effective_rows
 from covtide.preprocess.outliers import Outliers, find_outliers
 from covtide.preprocess.rank import Span, in_basis
+from covtide.preprocess.symptoms import FEWEST_ROWS
 from covtide.preprocess.tails import Tails, heavy_tails
 from covtide.preprocess.targets import Bias
 from covtide.preprocess.whitening import Filter, common_filter
 
 Switch = bool | str  # True, False or "auto"
-FEWEST_ROWS = 20  # below this, neither tails nor dynamics can be told from chance
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ from covtide.preprocess.dependence import Measured
 _ROUNDING = 1e-7  # an eigenvalue of the correlations below this is rounding, in single precision or in a text file
 _CLIFF = 16  # between neighbouring eigenvalues; a continuous spectrum has no such step short of its very end
 _NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped, and what may lie below a cliff
-_MOST_ROWS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads validation
+MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads validation
 
 
 class Span:
@@ -64,17 +64,17 @@ class Span:
         values, (n, p) = self.values, self.scores.shape
         if values is None or not self.all_rows or self.series.independent:
             return None
-        most = int(_MOST_ROWS * min(n - 1, p))
+        most = int(MOST_DIMENSIONS * min(n - 1, p))
         steps = values[:most] / np.maximum(values[1 : most + 1], _ROUNDING)
-        cliffs = np.flatnonzero((steps > _CLIFF) & (np.arange(1, most + 1) >= _holding(values, _MINOR))) + 1
-        count = min(_holding(values, _NEGLIGIBLE), cliffs.min(initial=n))
+        cliffs = np.flatnonzero((steps > _CLIFF) & (np.arange(1, most + 1) >= holding(values, _MINOR))) + 1
+        count = min(holding(values, _NEGLIGIBLE), cliffs.min(initial=n))
         if count > most:
             return None
 
         # Variables can be dependent too. Blame time only if the rank is near the number of frequencies in use.
         bands, weighted = Bands.of(self.series.runs), self.scores * self.roots
         power = np.sort(np.square(bands.waves(weighted)).sum(axis=1))[::-1]
-        passed = [_holding(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
+        passed = [holding(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
         stop_band = any(more <= min(0.75 * n, 1.5 * fewer) for fewer, more in pairwise(passed))
         if not (4 * count >= passed[0] if len(cliffs) else stop_band and 2 * count >= passed[0]):
             return None
@@ -86,7 +86,7 @@ class Span:
         return basis @ np.linalg.eigh((waves.T * self.series.frequencies()) @ waves)[1]
 
 
-def _holding(falling: Array, rest: float) -> int:
+def holding(falling: Array, rest: float) -> int:
     """Return how many of some falling values hold all of their sum but the share `rest`."""
     return int(np.searchsorted(np.cumsum(falling), (1 - rest) * falling.sum())) + 1
 

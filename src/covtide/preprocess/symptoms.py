@@ -11,7 +11,7 @@ from covtide.moments.columns import read
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design
 
-FEWEST_ROWS = 20  # in which anything about time can be judged
+FEWEST_ROWS = 20  # below this, neither tails nor dynamics can be told from chance
 _SLOW_WAVES = 16
 _NEIGHBOURS = 10  # frequencies on each side that give the level under a spectral peak
 _ADJACENT = 3  # frequencies on each side into which a cycle of drifting phase spreads
