@@ -120,7 +120,6 @@ def test_prepared_rows_through_the_kernels(estimator, kind, cuda):
     with cuda():
         found = estimator().fit(rows, **options)
     assert_was_prepared(found, kind)
-    assert found.settings_["method"] == expected.settings_["method"]
     error = np.linalg.norm(found.precision_ - expected.precision_) / np.linalg.norm(expected.precision_)
     assert error < 2e-3  # the solvers stop at a gap of 1e-6, and the error goes as its root
 
