@@ -122,3 +122,12 @@ def test_a_short_history_beside_one_dominant_weight(rng):
 def test_a_small_rate_that_moves_in_steps_is_no_constant(rng):
     rate = (0.0525 + np.arange(200) // 70 * 1e-4) / 252
     assert not ct.SampleCovariance().fit(np.c_[rate, rng.standard_normal(200)]).excluded_
+
+
+@pytest.mark.parametrize("estimator", [ct.ShrinkageCovariance, ct.FactorCovariance])
+def test_a_field_with_sea_ice_keeps_its_first_mode_in_its_own_units(estimator, data):
+    field = xr.load_dataset(data / "ERSST_v5_sst.mnmean.nc").sst.sel(lat=slice(88, 70))[:, :, ::4]
+    field = ct.transform(field, "anomalies")
+    fitted, rows = estimator().fit(field), field.stack(cell=("lat", "lon")).dropna("cell").to_numpy().astype(float)
+    for direction in (np.linalg.svd(rows - rows.mean(axis=0), False).Vh[0], np.ones(rows.shape[1])):
+        assert direction @ fitted.covariance_ @ direction == pytest.approx((rows @ direction).var(), rel=0.25)

@@ -94,3 +94,27 @@ def test_a_little_noise_leaves_the_partial_correlations_of_a_scan(scans, rng):
     fits = [ct.BestCovariance().fit(rows) for rows in (scans[3], noisy)]
     first, second = (fit.to_frame("partial-correlation").to_numpy()[np.triu_indices(116, 1)] for fit in fits)
     assert np.corrcoef(first, second)[0, 1] > 0.95 and np.linalg.cond(fits[0].covariance_) < 1e5
+
+
+def test_a_gap_in_most_columns_does_not_hide_a_filter(rng):
+    rows = ct.simulate.lifelike("filtered", rng).rows
+    fitted = ct.ShrinkageCovariance().fit(np.where(rng.random(rows.shape) < 0.01, np.nan, rows))
+    assert "filtered_rows" in fitted.settings_ and np.linalg.cond(fitted.covariance_) < 2000
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_uncorrelated_residuals_keep_the_covariance(weighted, rng):
+    rows, weights = rng.standard_normal((60, 5)) + 3, rng.uniform(0.5, 1, 60) if weighted else None
+    table = ingest(rows, weights, None, rng.standard_normal((60, 7)))
+    found = prepare(table.series, False, False, reduce=True, confounds=table.design.basis())
+    assert found.raw.shape == (53, 5)
+    np.testing.assert_allclose(found.moments.dense, table.series.moments().dense, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("p", "confounds", "size"), [(94, 36, 150), (40, 60, 150), (40, 0, 2), (40, 0, 5), (40, 10, 3)]
+)
+def test_what_was_regressed_out_leaves_no_edges_in_noise(p, confounds, size, rng):
+    design = {"confounds": rng.standard_normal((150, confounds)), "groups": np.arange(150) // size}
+    fitted = ct.GraphicalLasso(independent=size < 150).fit(rng.standard_normal((150, p)), **design)
+    assert len(fitted.edges()) <= 3 and np.median(fitted.covariance_.diagonal()) == pytest.approx(1, abs=0.1)

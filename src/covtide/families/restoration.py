@@ -21,12 +21,18 @@ _MOST_DENSE = 2000  # variables; beyond, nothing is inverted, and the estimate k
 _HARMLESS = 0.1  # of p / n, the Stein loss that even the best estimate of the variances has
 _SOFTNESS = 1e-3  # the relative error that a unit change of the precision may leave
 _LOST = 0.99  # of the total variance
+_ALTERNATIONS = 3
 _MOST_COST = 0.01  # nats for each value, that a graph may pay for its first mode
 _SAME_DIRECTION = 0.95  # a cosine, above which a later constraint replaces an earlier one
 
 
 def restored(
-    family: Family, estimate: Estimate, moments: Moments, bias: Bias | None = None, modes: bool = True
+    family: Family,
+    estimate: Estimate,
+    moments: Moments,
+    bias: Bias | None = None,
+    modes: bool = True,
+    common_units: bool = False,
 ) -> Estimate:
     """Return an estimate made from `moments`, with the variances and strong `modes` of the rows before any `bias`."""
     if family.restores == "nothing" or (family.restores == "variances" and bias is None):
@@ -38,7 +44,7 @@ def restored(
     # A common factor is a plain change of scale, and comes last.
     level = float(np.median(factors))
     variances = moments.variances * factors / level
-    targets = Targets(moments, bias)
+    targets = Targets(moments, bias, common_units)
     restore = _by_projection if _is_projected(matrix, moments) else _by_low_rank
     matrix, count = restore(matrix, variances, targets, modes and family.restores == "any")
     if modes and family.restores == "graph":
@@ -74,7 +80,7 @@ def _by_projection(matrix: Matrix, variances: Array, targets: Targets, modes: bo
     if len(aims) or np.abs(ratios - 1).max() > SETTLED:
         matrix = projected(matrix, variances, tolerance, vectors, aims, softness)
     # Members of a blend that disagree have cost it variance, most of all in its first mode, dominant or not.
-    for directions in (targets.first if ratios.mean() < _LOST else targets.leading, targets.average) if modes else ():
+    for directions in targets.dominant(first=ratios.mean() < _LOST) if modes else ():
         vector, aim = directions.violated(along(matrix, variances, directions.vectors))
         if len(aim):
             others = np.abs(vector[:, 0] @ vectors) < _SAME_DIRECTION
@@ -86,11 +92,16 @@ def _by_projection(matrix: Matrix, variances: Array, targets: Targets, modes: bo
 def _by_low_rank(matrix: Matrix, variances: Array, targets: Targets, modes: bool) -> tuple[Matrix, int]:
     """The same in O(p), by adding factors and rescaling."""
     # A sparse precision this large is no blend, and so has the variances of its moments.
-    diagonal, count = targets.moments.variances if _is_precision(matrix) else matrix.diagonal(), 0
-    for directions in (targets.modes, targets.leading, targets.average) if modes else ():
+    start, diagonal, count = matrix, targets.moments.variances if _is_precision(matrix) else matrix.diagonal(), 0
+    # The first mode and the mean overlap, so setting one moves the other.
+    for directions in (targets.modes, *targets.dominant() * _ALTERNATIONS) if modes else ():
         vectors, aims = directions.violated(along(matrix, diagonal, directions.vectors))
         if len(aims):
             (matrix, diagonal), count = with_modes(matrix, diagonal, vectors, aims), count + len(aims)
+    if count and matrix.size <= _MOST_DENSE:  # where they conflict, only a joint solution meets them all
+        presents = [(each, along(matrix, diagonal, each.vectors)) for each in targets.dominant()]
+        if any(len(each.violated(present)[1]) for each, present in presents):
+            return _by_projection(start, variances, targets, modes)
     return (
         matrix if np.allclose(diagonal, variances, 1e-9, 0) else matrix.scaled(np.sqrt(variances / diagonal))
     ), count

@@ -30,11 +30,21 @@ class Options:
     robust: Switch = "auto"
     cv: Splitting = "auto"
     loss: str | Loss = "auto"
+    common_units: bool = False  # the variables are cells of one field
+    confounds: Array | None = None  # an orthonormal basis of those that were regressed out
 
     def prepare_for(self, family: Family, series: Series) -> Prepared:
         reduce = not family.given and isinstance(self.cv, str | int)  # no split of the user's names a row
         entrywise, keep_mode = family.loss == "frobenius", family.restores in ("variances", "graph")
-        return prepare(series, self.prewhiten, self.robust, entrywise=entrywise, keep_mode=keep_mode, reduce=reduce)
+        return prepare(
+            series,
+            self.prewhiten,
+            self.robust,
+            entrywise=entrywise,
+            keep_mode=keep_mode,
+            reduce=reduce,
+            confounds=self.confounds,
+        )
 
     def loss_for(self, family: Family) -> Loss:
         if not isinstance(self.loss, str):
@@ -91,7 +101,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
         choice = choice.rough()  # nobody asked for this setting, so it must not make the fit fail
         whole, estimate = choice.estimate(prepared, whole, uses_em)
     if not family.given:
-        estimate = restored(choice.family, estimate, whole, prepared.bias, modes=is_general(loss))
+        estimate = restored(choice.family, estimate, whole, prepared.bias, is_general(loss), options.common_units)
         if series.n_regressors:
             estimate = replace(estimate, matrix=estimate.matrix.scaled(np.full(p, series.residual_scale)))
     settings = choice.settings | ({"gaps": "em" if uses_em else "pairwise"} if prepared.raw.gappy else {})

@@ -16,7 +16,7 @@ from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import Measured, effective_rows
 from covtide.preprocess.outliers import Outliers, find_outliers
-from covtide.preprocess.rank import Span, in_basis
+from covtide.preprocess.rank import Span, in_basis, uncorrelated_residuals
 from covtide.preprocess.symptoms import FEWEST_ROWS
 from covtide.preprocess.tails import Tails, heavy_tails
 from covtide.preprocess.targets import Bias
@@ -29,7 +29,8 @@ Switch = bool | str  # True, False or "auto"
 class Prepared:
     """The fitted steps, and the rows before and after them.
 
-    `source` is the input without its `outliers`. `raw` is that too, or the fewer rows that stand for filtered ones.
+    `source` is the input without its `outliers`. `raw` is that too, or the fewer rows that stand for filtered ones or
+    for residuals.
     `series` is `mixing @ (raw − its mean)`, or `raw` itself where `mixing` is None.
     """
 
@@ -43,6 +44,7 @@ class Prepared:
     tails: Tails | None = None
     mixing: sparse.csr_array | None = None
     bias: Bias | None = None
+    is_reduced: bool = False  # `raw` stands for filtered rows, and has no order in time
 
     @cached_property
     def location(self) -> Array:
@@ -51,10 +53,6 @@ class Prepared:
     @property
     def n_effective(self) -> float:
         return min(effective_rows(self.source), self.raw.n_rows)
-
-    @property
-    def is_reduced(self) -> bool:
-        return self.raw is not self.source
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -105,12 +103,13 @@ def prepare(
     entrywise: bool = False,
     keep_mode: bool = False,
     reduce: bool = False,
+    confounds: Array | None = None,
 ) -> Prepared:
     """Set outliers aside, filter out shared dynamics and even out heavy-tailed rows, where the data call for it.
 
     `entrywise` says that the entries of the estimate matter, and not its likelihood. `keep_mode` says that nothing will
     restore a dominant mode. `reduce` lets fewer, independent rows stand for filtered ones, for a caller that does not
-    need to know the time of each.
+    need to know the time of each. So it does for residuals on an orthonormal basis of `confounds`.
     """
     enough = series.shape[0] >= FEWEST_ROWS
     outliers = find_outliers(series, eager=robust is True) if robust is True or (robust and enough) else None
@@ -118,8 +117,11 @@ def prepare(
         series = replace(series, values=outliers.removed_from(series.values))
     source = raw = Measured(series)
     span = Span(source)
-    if reduce and enough and (basis := span.time_basis()) is not None:
+    basis = span.time_basis() if reduce and enough else None
+    if basis is not None:
         raw = Measured(in_basis(source.series, basis))
+    elif reduce and enough and confounds is not None and confounds.size and not series.gappy:
+        raw = Measured(uncorrelated_residuals(source.series, confounds))
 
     latest, mixing, whitener, tails = raw, None, None, None
     if enough and prewhiten and (found := common_filter(raw, insist=prewhiten is True)):
@@ -131,6 +133,5 @@ def prepare(
         mixing = factors if mixing is None else factors @ mixing
         latest = _mixed(raw, mixing)
     bias = None if mixing is None else _bias(raw.moments, latest.moments, tails)
-    return Prepared(
-        source.series, raw.series, latest.series, latest.moments, span.rank(), outliers, whitener, tails, mixing, bias
-    )
+    steps = outliers, whitener, tails, mixing, bias
+    return Prepared(source.series, raw.series, latest.series, latest.moments, span.rank(), *steps, basis is not None)

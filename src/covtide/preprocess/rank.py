@@ -5,6 +5,7 @@ span of the others, and validation would reward a singular matrix. Those directi
 fewer rows that are nearly independent and have the same covariance.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -13,35 +14,34 @@ from scipy import linalg
 
 from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
-from covtide.moments.columns import Columns, Index, derive, read
+from covtide.moments.columns import Columns, Index, derive, mean_observed, read
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import Measured
 
 _ROUNDING = 1e-7  # an eigenvalue of the correlations below this is rounding, in single precision or in a text file
+_FEW = 10  # columns, which show the frequencies in use
 _CLIFF = 16  # between neighbouring eigenvalues; a continuous spectrum has no such step short of its very end
 _NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped, and what may lie below a cliff
 MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads validation
 
 
 class Span:
-    """The spectrum of a series' correlations, on a bounded sample of its complete columns or rows."""
+    """The spectrum of a series' correlations, on a bounded sample of its columns and without its gaps."""
 
     def __init__(self, measured: Measured) -> None:
         series, moments = measured.series, measured.moments
-        self.series, self.scores, self.all_rows = series, measured.scores, True
+        self.series, self.scores, self.rows = series, measured.scores, np.ones(series.shape[0], dtype=bool)
         self.roots = np.sqrt(series.weights / series.weights.sum())[:, None]
+        self._least_gappy = self.scores
         if series.gappy:
-            rows, columns = (~np.isnan(self.scores).any(axis=axis) for axis in (1, 0))
-            self.all_rows = rows.sum() <= 8 * self.scores.shape[1]  # with more, no filter can have left too few
-            if self.all_rows:
-                self.scores = self.scores[:, columns]
-            else:
-                self.scores, self.roots = self.scores[rows] - self.scores[rows].mean(axis=0), self.roots[rows]
+            self.rows, columns = _complete_block(np.isnan(self.scores))
+            self._least_gappy, block = self.scores[:, columns[:_FEW]], self.scores[np.ix_(self.rows, columns)]
+            self.scores = block - mean_observed(block)
         self.wide = len(self.scores) <= self.scores.shape[1]
         if measured.is_whole and not (self.wide or series.gappy):  # the fit will need this product too
             self.gram = moments.dense / np.outer(moments.scale, moments.scale)
         else:
-            weighted = self.scores * self.roots
+            weighted = self.scores * self.roots[self.rows]
             self.gram = weighted @ weighted.T if self.wide else weighted.T @ weighted
         # Centring takes one dimension from wide rows, so one of them is left out of this quick test.
         shifted = self.gram[int(self.wide) :, int(self.wide) :].copy()
@@ -62,7 +62,7 @@ class Span:
     def time_basis(self) -> Array | None:
         """Return the orthonormal directions of time that a filter has left, as columns; None if there was none."""
         values, (n, p) = self.values, self.scores.shape
-        if values is None or not self.all_rows or self.series.independent:
+        if values is None or self.series.independent:
             return None
         most = int(MOST_DIMENSIONS * min(n - 1, p))
         steps = values[:most] / np.maximum(values[1 : most + 1], _ROUNDING)
@@ -72,18 +72,33 @@ class Span:
             return None
 
         # Variables can be dependent too. Blame time only if the rank is near the number of frequencies in use.
-        bands, weighted = Bands.of(self.series.runs), self.scores * self.roots
-        power = np.sort(np.square(bands.waves(weighted)).sum(axis=1))[::-1]
+        bands = Bands.of(self.series.runs)
+        power = np.sort(np.square(bands.waves(np.nan_to_num(self._least_gappy) * self.roots)).sum(axis=1))[::-1]
         passed = [holding(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
-        stop_band = any(more <= min(0.75 * n, 1.5 * fewer) for fewer, more in pairwise(passed))
+        stop_band = any(more <= min(0.75 * len(power), 1.5 * fewer) for fewer, more in pairwise(passed))
         if not (4 * count >= passed[0] if len(cliffs) else stop_band and 2 * count >= passed[0]):
             return None
 
         vectors = np.linalg.eigh(self.gram)[1][:, : -count - 1 : -1]
-        basis = vectors if self.wide else weighted @ vectors / np.sqrt(values[:count])
+        basis = np.zeros((len(power), count))
+        basis[self.rows] = (
+            vectors if self.wide else self.scores * self.roots[self.rows] @ vectors / values[:count] ** 0.5
+        )
         # The singular vectors are fitted to these very rows. Sorting their span by frequency undoes that.
         waves = bands.waves(basis)
         return basis @ np.linalg.eigh((waves.T * self.series.frequencies()) @ waves)[1]
+
+
+def _complete_block(missing: Array) -> tuple[Array, Array]:
+    """Return a mask of rows, and columns from the least gappy on, that meet in no gap and can show the highest rank."""
+    order = np.argsort(missing.sum(axis=0), kind="stable")
+    complete = ~np.logical_or.accumulate(missing[:, order], axis=1)
+    rows, columns = complete.sum(axis=0), np.arange(1, len(order) + 1)
+    count = np.count_nonzero(rows == len(missing))
+    if 3 * count < 2 * len(order):  # rows that are left out cost accuracy, unless plenty remain
+        shares = np.maximum(rows / len(missing), rows / (8 * columns)).clip(max=1)
+        count = 1 + np.argmax(np.minimum(rows, columns) * shares**2)
+    return complete[:, count - 1], order[:count]
 
 
 def holding(falling: Array, rest: float) -> int:
@@ -95,7 +110,7 @@ def _project(basis: Array, roots: Array, location: Array, table: Columns, column
     block = (read(table, columns) - location[columns]) * roots[:, None]
     rows = basis.T @ block
     for column in np.flatnonzero(np.isnan(rows[0])):  # its observed cells determine a column within the span
-        seen = ~np.isnan(block[:, column])
+        seen = ~np.isnan(block[:, column]) & basis.any(axis=1)
         design = np.c_[basis, roots][seen]
         rows[:, column] = np.linalg.lstsq(design, block[seen, column], rcond=_MINOR)[0][:-1]
     # What lay outside the span goes back in proportion, so that every variance is kept exactly.
@@ -108,3 +123,24 @@ def in_basis(series: Series, basis: Array) -> Series:
     count, roots = basis.shape[1], np.sqrt(series.weights / series.weights.sum())
     values = derive(series.values, partial(_project, basis, roots, series.moments().location), (count, series.shape[1]))
     return Series(values, np.ones(count), np.zeros(count, dtype=int), independent=True, centered=True)
+
+
+def _contrast(basis: Array, roots: Array, location: Array, table: Columns, columns: Index) -> Array:
+    block, count = (read(table, columns) - location[columns]) * roots, basis.shape[1]
+    left, _, right = np.linalg.svd(basis[:count])
+    rows = block[count:] - basis[count:] @ np.linalg.solve(basis[:count] + left @ right, block[:count])
+    return rows * (np.linalg.norm(roots[count:]) / roots[count:])
+
+
+def uncorrelated_residuals(series: Series, confounds: Array) -> Series:
+    """Return residuals on some orthonormal `confounds` as one row fewer for each, with the same covariance.
+
+    Plain residuals partly predict each other. These (Theil's BLUS residuals) are the nearest to them that do not.
+    """
+    (n, p), count = series.shape, confounds.shape[1]
+    roots = np.sqrt(series.weights / series.weights.sum())[:, None]
+    values = derive(series.values, partial(_contrast, confounds, roots, series.moments().location), (n - count, p))
+    runs, regressors = series.runs[count:] - series.runs[count], series.n_regressors - count
+    return replace(
+        series, values=values, weights=series.weights[count:], runs=runs, centered=True, n_regressors=regressors
+    )

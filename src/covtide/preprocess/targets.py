@@ -8,6 +8,7 @@ from covtide.compute.arrays import Array
 from covtide.moments.base import Moments, lazy
 from covtide.preprocess.components import (
     DOMINANT,
+    DOMINANT_SHARE,
     MOST_BIAS,
     Components,
     components,
@@ -19,6 +20,8 @@ from covtide.preprocess.components import (
 _LEAST_SHORTFALL = 0.2  # of a mode; the theory of its bias is no more exact than this
 # People read a dominant mode off the data itself, so it is held near the sample's even where chance could explain more.
 TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
+_MOST_APART = 0.25  # in logs, however noisy a sample variance is: an eighth of a standard deviation
+_POWER_STEPS = 20
 NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
 _ERRORS, _ERRORS_OF_MANY = 3.0, 4.0  # standard errors beyond chance: for one difference, and for one of each variable
 
@@ -41,7 +44,8 @@ class Bias:
         """What takes prepared variances to raw ones, as far as they differ by more than chance."""
         logs = np.log(self.raw.variances / self.prepared.variances / self.inflation)
         own = logs - np.median(logs)
-        own *= np.maximum(0, 1 - (_ERRORS_OF_MANY * self.error / np.maximum(np.abs(own), 1e-12)) ** 4)
+        sizes = np.maximum(np.abs(own), 1e-12)
+        own *= np.maximum(1 - (_ERRORS_OF_MANY * self.error / sizes) ** 4, 1 - _MOST_APART / sizes).clip(0)
         level, slack = np.median(logs - own), min(_LEVEL_TOLERANCE, self.error)
         return np.exp(own + level - np.clip(level, -slack, slack))
 
@@ -69,10 +73,34 @@ class Directions:
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """For an estimate from `moments`, whose rows were prepared with some `bias` or not at all."""
+    """For an estimate from `moments`, whose rows were prepared with some `bias` or not at all.
+
+    With `common_units`, as on a grid, people also read the first mode and the mean in those units.
+    """
 
     moments: Moments
     bias: Bias | None = None
+    common_units: bool = False
+
+    def dominant(self, first: bool = False) -> list[Directions]:
+        """Return the single directions to hold near the sample's; with `first`, that mode even if not dominant."""
+        return [*self._in_common_units, self.average, self.first if first else self.leading]
+
+    @lazy
+    def _in_common_units(self) -> list[Directions]:
+        if not self.common_units:
+            return []
+        raw = self.bias.raw if self.bias else self.moments
+        scale = raw.scale[:, None] / np.linalg.norm(raw.scale)
+        mode = np.random.default_rng(0).standard_normal(scale.shape)
+        for _ in range(_POWER_STEPS):
+            mode = scale * times_correlations(raw, scale * mode)
+            mode /= (share := np.linalg.norm(mode))
+        # A mode no larger than chance gives from so few rows is no mode.
+        vectors = (
+            [scale * mode] if share > max(DOMINANT_SHARE, DOMINANT * max(1 / raw.n_rows, scale.max() ** 2)) else []
+        )
+        return [self._near_sample(vector / np.linalg.norm(vector)) for vector in (*vectors, scale)]
 
     @lazy
     def _components(self) -> Components:
@@ -116,7 +144,9 @@ class Targets:
     @lazy
     def average(self) -> Directions:
         """The mean of all series. No data chose this direction, so its sample variance has no bias."""
-        vector = np.full((self.moments.size, 1), self.moments.size**-0.5)
+        return self._near_sample(np.full((self.moments.size, 1), self.moments.size**-0.5))
+
+    def _near_sample(self, vector: Array) -> Directions:
         value = self._unprepared(vector)
         error = error_along(self.bias.raw if self.bias else self.moments, vector)
         slack = max(NEGLIGIBLE, _ERRORS * error)

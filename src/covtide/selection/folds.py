@@ -33,7 +33,11 @@ def blocked_splits(series: Series, count: int | None = None) -> list[Split]:
     """
     n, p = series.shape
     blocks = min(count or (6 if p < 150 else 4), n)
-    order = np.random.default_rng(0).permutation(n) if series.independent else np.arange(n)
+    order = np.arange(n)
+    if series.independent:
+        order = np.random.default_rng(0).permutation(n)
+        if series.n_regressors and series.runs[-1] >= 2 * blocks:  # a group's rows, less its mean, predict each other
+            order = np.argsort(order[np.searchsorted(series.runs, series.runs)], kind="stable")
     weights = series.weights[order]
     shortest = max(_BLOCK_PER_VARIABLE * p, _BLOCK_PER_REACH * (series.reach + 1))
     total = blocks * (1 if series.independent else int(np.clip(series.n_rows // (blocks * shortest), 1, _MOST_ROUNDS)))
