@@ -1,5 +1,6 @@
 """Covariance models and processes, seeded and each with its exact truth."""
 
+from covtide.simulate.cells import DYNAMICS, MARGINS, Cell, cell
 from covtide.simulate.lifelike import LIFELIKE, Problem, lifelike
 from covtide.simulate.lorenz import lorenz96
 from covtide.simulate.models import (
@@ -22,12 +23,16 @@ from covtide.simulate.problems import changing, design, series, wide_chain
 from covtide.simulate.processes import Process, arch, folded, iterated, linear, markov, polynomial_memory, var1
 
 __all__ = [
+    "DYNAMICS",
     "LIFELIKE",
+    "MARGINS",
+    "Cell",
     "Problem",
     "Process",
     "ar1",
     "arch",
     "arrow",
+    "cell",
     "changing",
     "design",
     "factor",
