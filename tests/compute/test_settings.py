@@ -114,7 +114,9 @@ def test_the_default_follows_cpu_affinity():
 @pytest.mark.parametrize(("limit", "applies"), [("1000\n", True), ("max\n", False)])
 def test_a_container_limits_the_memory(tmp_path, monkeypatch, limit, applies):
     (tmp_path / "memory.max").write_text(limit)
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "memory.max", tmp_path / "absent"])
+    (tmp_path / "cgroup").write_text("0::/\n")
+    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     assert (memory._installed.__wrapped__() == 1000) == applies
 
 

@@ -1,4 +1,7 @@
 import json
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -57,3 +60,18 @@ def test_a_failure_leaves_nothing(tmp_path):
 def test_escaping_disarms_formulas_and_can_be_undone(label):
     assert not escape(label).lstrip(" ").startswith(tuple("=+-@\t"))
     assert unescape(escape(label)) == label
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process without a signal")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_while_writing_leaves_nothing_and_still_ends_the_process(name, tmp_path):
+    script = f"""
+import pathlib, signal, sys
+from covtide.io.folders import ResultFolder
+signal.signal(signal.{name}, signal.SIG_DFL)
+with ResultFolder(pathlib.Path(sys.argv[1], "new", "out"), "fit").writing({{}}) as scratch:
+    (scratch / "edges.csv").write_text("half")
+    signal.raise_signal(signal.{name})
+"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -getattr(signal, name)
+    assert not list(tmp_path.iterdir())

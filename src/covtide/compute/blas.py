@@ -25,7 +25,14 @@ def _libraries() -> list[Any]:
 
 
 def apply() -> None:
-    """Put the lowest limit in force. New threads call this, since some builds of BLAS keep a count for each thread."""
+    """Put any limit in force on a new thread, since some builds of BLAS keep a count for each thread."""
+    with _lock:
+        if _caps:
+            _set_counts()
+
+
+def _set_counts() -> None:
+    """Give each library the lowest limit, or its original count if there is none."""
     with _lock:
         for library, count in zip(_libraries(), _original, strict=True):
             wanted = min([count, *(cap for cap, _ in _caps.values())])
@@ -46,12 +53,12 @@ def capped(threads: int) -> Iterator[None]:
             if not _caps:
                 _original[:] = [library.num_threads for library in libraries]
             _caps[token] = threads, get_ident()
-            apply()
+            _set_counts()
         yield
     finally:
         with _lock:
             if _caps.pop(token, None):
-                apply()
+                _set_counts()
 
 
 def _after_fork() -> None:
@@ -60,7 +67,7 @@ def _after_fork() -> None:
     _lock = RLock()
     for token in [token for token, (_, owner) in _caps.items() if owner != get_ident()]:
         del _caps[token]
-        apply()
+        _set_counts()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,5 +1,8 @@
 """Refusing work that cannot fit, before it starts."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -7,22 +10,53 @@ import psutil
 
 from covtide.compute.settings import current
 
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+_MEMBERSHIPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 class TooLargeError(MemoryError):
     """The job needs more memory than it may use."""
 
 
+def _cgroup_limits() -> Iterator[int]:
+    """Yield the memory limit of this process's control group and of each above it, in version 1 or 2."""
+    try:
+        memberships = [line.split(":", 2) for line in _MEMBERSHIPS.read_text().splitlines()]
+    except OSError:
+        return
+    for _, controllers, path in memberships:
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root, name = (_CGROUPS / "memory", "memory.limit_in_bytes") if controllers else (_CGROUPS, "memory.max")
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            with suppress(OSError, ValueError):  # a container sees only some levels, and "max" is no limit
+                yield int((root / level / name).read_text())
+
+
 @cache
 def _installed() -> int:
-    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+    return min([psutil.virtual_memory().total, *_cgroup_limits()])
+
+
+@cache
+def _unmapped(address_space: int) -> int:
+    """Return what the libraries have left of a limit on the address space. It is measured once, to keep fits alike."""
+    return max(1, address_space - psutil.Process().memory_info().vms)
+
+
+def _available() -> int:
+    if sys.platform != "win32":
+        import resource
+
+        if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:  # ulimit -v
+            return min(_installed(), _unmapped(limit))
+    return _installed()
 
 
 def budget() -> int:
     """Return the bytes that a job may use."""
-    return current().memory_limit or _installed()
+    return current().memory_limit or _available()
 
 
 def gigabytes(size: float) -> str:

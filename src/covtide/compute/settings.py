@@ -74,7 +74,8 @@ def config(
         Spread tiles, components, columns, folds and time points over its workers.
     device : "cpu" or "cuda"
     memory_limit : bytes, or a size such as "4GB" or "512MiB"
-        Work that would need more is refused before it starts. By default, the memory of the machine or container.
+        Work that would need more is refused before it starts. By default, the least that the machine, a
+        container, a batch system or `ulimit -v` allows.
     progress : bool, or a function of (label, done, total)
         True shows a bar on standard error.
 

@@ -2,7 +2,9 @@
 
 import json
 import math
+import signal
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,20 +13,46 @@ from pathlib import Path
 from typing import Any
 
 SUMMARY = "summary.json"
+# What a batch system, `kill` or a closed terminal sends. By default they end Python without any cleaning up.
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let the block clean up before a signal ends the process. A program's own handlers are left alone."""
+    received: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise SystemExit(128 + number)
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    handled = [number for number in _ENDINGS if on_main_thread and signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in handled:
+            signal.signal(number, unwind)
+        yield
+    finally:
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder inside `folder`, from which finished files can be moved into place in one step."""
     created = [parent for parent in (folder, *folder.parents) if not parent.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".covtide-", dir=folder) as scratch:
-            yield Path(scratch)
-    finally:
-        with suppress(OSError):  # folders that were made for nothing; rmdir spares any that hold a file
-            for parent in created:
-                parent.rmdir()
+    with _unwinding_on_signals():
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with tempfile.TemporaryDirectory(prefix=".covtide-", dir=folder) as scratch:
+                yield Path(scratch)
+        finally:
+            with suppress(OSError):  # folders that were made for nothing; rmdir spares any that hold a file
+                for parent in created:
+                    parent.rmdir()
 
 
 class ResultFolder:
