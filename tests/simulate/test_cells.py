@@ -36,7 +36,8 @@ def test_time_structures():
 
 
 def test_margins_survive_the_time_structure():
-    assert stats.kstest(np.log(cell("lognormal", "own_ar", 2000, 2, 2).rows.ravel()), "norm").pvalue > 0.01
+    logs = np.log(cell("lognormal", "own_ar", 2000, 20, 2).rows.ravel())
+    assert stats.kstest(logs, "norm").pvalue > 0.01
     assert np.mean(cell("rain", "seasonal", 2000, 5, 2).rows == 0) == pytest.approx(0.7, abs=0.02)
     assert set(cell("items", "garch", 500, 2, 2).rows.ravel()) == {1, 2, 3, 4, 5}
 

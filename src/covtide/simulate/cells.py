@@ -29,10 +29,13 @@ class Cell:
         The data.
     groups : ndarray of shape (n,), or None
         The run of each row. The columns are then independent within runs.
+    confounds : ndarray of shape (n, c), or None
+        What has been regressed out of the rows already.
     """
 
     rows: np.ndarray
     groups: np.ndarray | None = None
+    confounds: np.ndarray | None = None
 
 
 def _autoregression(phi: float, noise: np.ndarray) -> np.ndarray:
@@ -80,14 +83,14 @@ def _runs(n: int) -> np.ndarray:
     return _RUNS * np.arange(n) // n
 
 
-def _filtered(rows: np.ndarray, rng: Generator) -> np.ndarray:
+def _filtered(rows: np.ndarray, rng: Generator) -> Cell:
     """Band-pass the rows, and regress out confounds that were band-passed alike."""
     n, p = rows.shape
     cycles = fft.rfftfreq(n)[:, None]
     waves = fft.rfft(np.c_[rows, _white((n, min(n // 20, _MOST_CONFOUNDS)), rng)], axis=0)
     passed = fft.irfft(waves * ((cycles >= _PASS_BAND[0]) & (cycles <= _PASS_BAND[1])), n, axis=0)
     rows, confounds = passed[:, :p], passed[:, p:]
-    return rows - confounds @ np.linalg.lstsq(confounds, rows, rcond=None)[0]
+    return Cell(rows - confounds @ np.linalg.lstsq(confounds, rows, rcond=None)[0], confounds=confounds)
 
 
 _MARGINS: dict[str, Callable[[Shape, Generator], np.ndarray]] = {
@@ -137,7 +140,7 @@ def cell(margin: str, dynamics: str, n: int, p: int, random_state: Seed = None) 
         - "long_memory": fractional Gaussian noise with a Hurst exponent of 0.8.
         - "garch": each series is its own GARCH(0.08, 0.90).
         - "filtered": independent rows with the margin are band-passed to 0.02 to 0.16 cycles a row. Then n / 20
-          confounds, at most 24, are regressed out.
+          confounds, at most 24, are regressed out; has `confounds`.
         - "runs": four runs with different means, and a lag-1 autocorrelation of 0.5; has `groups`.
     n, p : int
         The numbers of rows (at least 40) and variables.
@@ -147,7 +150,7 @@ def cell(margin: str, dynamics: str, n: int, p: int, random_state: Seed = None) 
     Returns
     -------
     Cell
-        The `rows` and `groups`.
+        The `rows`, `groups` and `confounds`.
 
     Examples
     --------
@@ -167,4 +170,4 @@ def cell(margin: str, dynamics: str, n: int, p: int, random_state: Seed = None) 
         np.put_along_axis(rows, rows.argsort(axis=0), np.sort(_MARGINS[margin]((n, p), rng), axis=0), axis=0)
     if dynamics == "runs":
         return Cell(rows + (rng.normal(0, 2, (_RUNS, p)) * rows.std(axis=0))[_runs(n)], _runs(n))
-    return Cell(_filtered(rows, rng) if dynamics == "filtered" else rows)
+    return _filtered(rows, rng) if dynamics == "filtered" else Cell(rows)
