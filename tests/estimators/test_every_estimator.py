@@ -87,7 +87,8 @@ def test_constant_and_empty_columns_are_set_aside(estimator, rows):
     fitted, expected = fit(estimator, frame), fit(estimator, rows)
     assert fitted.excluded_ == ["flat", "empty"]
     np.testing.assert_allclose(fitted.covariance_[:12, :12], expected.covariance_, atol=1e-6)
-    assert not fitted.covariance_[12, :13].any() and np.isnan(fitted.covariance_[13]).all()
+    assert not fitted.covariance_[12, :12].any() and np.isnan(fitted.covariance_[13]).all()
+    assert 0 < fitted.covariance_[12, 12] < 1e-5 * expected.covariance_.diagonal().min()
     assert fitted.location_[12] == 0.1
     assert fitted.score(frame) == pytest.approx(expected.score(rows))
     np.testing.assert_allclose(fitted.solve(np.ones(14))[:12], expected.precision_.sum(axis=1), atol=1e-5)

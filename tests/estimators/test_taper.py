@@ -131,6 +131,7 @@ def test_excluded_columns_keep_their_places(rng):
     rows = rng.standard_normal((20, 8))
     rows[:, 3] = 7
     expected = sample(rows) * gaspari_cohn(lags(8), 4)
+    expected[3, 3] = 1e-6 * np.delete(expected.diagonal(), 3).min()
     unplaced = np.where(np.arange(8) == 3, np.nan, np.arange(8))
     for options in ({}, {"coords": unplaced}, {"coords": Points.at(np.arange(8))}):
         np.testing.assert_allclose(ct.TaperedCovariance(4, **options).fit(rows).covariance_, expected, atol=1e-12)

@@ -60,6 +60,9 @@ class Layout:
     unobserved: Array
     columns: pd.Index | None = None
     grid: Grid | None = None
+    # A constant's variance in `covariance_`, as a share of the least other: negligible, yet clear of rounding, so that
+    # a library which inverts the matrix or takes its logarithm finds it definite.
+    constant_share: float = 1e-6
 
     def names(self, variables: Array | None = None) -> pd.Index:
         """Return the labels of some variables, or of all: column names, grid coordinates, or else positions."""

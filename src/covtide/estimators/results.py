@@ -65,7 +65,10 @@ class CovarianceResults(GraphResults, MeanResults):
         built = vars(self).setdefault("_dense", {})
         if side not in built:
             # A copy, so that changing it cannot change what solve and score return.
-            built[side] = self.layout_.expand(matrix.dense(side).copy(), axes=(0, 1))
+            kept, constant = matrix.dense(side).copy(), self.layout_.constant
+            built[side] = self.layout_.expand(kept, axes=(0, 1))
+            if side == "covariance" and len(constant):
+                built[side][constant, constant] = self.layout_.constant_share * kept.diagonal().min()
         return built[side]
 
     def _sparse(self, side: Side) -> sparse.csr_array:
@@ -76,7 +79,7 @@ class CovarianceResults(GraphResults, MeanResults):
 
     @property
     def covariance_(self) -> Array:
-        """The covariance matrix, of shape (p, p), built on first use."""
+        """The covariance matrix, of shape (p, p), built on first use. A constant's tiny variance keeps it definite."""
         return self._full("covariance")
 
     @property

@@ -146,6 +146,7 @@ _NO_MEANS = dict.fromkeys(["group_labels", "group_means", "confound_names", "con
 _NEW_PARAMETERS: dict[str, Node] = {name: {"group_means": False} for name in _POOLED}
 _NEW_FIELDS: dict[str, Node] = dict.fromkeys(_POOLED, _NO_MEANS) | {
     **{name: _NO_MEANS | {"rank": _ABSENT} for name, (_, results) in _ESTIMATORS.items() if "matrix_" in results},
+    "Layout": {"constant_share": 0.0},
     "LowRank": {"signs": None},
     "Fit": {"rank": None},
     "Diagnosis": {"filtered_rows": None},

@@ -104,7 +104,9 @@ _TRACK: Fields = {
 }
 
 RECORDS = {
-    "layout": Record("covtide.data.layout.Layout", same("size kept constant levels unobserved columns grid")),
+    "layout": Record(
+        "covtide.data.layout.Layout", same("size kept constant levels unobserved columns grid constant_share")
+    ),
     "grid": Record("covtide.data.layout.Grid", same("time dims shape coords cells")),
     "coordinates": Record("covtide.families.tapering.geometry.Points", same("points periods")),
     "distances": Record("covtide.families.tapering.geometry.Given", same("distances")),
