@@ -13,6 +13,7 @@ from scipy import sparse
 
 from covtide.compute.device import DeviceTable, resident
 from covtide.data.layout import Grid
+from covtide.data.recordings import is_recording, recording_frame
 from covtide.data.spool import is_lazy, spooled, unmasked
 from covtide.moments.columns import Columns
 
@@ -45,6 +46,8 @@ def unpack(X: Any, time: str | None = None) -> Unpacked:
         table = _from_field(X, time)
     elif isinstance(X, pd.DataFrame):
         table = _from_frame(X)
+    elif is_recording(X):
+        table = _from_frame(recording_frame(X))
     elif nw.dependencies.is_into_dataframe(X):
         frame = nw.from_native(X, eager_only=True)
         table = _from_frame(pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns}))
@@ -67,7 +70,9 @@ def _from_array(X: Any) -> Columns:
     if values.ndim != 2:
         raise ValueError(
             f"X must have 2 dimensions, rows as time, but has {values.ndim}. Reshape your data: "
-            "X.reshape(len(X), -1) makes a column of each variable."
+            "X.reshape(len(X), -1) makes a column of each variable, if time comes first. "
+            "For epochs × channels × times, pass MNE's Epochs, or else np.hstack(X).T with "
+            "groups=np.repeat(np.arange(len(X)), X.shape[2])."
         )
     if values.dtype.kind not in "fiub":
         return _numbers(pd.DataFrame(np.asarray(values)))

@@ -13,6 +13,7 @@ from covtide.compute.memory import require
 from covtide.data.containers import Unpacked, unpack
 from covtide.data.layout import Layout
 from covtide.data.overlap import refuse_interleaved
+from covtide.data.recordings import groups_of
 from covtide.data.rounding import resolution
 from covtide.data.rows import confound_rows, group_codes, positions, row_order, row_weights, split_confounds
 from covtide.data.survey import admit_unread, refuse_infinity, survey, warn_if_square
@@ -90,6 +91,7 @@ def ingest(
     """
     if not isinstance(group_means, bool | np.bool_):
         raise ValueError(f"group_means must be True or False; got {group_means!r}.")
+    groups = groups_of(X, groups)
     X, confounds = split_confounds(X, confounds)
     source = unpack(X)
     n = source.values.shape[0]

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from covtide.data.layout import Layout
+from covtide.data.recordings import groups_of
 from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Table, ingest, without_empty_rows
 from covtide.estimators.means import MeanResults
@@ -33,6 +34,7 @@ class SeriesEstimator(MeanResults, BaseEstimator):
         self, X: Any, sample_weight: Any = None, groups: Any = None, confounds: Any = None, **flags: bool
     ) -> Table:
         flags = {"independent": self.independent, "assume_centered": self.assume_centered} | flags
+        groups = groups_of(X, groups)
         flags["group_means"] = flags.get("group_means", True) and groups is not None and self._separates_groups()
         return ingest(X, sample_weight, groups, confounds, admit=self._admit, robust=self._robust, **flags)
 

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from covtide.compute.memory import require
 from covtide.data.clock import Clock
 from covtide.data.layout import Layout
+from covtide.data.recordings import groups_of
 from covtide.data.rows import confound_rows, split_confounds
 from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Source, Table, align, without_design
@@ -131,7 +132,7 @@ class TimeVarying(SeriesEstimator):
         shared = {name: getattr(self.estimator, name, False) for name in ("independent", "assume_centered")}
         table = self._table(X, sample_weight, groups, confounds, adjust=False, **shared)
         layout = warn_if_nonstationary(without_design(table)).layout
-        return self.fit_table(table, Clock.of(groups, table), layout)._warned()
+        return self.fit_table(table, Clock.of(groups_of(X, groups), table), layout)._warned()
 
     def _warned(self, first: int = 0) -> Self:
         """Warn of the outliers from the row numbered `first` on."""
