@@ -53,6 +53,7 @@ def eof(
     """
     import covtide as ct
     from covtide.cli.job import start
+    from covtide.io.images import write_like_input
     from covtide.io.results import SAVED_FIT, by_mode, write_table
     from covtide.io.wording import counted
 
@@ -74,6 +75,7 @@ def eof(
             write_table(table, folder / "modes.csv", index=True)
             write_table(by_mode(fitted.scores_), folder / "scores.csv", index=True)
             _write_patterns(fitted, folder)
+            write_like_input(fitted.maps_, file, folder / "patterns")
             ct.save(fitted, folder / SAVED_FIT)
             job.write_report("eof_page", folder, fitted)
 

@@ -217,7 +217,7 @@ def _span(index: pd.Index) -> dict[str, str]:
 
 def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
     groups = None
-    if reading.groups is not None:
+    if isinstance(data, pd.DataFrame) and data.index.nlevels > 1:  # --groups, or epochs
         data, groups = data.droplevel(0), data.index.get_level_values(0).to_numpy()
     data = ct.transform(data, reading.transform or "none", groups=groups, period=reading.period)
     if groups is not None and reading.transform in ("diff", "returns", "log-returns"):

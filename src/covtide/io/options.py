@@ -12,8 +12,8 @@ class ReadOptions:
     Parameters
     ----------
     variable
-        The field of a NetCDF or Zarr file (several are stacked), the key of a .mat or .npz file, or the column of
-        values in a long table.
+        The field of a NetCDF, Zarr or GRIB file (several are stacked), the key of a .mat or .npz file, the layer of
+        an h5ad file, or the column of values in a long table.
     missing
         A value that marks a gap, such as -9999; "none" insists that values which look like such codes are real.
     transpose

@@ -33,7 +33,8 @@ def read(path: str | os.PathLike[str], **options: Any) -> Data:
 
     Text tables (also compressed), workbooks and Parquet give a frame of their variables alone, oldest row first.
     NetCDF and Zarr give a DataArray; .npy, .npz and .mat give a frame, or a DataArray beyond two dimensions. Large
-    arrays stay on disk. What was skipped or decided is logged, and listed in the result's `attrs["notes"]`.
+    arrays stay on disk. With an extra, NIfTI and GRIB give a DataArray, and CIFTI, EDF, FIF, EEGLAB and h5ad a frame.
+    What was skipped or decided is logged, and listed in the result's `attrs["notes"]`.
 
     Parameters
     ----------
@@ -48,6 +49,8 @@ def read(path: str | os.PathLike[str], **options: Any) -> Data:
     ------
     ValueError
         If the file is damaged or could be misread. The message names the option that settles it.
+    ImportError
+        If the format needs an extra that is not installed.
 
     Examples
     --------
@@ -82,9 +85,13 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
     path = path.expanduser()
     if not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
+    from covtide.io.extras import format_of
+
     notes: list[str] = []
     suffix = path.suffix.lower()
     try:
+        if (extra := format_of(path)) is not None:
+            return extra.read(path, options, notes), notes
         if suffix in _ARRAYS or suffix in _FIELDS or (path.is_dir() and suffix not in _COLUMNAR):
             from covtide.io.arrays import read_array, read_field
 
