@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import compress, zip_longest
+from itertools import accumulate, compress, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ from covtide.io.numbers import GAPS, NUMBER
 from covtide.io.options import ReadOptions
 from covtide.io.wording import listing
 
+LEVELS = " / "  # joins the names that several header rows give one column
+_HEADER_LINES = 5  # the most that are joined into names
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|mean|average|avg|median|std|transform)\b[\w ]*:?$", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|units?:?|.{0,4}[/°%].{0,5}|[kcm]?[mgsVW]|k?Pa|hPa|K|deg\w*|USD|EUR|pp[mb]")
 
@@ -36,7 +38,7 @@ def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: li
     separator = separator_of([line for line in records.values() if not COMMENT.match(line)])
     if separator == " ":
         records = {number: tabbed(line) for number, line in records.items()}
-    finder = _Finder(records, separator)
+    finder = _Finder(records, separator, GAPS.union(options.missing))
     tables = finder.tables()
     if not 1 <= options.table <= len(tables):
         raise ValueError(f"There is no table {options.table}: the file holds {len(tables)}.")
@@ -48,14 +50,14 @@ def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: li
         shown = listing((records[number].strip() for number in skipped), 3)
         notes.append(f"Skipped {len(skipped)} line(s) that are not data, from line {skipped[0]}: {shown}.")
     block = finder.squared(header, body, notes)
-    return _transposed(block, options.header) if options.transpose else block
+    return _transposed(block, options) if options.transpose else block
 
 
 class _Finder:
     """Tells rows of data from other lines by comparing them with a typical row."""
 
-    def __init__(self, records: dict[int, str], separator: str) -> None:
-        self.records = records
+    def __init__(self, records: dict[int, str], separator: str, gaps: frozenset[str]) -> None:
+        self.records, self.gaps = records, gaps
         self.spaced = separator == " "
         self.separator = mark = "\t" if self.spaced else separator
         lines = [line for line in records.values() if not COMMENT.match(line)]
@@ -69,7 +71,7 @@ class _Finder:
         sample = [cells for cells in sample if len(cells) == self.width]
         # The kinds of the first columns are enough to tell a header or a footer from a row of data.
         self.kinds = [
-            max(("number", "date", "text", "gap"), key=[kind_of(cell) for cell in column if cell not in GAPS].count)
+            max(("number", "date", "text", "gap"), key=[kind_of(cell) for cell in column if cell not in gaps].count)
             for column in zip(*(cells[:50] for cells in sample), strict=True)
         ]
         self.first_number = [*self.kinds, "number"].index("number")
@@ -82,18 +84,22 @@ class _Finder:
     def fits(self, number: int) -> bool:
         """Whether a line looks like a typical row."""
         cells = self.cells(number)
-        pairs = [(want, kind_of(cell)) for want, cell in zip(self.kinds, cells, strict=False)]
         if 2 * len(cells) <= self.width or (self.spaced and len(cells) != self.width):
             return False
         if _SUMMARY.match(cells[0]) and cells[0] not in self.top[1:]:  # in a matrix, "Total" may be a variable
             return False
-        dated = {got for want, got in pairs if want == "date"} - {"gap"}
-        if dated:
+        if dated := {kind_of(cell) for cell in self.held("date", cells)}:
             return dated == {"date"}
-        found = [got for want, got in pairs if want == "number" and got != "gap"]
-        if found and found[0] == "text" and self.kinds[0] == "number":  # a label, unless the cell is merely spoilt
-            return bool(re.search(r"(?i)\d|^[-+]?inf(inity)?$", cells[0])) and found.count("number") > 1
-        return found.count("text") <= found.count("number")
+        held = self.held("number", cells)
+        words = {cell for cell in held if kind_of(cell) == "text"}  # one that repeats is likely to mark gaps
+        numbers = sum(kind_of(cell) == "number" for cell in held)
+        if held and held[0] in words and self.kinds[0] == "number":  # a label, unless the cell is merely spoilt
+            return bool(re.search(r"(?i)\d|^[-+]?inf(inity)?$", cells[0])) and numbers > 1
+        return len(words) <= numbers
+
+    def held(self, kind: str, cells: list[str]) -> list[str]:
+        """Return the cells, other than gaps, that stand where a typical row has this kind."""
+        return [cell for want, cell in zip(self.kinds, cells, strict=False) if want == kind and cell not in self.gaps]
 
     def is_row(self, number: int) -> bool:
         """The quick test for the lines inside a table: they hold a number, a date in its place, or only gaps."""
@@ -103,7 +109,7 @@ class _Finder:
         cells = self.cells(number)
         if COMMENT.match(line) or len(cells) != self.width:
             return False
-        pairs = [(want, kind_of(cell)) for want, cell in zip(self.kinds, cells, strict=False)]
+        pairs = [(want, kind_of(cell, self.gaps)) for want, cell in zip(self.kinds, cells, strict=False)]
         return ("date", "date") in pairs or all(got in ("gap", want) for want, got in pairs)
 
     def is_header(self, number: int) -> bool:
@@ -175,7 +181,28 @@ class _Finder:
                 return self.cells(body[0]), body[1:], above
             return None, body, above
         best = max(candidates[-3:], key=lambda number: self._header_rank(number, candidates[-1], body[0]))
-        return self.cells(best), body, [number for number in above if number != best]
+        names, used = self._levels(best, above[-_HEADER_LINES:])
+        return names, body, [number for number in above if number not in used]
+
+    def _levels(self, best: int, near: list[int]) -> tuple[list[str], list[int]]:
+        """Join to a header the rows beside it that tell its repeated names apart. Return the names, and their lines."""
+        rows = {
+            n: self.cells(n) for n in near if len(self.cells(n)) == self.width and not COMMENT.match(self.records[n])
+        }
+        for number in list(rows)[:-1]:  # a merged cell names the empty ones after it
+            rows[number][1:] = accumulate(rows[number][1:], lambda before, cell: cell or before)
+        used, names = [best], self.cells(best)
+        for number in sorted(rows, key=lambda n: abs(n - best)) if best in rows else []:
+            labels = [
+                LEVELS.join(filter(None, cells)) for cells in zip(*map(rows.get, sorted({*used, number})), strict=True)
+            ]
+            if number in (min(used) - 1, max(used) + 1) and len(set(labels)) > len(
+                set(zip(*map(rows.get, used), strict=True))
+            ):
+                used, names = [*used, number], labels
+        if len(used) > 1 and not any((last := self.cells(near[-1]))[1:]):  # pandas gives the index's name its own row
+            return [last[0], *names[1:]], [*used, near[-1]]
+        return names, used
 
     def _could_name(self, number: int, first_row: int) -> bool:
         spare = len(self.cells(number)) - self.width
@@ -185,14 +212,15 @@ class _Finder:
         row = self.cells(first_row)
         return self.is_header(number) and (spare >= 0 or not re.fullmatch(r"-?\d*[.,].*", row[0]) or row[-1] == "")
 
-    def _header_rank(self, number: int, last: int, first_row: int) -> tuple[bool, bool, int]:
+    def _header_rank(self, number: int, last: int, first_row: int) -> tuple[bool, bool, int, bool]:
         """Names are near the data, unlike a title; they differ, unlike groups; and they do not look like units."""
         cells = self.cells(number)
         spaced = ", " in re.sub('".*"', "", self.records[number]) and ", " not in self.records[first_row]
         is_prose = spaced or any(cells[self.width :])
         names = cells[self.first_number :] if len(cells) >= self.width else cells
         adjoins = all(line in self.records for line in range(number, last))
-        return adjoins, not is_prose, len({name for name in names if name and not _UNIT.fullmatch(name)})
+        distinct = len({name for name in names if name and not _UNIT.fullmatch(name)})
+        return adjoins, not is_prose, distinct, not COMMENT.match(self.records[number])
 
     def _numeric_names(self, body: list[int]) -> bool:
         """Whether a first row of numbers names the columns: it is quoted, evenly spaced or whole, unlike the rest."""
@@ -248,8 +276,8 @@ def _evenly_spaced(cells: list[str]) -> bool:
     return len(steps) > 1 and steps[0] > 0 and bool(np.allclose(steps, steps[0]))
 
 
-def _transposed(block: TextTable, header: bool | None) -> TextTable:
+def _transposed(block: TextTable, options: ReadOptions) -> TextTable:
     rows = [split(row, block.separator) for row in block.rows]
     columns = zip_longest(*([block.header, *rows] if block.header else rows), fillvalue="")
     lines = [joined(column, "\t") for column in columns]
-    return find_table(enumerate(lines, 1), ReadOptions(header=header), [])
+    return find_table(enumerate(lines, 1), ReadOptions(header=options.header, missing=options.missing), [])

@@ -3,14 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
 from covtide.io.dates import DATE
 from covtide.io.numbers import GAPS, NUMBER
 
-COMMENT = re.compile(r"\s*(#(?![,;\t|]|[A-Z/0]+[!?]|N/A)|%(?![,;\t|\w])|//|```)\s*")
+_HASH = r"#(?![,;\t|]|[A-Z/0]+[!?]|N/A)"  # neither a whole cell nor a spreadsheet's error
+# A "#" that also starts the next cell is part of a name, as in "#11 #12".
+COMMENT = re.compile(rf"\s*({_HASH}(?!\w[^\s,;|]*[\s,;|]+{_HASH}\w)|%(?![,;\t|\w])|!(?![,;\t|])|//|```)\s*")
 _BLANK = re.compile(r'[-=_+:\s,;|"\x1a]*')  # or a rule under a header
 _OPEN_QUOTE = re.compile(r'(^|[,;\t|]) *"([^"]|"")*$')
 
@@ -36,9 +38,9 @@ def joined(cells: Iterable[object], separator: str) -> str:
     return line.getvalue().removesuffix("\r\n")
 
 
-def kind_of(cell: str) -> str:
+def kind_of(cell: str, gaps: Container[str] = GAPS) -> str:
     """Return what a cell holds."""
-    return "gap" if cell in GAPS else "number" if NUMBER.fullmatch(cell) else "date" if DATE.fullmatch(cell) else "text"
+    return "gap" if cell in gaps else "number" if NUMBER.fullmatch(cell) else "date" if DATE.fullmatch(cell) else "text"
 
 
 def records_of(lines: Iterable[tuple[int, str]]) -> dict[int, str]:

@@ -18,7 +18,8 @@ NUMBER = re.compile(rf"{_SIGNS}{_DIGITS}(?:[eEdD][-+]?\d+)?(?:\s?[-%)€]{{1,2}}
 _GAP_WORDS = ["NA", "N/A", "NaN", "NaT", "Null", "None", "Missing", "N.A.", "<NA>", "-nan"]
 _SHEET_ERRORS = ["#N/A", "#N/A N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"]
 GAPS = frozenset(
-    ["", ".", "..", "...", "-", "--", "---", "–", "—", "?", "\\N", *_SHEET_ERRORS]
+    ["", "–", "—", "\\N", *_SHEET_ERRORS]
+    + [mark * width for mark in ".-?*" for width in range(1, 17)]  # a filler may be as wide as its column
     + [spell(word) for word in _GAP_WORDS for spell in (str, str.lower, str.upper)]
 )
 

@@ -6,15 +6,13 @@ The parser is strict, so anything untidy in the middle makes it fail, and the fi
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from covtide.compute.settings import current
 from covtide.io.finder import TextTable, find_table
-from covtide.io.lines import split
-from covtide.io.numbers import GAPS, NUMBER
+from covtide.io.lines import kind_of, split
+from covtide.io.numbers import GAPS
 from covtide.io.options import ReadOptions
 from covtide.io.sources import text_lines
-from covtide.io.tables import RawTable, decimal_of, from_cells
+from covtide.io.tables import RawTable, decimal_of, from_cells, parse
 
 _LEAST_SHARE = 0.8  # of the file that must be middle, for this way to pay
 _END_LINES = 20
@@ -27,8 +25,7 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable 
     if stop - start <= _LEAST_SHARE * len(raw) or options.transpose or options.table != 1:
         return None
     first = raw.count(b"\n", 0, start) + 1
-    middle = pa.py_buffer(raw)[start:stop]
-    count = _line_count(middle)
+    count = raw.count(b"\n", start, stop)
     found: list[str] = []
     try:
         ends = text_lines(raw[:start] + raw[stop:], options.encoding)
@@ -40,11 +37,16 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable 
         above = block.lines.index(first + count)
         # A table that is separated by spaces has been given tabs, but its middle has not.
         separator = block.separator if block.separator.encode() in raw[start : raw.find(b"\n", start)] else " "
-        conversion = _conversion(block, decimal, options)
+        head, tail = ("\n".join([*rows, ""]).encode() for rows in (block.rows[:above], block.rows[above:]))
+        types, gaps = _types(block), sorted(GAPS.union(options.missing))
+        size = max(1 << 20, 200 * len(block.rows[-1]))  # each block makes a piece of every column of a wide table
         parts = [
-            _parse(pa.py_buffer("\n".join([*block.rows[:above], ""]).encode()), block.separator, block, conversion),
-            _parse(middle, separator, block, conversion),
-            _parse(pa.py_buffer("\n".join([*block.rows[above:], ""]).encode()), block.separator, block, conversion),
+            parse(text, mark, types, size, null_values=gaps, decimal_point=decimal)
+            for text, mark in [
+                (head, block.separator),
+                (memoryview(raw)[start:stop], separator),
+                (tail, block.separator),
+            ]
         ]
     except ValueError:
         return None
@@ -63,31 +65,9 @@ def _middle(raw: bytes) -> tuple[int, int]:
     return start, stop + 1
 
 
-def _line_count(text: pa.Buffer) -> int:
-    codes = np.frombuffer(text, np.uint8)
-    return sum(int(np.count_nonzero(codes[i : i + (1 << 18)] == 10)) for i in range(0, len(codes), 1 << 18))
-
-
-def _conversion(block: TextTable, decimal: str, options: ReadOptions) -> pyarrow.csv.ConvertOptions:
+def _types(block: TextTable) -> list[pa.DataType]:
     columns = zip(*(split(row, block.separator) for row in (block.rows[0], block.rows[-1])), strict=True)
-    numeric = [all(cell in GAPS or NUMBER.fullmatch(cell) for cell in cells) for cells in columns]
-    return pyarrow.csv.ConvertOptions(
-        column_types={str(j): pa.float64() if is_number else pa.string() for j, is_number in enumerate(numeric)},
-        null_values=sorted(GAPS.union(options.missing)),
-        decimal_point=decimal,
-    )
-
-
-def _parse(text: pa.Buffer, separator: str, block: TextTable, conversion: pyarrow.csv.ConvertOptions) -> pa.Table:
-    # Each block makes a piece of every column, so a wide table needs large blocks.
-    size = min(max(1 << 20, 200 * len(block.rows[-1])), 1 << 29)
-    keys = [str(j) for j in range(block.width)]
-    return pyarrow.csv.read_csv(
-        text,
-        pyarrow.csv.ReadOptions(column_names=keys, block_size=size, use_threads=current().threads > 1),
-        pyarrow.csv.ParseOptions(delimiter=separator),
-        conversion,
-    )
+    return [pa.float64() if set(map(kind_of, cells)) <= {"gap", "number"} else pa.string() for cells in columns]
 
 
 def _hides_other_lines(cells: pa.Table, block: TextTable) -> bool:

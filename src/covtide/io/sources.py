@@ -6,7 +6,6 @@ import io
 import lzma
 import re
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +18,7 @@ from covtide.io.wording import IN_BLOCKS, listing
 _BYTES_PER_BYTE = 8  # the bytes, the text, its lines, its cells and the numbers are in memory together
 _BYTES_PER_CELL = 250  # a workbook's cells pass through Python objects
 # A table has too few letters to tell one legacy code page from another, so only the commonest is a candidate.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -30,12 +29,7 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(names[0])
 
 
-_OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _only_member,
-}
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}
 
 
 def text_bytes(path: Path) -> bytes:
@@ -52,18 +46,15 @@ def text_bytes(path: Path) -> bytes:
 
 
 def text_lines(raw: bytes, encoding: str | None) -> list[str]:
-    """Decode text and split it into lines."""
-    candidates = [encoding] if encoding else _ENCODINGS
-    # Digits and separators look like noise to the detector, so no amount of it may rule an encoding out.
-    matches = charset_normalizer.from_bytes(raw, cp_isolation=candidates, threshold=9)
-    # Its ranking rests on letter frequencies, which a header cannot give; bytes do not form UTF-8 letters by chance.
-    decoded = max(matches, key=lambda match: match.encoding == "utf_8" and match.multi_byte_usage > 0, default=None)
+    """Decode text and split it into lines. A named encoding is trusted, however much the text looks like noise."""
+    allowed: dict[str, Any] = {"cp_isolation": [encoding], "threshold": 9} if encoding else {"cp_isolation": _ENCODINGS}
+    decoded = charset_normalizer.from_bytes(raw, **allowed).best()
     if decoded is None:
         raise ValueError(
             f"This is not text in {encoding or 'Unicode or Windows-1252'}, and its name does not end like another "
             "known format's. If it is text, name its encoding with --encoding."
         )
-    return io.StringIO(str(decoded), newline=None).read().split("\n")
+    return io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None).read().split("\n")
 
 
 def sheet_lines(path: Path, sheet: str | None, notes: list[str]) -> list[str]:

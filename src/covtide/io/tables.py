@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ import pyarrow.csv
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
-from covtide.io.finder import TextTable
+from covtide.compute.settings import current
+from covtide.io.finder import LEVELS, TextTable
 from covtide.io.formulas import unescape
 from covtide.io.lines import split, spread
 from covtide.io.numbers import GAPS, decimal_mark, to_numbers
@@ -37,13 +39,19 @@ class RawTable:
         """Return a column, indexed by line number."""
         return self.text[column] if column in self.text else pd.Series(self.values[:, column], self.lines)
 
-    def find(self, name: str, option: str) -> int:
-        """Return the position of the column that an option names."""
+    def matching(self, name: str, option: str) -> list[int]:
+        """Return the positions of the columns that an option names, in full or by one of their header rows."""
         names = [self.name(column) for column in range(self.values.shape[1])]
         for spell in (str, str.casefold):
             if spell(name) in (spelled := [spell(other) for other in names]):
-                return spelled.index(spell(name))
+                return [spelled.index(spell(name))]
+            if found := [j for j, other in enumerate(spelled) if spell(name) in other.split(LEVELS)]:
+                return found
         raise ValueError(f"--{option} names {name!r}, but the columns are {listing(names, 12)}.")
+
+    def find(self, name: str, option: str) -> int:
+        """Return the position of the first column that an option names."""
+        return self.matching(name, option)[0]
 
 
 def decimal_of(block: TextTable, options: ReadOptions) -> str:
@@ -51,18 +59,21 @@ def decimal_of(block: TextTable, options: ReadOptions) -> str:
     return options.decimal or decimal_mark(cell for row in sample for cell in split(row, block.separator)[:500])
 
 
+def parse(text: Any, separator: str, types: list[pa.DataType], size: int, **conversion: Any) -> pa.Table:
+    """Return bytes as columns of the given types, working through blocks of about `size` bytes."""
+    keys = [str(j) for j in range(len(types))]
+    return pyarrow.csv.read_csv(
+        pa.py_buffer(text),
+        pyarrow.csv.ReadOptions(column_names=keys, block_size=min(size, 1 << 29), use_threads=current().threads > 1),
+        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=dict(zip(keys, types, strict=True)), **conversion),
+    )
+
+
 def from_text(block: TextTable, options: ReadOptions) -> RawTable:
     """Parse the cells of a text table."""
-    raw = "\n".join(block.rows).encode()
-    keys = [str(column) for column in range(block.width)]
-    cells = pyarrow.csv.read_csv(
-        pa.py_buffer(raw + b"\n"),
-        pyarrow.csv.ReadOptions(column_names=keys, block_size=min(len(raw) + 1, 1 << 29), use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=block.separator, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True, check_utf8=False
-        ),
-    )
+    raw, types = "\n".join([*block.rows, ""]).encode(), [pa.string()] * block.width
+    cells = parse(raw, block.separator, types, len(raw), null_values=[""], strings_can_be_null=True, check_utf8=False)
     if len(cells) != len(block.rows):
         raise ValueError("The quotation marks in the table do not pair up.")
     return from_cells(block.header, cells, np.array(block.lines), decimal_of(block, options), options)
