@@ -9,14 +9,14 @@ import pandas as pd
 from covtide.compute.arrays import Array
 from covtide.io.checks import check_codes, check_header, check_orientation
 from covtide.io.formulas import unescape
-from covtide.io.long_form import widened
+from covtide.io.long_form import picked, widened
 from covtide.io.options import ReadOptions
 from covtide.io.tables import RawTable
 from covtide.io.times import find_times
 from covtide.io.wording import listing
 
 _KEY = re.compile(
-    r"id|Id|\w+[_ .](id|ID)|(?i:subject|session|trial|participant|index|sample)|run|Run"
+    r"id|Id|\w+[_ .](id|ID)|(id|ID)[_ .]\w+|(?i:subject|session|trial|participant|index|sample)|run|Run"
 )  # RUN is a ticker
 
 
@@ -24,18 +24,20 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
     """Return the variables, in order of time. With groups, the index is the group and then the time."""
     if options.transpose is None and table.names:
         check_header(table.names)
-    dropped = {table.find(name, "drop") for name in options.drop}
+    dropped = {j for name in options.drop for j in table.matching(name, "drop")}
     group = None if options.groups is None else table.find(options.groups, "groups")
     free = [j for j in range(table.values.shape[1]) if j not in dropped and j != group]
     if _is_labelled_matrix(table):
         assert table.names is not None
         return pd.DataFrame(table.values[:, 1:], table.names[1:], table.names[1:])
-    times, timing = find_times(table, free, options, notes)
+    times, timing = find_times(table, free, group, options, notes)
     variables, labels = _variables(table, [j for j in free if j not in timing], notes)
     rows = _data_rows(table, times, variables, notes)
     _refuse_spoilt(table, timing[:1] + variables, rows)
 
-    index = _index(table, times, labels, rows)
+    index = _index(
+        table, times, rows, 0 in labels or (0 in set(free) - set(variables) and bool(_KEY.fullmatch(table.name(0))))
+    )
     if len(timing) > (times is not None and times.dtype.kind == "M"):
         notes.append(
             f"Took the column(s) {listing(map(table.name, timing))} for times or row numbers, not for variables."
@@ -52,7 +54,7 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
         frame, key = widened(frame, table, keys, rows, options, notes)
         labels = [j for j in labels if j != key]
     elif options.variable:
-        raise ValueError("--variable picks the values of a long table, and this is not one. Use --drop here.")
+        frame = picked(frame, table, variables, options.variable)
     if labels:
         notes.append(f"Set aside the text column(s) {listing(map(table.name, labels))}.")
     if times is not None:
@@ -126,11 +128,13 @@ def _refuse_spoilt(table: RawTable, columns: list[int], rows: Array) -> None:
             )
 
 
-def _index(table: RawTable, times: pd.Series | None, labels: list[int], rows: Array) -> pd.Index:
+def _index(table: RawTable, times: pd.Series | None, rows: Array, labelled: bool) -> pd.Index:
     if times is not None:
         return pd.Index(_whole(times.iloc[rows]))
-    if labels[:1] == [0] and (first := table.text[0].iloc[rows]).is_unique and first.notna().all():
-        return pd.Index(first.map(unescape), name=table.names and (table.names[0] or None))
+    if labelled and (first := table.column(0).iloc[rows]).is_unique and first.notna().all():
+        return pd.Index(
+            first.map(unescape) if 0 in table.text else _whole(first), name=table.names and (table.names[0] or None)
+        )
     return pd.RangeIndex(len(rows))
 
 

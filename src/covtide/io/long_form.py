@@ -1,13 +1,25 @@
-"""Tables whose times repeat: rows of time, name and value, or separate runs."""
+"""Taking the variables from a table: the columns that are asked for, or rows of time, name and value."""
 
 import pandas as pd
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.io.finder import LEVELS
 from covtide.io.formulas import unescape
 from covtide.io.options import ReadOptions
 from covtide.io.tables import RawTable
 from covtide.io.wording import listing
+
+
+def picked(frame: pd.DataFrame, table: RawTable, variables: list[int], wanted: tuple[str, ...]) -> pd.DataFrame:
+    """Return the columns that --variable names. One header row's name, which they all share, leaves their labels."""
+    found = {name: [j for j in table.matching(name, "variable") if j in variables] for name in wanted}
+    if not all(found.values()):
+        raise ValueError(f"--variable names a column that is not data. Pass one of {listing(frame.columns, 12)}.")
+    frame = frame.iloc[:, pd.Index(variables).get_indexer(list(dict.fromkeys(j for js in found.values() for j in js)))]
+    levels = pd.DataFrame(str(name).split(LEVELS) for name in frame).fillna("")
+    names = [LEVELS.join(filter(None, row)) for row in levels.loc[:, levels.nunique() > 1].to_numpy()]
+    return frame.set_axis(names, axis=1) if all(names) else frame
 
 
 def widened(

@@ -1,6 +1,7 @@
 """Finding the columns of a table that say when, or which row, and so are never data."""
 
 import re
+from itertools import permutations, takewhile
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,9 @@ _MAYBE_TIME = re.compile(r"t|tr|ts|epoch|period|step|frame|volume|scan|onset|wee
 _ROW = re.compile(
     r"|#|unnamed: 0|\.\.\.1|x|n|no\.?|nr\.?|id|idx|index|obs|row|rownames|row[_ .]?(names|id|number)|sample"
 )
+_LEADING = 6  # columns among which counters are sought: up to three, and some that describe the run
+_LEAST_FILLED = 0.25  # of the places that counters span must have a row; measurements spread more thinly
+_LEAST_TIES = 5  # tied rows that random values would give, so that having none is no accident
 _PARTS = {
     "year": ("year|yr|yy|yyyy|jahr", 0, 9999),
     "quarter": ("quarter|qtr", 1, 4),
@@ -33,7 +37,7 @@ _PARTS = {
 
 
 def find_times(
-    table: RawTable, free: list[int], options: ReadOptions, notes: list[str]
+    table: RawTable, free: list[int], group: int | None, options: ReadOptions, notes: list[str]
 ) -> tuple[pd.Series | None, list[int]]:
     """Return the rows' times, if `free` columns hold any, and the columns that hold times or row numbers."""
     if options.time == "none":
@@ -66,6 +70,13 @@ def find_times(
         raise ValueError(f"--time names {options.time!r}, which holds neither dates nor numbers.")
     if times is None and named:
         notes.append(f"Could not read {table.name(named[0])!r} as times, so it does not order the rows.")
+    if (times is None or group is not None) and not options.variable:
+        nested = _nested_counters(
+            table, [j for j in free if j not in counters and (j not in named or times is None)], group
+        )
+        if times is None and nested:
+            return _places(table, nested), [*nested, *{*counters, *parts.values()} - {*nested}]
+        counters += nested
     if times is None and counters:
         times, source = table.column(counters[0]), counters[0]
     if times is None or source is None:
@@ -103,7 +114,8 @@ def _is_time(table: RawTable, j: int, word: str) -> bool:
     values = table.values[:, j]
     if _TIME.fullmatch(word):
         return j in table.text or bool(np.isfinite(values).any())
-    if j in table.text or not (j == 0 or _MAYBE_TIME.fullmatch(word)) or not _runs_like_time(values):
+    is_first = j == 0 and "id" not in re.split("[_ .]", word)  # identifiers may rise evenly too
+    if j in table.text or not (is_first or _MAYBE_TIME.fullmatch(word)) or not _runs_like_time(values):
         return False
     steps = np.diff(_known(values))
     even = len(steps) >= 7 and np.isclose(steps, np.median(steps), rtol=0.02).mean() > 0.9
@@ -130,6 +142,38 @@ def _counters(table: RawTable, words: dict[int, str]) -> list[int]:
         if not (column % 1).any() and ((counts and len(column) >= 8) or (named and ordered)):
             found.append(j)
     return found
+
+
+def _nested_counters(table: RawTable, columns: list[int], group: int | None) -> list[int]:
+    """Return the columns, such as day and beep, that together number the rows of each run, outermost first."""
+    runs = np.zeros(len(table.values), int) if group is None else pd.factorize(table.column(group))[0]
+    for start in sorted({0, group or 0}):  # they lead the table, or follow the column of runs
+        leading = [j for j in columns if j >= start and j not in table.text][:_LEADING]
+        whole = list(takewhile(lambda j: (table.values[:, j] % 1 == 0).all(), leading))
+        if not whole or (group is None and not _MAYBE_TIME.fullmatch(table.name(whole[0]).casefold())):
+            continue
+        by_run = pd.DataFrame(table.values[:, whole], columns=whole).groupby(runs)
+        spans, sizes = by_run.max() - by_run.min() + 1, by_run.size()
+        found: list[int] = []
+        for j in spans.columns[spans.max() > 1][:3]:
+            found.append(j)
+            room = spans[found].prod(axis=1)
+            if _LEAST_FILLED * room.sum() > len(runs) or (sizes * (sizes - 1) / (2 * room)).sum() < _LEAST_TIES:
+                break
+            if _places(table, found).groupby(runs).nunique().equals(sizes):
+                for order in map(list, permutations(found)):
+                    if _places(table, order).groupby(runs).is_monotonic_increasing.all():
+                        return order
+                return found if len(found) > 1 else []  # one column out of order may hold ranks
+    return []
+
+
+def _places(table: RawTable, counters: list[int]) -> pd.Series:
+    """Return one number for each row that sorts as its nested counters do."""
+    place = table.column(counters[0])
+    for j in counters[1:]:
+        place = place * (np.ptp(table.values[:, j]) + 1) + table.values[:, j]
+    return place.rename(", ".join(map(table.name, counters)))
 
 
 def _calendar_parts(table: RawTable, words: dict[int, str]) -> dict[str, int]:
