@@ -16,7 +16,9 @@ _CODES = [*_NINES, *(-code for code in _NINES), -9.99, -9.999, -888, -8888, -777
 _CODES += [-2147483647, -2147483648, 1e20, -1e20, 1e10, -1e10]
 _HUGE = 1e30  # fill values such as 9.97e36 and -1e34 lie beyond any measurement
 _NUMBERED = re.compile(r"(?i)[a-z]{0,6}[-_ ]?[\d.]+")  # a name that only counts: 3, V3, time_3
-_TRANSPOSE = "Pass --transpose if each row is a variable, or --no-transpose to read it as it is."
+_TRANSPOSED = (
+    "The file looks transposed: {}. Pass --transpose if each row is a variable, or --no-transpose to read it as it is."
+)
 
 
 def check_codes(values: Array, names: Sequence[object] | None, options: ReadOptions) -> None:
@@ -43,8 +45,7 @@ def check_codes(values: Array, names: Sequence[object] | None, options: ReadOpti
 
 def _stands_out(code: float, column: Array) -> bool:
     count = int((column == code).sum())
-    rest = column[np.isfinite(column) & ~np.isin(column, np.array(_CODES).astype(column.dtype))].astype(float)
-    rest = rest[rest != code]
+    rest = column[np.isfinite(column) & ~np.isin(column, np.array([code, *_CODES]).astype(column.dtype))].astype(float)
     if len(rest) < 2:
         return count > 1
     distance = max(rest.min() - code, code - rest.max())
@@ -64,9 +65,7 @@ def check_header(names: list[str]) -> None:
         years = numbers[0] >= 1800 and numbers[-1] <= 2100 and (np.diff(numbers) == 1).all()
         spelled += len(numbers) * bool(years or (numbers[0] > 1e5 and dates.from_digits(numbers) is not None))
     if spelled > max(2, len(sample) / 2):
-        raise ValueError(
-            f"The file looks transposed: its columns are named by times, such as {names[-2]!r}. {_TRANSPOSE}"
-        )
+        raise ValueError(_TRANSPOSED.format(f"its columns are named by times, such as {names[-2]!r}"))
 
 
 def check_orientation(frame: pd.DataFrame, notes: list[str]) -> None:
@@ -75,9 +74,7 @@ def check_orientation(frame: pd.DataFrame, notes: list[str]) -> None:
     if not 3 <= n < p or p < 20 or not all(_NUMBERED.fullmatch(str(name)) for name in frame.columns[:20]):
         return
     if frame.index.inferred_type == "string" and not any(re.search(r"\d", label) for label in frame.index[:3]):
-        raise ValueError(
-            f"The file looks transposed: its {n} rows have names, and its {p} columns do not. {_TRANSPOSE}"
-        )
+        raise ValueError(_TRANSPOSED.format(f"its {n} rows have names, and its {p} columns do not"))
     corner = frame.iloc[:200, :2000].to_numpy(float)
     corner = corner[:, np.isfinite(corner).all(axis=0)]
     if corner.shape[1] < 20:
@@ -88,7 +85,7 @@ def check_orientation(frame: pd.DataFrame, notes: list[str]) -> None:
     own_levels = corner.mean(axis=1).std() > 3 * centred.std() and down < 0.8
     if own_levels or (along > 0.75 and down < along - 0.3 and p < 200 * n):
         sign = "each row has a level of its own" if own_levels else "values vary smoothly along the rows, not down them"
-        raise ValueError(f"The file looks transposed: it has {n} rows and {p} columns, and {sign}. {_TRANSPOSE}")
+        raise ValueError(_TRANSPOSED.format(f"it has {n} rows and {p} columns, and {sign}"))
     if along > max(down, 0) + 0.25:
         notes.append("Values are more alike along the rows than down them. If rows are variables, pass --transpose.")
 

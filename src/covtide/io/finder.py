@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate, compress, zip_longest
+from itertools import compress, zip_longest
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -50,7 +51,11 @@ def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: li
         shown = listing((records[number].strip() for number in skipped), 3)
         notes.append(f"Skipped {len(skipped)} line(s) that are not data, from line {skipped[0]}: {shown}.")
     block = finder.squared(header, body, notes)
-    return _transposed(block, options) if options.transpose else block
+    if not options.transpose:
+        return block
+    rows = ([block.header] if block.header else []) + [split(row, block.separator) for row in block.rows]
+    turned = (joined(column, "\t") for column in zip_longest(*rows, fillvalue=""))
+    return find_table(enumerate(turned, 1), ReadOptions(header=options.header, missing=options.missing), [])
 
 
 class _Finder:
@@ -60,7 +65,8 @@ class _Finder:
         self.records, self.gaps = records, gaps
         self.spaced = separator == " "
         self.separator = mark = "\t" if self.spaced else separator
-        lines = [line for line in records.values() if not COMMENT.match(line)]
+        self.comments = {number for number, line in records.items() if COMMENT.match(line)}
+        lines = [line for number, line in records.items() if number not in self.comments]
         number = rf'(?:^|[{mark}]) *"?{NUMBER.pattern}"? *(?:[{mark}]|$)'
         numeric = list(compress(lines, pc.match_substring_regex(pa.array(lines, pa.large_string()), number).tolist()))
         if not numeric:
@@ -79,7 +85,7 @@ class _Finder:
 
     def cells(self, number: int) -> list[str]:
         line = self.records[number]
-        return split(COMMENT.sub("", line, count=1) if COMMENT.match(line) else line, self.separator)
+        return split(COMMENT.sub("", line, count=1) if number in self.comments else line, self.separator)
 
     def fits(self, number: int) -> bool:
         """Whether a line looks like a typical row."""
@@ -103,20 +109,13 @@ class _Finder:
 
     def is_row(self, number: int) -> bool:
         """The quick test for the lines inside a table: they hold a number, a date in its place, or only gaps."""
-        line = self.records[number]
-        if line in self.numeric:
+        if self.records[number] in self.numeric:
             return True
         cells = self.cells(number)
-        if COMMENT.match(line) or len(cells) != self.width:
+        if number in self.comments or len(cells) != self.width:
             return False
         pairs = [(want, kind_of(cell, self.gaps)) for want, cell in zip(self.kinds, cells, strict=False)]
         return ("date", "date") in pairs or all(got in ("gap", want) for want, got in pairs)
-
-    def is_header(self, number: int) -> bool:
-        cells = self.cells(number)
-        named = sum(map(bool, cells))
-        is_summary = self.records[number] in self.numeric and _SUMMARY.match(cells[0])
-        return len(cells) >= self.width - 1 and 2 * named >= self.width and not is_summary
 
     def tables(self) -> list[tuple[list[int], list[int], list[int]]]:
         """Return the line numbers above, in and below each table. A header under a title or a blank starts one."""
@@ -156,7 +155,7 @@ class _Finder:
         width = len(self.cells(next_row))
         for number in reversed(between):
             names = self.cells(number)
-            if COMMENT.match(self.records[number]) or not max(2, width - self.spaced) <= len(names) <= width:
+            if number in self.comments or not max(2, width - self.spaced) <= len(names) <= width:
                 continue
             if 2 * len(set(names) - {""}) < max(3, width) - ("" in names):
                 continue
@@ -186,31 +185,31 @@ class _Finder:
 
     def _levels(self, best: int, near: list[int]) -> tuple[list[str], list[int]]:
         """Join to a header the rows beside it that tell its repeated names apart. Return the names, and their lines."""
-        rows = {
-            n: self.cells(n) for n in near if len(self.cells(n)) == self.width and not COMMENT.match(self.records[n])
-        }
-        for number in list(rows)[:-1]:  # a merged cell names the empty ones after it
-            rows[number][1:] = accumulate(rows[number][1:], lambda before, cell: cell or before)
+        rows = {n: cells for n in near if len(cells := self.cells(n)) == self.width and n not in self.comments}
+        for cells in list(rows.values())[:-1]:
+            for j in range(2, self.width):  # a merged cell names the empty ones after it
+                cells[j] = cells[j] or cells[j - 1]
         used, names = [best], self.cells(best)
         for number in sorted(rows, key=lambda n: abs(n - best)) if best in rows else []:
-            labels = [
-                LEVELS.join(filter(None, cells)) for cells in zip(*map(rows.get, sorted({*used, number})), strict=True)
-            ]
-            if number in (min(used) - 1, max(used) + 1) and len(set(labels)) > len(
-                set(zip(*map(rows.get, used), strict=True))
-            ):
-                used, names = [*used, number], labels
+            wider = list(zip(*(rows[n] for n in sorted({*used, number})), strict=True))
+            tells_apart = len(set(wider)) > len(set(zip(*(rows[n] for n in used), strict=True)))
+            if tells_apart and number in (min(used) - 1, max(used) + 1):
+                used, names = [*used, number], [LEVELS.join(filter(None, label)) for label in wider]
         if len(used) > 1 and not any((last := self.cells(near[-1]))[1:]):  # pandas gives the index's name its own row
             return [last[0], *names[1:]], [*used, near[-1]]
         return names, used
 
     def _could_name(self, number: int, first_row: int) -> bool:
-        spare = len(self.cells(number)) - self.width
-        if COMMENT.match(self.records[number]) or (self.spaced and spare > 0):  # else any sentence would do
-            return spare == 0 and self.is_header(number)
+        cells, row = self.cells(number), self.cells(first_row)
+        spare = len(cells) - self.width
+        if 2 * sum(map(bool, cells)) < self.width or (
+            self.records[number] in self.numeric and _SUMMARY.match(cells[0])
+        ):
+            return False
+        if number in self.comments or (self.spaced and spare > 0):  # else any sentence would do
+            return spare == 0
         # One name short is right only if each row starts with a label, as in R, or ends in a separator.
-        row = self.cells(first_row)
-        return self.is_header(number) and (spare >= 0 or not re.fullmatch(r"-?\d*[.,].*", row[0]) or row[-1] == "")
+        return spare >= 0 or (spare == -1 and (not re.fullmatch(r"-?\d*[.,].*", row[0]) or row[-1] == ""))
 
     def _header_rank(self, number: int, last: int, first_row: int) -> tuple[bool, bool, int, bool]:
         """Names are near the data, unlike a title; they differ, unlike groups; and they do not look like units."""
@@ -219,8 +218,8 @@ class _Finder:
         is_prose = spaced or any(cells[self.width :])
         names = cells[self.first_number :] if len(cells) >= self.width else cells
         adjoins = all(line in self.records for line in range(number, last))
-        distinct = len({name for name in names if name and not _UNIT.fullmatch(name)})
-        return adjoins, not is_prose, distinct, not COMMENT.match(self.records[number])
+        distinct = {name for name in names if name and not _UNIT.fullmatch(name)}
+        return adjoins, not is_prose, len(distinct), number not in self.comments
 
     def _numeric_names(self, body: list[int]) -> bool:
         """Whether a first row of numbers names the columns: it is quoted, evenly spaced or whole, unlike the rest."""
@@ -269,15 +268,5 @@ class _Finder:
 
 
 def _evenly_spaced(cells: list[str]) -> bool:
-    try:
-        steps = np.diff(np.array(cells, float))
-    except ValueError:
-        return False
+    steps = np.diff(pd.to_numeric(cells, errors="coerce").astype(float))
     return len(steps) > 1 and steps[0] > 0 and bool(np.allclose(steps, steps[0]))
-
-
-def _transposed(block: TextTable, options: ReadOptions) -> TextTable:
-    rows = [split(row, block.separator) for row in block.rows]
-    columns = zip_longest(*([block.header, *rows] if block.header else rows), fillvalue="")
-    lines = [joined(column, "\t") for column in columns]
-    return find_table(enumerate(lines, 1), ReadOptions(header=options.header, missing=options.missing), [])

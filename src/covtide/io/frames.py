@@ -35,9 +35,8 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
     rows = _data_rows(table, times, variables, notes)
     _refuse_spoilt(table, timing[:1] + variables, rows)
 
-    index = _index(
-        table, times, rows, 0 in labels or (0 in set(free) - set(variables) and bool(_KEY.fullmatch(table.name(0))))
-    )
+    is_key = 0 in free and 0 not in variables and _KEY.fullmatch(table.name(0)) is not None
+    index = _index(table, times, rows, 0 in labels or is_key)
     if len(timing) > (times is not None and times.dtype.kind == "M"):
         notes.append(
             f"Took the column(s) {listing(map(table.name, timing))} for times or row numbers, not for variables."
@@ -132,9 +131,8 @@ def _index(table: RawTable, times: pd.Series | None, rows: Array, labelled: bool
     if times is not None:
         return pd.Index(_whole(times.iloc[rows]))
     if labelled and (first := table.column(0).iloc[rows]).is_unique and first.notna().all():
-        return pd.Index(
-            first.map(unescape) if 0 in table.text else _whole(first), name=table.names and (table.names[0] or None)
-        )
+        first = first.map(unescape) if 0 in table.text else _whole(first)
+        return pd.Index(first, name=table.names and (table.names[0] or None))
     return pd.RangeIndex(len(rows))
 
 

@@ -12,11 +12,11 @@ from covtide.io.wording import listing
 
 
 def picked(frame: pd.DataFrame, table: RawTable, variables: list[int], wanted: tuple[str, ...]) -> pd.DataFrame:
-    """Return the columns that --variable names. One header row's name, which they all share, leaves their labels."""
-    found = {name: [j for j in table.matching(name, "variable") if j in variables] for name in wanted}
-    if not all(found.values()):
+    """Return the columns that --variable names, labelled by the header rows in which they differ."""
+    found = pd.Index(variables).get_indexer([j for name in wanted for j in table.matching(name, "variable")])
+    if (found < 0).any():
         raise ValueError(f"--variable names a column that is not data. Pass one of {listing(frame.columns, 12)}.")
-    frame = frame.iloc[:, pd.Index(variables).get_indexer(list(dict.fromkeys(j for js in found.values() for j in js)))]
+    frame = frame.iloc[:, pd.unique(found)]
     levels = pd.DataFrame(str(name).split(LEVELS) for name in frame).fillna("")
     names = [LEVELS.join(filter(None, row)) for row in levels.loc[:, levels.nunique() > 1].to_numpy()]
     return frame.set_axis(names, axis=1) if all(names) else frame
@@ -31,17 +31,12 @@ def widened(
         raise _repeats(frame, table.lines[rows], "Correct it, mark separate runs with --groups, or --drop that column.")
     name, choices = table.name(key), listing(frame.columns.drop(table.name(key), errors="ignore"))
     if not options.variable and (key not in table.text or frame.shape[1] > 1):
-        remedy = (
-            f"Pass --groups {name} if that column marks separate runs, or --variable with one of {choices} to make "
-            f"a variable of each {name!r}."
-        )
-        raise _repeats(frame, table.lines[rows], remedy)
+        remedy = f"Pass --groups {name} if that column marks separate runs, or --variable with one of {choices}"
+        raise _repeats(frame, table.lines[rows], f"{remedy} to make a variable of each {name!r}.")
     value = table.name(table.find(options.variable[0], "variable")) if options.variable else frame.columns[0]
     if value not in frame or len(options.variable) > 1:
         raise ValueError(f"Pass --variable once, with one of {choices}.")
-    names = pd.Index(
-        table.column(key).iloc[rows].map(lambda cell: unescape(cell) if key in table.text else f"{cell:.15g}")
-    )
+    names = pd.Index(table.column(key).iloc[rows].map(unescape if key in table.text else "{:.15g}".format))
     require(16 * names.nunique() * frame.index.nunique(), "The wide form of this table", "Keep fewer series.")
     notes.append(f"Read a long table: one variable for each {name!r}, with values from {value!r}.")
     wide = frame[[value]].set_index(names, append=True)[value].unstack()

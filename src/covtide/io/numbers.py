@@ -51,17 +51,14 @@ def decimal_mark(cells: Iterable[str]) -> str:
 
 def to_numbers(cells: pa.ChunkedArray, decimal: str, gaps: pa.Array) -> tuple[Array, Array]:
     """Return a column of text as floats, and the positions of the cells that are neither numbers nor gaps."""
-    nowhere = np.empty(0, int)
     if decimal == "." and (values := _cast(cells)) is not None:
-        return values, nowhere
+        return values, np.empty(0, int)
     cells = pc.utf8_trim(cells, ' \t\u00a0"')
     cells = pc.if_else(pc.is_in(cells, gaps), None, cells)
     plain = pc.utf8_trim(cells, "$€£¥")
     if decimal == ",":  # a point has no place here but between thousands, which are left to the slow path
         plain = pc.replace_substring(pc.replace_substring(plain, ".", "!"), ",", ".")
-    if (values := _cast(plain)) is not None:
-        return values, nowhere
-    return _spelled_out(cells, decimal)
+    return _spelled_out(cells, decimal) if (values := _cast(plain)) is None else (values, np.empty(0, int))
 
 
 def _cast(cells: pa.ChunkedArray) -> Array | None:
@@ -86,10 +83,8 @@ def _spelled_out(cells: pa.ChunkedArray, decimal: str) -> tuple[Array, Array]:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     marks = f"[{grouping} '’]"
     grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$")
-    cells = pc.if_else(
-        grouped, pc.replace_substring_regex(cells, marks, ""), pc.replace_substring(cells, grouping, "!")
-    )
-    cells = pc.replace_substring(cells, decimal, ".")
+    bare = pc.if_else(grouped, pc.replace_substring_regex(cells, marks, ""), pc.replace_substring(cells, grouping, "!"))
+    cells = pc.replace_substring(bare, decimal, ".")
     valid = pc.match_substring_regex(cells, _PLAIN)
     values = pc.if_else(valid, cells, None).cast(pa.float64()).to_numpy()
     return np.where(percent, values / 100, values), np.flatnonzero(~pc.fill_null(valid, True).to_numpy())

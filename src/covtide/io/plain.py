@@ -3,6 +3,9 @@
 The parser is strict, so anything untidy in the middle makes it fail, and the file is then read line by line.
 """
 
+from functools import partial
+from itertools import accumulate
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,8 +27,7 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable 
     start, stop = _middle(raw)
     if stop - start <= _LEAST_SHARE * len(raw) or options.transpose or options.table != 1:
         return None
-    first = raw.count(b"\n", 0, start) + 1
-    count = raw.count(b"\n", start, stop)
+    first, count = raw.count(b"\n", 0, start) + 1, raw.count(b"\n", start, stop)
     found: list[str] = []
     try:
         ends = text_lines(raw[:start] + raw[stop:], options.encoding)
@@ -37,24 +39,18 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable 
         above = block.lines.index(first + count)
         # A table that is separated by spaces has been given tabs, but its middle has not.
         separator = block.separator if block.separator.encode() in raw[start : raw.find(b"\n", start)] else " "
-        head, tail = ("\n".join([*rows, ""]).encode() for rows in (block.rows[:above], block.rows[above:]))
-        types, gaps = _types(block), sorted(GAPS.union(options.missing))
-        size = max(1 << 20, 200 * len(block.rows[-1]))  # each block makes a piece of every column of a wide table
-        parts = [
-            parse(text, mark, types, size, null_values=gaps, decimal_point=decimal)
-            for text, mark in [
-                (head, block.separator),
-                (memoryview(raw)[start:stop], separator),
-                (tail, block.separator),
-            ]
-        ]
+        # Each block makes a piece of every column, so a wide table needs large blocks.
+        size, gaps = max(1 << 20, 200 * len(block.rows[-1])), sorted(GAPS.union(options.missing))
+        parser = partial(parse, types=_types(block), size=size, null_values=gaps, decimal_point=decimal)
+        edges = parser("\n".join([*block.rows, ""]).encode(), block.separator)
+        middle = parser(memoryview(raw)[start:stop], separator)
     except ValueError:
         return None
-    if len(parts[1]) != count or _hides_other_lines(parts[1], block):
+    if len(middle) != count or _hides_other_lines(middle, block):
         return None
     notes += found
     lines = np.concatenate([block.lines[:above], np.arange(first, first + count), block.lines[above:]])
-    return from_cells(block.header, pa.concat_tables(parts), lines, decimal, options)
+    return from_cells(block.header, pa.concat_tables([edges[:above], middle, edges[above:]]), lines, decimal, options)
 
 
 def _middle(raw: bytes) -> tuple[int, int]:
@@ -76,9 +72,5 @@ def _hides_other_lines(cells: pa.Table, block: TextTable) -> bool:
     if pa.types.is_string(first.type):
         name = block.header[0] if block.header else ""
         return pc.any(pc.or_(pc.starts_with(first, "#"), pc.is_in(first, pa.array(["", name])))).as_py()
-    empty = pc.is_null(first)
-    for column in cells.itercolumns():
-        empty = pc.and_(empty, pc.is_null(column))
-        if not pc.any(empty).as_py():
-            return False
-    return True
+    is_empty = accumulate(map(pc.is_null, cells.itercolumns()), pc.and_)  # in every column so far
+    return all(pc.any(rows).as_py() for rows in is_empty)

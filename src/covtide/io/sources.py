@@ -35,10 +35,10 @@ _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open
 def text_bytes(path: Path) -> bytes:
     """Return the contents of a text file, which may be compressed."""
     require(path.stat().st_size * _BYTES_PER_BYTE, "Reading this text", IN_BLOCKS)
-    if path.suffix.lower() not in _OPENERS:
+    if (opener := _OPENERS.get(path.suffix.lower())) is None:
         return path.read_bytes()
     blocks: list[bytes] = []
-    with _OPENERS[path.suffix.lower()](path) as stream:
+    with opener(path) as stream:
         while block := stream.read(1 << 24):
             blocks.append(block)
             require(sum(map(len, blocks)) * _BYTES_PER_BYTE, "Reading just the start of this text", IN_BLOCKS)
@@ -89,9 +89,8 @@ def _require_room(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         require(sum(entry.file_size for entry in archive.infolist()) * _BYTES_PER_BYTE, "This workbook", IN_BLOCKS)
         for name in archive.namelist():
-            if not name.startswith("xl/worksheets/"):
-                continue
-            if cells := re.findall(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>', archive.read(name)):
+            sheet = archive.read(name) if name.startswith("xl/worksheets/") else b""
+            if cells := re.findall(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>', sheet):
                 last_column = max({column for column, _ in cells}, key=lambda column: (len(column), column))
                 width = sum((letter - 64) * 26**power for power, letter in enumerate(reversed(last_column)))
                 corner = (last_column + cells[-1][1]).decode()

@@ -81,13 +81,7 @@ def find_times(
         times, source = table.column(counters[0]), counters[0]
     if times is None or source is None:
         return None, list(parts.values())
-    used = {
-        *(j for j in named if j not in table.text),
-        *spelled,
-        *clocks,
-        *counters,
-        *parts.values(),
-    }
+    used = {*(j for j in named if j not in table.text), *spelled, *clocks, *counters, *parts.values()}
     name = "time" if source == parts.get("year") and len(parts) > 1 else table.names and table.names[source]
     return times.rename(name or None), [source, *sorted(used - {source})]
 
