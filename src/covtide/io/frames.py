@@ -131,7 +131,7 @@ def _index(table: RawTable, times: pd.Series | None, rows: Array, labelled: bool
     if times is not None:
         return pd.Index(_whole(times.iloc[rows]))
     if labelled and (first := table.column(0).iloc[rows]).is_unique and first.notna().all():
-        first = first.map(unescape) if 0 in table.text else _whole(first)
+        first = first.astype(str).map(unescape) if 0 in table.text else _whole(first)
         return pd.Index(first, name=table.names and (table.names[0] or None))
     return pd.RangeIndex(len(rows))
 

@@ -92,7 +92,7 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
     try:
         if (extra := format_of(path)) is not None:
             return extra.read(path, options, notes), notes
-        if suffix in _ARRAYS or suffix in _FIELDS or (path.is_dir() and suffix not in _COLUMNAR):
+        if suffix in _ARRAYS or suffix in _FIELDS or (path.is_dir() and not _is_columnar(path)):
             from covtide.io.arrays import read_array, read_field
 
             return (read_array if suffix in _ARRAYS else read_field)(path, options, notes), notes
@@ -102,10 +102,18 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
     except PermissionError:
         raise
     except _DAMAGE as error:
-        kind = "a Zarr store" if path.is_dir() else f"a {suffix or 'text'} file"
+        kind = "a Zarr store or a Parquet table" if path.is_dir() else f"a {suffix or 'text'} file"
         raise ValueError(f"{path.name or path} is damaged, or is not {kind}: {error}") from error
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
+
+
+def _is_columnar(path: Path) -> bool:
+    """Whether a path is a Parquet or Feather file, or a folder of Parquet files."""
+    if path.suffix.lower() in _COLUMNAR:
+        return True
+    is_zarr = any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+    return path.is_dir() and not is_zarr and any(path.rglob("*.parquet"))
 
 
 def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable":
@@ -113,8 +121,10 @@ def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable"
     from covtide.io import finder, plain, sources, tables
 
     suffix = path.suffix.lower()
-    if suffix in _COLUMNAR:
-        table = tables.from_arrow(path, options)
+    if _is_columnar(path):
+        from covtide.io.columnar import from_arrow
+
+        table = from_arrow(path, options)
         if not options.transpose:
             return table
         lines = tables.as_lines(table)

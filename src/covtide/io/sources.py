@@ -58,8 +58,8 @@ def text_lines(raw: bytes, encoding: str | None) -> list[str]:
 
 
 def sheet_lines(path: Path, sheet: str | None, notes: list[str]) -> list[str]:
-    """Return a sheet as tab-separated lines: the named one, or else the first that holds a fair share of numbers."""
-    from python_calamine import CalamineWorkbook
+    """Return a sheet as tab-separated lines: the named one, or else the first shown with a fair share of numbers."""
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     if zipfile.is_zipfile(path):
         _require_room(path)
@@ -67,7 +67,8 @@ def sheet_lines(path: Path, sheet: str | None, notes: list[str]) -> list[str]:
         book = CalamineWorkbook.from_filelike(stream)
     if sheet is not None and sheet not in book.sheet_names:
         raise ValueError(f"There is no sheet {sheet!r}. Pass --sheet with one of {listing(book.sheet_names, 20)}.")
-    names = book.sheet_names if sheet is None else [sheet]
+    shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+    names = (shown or book.sheet_names) if sheet is None else [sheet]
     sheets = {
         name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in names
     }

@@ -1,7 +1,6 @@
 """A table's columns, as numbers or as text, before any has been given a role."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from covtide.compute.arrays import Array
-from covtide.compute.memory import require
 from covtide.compute.settings import current
 from covtide.io.finder import LEVELS, TextTable
 from covtide.io.formulas import unescape
 from covtide.io.lines import split, spread
 from covtide.io.numbers import GAPS, decimal_mark, to_numbers
 from covtide.io.options import ReadOptions
-from covtide.io.wording import IN_BLOCKS, listing
+from covtide.io.wording import listing
 
 
 @dataclass
@@ -79,22 +77,6 @@ def from_text(block: TextTable, options: ReadOptions) -> RawTable:
     return from_cells(block.header, cells, np.array(block.lines), decimal_of(block, options), options)
 
 
-def from_arrow(path: Path, options: ReadOptions) -> RawTable:
-    """Read a Parquet or Feather file."""
-    import pyarrow.dataset
-
-    dataset = pyarrow.dataset.dataset(
-        path, format="parquet" if path.suffix.lower() in (".parquet", ".pq") else "feather"
-    )
-    size = 24 * dataset.count_rows() * len(dataset.schema)
-    require(size, "This table", IN_BLOCKS)
-    cells = dataset.to_table()
-    index = [name for name in (cells.schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
-    cells = cells.select(index + [name for name in cells.column_names if name not in index])
-    names = ["" if name.startswith("__index_level_") else name for name in cells.column_names]
-    return from_cells(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
-
-
 def as_lines(table: RawTable) -> list[str]:
     """Return a table as the lines of a CSV file."""
     frame = pd.DataFrame({j: table.column(j) for j in range(table.values.shape[1])})
@@ -111,7 +93,7 @@ def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: 
         kind = column.type
         if kind in numeric:
             values[:, j] = column.to_numpy()
-        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind):
             table.text[j] = column.to_pandas(date_as_object=False).set_axis(lines)
         elif isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind) or pa.types.is_binary(kind):
             table.text[j] = column.to_pandas().astype(str).set_axis(lines)

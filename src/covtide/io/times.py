@@ -87,8 +87,8 @@ def find_times(
 
 
 def _spells(cells: pd.Series, pattern: str) -> bool:
-    if cells.dtype.kind == "M":
-        return pattern == dates.DATE.pattern
+    if cells.dtype.kind in "mM":
+        return cells.dtype.kind == "M" and pattern == dates.DATE.pattern
     known = cells.dropna()
     sample = known.iloc[:: len(known) // 20 + 1]
     return 2 * sum(bool(re.fullmatch(pattern, cell, re.I)) for cell in sample) > len(sample)
@@ -109,6 +109,9 @@ def _is_time(table: RawTable, j: int, word: str) -> bool:
     if _TIME.fullmatch(word):
         return j in table.text or bool(np.isfinite(values).any())
     is_first = j == 0 and "id" not in re.split("[_ .]", word)  # identifiers may rise evenly too
+    if j in table.text and table.text[j].dtype.kind == "m":  # durations are times only if they run like them
+        seconds = table.text[j].dt.total_seconds().to_numpy()
+        return bool(is_first or _MAYBE_TIME.fullmatch(word)) and _runs_like_time(seconds)
     if j in table.text or not (is_first or _MAYBE_TIME.fullmatch(word)) or not _runs_like_time(values):
         return False
     steps = np.diff(_known(values))
@@ -201,7 +204,7 @@ def _cycles(values: Array) -> bool:
 
 
 def _part(table: RawTable, j: int) -> Array:
-    if j in table.text and table.text[j].dtype.kind != "M":
+    if j in table.text and table.text[j].dtype.kind not in "mM":
         return dates.month_numbers(table.text[j]).to_numpy(float)
     return table.values[:, j]
 
@@ -224,7 +227,7 @@ def _from_parts(table: RawTable, parts: dict[str, int]) -> pd.Series:
 
 def _from_column(table: RawTable, j: int, word: str, options: ReadOptions, notes: list[str]) -> pd.Series | None:
     cells = table.column(j)
-    if cells.dtype.kind == "M":
+    if cells.dtype.kind in "mM":
         return cells
     if j in table.text:
         if _spells(cells, dates.CLOCK):
