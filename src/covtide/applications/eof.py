@@ -12,6 +12,7 @@ from covtide.applications.fields import as_fields, check_same_rows, joined
 from covtide.applications.modes import checked_count, principal_axes, signs
 from covtide.applications.significance import MOST_AUTOMATIC, above_noise, effective_rows
 from covtide.compute.arrays import Array
+from covtide.data.geography import cell_areas
 from covtide.data.layout import Layout
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import align
@@ -28,8 +29,8 @@ class EOF(Decomposition):
     covariance : estimator, optional
         The modes are the eigenvectors of its estimate. The default is the sample covariance, which is never formed.
     weights : "auto", None, array or DataArray
-        What each variable is multiplied by. "auto" is √cos(latitude) where there are latitudes. For several fields,
-        a dict gives each its own.
+        What each variable is multiplied by. "auto" is the root of each cell's area, on a geographic grid. For several
+        fields, a dict gives each its own.
     standardize : bool
         Divide each variable by its standard deviation first.
     balance : bool
@@ -168,11 +169,8 @@ class EOF(Decomposition):
 def _field_weights(given: Any, layout: Layout) -> Array:
     """Return the weight of each kept variable of one field."""
     grid = layout.grid
-    if is_auto(given) and grid is not None and grid.latitude is not None:
-        latitudes = grid.coordinate(grid.latitude, layout.kept).astype(float)
-        if not np.abs(latitudes).max() <= 90.001:
-            raise ValueError(f"{grid.latitude} is not in degrees from −90 to 90. Pass weights, or weights=None.")
-        return np.sqrt(np.maximum(np.cos(np.deg2rad(latitudes)), 0))
+    if is_auto(given) and grid is not None and (areas := cell_areas(grid, layout.kept)) is not None:
+        return np.sqrt(areas)
     if given is None or is_auto(given):
         return np.ones(len(layout.kept))
     try:

@@ -75,6 +75,8 @@ def _joined_layout(fields: dict[Any, Layout]) -> Layout:
         latitudes, longitudes = np.concatenate(known).T
         coords |= {"lat": (("variable",), latitudes), "lon": (("variable",), longitudes)}
     time = "time" if layouts[0].grid is None else layouts[0].grid.time
-    grid = Grid(time, ("variable",), (size,), coords, np.arange(size))
+    grid = Grid(
+        time, ("variable",), (size,), coords, np.arange(size), *(name for name in ("lat", "lon") if name in coords)
+    )
     levels = np.concatenate([layout.levels for layout in layouts])
     return Layout(size, positions("kept"), positions("constant"), levels, positions("unobserved"), grid=grid)

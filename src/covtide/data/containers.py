@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from covtide.compute.device import DeviceTable, resident
+from covtide.data import geography
 from covtide.data.layout import Grid
 from covtide.data.recordings import is_recording, recording_frame
 from covtide.data.spool import is_lazy, spooled, unmasked
@@ -117,6 +118,7 @@ def time_dimension(field: xr.DataArray) -> str:
     """Return the dimension that holds dates, or is named like time, or else comes first."""
     dims = [str(dim) for dim in field.dims]
     dated = [dim for dim in dims if dim in field.indexes and is_time(field.indexes[dim])]
+    dated = [dim for dim in dated if field.indexes[dim].dtype.kind != "m"] or dated  # dates before lead times
     named = [dim for name in _TIME_NAMES for dim in dims if dim.lower() == name]
     return [*(dim for dim in named if dim in dated), *dated, *named, *dims][0]
 
@@ -125,6 +127,15 @@ def _from_field(field: xr.DataArray, time: str | None) -> Unpacked:
     if field.ndim < 2:
         raise ValueError("A DataArray needs a time dimension and at least one other.")
     time = time if time in field.dims else time_dimension(field)
+    grid = _grid(field, str(time))
+    if not field._in_memory and field.dtype.kind in "fiub":
+        values = spooled(field.variable, field.get_axis_num(time))
+    else:
+        values = _from_array(field.transpose(time, ...).to_numpy().reshape(field.sizes[time], len(grid.cells)))
+    return Unpacked(values, field.indexes.get(time), grid=grid)
+
+
+def _grid(field: xr.DataArray, time: str) -> Grid:
     dims = tuple(str(dim) for dim in field.dims if dim != time)
     shape = tuple(field.sizes[dim] for dim in dims)
     coords = {dim: ((dim,), np.arange(length)) for dim, length in zip(dims, shape, strict=True)} | {
@@ -132,9 +143,12 @@ def _from_field(field: xr.DataArray, time: str | None) -> Unpacked:
         for name, coord in field.coords.items()
         if coord.dims and time not in coord.dims
     }
-    grid = Grid(str(time), dims, shape, coords, np.arange(np.prod(shape)))
-    if not field._in_memory and field.dtype.kind in "fiub":
-        values = spooled(field.variable, field.get_axis_num(time))
-    else:
-        values = _from_array(field.transpose(time, ...).to_numpy().reshape(field.sizes[time], len(grid.cells)))
-    return Unpacked(values, field.indexes.get(time), grid=grid)
+    places = [geography.find(field, kind) for kind in ("latitude", "longitude", "cell_area")]
+    for name in (name for name in places if name is not None and name not in field.dims):
+        place = field[name]
+        if time in place.dims:  # WRF repeats its grid at every time
+            if place.ndim == 1 or not place.size or not place.variable[{time: 0}].equals(place.variable[{time: -1}]):
+                continue
+            place = place.isel({time: 0})
+        coords[name] = tuple(map(str, place.dims)), geography.degrees(place, place.attrs.get("units")).to_numpy()
+    return Grid(time, dims, shape, coords, np.arange(np.prod(shape)), *(n if n in coords else None for n in places))

@@ -14,36 +14,31 @@ from covtide.compute.arrays import Array
 if TYPE_CHECKING:
     import xarray as xr
 
-_LATITUDE = ("lat", "latitude", "lats", "nav_lat")
-_LONGITUDE = ("lon", "longitude", "lons", "long", "nav_lon")
-
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The dimensions of a DataArray other than time. `cells` are the flat positions of the variables, off the mask."""
+    """The dimensions of a DataArray other than time. `cells` are the flat positions of the variables, off the mask.
+
+    `latitude`, `longitude` and `area` name the coordinates that hold those, if any do.
+    """
 
     time: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     coords: dict[str, tuple[tuple[str, ...], Array]]
     cells: Array
+    latitude: str | None = None
+    longitude: str | None = None
+    area: str | None = None
 
     def coordinate(self, name: str, variables: Array | slice = slice(None)) -> Array:
         """Return a coordinate's value at each variable."""
+        return self.at(*self.coords[name], variables)
+
+    def at(self, dims: tuple[str, ...], values: Array, variables: Array | slice) -> Array:
+        """Return the value at each variable of an array over some of the dimensions."""
         positions = dict(zip(self.dims, np.unravel_index(self.cells[variables], self.shape), strict=True))
-        dims, values = self.coords[name]
         return values[tuple(positions[dim] for dim in dims)]
-
-    def find(self, spellings: tuple[str, ...]) -> str | None:
-        return next((name for name in self.coords if name.lower() in spellings), None)
-
-    @property
-    def latitude(self) -> str | None:
-        return self.find(_LATITUDE)
-
-    @property
-    def longitude(self) -> str | None:
-        return self.find(_LONGITUDE)
 
 
 @dataclass(frozen=True, eq=False)

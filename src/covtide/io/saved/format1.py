@@ -5,6 +5,7 @@ It turns one JSON tree into another. Old names here describe old files, so they 
 
 from typing import Any
 
+from covtide.data.geography import is_named
 from covtide.io.saved.fields import check_names, results_of
 
 Node = dict[str, Any]
@@ -147,6 +148,7 @@ _NEW_PARAMETERS: dict[str, Node] = {name: {"group_means": False} for name in _PO
 _NEW_FIELDS: dict[str, Node] = dict.fromkeys(_POOLED, _NO_MEANS) | {
     **{name: _NO_MEANS | {"rank": _ABSENT} for name, (_, results) in _ESTIMATORS.items() if "matrix_" in results},
     "Layout": {"constant_share": 0.0},
+    "Grid": {"area": None},
     "LowRank": {"signs": None},
     "Fit": {"rank": None},
     "Diagnosis": {"filtered_rows": None},
@@ -169,13 +171,16 @@ def migrate(node: Any) -> Any:
     if name in _MATRICES:
         form, fields = _MATRICES[name]
         is_sparse = form == "dense" and state["values"]["type"] == "sparse"
-        tags = {"type": "matrix", "form": "sparse" if is_sparse else form}
+        tags: Node = {"type": "matrix", "form": "sparse" if is_sparse else form}
     elif name in _METHODS:
         tags, fields = {"type": "recipe", "method": _METHODS[name][0]}, f"{_METHODS[name][1]} standardize"
     elif name in _RECORDS:
         tags, fields = {"type": _RECORDS[name][0]}, _RECORDS[name][1]
     else:
         raise ValueError(f"{name!r} is not a class that covtide saved in format 1")
+    if name == "Grid":  # places were known by their names alone
+        for kind in ("latitude", "longitude"):
+            tags[kind] = next((key for key in state["coords"]["keys"] if is_named(key, kind)), None)
     return tags | _renamed(state, fields, name) | _NEW_FIELDS.get(name, {})
 
 

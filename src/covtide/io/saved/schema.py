@@ -107,7 +107,7 @@ RECORDS = {
     "layout": Record(
         "covtide.data.layout.Layout", same("size kept constant levels unobserved columns grid constant_share")
     ),
-    "grid": Record("covtide.data.layout.Grid", same("time dims shape coords cells")),
+    "grid": Record("covtide.data.layout.Grid", same("time dims shape coords cells latitude longitude area")),
     "coordinates": Record("covtide.families.tapering.geometry.Points", same("points periods")),
     "distances": Record("covtide.families.tapering.geometry.Given", same("distances")),
     "causal-graph": Record(
