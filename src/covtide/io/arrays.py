@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ import xarray as xr
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.data.containers import is_time, time_dimension
+from covtide.io import conventions, stores
+from covtide.io.calendars import counts_time
 from covtide.io.checks import check_codes, check_orientation
 from covtide.io.options import ReadOptions
 from covtide.io.wording import IN_BLOCKS, listing
@@ -28,36 +31,62 @@ def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArr
     _refuse_table_options(options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the file's conventions, which its reader cannot mend
-        if path.is_dir():
-            import zarr
+        groups = stores.open_groups(path)
+        prefix, names = _fields(groups, options, notes)
+        checked = [] if "none" in options.missing else names
+        dataset, checks = conventions.decoded(stores.with_inherited(prefix, groups), checked, not path.is_dir())
+    fields = [dataset[name] for name in names]
+    if len({field.dims for field in fields}) > 1:
+        raise ValueError(f"{listing(names)} have different dimensions. Pass one of them to --variable.")
+    if fields[0].encoding.pop(stores.ZERO_FILL, False):
+        notes.append("Took the store's fill value, 0, for a number. If it marks gaps, pass --missing 0.")
+    if fields[0].sizes.get("expver", 0) > 1:
+        notes.append("Merged the versions along 'expver', preferring final values.")
+        fields = [conventions.merged_versions(field) for field in fields]
+    field = conventions.with_areas(fields[0], dataset)
+    if len(fields) > 1:
+        require(2 * sum(each.nbytes for each in fields), "Stacking these fields", "Read one at a time.")
+        field = xr.Dataset({each.name: each.variable for each in fields}, field.coords).to_dataarray()
+    field = _settled(_along_time(field, options, notes), options)
+    if invalid := [name for name, check in checks.items() if check.met]:
+        notes.append(
+            f"Took the cells of {listing(invalid)} that are unwritten or outside the declared valid range for gaps; "
+            "--missing none keeps them."
+        )
+    if _is_small(field):
+        field = field.load()
+        for group in groups.values():
+            group.close()
+    return field
 
-            if isinstance(bare := zarr.open(path, mode="r"), zarr.Array):
-                return _bare_zarr(bare, options, notes)
-        dataset = xr.open_dataset(path, engine="zarr" if path.is_dir() else "netcdf4", decode_times=False, cache=False)
-        dataset = xr.decode_cf(_months_as_dates(dataset), decode_timedelta=False)
-    bounds = {variable.attrs.get("bounds") for variable in dataset.variables.values()}
-    shapes = {
-        str(name): field.shape
-        for name, field in dataset.data_vars.items()
-        if field.dtype.kind in "fiu" and name not in bounds and not re.search("bnds|bounds", str(name))
-    }
-    timed = {name: shape for name, shape in shapes.items() if any(_is_time(dataset[d]) for d in dataset[name].dims)}
+
+def _fields(groups: dict[str, xr.Dataset], options: ReadOptions, notes: list[str]) -> tuple[str, list[str]]:
+    """Return the prefix of the group to read, and the names of the fields in it."""
+    shapes, timed = {}, {}
+    for prefix, group in groups.items():
+        dataset = stores.with_inherited(prefix, groups)
+        labels = conventions.labels(dataset)
+        for name, field in group.data_vars.items():
+            if field.dtype.kind in "fiu" and name not in labels and not re.search("bnds|bounds", str(name)):
+                shapes[f"{prefix}{name}"] = field.shape
+                if any(_is_time(dataset[dim]) for dim in field.dims):
+                    timed[f"{prefix}{name}"] = field.shape
     if not options.variable and len(shapes) > 1 and all(len(shape) == 1 for shape in shapes.values()):
         names = list(timed or shapes)  # a table, stored one column a variable
     else:
+        options = replace(options, variable=tuple(_full_name(name, shapes) for name in options.variable))
         names = _chosen(shapes if options.variable else timed or shapes, options, notes, among=shapes)
-    if len(names) == 1:
-        field = dataset[names[0]]
-    else:
-        if len({dataset[name].dims for name in names}) > 1:
-            raise ValueError(f"{listing(names)} have different dimensions. Pass one of them to --variable.")
-        require(2 * dataset[names].nbytes, "Stacking these fields", "Read one at a time.")
-        field = dataset[names].to_dataarray()
-    field = _settled(_along_time(field, options, notes), options)
-    if _is_small(field):
-        field = field.load()
-        dataset.close()
-    return field
+    prefixes = {name[: name.rfind("/") + 1] for name in names}
+    if len(prefixes) > 1:
+        raise ValueError(f"{listing(names)} lie in different groups. Pass --variable with those of one group.")
+    return prefixes.pop(), [name.rpartition("/")[2] for name in names]
+
+
+def _full_name(name: str, known: Mapping[str, object]) -> str:
+    """Return a field's name with its groups, which can be left out if only one field has that name."""
+    name = name.lstrip("/")
+    matches = [full for full in known if full.endswith(f"/{name}")]
+    return matches[0] if name not in known and len(matches) == 1 else name
 
 
 def read_array(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame | xr.DataArray:
@@ -125,7 +154,19 @@ def _npz(path: Path, options: ReadOptions, notes: list[str]) -> Array:
     with zipfile.ZipFile(path) as archive:
         require(2 * sum(entry.file_size for entry in archive.infolist()), "This archive", IN_BLOCKS)
     with np.load(path, allow_pickle=False) as arrays:
-        return arrays[_one({name: arrays[name].shape for name in arrays}, options, notes)]
+        shapes = {}
+        for name in arrays:
+            try:
+                if (array := np.asarray(arrays[name])).dtype.kind not in "SU" or name in options.variable:
+                    shapes[name] = array.shape
+            except ValueError as error:  # names are often held as objects, which only unpickling would load
+                if "pickle" not in str(error):
+                    raise
+                if name in options.variable:
+                    raise ValueError(
+                        f"{name!r} holds Python objects. Pass --variable with an array of numbers."
+                    ) from None
+        return arrays[_one(shapes, options, notes)]
 
 
 def _mat(path: Path, options: ReadOptions, notes: list[str]) -> Array:
@@ -146,30 +187,28 @@ def _mat(path: Path, options: ReadOptions, notes: list[str]) -> Array:
     return loadmat(path, variable_names=[name])[name]
 
 
-def _bare_zarr(array: Any, options: ReadOptions, notes: list[str]) -> xr.DataArray:
-    """Wrap an array that has no dimension names. A large one stays on disk through Dask."""
-    if _is_small(array):
-        values = array[...]
-    else:
-        import dask.array
-
-        values = dask.array.from_zarr(array)
-    return _settled(_along_time(xr.DataArray(values), options, notes), options)
-
-
-def _months_as_dates(dataset: xr.Dataset) -> xr.Dataset:
-    """Decode "months since" and "years since", which are common although the CF conventions advise against them."""
-    for name, coordinate in dataset.coords.items():
-        if since := re.match(r"(month|year)s? since (\d+)-(\d+)", str(coordinate.attrs.get("units"))):
-            months = np.floor(coordinate.to_numpy() * (12 if since[1] == "year" else 1) + 1e-6).astype(int)
-            start = np.datetime64(f"{int(since[2]):04}-{int(since[3]):02}")
-            dataset = dataset.assign_coords({name: (coordinate.dims, (start + months).astype("datetime64[s]"))})
-    return dataset
+def _is_dated(axis: xr.DataArray) -> bool:
+    return axis.dtype.kind != "m" and is_time(axis.variable.to_index())
 
 
 def _is_time(axis: xr.DataArray) -> bool:
-    dated = axis.dtype.kind == "M" or "calendar" in axis.encoding
-    return bool(dated or axis.attrs.get("axis") == "T" or _TIME.fullmatch(str(axis.name)))
+    return bool(counts_time(axis.variable) or axis.attrs.get("axis") == "T" or _TIME.fullmatch(str(axis.name)))
+
+
+def _time_axis(field: xr.DataArray) -> Hashable | None:
+    """Return the dimension with dates, or else one marked or named as time, or else one that dates run along."""
+    usual = time_dimension(field)
+    dims = sorted(field.dims, key=lambda dim: dim != usual)
+    dated = [dim for dim in dims if _is_dated(field[dim])]
+    marked = [dim for dim in dims if field[dim].attrs.get("axis") == "T"]
+    named = sorted((dim for dim in dims if _is_time(field[dim])), key=lambda dim: dim == "step")
+    return next(iter(dated + marked + named + [dim for dim in dims if _dates_along(field, dim)]), None)
+
+
+def _dates_along(field: xr.DataArray, dim: Hashable) -> list[xr.DataArray]:
+    """Return the coordinates that give each step along a dimension a date of its own."""
+    along = [coord for coord in field.coords.values() if coord.dims == (dim,) and _is_dated(coord)]
+    return [coord for coord in along if coord.variable.to_index().is_unique]
 
 
 def _along_time(field: xr.DataArray, options: ReadOptions, notes: list[str]) -> xr.DataArray:
@@ -178,10 +217,12 @@ def _along_time(field: xr.DataArray, options: ReadOptions, notes: list[str]) -> 
     field = field.squeeze([name for name, length in field.sizes.items() if length == 1 and name != options.time])
     if not field.ndim:
         raise ValueError(f"{field.name!r} holds a single value.")
-    time: Hashable | None = options.time or next((name for name in field.dims if _is_time(field[name])), None)
+    time = options.time or _time_axis(field)
     if time is None:
         time = field.dims[-1] if options.transpose else time_dimension(field)
         notes.append(f"No dimension is marked as time, so the rows run along {time!r}; --time names another.")
+    if time not in field.indexes and (dates := _dates_along(field, time)):
+        field = field.assign_coords({time: dates[0].to_numpy()})
     if _is_small(field):  # xarray transposes an array on disk by listing the position of every cell
         field = field.load().transpose(time, ...)
     if time_dimension(field) != time:  # the estimators would take another dimension for time
