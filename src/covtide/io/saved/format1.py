@@ -5,7 +5,6 @@ It turns one JSON tree into another. Old names here describe old files, so they 
 
 from typing import Any
 
-from covtide.data.geography import is_named
 from covtide.io.saved.fields import check_names, results_of
 
 Node = dict[str, Any]
@@ -141,6 +140,9 @@ _ESTIMATORS = {
     ),
 }
 
+# The names by which covtide 0.1.0 knew a grid's places.
+_PLACES = {"latitude": "lat latitude lats nav_lat", "longitude": "lon longitude lons long nav_lon"}
+
 # Fields that format 1 lacks, by old class, with the JSON that describes how covtide 0.1.0 behaved.
 _POOLED = [name for name in _ESTIMATORS if not name.endswith(("Discriminant", "Filter"))]  # all that took groups
 _NO_MEANS = dict.fromkeys(["group_labels", "group_means", "confound_names", "confound_means", "confound_coef"], _ABSENT)
@@ -178,9 +180,9 @@ def migrate(node: Any) -> Any:
         tags, fields = {"type": _RECORDS[name][0]}, _RECORDS[name][1]
     else:
         raise ValueError(f"{name!r} is not a class that covtide saved in format 1")
-    if name == "Grid":  # places were known by their names alone
-        for kind in ("latitude", "longitude"):
-            tags[kind] = next((key for key in state["coords"]["keys"] if is_named(key, kind)), None)
+    if name == "Grid":
+        for kind, spellings in _PLACES.items():
+            tags[kind] = next((key for key in state["coords"]["keys"] if key.lower() in spellings.split()), None)
     return tags | _renamed(state, fields, name) | _NEW_FIELDS.get(name, {})
 
 
