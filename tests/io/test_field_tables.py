@@ -40,9 +40,10 @@ def assert_same(frame, expected):
         QUOTES.rename_axis(columns=[None, None]),
         QUOTES.rename_axis(None),
         QUOTES.set_axis(pd.RangeIndex(60, name="step")),
+        QUOTES.set_axis(pd.Index([f"s{i}" for i in range(60)], name="sample")),
         pd.concat({"NY": QUOTES, "LN": -QUOTES}, axis=1),
     ],
-    ids=["field first", "ticker first", "unnamed rows", "unnamed index", "undated", "three rows"],
+    ids=["field first", "ticker first", "unnamed rows", "unnamed index", "undated", "named rows", "three rows"],
 )
 @pytest.mark.parametrize("title", ["", "Daily quotes\n"])
 def test_header_rows_are_joined(read, quotes, title):
@@ -133,6 +134,19 @@ def test_counters_order_the_rows_of_each_group(read, layout, seed):
     assert list(frame) == ["calm", "tense", "tired"]
     np.testing.assert_array_equal(frame, rows[list(frame)])
     np.testing.assert_array_equal(frame.index.get_level_values(0), rows.id)
+
+
+def test_a_short_diary_has_counters_too_and_a_repeated_prompt_is_named(read):
+    rows = diary(1).query("day < 3 and beep < 4 and id < 9")
+    assert list(read(rows.to_csv(index=False), groups="id")) == ["calm", "tense", "tired"]
+    with pytest.raises(ValueError, match="repeats on line 12"):
+        read(diary(1).iloc[[*range(10), *range(9, 80)]].to_csv(index=False), groups="id")
+
+
+def test_identifiers_name_the_columns_of_transposed_counts(read):
+    probes = [str(7892501 + i * i) for i in range(60)]
+    counts = pd.DataFrame((100 * VALUES**2).round().astype(int), pd.Index(probes, name="ID_REF")).add_prefix("GSM")
+    assert_same(read(counts.to_csv(), transpose=True), counts.T)
 
 
 def test_one_person_needs_no_groups(read):

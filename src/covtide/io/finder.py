@@ -17,6 +17,7 @@ from covtide.io.options import ReadOptions
 from covtide.io.wording import listing
 
 LEVELS = " / "  # joins the names that several header rows give one column
+IDENTIFIER = re.compile(r"id|Id|\w+[_ .](id|ID)|(id|ID)[_ .]\w+")  # ID alone is a ticker and a state
 _HEADER_LINES = 5  # the most that are joined into names
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|mean|average|avg|median|std|transform)\b[\w ]*:?$", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|units?:?|.{0,4}[/°%].{0,5}|[kcm]?[mgsVW]|k?Pa|hPa|K|deg\w*|USD|EUR|pp[mb]")
@@ -180,8 +181,9 @@ class _Finder:
                 return self.cells(body[0]), body[1:], above
             return None, body, above
         best = max(candidates[-3:], key=lambda number: self._header_rank(number, candidates[-1], body[0]))
-        names, used = self._levels(best, above[-_HEADER_LINES:])
-        return names, body, [number for number in above if number not in used]
+        is_bare = self.kinds[0] == "text" and not any(self.cells(body[0])[1:])  # so it may be the index's name
+        names, used = self._levels(best, (above + body[:is_bare])[-_HEADER_LINES:])
+        return names, body[body[0] in used :], [number for number in above if number not in used]
 
     def _levels(self, best: int, near: list[int]) -> tuple[list[str], list[int]]:
         """Join to a header the rows beside it that tell its repeated names apart. Return the names, and their lines."""
@@ -190,7 +192,7 @@ class _Finder:
             for j in range(2, self.width):  # a merged cell names the empty ones after it
                 cells[j] = cells[j] or cells[j - 1]
         used, names = [best], self.cells(best)
-        for number in sorted(rows, key=lambda n: abs(n - best)) if best in rows else []:
+        for number in sorted(rows, key=lambda n: abs(n - best)) if best in rows and len(rows) > 1 else []:
             wider = list(zip(*(rows[n] for n in sorted({*used, number})), strict=True))
             tells_apart = len(set(wider)) > len(set(zip(*(rows[n] for n in used), strict=True)))
             if tells_apart and number in (min(used) - 1, max(used) + 1):
@@ -229,7 +231,8 @@ class _Finder:
             return False
         if self.records[body[0]].count('"') >= 2 * len(names) > 2 * self.records[body[1]].count('"'):
             return True
-        if first[0] == "" and all(cells[0] for cells in rest) and self.kinds[0] != "number":
+        is_corner = [cells[0] == "" or bool(IDENTIFIER.fullmatch(cells[0])) for cells in (first, *rest)]
+        if is_corner[0] and not any(is_corner[1:]) and self.kinds[0] != "number":
             return True
         if _evenly_spaced(names) and not any(_evenly_spaced(cells[-len(names) :]) for cells in rest):
             return True

@@ -8,6 +8,7 @@ import pandas as pd
 
 from covtide.compute.arrays import Array
 from covtide.io.checks import check_codes, check_header, check_orientation
+from covtide.io.finder import IDENTIFIER
 from covtide.io.formulas import unescape
 from covtide.io.long_form import picked, widened
 from covtide.io.options import ReadOptions
@@ -15,9 +16,8 @@ from covtide.io.tables import RawTable
 from covtide.io.times import find_times
 from covtide.io.wording import listing
 
-_KEY = re.compile(
-    r"id|Id|\w+[_ .](id|ID)|(id|ID)[_ .]\w+|(?i:subject|session|trial|participant|index|sample)|run|Run"
-)  # RUN is a ticker
+# RUN is a ticker.
+_KEY = re.compile(rf"{IDENTIFIER.pattern}|(?i:subject|session|trial|participant|index|sample)|run|Run")
 
 
 def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.DataFrame:

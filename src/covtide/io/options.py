@@ -13,7 +13,7 @@ class ReadOptions:
     ----------
     variable
         The field of a NetCDF, Zarr or GRIB file (several are stacked), the key of a .mat or .npz file, the layer of
-        an h5ad file, or the column of values in a long table.
+        an h5ad file, the columns to keep of a wide table, or the column of values in a long one.
     missing
         A value that marks a gap, such as -9999; "none" insists that values which look like such codes are real.
     transpose

@@ -59,10 +59,10 @@ def decimal_of(block: TextTable, options: ReadOptions) -> str:
 
 def parse(text: Any, separator: str, types: list[pa.DataType], size: int, **conversion: Any) -> pa.Table:
     """Return bytes as columns of the given types, working through blocks of about `size` bytes."""
-    keys = [str(j) for j in range(len(types))]
+    keys, threaded = [str(j) for j in range(len(types))], current().threads > 1 and len(text) > size
     return pyarrow.csv.read_csv(
         pa.py_buffer(text),
-        pyarrow.csv.ReadOptions(column_names=keys, block_size=min(size, 1 << 29), use_threads=current().threads > 1),
+        pyarrow.csv.ReadOptions(column_names=keys, block_size=min(size, 1 << 29), use_threads=threaded),
         pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(column_types=dict(zip(keys, types, strict=True)), **conversion),
     )

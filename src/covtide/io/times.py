@@ -1,13 +1,14 @@
 """Finding the columns of a table that say when, or which row, and so are never data."""
 
 import re
-from itertools import permutations, takewhile
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
 from covtide.io import dates
+from covtide.io.finder import IDENTIFIER
 from covtide.io.options import ReadOptions
 from covtide.io.tables import RawTable
 
@@ -22,7 +23,9 @@ _ROW = re.compile(
 )
 _LEADING = 6  # columns among which counters are sought: up to three, and some that describe the run
 _LEAST_FILLED = 0.25  # of the places that counters span must have a row; measurements spread more thinly
+_LEAST_DISTINCT = 0.9  # of the rows must have a place of their own; the few repeats are then reported
 _LEAST_TIES = 5  # tied rows that random values would give, so that having none is no accident
+_LEAST_STEPS = 7  # from row to row, so that their all rising is no accident
 _PARTS = {
     "year": ("year|yr|yy|yyyy|jahr", 0, 9999),
     "quarter": ("quarter|qtr", 1, 4),
@@ -70,7 +73,7 @@ def find_times(
         raise ValueError(f"--time names {options.time!r}, which holds neither dates nor numbers.")
     if times is None and named:
         notes.append(f"Could not read {table.name(named[0])!r} as times, so it does not order the rows.")
-    if (times is None or group is not None) and not options.variable:
+    if group is not None or (times is None and not options.variable):
         nested = _nested_counters(
             table, [j for j in free if j not in counters and (j not in named or times is None)], group
         )
@@ -108,7 +111,7 @@ def _is_time(table: RawTable, j: int, word: str) -> bool:
     values = table.values[:, j]
     if _TIME.fullmatch(word):
         return j in table.text or bool(np.isfinite(values).any())
-    is_first = j == 0 and "id" not in re.split("[_ .]", word)  # identifiers may rise evenly too
+    is_first = j == 0 and not IDENTIFIER.fullmatch(word)  # identifiers may rise evenly too
     if j in table.text and table.text[j].dtype.kind == "m":  # durations are times only if they run like them
         seconds = table.text[j].dt.total_seconds().to_numpy()
         return bool(is_first or _MAYBE_TIME.fullmatch(word)) and _runs_like_time(seconds)
@@ -145,24 +148,31 @@ def _nested_counters(table: RawTable, columns: list[int], group: int | None) -> 
     """Return the columns, such as day and beep, that together number the rows of each run, outermost first."""
     runs = np.zeros(len(table.values), int) if group is None else pd.factorize(table.column(group))[0]
     for start in sorted({0, group or 0}):  # they lead the table, or follow the column of runs
-        leading = [j for j in columns if j >= start and j not in table.text][:_LEADING]
-        whole = list(takewhile(lambda j: (table.values[:, j] % 1 == 0).all(), leading))
-        if not whole or (group is None and not _MAYBE_TIME.fullmatch(table.name(whole[0]).casefold())):
-            continue
-        by_run = pd.DataFrame(table.values[:, whole], columns=whole).groupby(runs)
-        spans, sizes = by_run.max() - by_run.min() + 1, by_run.size()
-        found: list[int] = []
-        for j in spans.columns[spans.max() > 1][:3]:
-            found.append(j)
-            room = spans[found].prod(axis=1)
-            if _LEAST_FILLED * room.sum() > len(runs) or (sizes * (sizes - 1) / (2 * room)).sum() < _LEAST_TIES:
+        found, room = list[int](), np.ones(1)
+        for j in [j for j in columns if j >= start and j not in table.text][:_LEADING]:
+            column = table.column(j)
+            is_named = found or group is not None or _MAYBE_TIME.fullmatch(table.name(j).casefold())
+            if not is_named or len(found) == 3 or (column % 1 != 0).any():
                 break
-            if _places(table, found).groupby(runs).nunique().equals(sizes):
-                for order in map(list, permutations(found)):
-                    if _places(table, order).groupby(runs).is_monotonic_increasing.all():
-                        return order
-                return found if len(found) > 1 else []  # one column out of order may hold ranks
+            span = np.ptp(column.groupby(runs).agg(["min", "max"]).to_numpy(), axis=1) + 1
+            found, room = found + [j] * bool(span.max() > 1), room * span
+            if _LEAST_FILLED * room.sum() > len(runs):
+                break
+            if found and room.sum() >= _LEAST_DISTINCT * len(runs) and (order := _nesting(table, found, runs, room)):
+                return order
     return []
+
+
+def _nesting(table: RawTable, found: list[int], runs: Array, room: Array) -> list[int]:
+    """Return the columns, outermost first, if they order or tell apart the rows of each run as chance would not."""
+    sizes = np.unique(runs, return_counts=True)[1]
+    distinct = _places(table, found).groupby(runs).nunique().sum() / len(runs)
+    if distinct >= (_LEAST_DISTINCT if len(found) > 1 else 1) and len(runs) - len(sizes) >= _LEAST_STEPS:
+        for order in map(list, permutations(found)):
+            if not (_places(table, order).groupby(runs).diff() < 0).any():
+                return order
+    is_designed = distinct == 1 and (sizes * (sizes - 1) / (2 * room)).sum() >= _LEAST_TIES
+    return found if is_designed and len(found) > 1 else []  # one column out of order may hold ranks
 
 
 def _places(table: RawTable, counters: list[int]) -> pd.Series:
