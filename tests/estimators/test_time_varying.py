@@ -316,3 +316,12 @@ def test_it_is_a_scikit_learn_estimator():
     check_estimator(ct.TimeVarying(ct.ShrinkageCovariance()))
     with pytest.raises(NotFittedError):
         ct.TimeVarying().at(0)
+
+
+def test_a_stream_may_go_on_in_another_time_zone(rng):
+    frame = pd.DataFrame(rng.standard_normal((60, 3)), pd.date_range("2024", periods=60, tz="Europe/Paris"))
+    same, other = (
+        ct.TimeVarying(ct.SampleCovariance(), bandwidth="20D").partial_fit(frame[:40]).partial_fit(later).forecast()
+        for later in (frame[40:], frame[40:].tz_convert("UTC"))
+    )
+    np.testing.assert_array_equal(same.covariance_, other.covariance_)

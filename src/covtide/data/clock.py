@@ -112,6 +112,8 @@ class Clock:
                 raise ValueError("The earlier rows had a time index, so the new ones need one too.")
             if len(times) and later[order[0]] <= times[-1]:
                 raise ValueError(f"New rows must come after the last time, {times[-1]}; got {later[order[0]]}.")
+            if getattr(times, "tz", None) and getattr(later, "tz", None):
+                later = later.tz_convert(times.tz)  # two zones, or two classes of zone, would join as objects
             times = times.append(later[order])
         new = self.count + np.arange(count)
         runs = np.r_[self.runs, np.full(count, self.runs[-1] if len(self.runs) else 0)]

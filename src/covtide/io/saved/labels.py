@@ -69,8 +69,11 @@ def _zone_name(zone: Any) -> str | float | None:
 def _times(instants: np.ndarray, zone: str | float | None, step: str | None, name: Any) -> pd.DatetimeIndex:
     index = pd.DatetimeIndex(instants, name=name)
     if zone is not None:
+        # By name, since pandas 2 and 3 use different classes for zones. ZoneInfo refuses a name that is not one.
         local = (
-            zoneinfo.ZoneInfo(zone) if isinstance(zone, str) else datetime.timezone(datetime.timedelta(seconds=zone))
+            zoneinfo.ZoneInfo(zone).key
+            if isinstance(zone, str)
+            else datetime.timezone(datetime.timedelta(seconds=zone))
         )
         index = index.tz_localize("UTC").tz_convert(local)
     try:
