@@ -81,3 +81,12 @@ def test_track_gives_times_as_the_file_has_them(run, rng):
     (change,) = run("track", "years.csv", "--method", "shrinkage").summary["changes"]
     assert abs(int(change) - 1801) < 10
     assert pd.read_csv("out/history.csv")["time"].iloc[[0, -1]].tolist() == [1601, 2000]
+
+
+def test_transforms_repeat(run, table):
+    kinds = ["detrend", "diff", "normal-scores"]
+    result = run("eof", "table.csv", "--modes", 1, *(f"--transform={kind}" for kind in kinds), report=True)
+    assert result.summary["transform"] == kinds
+    expected = np.linalg.eigvalsh(ct.transform(table, kinds).cov())[-1]
+    np.testing.assert_allclose(pd.read_csv("out/modes.csv")["variance"], expected)
+    assert "then differences, then normal scores" in Path("out/report.html").read_text(encoding="utf-8")

@@ -17,6 +17,7 @@ from covtide.cli.terminal import say
 from covtide.compute.tasks import report
 from covtide.data.containers import time_dimension
 from covtide.data.rows import split_confounds
+from covtide.data.transforms import CHANGES
 from covtide.inference.diagnosis import Diagnosis
 from covtide.io import results
 from covtide.io.folders import ResultFolder
@@ -175,7 +176,7 @@ def start(
         diagnosis = ct.diagnose(
             data, groups, confounds=confounds, group_means=reading.group_means, independent=reading.independent
         )
-        if reading.transform is None:
+        if not reading.transform:
             _refuse_random_walks(diagnosis)
         if diagnosis.excluded:
             notes.append(f"Left out {listing(diagnosis.excluded)}: constant or never observed.")
@@ -183,7 +184,8 @@ def start(
         if data.ndim > 2:
             say(f"  {diagnosis.n_variables:,} cells hold data, and are the variables.")
         say(diagnosis.gist)
-        summary: dict[str, Any] = {"read": read, "transform": reading.transform or "none"}
+        kinds = list(reading.transform or ["none"])
+        summary: dict[str, Any] = {"read": read, "transform": kinds if len(kinds) > 1 else kinds[0]}
         if groups is not None:
             summary["group_means"] = reading.group_means
         if confound:
@@ -219,9 +221,9 @@ def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
     groups = None
     if isinstance(data, pd.DataFrame) and data.index.nlevels > 1:  # --groups, or epochs
         data, groups = data.droplevel(0), data.index.get_level_values(0).to_numpy()
-    data = ct.transform(data, reading.transform or "none", groups=groups, period=reading.period)
-    if groups is not None and reading.transform in ("diff", "returns", "log-returns"):
-        later = pd.Index(groups).duplicated()  # the first row of a run has no change
+    data = ct.transform(data, reading.transform, groups=groups, period=reading.period)
+    if groups is not None and (lost := sum(kind in CHANGES for kind in reading.transform)):
+        later = pd.Series(groups).groupby(groups).cumcount().to_numpy() >= lost  # a run's first row has no change
         data, groups = data[later], groups[later]
     return data, groups
 
@@ -230,6 +232,6 @@ def _refuse_random_walks(diagnosis: Diagnosis) -> None:
     if diagnosis.like_prices:
         raise ValueError(
             f"The columns look like prices or random walks (autocorrelation {diagnosis.autocorrelation:.2f}), whose "
-            "covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, log or "
-            "anomalies, or --transform none to insist on the values as they are."
+            "covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, log, "
+            "detrend or anomalies, or --transform none to insist on the values as they are."
         )

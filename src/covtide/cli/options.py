@@ -16,6 +16,9 @@ from covtide.io.options import ReadOptions
 Method = Literal[
     "best", "sample", "threshold", "taper", "shrinkage", "factor", "glasso", "clime", "cholesky", "neighborhood", "pc"
 ]
+Transform = Literal[
+    "none", "log", "diff", "returns", "log-returns", "anomalies", "detrend", "standardize", "normal-scores"
+]
 _CLASSES = {
     "best": "BestCovariance",
     "sample": "SampleCovariance",
@@ -60,7 +63,8 @@ class Reading(ReadOptions):
     Parameters
     ----------
     transform
-        What to take of the values first. Without it, columns that look like prices or random walks are refused.
+        What to take of the values first; repeat it to apply several in order. Without it, columns that look like
+        prices or random walks are refused.
     period
         The number of rows in a cycle, for anomalies of rows without dates.
     independent
@@ -69,7 +73,7 @@ class Reading(ReadOptions):
         Give each run of --groups its own mean.
     """
 
-    transform: Literal["none", "log", "diff", "returns", "log-returns", "anomalies"] | None = None
+    transform: tuple[Transform, ...] = ()
     period: int | None = None
     independent: Flag = False
     group_means: bool = True

@@ -51,12 +51,19 @@ def unpack(X: Any, time: str | None = None) -> Unpacked:
         table = _from_frame(recording_frame(X))
     elif nw.dependencies.is_into_dataframe(X):
         frame = nw.from_native(X, eager_only=True)
-        table = _from_frame(pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns}))
+        table = _from_frame(pd.DataFrame({name: _column(frame[name]) for name in frame.columns}))
     else:
         table = Unpacked(_from_array(X))
     if table.values.shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={table.values.shape}) while a minimum of 1 is required.")
     return table
+
+
+def _column(series: nw.Series[Any]) -> Any:
+    """Return a column of a polars or Arrow table, with its time zone if it has one."""
+    if zone := getattr(series.dtype, "time_zone", None):
+        return pd.to_datetime(series.dt.timestamp("ns").to_numpy(), utc=True).tz_convert(zone)
+    return series.to_numpy()
 
 
 def _from_array(X: Any) -> Columns:

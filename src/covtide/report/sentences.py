@@ -22,14 +22,21 @@ _METHODS = {
 }
 _MAIN = ("alpha", "threshold", "width", "band", "n_factors", "shrinkage", "level")
 _SELECTIONS = {"validation": ", chosen on held-out rows", "formula": ", set by a formula"}
-_TRANSFORMS = {"log": "logarithms", "diff": "differences"}
+_TRANSFORMS = {
+    "log": "logarithms",
+    "diff": "differences",
+    "detrend": "departures from a linear trend",
+    "standardize": "z-scores",
+    "normal-scores": "normal scores",
+}
 _LEVEL, _BEHIND = 5e-4, 0.01  # in nats for each value: no difference, and one that is worth a warning
 
 
 def what_was_read(summary: dict[str, Any]) -> str:
-    read, kind = summary["read"], summary["transform"]
+    read, kinds = summary["read"], np.atleast_1d(summary["transform"]).tolist()
     span = f" ({read['first']} to {read['last']})" if "first" in read else ""
-    transform = "" if kind == "none" else f", after taking {_TRANSFORMS.get(kind, kind)}"
+    taken = ", then ".join(_TRANSFORMS.get(kind, kind) for kind in kinds if kind != "none")
+    transform = f", after taking {taken}" * bool(taken)
     size = f"{summary['n_rows']:,} rows of {counted(summary['n_variables'], 'variable')}"
     return f"{read['file']}{span} gave {size}{transform}."
 
