@@ -88,3 +88,20 @@ def test_mne_whitens_with_an_exported_covariance(runs, tmp_path):
         whitener = mne.cov.compute_whitener(covariance, info, picks=range(8))[0]
     assert covariance["bads"] == ["EEG8"]
     np.testing.assert_allclose(whitener @ fitted.covariance_[:8, :8] @ whitener.T, np.eye(8), atol=1e-8)
+
+
+@pytest.mark.parametrize("estimator", [ct.BestCovariance(), ct.ShrinkageCovariance(), ct.GraphicalLasso(0.2)])
+@pytest.mark.parametrize("gaps", [False, True])
+def test_mne_sees_the_rank_of_the_recording(rng, tmp_path, estimator, gaps):
+    import mne
+
+    info = mne.create_info([f"EEG{k}" for k in range(30)], 100.0, "eeg")
+    removed = np.linalg.qr(np.c_[np.ones(30), rng.normal(size=(30, 3))]).Q
+    rows = 1e-5 * rng.normal(size=(1000, 30)) * rng.uniform(0.5, 2, 30) @ (np.eye(30) - removed @ removed.T)
+    sample = np.cov(rows.T)
+    rows[100:130] = np.nan if gaps else rows[100:130]
+    ct.save(estimator.fit(rows), tmp_path / "fit")
+    covariance = ct.adapters.to_mne(ct.load(tmp_path / "fit"), info)
+    assert mne.compute_rank(covariance, info=info, verbose="error") == {"eeg": 26}
+    assert np.abs(covariance.data @ removed).max() < 1e-10 * sample.max()
+    assert np.trace(covariance.data) == pytest.approx(np.trace(sample), rel=0.1, abs=0)

@@ -5,6 +5,7 @@ import xarray as xr
 from eofs.standard import Eof
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import covtide as ct
 from covtide.applications import anomalies
@@ -156,3 +157,45 @@ def test_norths_errors_match_the_spread_of_persistent_samples(rng):
 def test_bad_settings_are_named(field, settings, message):
     with pytest.raises(ValueError, match=message):
         ct.EOF(**settings).fit(field)
+
+
+@pytest.mark.parametrize("covariance", [None, ct.SampleCovariance()])
+def test_the_last_mode_is_compared_with_the_next(rng, covariance):
+    def share_separated(second):
+        tables = rng.normal(size=(40, 400, 8)) * np.sqrt([9, second, 1, 1, 1, 1, 1, 1])
+        return np.mean([ct.EOF(1, covariance).fit(X).summary().separated[1] for X in tables])
+
+    assert share_separated(9) <= 0.125
+    assert share_separated(4) == 1
+
+
+def red_noise(rng, n, width):
+    values = ndimage.gaussian_filter(rng.normal(size=(n, 20, 30)), (0, width, width))
+    return xr.DataArray(values / values.std(), dims=["time", "y", "x"])
+
+
+@pytest.mark.parametrize(("n", "width"), [(100, 0), (100, 1), (100, 3), (600, 1), (600, 3)])
+def test_red_noise_has_no_modes_and_planted_ones_are_counted(rng, n, width):
+    noise = red_noise(rng, n, width)
+    assert ct.EOF().fit(noise).n_significant_ == 0
+    y, x = np.meshgrid(np.linspace(0, np.pi, 20), np.linspace(0, np.pi, 30), indexing="ij")
+    modes = np.tensordot(2.5 * rng.normal(size=(n, 3)), [np.sin(y) * np.sin(k * x) for k in (1, 2, 3)], 1)
+    assert ct.EOF().fit(noise + modes).n_modes_ == 3
+    assert ct.EOF(1).fit(noise + modes).n_significant_ == 1
+
+
+def test_the_null_is_stated(field, rng):
+    assert "distance" in ct.EOF(1).fit(field).null_hypothesis_
+    assert "independent" in ct.EOF(1).fit(planted(rng)).null_hypothesis_
+
+
+@pytest.mark.parametrize("name", ["HadISST_sst_5x5.nc", "ERSST_v5_sst.mnmean.nc"])
+def test_sea_temperature_has_a_few_modes(data, name):
+    assert 1 <= ct.EOF().fit(ct.transform(ct.read(data / name), "anomalies")).n_significant_ <= 5
+
+
+def test_regression_maps_are_covariances_with_the_standardised_scores(field):
+    model = ct.EOF(3).fit(field.assign_coords(lat=np.linspace(-90, 90, 6)).astype(float))
+    scores = model.scores_ / model.scores_.std("time", ddof=1)
+    expected = np.einsum("tk,tij->kij", scores, field - field.mean("time")) / 79
+    np.testing.assert_allclose(model.regression_maps_, expected)

@@ -99,3 +99,54 @@ def test_bad_input_is_named(rng):
     ]:
         with pytest.raises(ValueError, match=message):
             ct.backtest(table, ct.SampleCovariance(), **settings)
+
+
+def with_inactive_asset(rng, kind):
+    returns = market(rng, 504)
+    if kind == "account":
+        balance = pd.Series(np.round(10_000 * 1.0001 ** np.arange(505), 2))
+        returns["s3"] = balance.pct_change()[1:].to_numpy()
+    else:
+        rows = slice(150, 350) if kind == "resumed" else slice(304, None)
+        returns.iloc[rows, 3] = np.nan if kind == "delisted" else 0
+    return returns
+
+
+REASONS = {"frozen": "frozen", "resumed": "frozen", "delisted": "no recent", "account": "nearly riskless"}
+
+
+@pytest.mark.parametrize("long_only", [False, True])
+@pytest.mark.parametrize("kind", REASONS)
+def test_an_asset_that_only_looks_safe_is_named_and_not_held(rng, tmp_path, kind, long_only):
+    ct.save(ct.ShrinkageCovariance().fit(with_inactive_asset(rng, kind).assign(cash=0.0)), tmp_path / "fit")
+    fitted = ct.load(tmp_path / "fit")
+    with pytest.warns(UserWarning, match=rf"Not held: s3 \({REASONS[kind]}"):
+        weights = ct.minimum_variance(fitted, long_only)
+    others = weights.index.drop(["s3", "cash"])
+    lower = np.linalg.cholesky(fitted.to_frame().loc[others, others])
+    target = np.linalg.solve(lower, np.ones(7))
+    expected = nnls(lower.T, target)[0] if long_only else np.linalg.solve(lower.T, target)
+    assert weights["s3"] == 0
+    np.testing.assert_allclose(weights[others], expected / expected.sum(), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", REASONS)
+def test_nor_is_it_held_in_a_backtest_or_a_forecast(rng, kind):
+    returns = with_inactive_asset(rng, kind)
+    with pytest.warns(UserWarning, match=rf"s3 \({REASONS[kind]}"):
+        result = ct.backtest(returns, ct.SampleCovariance(), 400, 60)
+    assert result.excluded["asset"].tolist() == ["s3", "s3"]
+    expected = ct.backtest(returns.drop(columns="s3"), ct.SampleCovariance(), 400, 60)
+    np.testing.assert_allclose(result.returns, expected.returns)
+    fitted = ct.TimeVarying(ct.ShrinkageCovariance(), bandwidth=300, causal=True, jumps=False).fit(returns)
+    with pytest.warns(UserWarning, match="Not held: s3"):
+        assert ct.minimum_variance(fitted)["s3"] == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_calm_thinly_traded_and_new_assets_are_held(rng):
+    returns = market(rng, 504)
+    returns["s0"] *= 0.02
+    returns["s1"] *= rng.random(504) < 0.5
+    returns.iloc[:400, 2] = returns.iloc[-2:, 3] = np.nan
+    assert ct.minimum_variance(ct.ShrinkageCovariance().fit(returns)).all()

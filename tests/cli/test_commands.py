@@ -58,7 +58,7 @@ def test_eof_of_two_fields_gives_a_map_of_each(run, table):
     (fields := xr.Dataset({"u": u, "v": 100 * v})).to_netcdf("wind.nc")
     run("eof", "wind.nc", "--variable", "u", "--variable", "v", "--modes", 2)
     expected = ct.EOF(2).fit(fields).maps_
-    xr.testing.assert_allclose(xr.load_dataset("out/patterns.nc"), xr.Dataset(expected))
+    xr.testing.assert_allclose(xr.load_dataset("out/patterns.nc")[["u", "v"]], xr.Dataset(expected))
     xr.testing.assert_allclose(ct.load("out/fit.covtide").maps_["v"], expected["v"])
 
 
@@ -90,3 +90,26 @@ def test_transforms_repeat(run, table):
     expected = np.linalg.eigvalsh(ct.transform(table, kinds).cov())[-1]
     np.testing.assert_allclose(pd.read_csv("out/modes.csv")["variance"], expected)
     assert "then differences, then normal scores" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+def test_patterns_come_in_the_units_of_each_field_too(run, table):
+    coords = {"time": table.index.to_numpy(), "lat": [0.0, 90.0], "lon": [0.0, 5.0]}
+    t, p = (xr.DataArray(half.reshape(300, 2, 2), coords) for half in np.hsplit(table.to_numpy(), 2))
+    xr.Dataset({"t": t.assign_attrs(units="K"), "p": p.assign_attrs(units="Pa")}).to_netcdf("air.nc")
+    run("eof", "air.nc", "--variable", "t", "--modes", 1, "--transform", "detrend")
+    maps, scores = xr.load_dataset("out/patterns.nc"), ct.read("out/scores.csv").iloc[:, 0]
+    assert (maps["regression"].units, "weight" in maps["patterns"].comment) == ("K", True)
+    at_pole = np.cov(t[:, 1, 0], scores)[0, 1] / scores.std()
+    np.testing.assert_allclose(maps["regression"][0, 1, 0], at_pole)
+    run("eof", "air.nc", "--variable", "t", "--variable", "p", "--modes", 1)
+    maps = xr.load_dataset("out/patterns.nc")
+    assert (maps["t_regression"].units, maps["p_regression"].units) == ("K", "Pa")
+
+
+def test_backtest_names_a_frozen_price(run, table):
+    table.iloc[100:, -1] = 0
+    table.to_csv("table.csv")
+    result = run("backtest", "table.csv", "--window", 200, "--step", 50, "--method=sample", "--method=equal")
+    assert result.out.count("(frozen price): h") == 1
+    assert pd.read_csv("out/excluded.csv")["asset"].tolist() == ["h", "h"]
+    assert not ct.read("out/weights_sample.csv")["h"].any()

@@ -108,3 +108,31 @@ def test_units_do_not_matter(seed, scale):
 
 def test_declared_independence_is_not_reported_as_measured(rng):
     assert "taken as independent" in ct.diagnose(rng.standard_normal((100, 4)).cumsum(axis=0), independent=True).gist
+
+
+@pytest.mark.parametrize("kind", ["none", "anomalies"])
+def test_the_warming_of_the_sea_is_named_and_the_advice_removes_it(data, kind):
+    field = ct.transform(ct.read(data / "HadISST_sst_5x5.nc"), kind)
+    found = ct.diagnose(field)
+    assert len(found.trending) / found.n_examined == pytest.approx(0.79, abs=0.02)
+    assert "trend shared by" in found.gist and "detrend" in found.gist
+    assert not found.like_prices
+    assert not ct.diagnose(ct.transform(field, "detrend")).trending
+
+
+def test_a_shared_trend_is_told_from_a_persistent_mode(rng):
+    def shared(slope):
+        mode = simulate.series(np.eye(1), 300, 0.8, random_state=rng)
+        return ct.diagnose(0.3 * mode + rng.normal(size=(300, 40)) + np.linspace(0, slope, 300)[:, None]).shared_trend
+
+    assert sum(shared(0) for _ in range(30)) <= 3
+    assert sum(shared(0.8) for _ in range(10)) >= 8
+
+
+def test_tails_and_outliers_come_with_advice(rng):
+    rows = rng.standard_t(3, (2000, 10))
+    rows[5, 2] = 1e5
+    found = ct.diagnose(rows)
+    assert "normal-scores" in found.gist and "1 cell is an outlier" in found.gist and "robust=False" in found.gist
+    assert "wild" not in str(found)
+    assert ct.diagnose(ct.transform(rows, "normal-scores")).tail_index == np.inf

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from sklearn.base import clone
 
 from covtide.compute.arrays import Array
 from covtide.estimators.shrinkage import ShrinkageCovariance
+from covtide.matrices.base import symmetrized
 
 
 def channel_covariance(X: Any, estimator: Any = None, **settings: Any) -> Array:
@@ -23,11 +25,24 @@ def channel_covariance(X: Any, estimator: Any = None, **settings: Any) -> Array:
     return template.set_params(**settings).fit(np.transpose(X)).covariance_
 
 
+def _within_span(fitted: Any) -> Array:
+    """Return the estimate less what regularising has put in directions where the data has no variance."""
+    covariance, kept = np.nan_to_num(fitted.covariance_), np.ix_(fitted.layout_.kept, fitted.layout_.kept)
+    if (null := getattr(fitted, "_null_space", None)) is not None:
+        # On the scale of correlations, so that volts and teslas count alike.
+        scale = np.sqrt(covariance[kept].diagonal())
+        span = linalg.qr(null * scale[:, None])[0][:, null.shape[1] :]
+        basis, inverse = span * scale[:, None], span / scale[:, None]
+        covariance[kept] = symmetrized(basis @ (inverse.T @ covariance[kept] @ inverse) @ basis.T)
+    return covariance
+
+
 def to_mne(fitted: Any, info: Any = None, names: Sequence[str] | None = None) -> Any:
     """Return a fitted estimate as an `mne.Covariance`.
 
     The channels are named by `names`, else by the fitted frame's columns, else by the recording's `info`, which also
-    gives the bad channels and projections. Flat and empty channels are marked bad.
+    gives the bad channels and projections. Flat and empty channels are marked bad. The units are those of the
+    fit, and so is the rank: directions that the recording lacks, as after an average reference or ICA, are left empty.
     """
     import mne
 
@@ -39,6 +54,4 @@ def to_mne(fitted: Any, info: Any = None, names: Sequence[str] | None = None) ->
     bads = {*np.delete(names, fitted.layout_.kept).tolist(), *([] if info is None else info["bads"])}
     projections = [] if info is None else info["projs"]
     freedom = max(1, round(fitted.effective_sample_size_) - 1)
-    return mne.Covariance(
-        np.nan_to_num(fitted.covariance_), names, [name for name in names if name in bads], projections, freedom
-    )
+    return mne.Covariance(_within_span(fitted), names, [name for name in names if name in bads], projections, freedom)

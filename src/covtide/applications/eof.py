@@ -10,13 +10,16 @@ from covtide.applications.anomalies import anomalies
 from covtide.applications.decomposition import Decomposition, is_field, mode_numbers
 from covtide.applications.fields import as_fields, check_same_rows, joined
 from covtide.applications.modes import checked_count, principal_axes, signs
-from covtide.applications.significance import MOST_AUTOMATIC, above_noise, effective_rows
+from covtide.applications.red_noise import RedNoise
+from covtide.applications.significance import MOST_AUTOMATIC, above_next, above_noise, above_red_noise, effective_rows
 from covtide.compute.arrays import Array
 from covtide.data.geography import cell_areas
 from covtide.data.layout import Layout
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import align
 from covtide.estimators.parameters import is_auto
+
+_FEWEST_TESTED = 10  # modes of a field, since the first may stand out only together with the next few
 
 
 class EOF(Decomposition):
@@ -25,7 +28,7 @@ class EOF(Decomposition):
     Parameters
     ----------
     n_modes : int or "auto"
-        "auto" keeps the modes above the noise edge: at least 1 and at most 30.
+        "auto" keeps the significant modes: at least 1 and at most 30.
     covariance : estimator, optional
         The modes are the eigenvectors of its estimate. The default is the sample covariance, which is never formed.
     weights : "auto", None, array or DataArray
@@ -50,7 +53,8 @@ class EOF(Decomposition):
     variance_error_, effective_sample_size_ : arrays of shape (k,)
         North's standard error of each variance, and the number of independent rows behind it.
     noise_edge_, n_significant_
-        The largest variance that independent series would show, and how many of the modes exceed it.
+        The largest variance that noise would show, and how many of the modes stand out from it. `null_hypothesis_`
+        says what noise: correlated by distance for a field, and independent series for a table.
     estimator_
         The fitted copy of `covariance`.
 
@@ -101,12 +105,21 @@ class EOF(Decomposition):
 
         data = anomalies(table.series, count)
         weights = self._weights(layouts, data.variances)
-        vectors, estimator = principal_axes(table, data, count, self.covariance, weights)
+        red = RedNoise.of(list(layouts.values()))
+        spare = min(most - count, 1 if red is None else max(1, _FEWEST_TESTED - count))
+        vectors, estimator = principal_axes(table, data, count, self.covariance, weights, spare)
         scores = data.times(vectors * weights[:, None])
         variances = scores.var(axis=0) + (data.unfilled * weights**2) @ vectors**2
-        order = np.argsort(-variances, kind="stable")
-        significant, edge = above_noise(data, weights, scores[:, order[: n - 1]])
-        order = order[: max(significant, 1)] if automatic else order
+        order = np.r_[np.argsort(-variances[:count], kind="stable"), count : len(variances)]  # then the spare ones
+        gaps = above_next(variances[order], effective_rows(scores[:, order], table.series))
+        if red is None:
+            significant, edge = above_noise(data, weights, scores[:, order[: min(count, n - 1)]])
+        else:
+            significant, edge = above_red_noise(data, weights, scores[:, order[:n]], red, gaps)
+            significant = min(significant, count)
+        order = order[: max(significant, 1) if automatic else count]
+        sizes = scores[:, order].std(axis=0) * signs(vectors[:, order])
+        slopes = data.against(scores[:, order] / np.where(sizes == 0, 1, sizes)) / n
         vectors, variances = vectors[:, order] * signs(vectors[:, order]), variances[order]
 
         inverse = np.divide(1, weights, out=np.zeros(p), where=weights > 0)
@@ -117,22 +130,44 @@ class EOF(Decomposition):
         self.weights_ = table.layout.expand(weights)
         unbiased = n / max(n - 1 - table.series.n_regressors, 1)
         self.explained_variance_, self.noise_edge_ = variances * unbiased, edge * unbiased
+        self._separated = (gaps & np.r_[True, gaps[:-1]])[: len(order)]
+        self._slopes = table.layout.expand(slopes * np.sqrt(unbiased)).T
         self.explained_variance_ratio_ = variances / (data.variances @ weights**2)
         self.effective_sample_size_ = effective_rows(scores, table.series)
         self.variance_error_ = self.explained_variance_ * np.sqrt(2 / self.effective_sample_size_)
         return self
 
+    @property
+    def regression_maps_(self) -> Any:
+        """The change in each variable, in its own units, for one standard deviation of each score; like `maps_`."""
+        check_is_fitted(self)
+        if self._slopes is None:
+            raise AttributeError("This fit was saved without regression maps. Fit it again.")
+        return self._labelled(self._slopes, mode_numbers(self.n_modes_))
+
+    @property
+    def null_hypothesis_(self) -> str:
+        """The noise against which modes are called significant, in words."""
+        check_is_fitted(self)
+        layouts = list(self.fields_.values()) if self.fields_ else [self.layout_]
+        if self._separated is None or RedNoise.of(layouts) is None:
+            return "independent series with the data's variances and persistence"
+        return "noise whose correlation falls with distance alone, with the data's variances and persistence"
+
     def summary(self) -> pd.DataFrame:
-        """Return a row for each mode. It is `separated` if its neighbours' variances lie beyond its error."""
+        """Return a row for each mode. It is `separated` if its variance differs from both neighbours', kept or not."""
         check_is_fitted(self)
         variances, errors = self.explained_variance_, self.variance_error_
-        gaps = np.r_[np.inf, -np.diff(variances), np.inf]
+        separated = self._separated
+        if separated is None:  # saved by a release that did not look at the next mode
+            gaps = np.r_[np.inf, -np.diff(variances), np.inf]
+            separated = np.minimum(gaps[:-1], gaps[1:]) > errors
         columns = {
             "variance": variances,
             "ratio": self.explained_variance_ratio_,
             "error": errors,
             "effective_rows": self.effective_sample_size_,
-            "separated": np.minimum(gaps[:-1], gaps[1:]) > errors,
+            "separated": separated,
             "significant": np.arange(self.n_modes_) < self.n_significant_,
         }
         return pd.DataFrame(columns, index=pd.Index(mode_numbers(self.n_modes_)["mode"], name="mode"))

@@ -65,15 +65,20 @@ class Missed:
         return float(1 - caught.mean() / (np.vdot(rows, rows) + 1e-300))
 
 
-def principal_axes(table: Table, data: Anomalies, count: int, covariance: Any, weights: Array) -> tuple[Array, Any]:
-    """Return the leading eigenvectors of the weighted covariance, and the fitted estimator (None for the plain one)."""
+def principal_axes(
+    table: Table, data: Anomalies, count: int, covariance: Any, weights: Array, spare: int = 0
+) -> tuple[Array, Any]:
+    """Return the leading eigenvectors of the weighted covariance, and the fitted estimator (None for the plain one).
+
+    The estimator is tuned for `count` of them, and `spare` more are returned.
+    """
     if covariance is None:
-        return data.axes(count, weights), None
+        return data.axes(count + spare, weights), None
     weights = np.maximum(weights, 1e-12 * weights.max())  # an estimate held as a precision cannot be scaled by zero
     # Never likelihood: it attends to the smallest eigenvalues, and a matrix tuned by it has poor leading vectors.
     direct = 2 * count <= len(weights) <= _MOST_DIRECT
     fitted = fit_covariance(covariance, table, Missed(count, weights) if direct else "frobenius")
-    return matrix_of(fitted).scaled(weights).eigenpairs(count)[1], fitted
+    return matrix_of(fitted).scaled(weights).eigenpairs(count + spare)[1], fitted
 
 
 def signs(vectors: Array) -> Array:

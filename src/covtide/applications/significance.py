@@ -4,6 +4,7 @@ import numpy as np
 from scipy import fft
 
 from covtide.applications.anomalies import Anomalies
+from covtide.applications.red_noise import RedNoise
 from covtide.compute.arrays import Array
 from covtide.moments.columns import sample
 from covtide.moments.series import Series
@@ -12,6 +13,9 @@ from covtide.preprocess.dependence import autocorrelation
 MOST_AUTOMATIC = 30  # modes that are tested against the edge, where the user gives no number
 _TRACY_WIDOM = 2.4  # about the 99.5th percentile
 _LEVELS = 200
+_MISFIT = 2  # three parameters give the leading variance of red noise only within this factor, however many the rows
+_EXHAUSTED = 1e-12  # of the total variance; what is left below this is rounding error
+_EQUAL = 5.99  # the 95th percentile of χ² with 2 degrees of freedom
 
 
 def effective_rows(scores: Array, series: Series) -> Array:
@@ -23,6 +27,15 @@ def effective_rows(scores: Array, series: Series) -> Array:
             column = scores[:, [mode]]
             counts[mode] /= autocorrelation(column / column.std(), series.runs).memory
     return np.maximum(np.minimum(counts, n - series.n_regressors), 2)
+
+
+def above_next(variances: Array, rows: Array) -> Array:
+    """Say whether each variance exceeds the next beyond chance, given their effective `rows`; the last has no next.
+
+    This is Anderson's test of equal eigenvalues. North's rule of one standard error passes three equal pairs in four.
+    """
+    logs = np.log(np.maximum(variances, 1e-14 * variances.max()))
+    return np.r_[logs[:-1] - logs[1:] > np.sqrt(2 * _EQUAL * (1 / rows[:-1] + 1 / rows[1:])), True]
 
 
 def noise_edge(variances: Array, spectrum: Array) -> float:
@@ -66,7 +79,7 @@ def above_noise(data: Anomalies, weights: Array, scores: Array) -> tuple[int, fl
     count = 0
     while True:
         residual = total - np.square(loadings[:, :count]).sum(axis=1) / n
-        if count >= min(n - 1, p) or residual.sum() <= 1e-12 * total.sum():
+        if count >= min(n - 1, p) or residual.sum() <= _EXHAUSTED * total.sum():
             return count, 0.0
         power = np.square(waves - basis_waves[:, :count] @ loadings[columns, :count].T).sum(axis=1) + 1e-300
         # The modes that were taken out took some of the noise with them.
@@ -76,3 +89,35 @@ def above_noise(data: Anomalies, weights: Array, scores: Array) -> tuple[int, fl
         if passed <= count:
             return count, edge
         count = passed
+
+
+def above_red_noise(data: Anomalies, weights: Array, scores: Array, red: RedNoise, gaps: Array) -> tuple[int, float]:
+    """Count the leading modes that exceed the edge of red noise, and return that edge (divisor n).
+
+    Noise fitted to real modes would take on their variance, and noise fitted without them would lack its own large
+    scales. So the modes under test are cut down to the size of the next. A test starts where there are `gaps`.
+    """
+    n, variances = len(scores), scores.var(axis=0)
+    basis = np.linalg.qr(scores)[0]
+    loadings, total = data.against(basis) * weights[:, None], data.variances * weights**2
+    cells = data.block(red.columns) * weights[red.columns]
+
+    def edge_without(count: int) -> float:
+        if variances[count] <= _EXHAUSTED * total.sum():
+            return 0.0
+        kept = np.minimum(variances[count] / variances[:count], 1)
+        rows = cells - basis[:, :count] * (1 - np.sqrt(kept)) @ loadings[red.columns, :count].T
+        left = np.maximum(total - np.square(loadings[:, :count]) @ (1 - kept) / n, 0)
+        power = np.square(fft.dct(rows, axis=0, norm="ortho")).sum(axis=1) + 1e-300
+        noise = red.eigenvalues(rows, left)
+        return max(noise_edge(noise, power / power.mean()), _MISFIT * float(noise[0]))
+
+    real = int(np.count_nonzero(variances > _EXHAUSTED * total.sum()))
+    for count in [*(np.flatnonzero(gaps[: min(real, len(variances) - 1)])[::-1] + 1).tolist(), 0]:
+        edge = edge_without(count)
+        if not count or variances[count - 1] > edge:
+            break
+    while count < real and (passed := int(np.argmin(np.append(variances[:real] > edge, False)))) > count:
+        count = passed
+        edge = edge_without(count) if count < len(variances) else edge
+    return count, edge

@@ -1,5 +1,6 @@
 """`covtide backtest`."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -50,13 +51,15 @@ def backtest(
     import covtide as ct
     from covtide.cli.job import start
     from covtide.io.results import write_table
+    from covtide.io.wording import listing
     from covtide.matrices.base import NotDefiniteError
 
     if reading.groups is not None:
         raise ValueError("A backtest walks through one run of rows, so it has no use for --groups.")
     methods = list(dict.fromkeys(method or _USUAL))
-    outputs = ["comparison.csv", "returns.csv", *(f"weights_{name}.csv" for name in methods)]
-    with start("backtest", file, output, reading, machine, outputs) as job:
+    outputs = ["comparison.csv", "returns.csv", "excluded.csv", *(f"weights_{name}.csv" for name in methods)]
+    with start("backtest", file, output, reading, machine, outputs) as job, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Not held")  # a note says so once, for all methods
         results = {}
         for name in methods:
             try:
@@ -67,6 +70,9 @@ def backtest(
                 if name == methods[-1] and not results:
                     raise
                 job.notes.append(f"Left out {name}: its estimate is singular in a window, and so has no portfolio.")
+        excluded = pd.concat([result.excluded for result in results.values()]).drop_duplicates()
+        for reason, assets in excluded.groupby("reason")["asset"]:
+            job.notes.append(f"Not held at times ({reason}): {listing(assets.unique().tolist())}.")
         returns = pd.DataFrame({name: result.returns for name, result in results.items()})
         periods = periods_per_year or _periods_per_year(returns.index)
         comparison = pd.DataFrame(
@@ -80,6 +86,8 @@ def backtest(
         with job.writing() as folder:
             write_table(comparison, folder / "comparison.csv")
             write_table(returns, folder / "returns.csv", index=True)
+            if len(excluded):
+                write_table(excluded, folder / "excluded.csv")
             for name, result in results.items():
                 write_table(result.weights, folder / f"weights_{name}.csv", index=True)
             job.write_report("backtest_page", folder, results, comparison)

@@ -20,6 +20,16 @@ from covtide.cli.options import (
 )
 from covtide.cli.terminal import say
 
+_PATTERN = {
+    "long_name": "orthonormal patterns of the weighted field",
+    "units": "1",
+    "comment": "Each cell is multiplied by its weight: by default the square root of its area, which is 0 at a pole.",
+}
+_REGRESSION = {
+    "long_name": "change in the field for one standard deviation of each score",
+    "comment": "Not weighted, and in the units of the field after any transform.",
+}
+
 
 def eof(
     file: Path,
@@ -57,7 +67,7 @@ def eof(
     from covtide.io.results import SAVED_FIT, by_mode, write_table
     from covtide.io.wording import counted
 
-    outputs = ["modes.csv", "scores.csv", "patterns.csv", "patterns.nc", SAVED_FIT]
+    outputs = ["modes.csv", "scores.csv", "patterns.csv", "regression.csv", "patterns.nc", SAVED_FIT]
     with start("eof", file, output, reading, machine, outputs, model.coords, confound) as job:
         job.summary["method"] = "sample"
         covariance = None if model == MODEL else job.estimator(model, "taper" if model.coords else "sample")
@@ -69,24 +79,36 @@ def eof(
         settings = {"n_modes": len(table), "area_weights": area_weights, "standardize": standardize}
         job.summary["settings"] = getattr(fitted.estimator_, "settings_", {}) | settings
         job.summary |= {"explained_variance_ratio": table["ratio"], "n_significant": fitted.n_significant_}
+        job.summary["null_hypothesis"] = fitted.null_hypothesis_
         shares = ", ".join(f"{share:.1%}" for share in table["ratio"].head(5)) + " and less" * (len(table) > 5)
         say(f"Kept {counted(len(table), 'mode')}, with {table['ratio'].sum():.1%} of the variance: {shares}.")
+        say(f"Significant: {fitted.n_significant_}, against {fitted.null_hypothesis_}.")
         with job.writing() as folder:
             write_table(table, folder / "modes.csv", index=True)
             write_table(by_mode(fitted.scores_), folder / "scores.csv", index=True)
-            _write_patterns(fitted, folder)
             write_like_input(fitted.maps_, file, folder / "patterns")
+            _write_patterns(fitted, data, folder)
             ct.save(fitted, folder / SAVED_FIT)
             job.write_report("eof_page", folder, fitted)
 
 
-def _write_patterns(fitted: Any, folder: Path) -> None:
+def _write_patterns(fitted: Any, data: Any, folder: Path) -> None:
     import xarray as xr
 
     from covtide.io.results import by_mode, write_table
 
-    maps = fitted.maps_
+    maps, slopes = fitted.maps_, fitted.regression_maps_
     if fitted.fields_ is None and fitted.layout_.grid is None:
         write_table(by_mode(maps), folder / "patterns.csv", index=True)
+        write_table(by_mode(slopes), folder / "regression.csv", index=True)
+        return
+    if not isinstance(maps, dict):
+        fields = {"patterns": maps.assign_attrs(_PATTERN), "regression": _in_units(slopes, data)}
     else:
-        xr.Dataset(maps if isinstance(maps, dict) else {"patterns": maps}).to_netcdf(folder / "patterns.nc")
+        fields = {name: each.assign_attrs(_PATTERN) for name, each in maps.items()}
+        fields |= {f"{name}_regression": _in_units(each, data[name]) for name, each in slopes.items()}
+    xr.Dataset(fields).to_netcdf(folder / "patterns.nc")
+
+
+def _in_units(slopes: Any, field: Any) -> Any:
+    return slopes.assign_attrs(_REGRESSION | {name: field.attrs[name] for name in field.attrs.keys() & {"units"}})

@@ -7,6 +7,7 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from covtide.data.inactive import inactive_in
 from covtide.data.layout import Layout
 from covtide.data.recordings import groups_of
 from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
@@ -16,6 +17,7 @@ from covtide.estimators.parameters import one_of, splits, switch
 from covtide.estimators.results import CovarianceResults, GraphResults
 from covtide.families.base import Family
 from covtide.fitting.fit import Fit, Options, afford, fit
+from covtide.preprocess.null_space import null_space
 from covtide.selection.losses import LOSSES
 
 
@@ -139,6 +141,8 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         if table is not None:
             self._store_means(table.means, table.source)
         self.matrix_ = result.matrix
+        self._null_space = None if table is None else null_space(table.series, result.rank)
+        self._inactive = None if table is None else inactive_in(table)
         self.location_ = layout.expand(result.location.copy())
         self.location_[layout.constant] = 0 if self.assume_centered else layout.levels
         self.effective_sample_size_ = result.n_effective

@@ -1,6 +1,7 @@
 """What a table can and cannot tell about its covariance."""
 
 from dataclasses import dataclass, field, replace
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from covtide.moments.columns import read, sample
 from covtide.preprocess.dependence import autocorrelation
 from covtide.preprocess.outliers import find_outliers
 from covtide.preprocess.preparation import prepare
-from covtide.preprocess.symptoms import FEWEST_ROWS, Findings, examine
+from covtide.preprocess.symptoms import FEWEST_ROWS, Findings, examine, shared_trend
 from covtide.theory.regime import Regime
 
 _MOST_CELLS = 2**20
@@ -54,6 +55,9 @@ class Diagnosis:
         "weak", "boundary" or "strong" (see `covtide.theory.Regime`), "outside" the theory, or "unknown".
     wandering, trending, seasonal
         The names of the variables that look like random walks, have a linear trend, or share a cycle.
+    shared_trend
+        Whether the trend is one that most variables share, though each may be too noisy to show it. `trending` then
+        names all that move with it.
     period
         The length of that cycle in rows, or None.
     wild_cells
@@ -78,12 +82,13 @@ class Diagnosis:
     seasonal: list[Any]
     period: float | None
     wild_cells: pd.DataFrame = field(repr=False)
+    shared_trend: bool = False
 
     @property
     def gist(self) -> str:
-        """A few plain sentences, with a remedy where there is one."""
+        """A few plain sentences, which say what to do about each finding."""
         if self.regime == "unknown":
-            return f"{self.n_rows} rows are too few to judge memory, tails, trends or seasons."
+            return f"{self.n_rows} rows are too few to judge memory, tails, trends or seasons: look at a plot of them."
         if self.independent:
             sentences = [f"The {self.n_rows:,} rows are taken as independent."]
         elif self.filtered_rows is not None:
@@ -96,24 +101,38 @@ class Diagnosis:
         else:
             sentences = [
                 f"The {self.n_rows:,} rows are worth about {self.effective_sample_size:,.0f} independent ones "
-                f"(lag-1 autocorrelation {self.autocorrelation:.2f})."
+                f"(lag-1 autocorrelation {self.autocorrelation:.2f}), which fits and tests allow for."
             ]
         sentences += self._findings.sentences()
         if self.tail_index < 8:
-            sentences.append(f"The tails are heavy (index about {self.tail_index:.1f}).")
+            sentences.append(
+                f"The tails are heavy (index about {self.tail_index:.1f}), which default fits allow for; "
+                "for a graph that large values cannot sway, try the normal-scores transform."
+            )
         if count := len(self.wild_cells):
-            cells = "1 cell is" if count == 1 else f"{count:,} cells are"
-            sentences.append(f"{cells} wild, in {self._findings.some(self.wild_cells['variable'].unique().tolist())}.")
+            cells = "1 cell is an outlier" if count == 1 else f"{count:,} cells are outliers"
+            where = self._findings.some(self.wild_cells["variable"].unique().tolist())
+            sentences.append(
+                f"{cells}, in {where}. Default fits set outliers aside; to keep real ones, set robust=False."
+            )
         if self.alpha <= 0 and not self.wandering:
-            sentences.append("The dependence dies away very slowly (long memory).")
-        if self.regime != "weak":
-            sentences.append(f"The likely regime is {_REGIMES[self.regime]}.")
+            sentences.append(
+                "The dependence dies away very slowly (long memory), so the estimate depends on the period covered: "
+                "try the detrend or diff transform, or mark shifts of level with groups."
+            )
+        if self.regime in ("boundary", "strong"):
+            sentences.append(
+                "The dependence is strong, so errors may fall more slowly than with independent rows: "
+                "leave the settings to validation, not to a formula."
+            )
         return " ".join(sentences)
 
     @property
     def _findings(self) -> Findings:
         sampled = self.n_examined < self.n_variables - len(self.excluded)
-        return Findings(self.wandering, self.trending, self.seasonal, self.period, self.n_examined, sampled)
+        return Findings(
+            self.wandering, self.trending, self.seasonal, self.period, self.n_examined, sampled, self.shared_trend
+        )
 
     @property
     def like_prices(self) -> bool:
@@ -139,11 +158,11 @@ class Diagnosis:
             "tail index": "no sign of heavy tails" if self.tail_index == np.inf else f"about {self.tail_index:.1f}",
             "likely regime": _REGIMES[self.regime],
             "like random walks": _listed(self.wandering),
-            "trends": _listed(self.trending),
+            "trends": _listed(self.trending) + " (shared)" * self.shared_trend,
             "season": f"{self.period:.3g} rows, in {_listed(self.seasonal)}" if self.seasonal else "none found",
-            "wild cells": f"{len(self.wild_cells):,}",
+            "outliers": f"{len(self.wild_cells):,}",
         }
-        return "\n".join(f"{name:<23}{text}" for name, text in lines.items())
+        return "\n".join(f"{name:<23}{text}" for name, text in lines.items()) + f"\n\n{fill(self.gist, 100)}"
 
 
 def _listed(names: list[Any]) -> str:
@@ -195,6 +214,9 @@ def diagnose(
     elif timed and series.memory > 1 and np.nanstd(found.irregular) > 1e-6:
         alpha = decay.memory_exponent(autocorrelation(found.irregular, series.runs).values)
     tail_index = decay.tail_index(found.residuals)
+    following = np.zeros(len(names), dtype=bool)
+    if timed and np.mean(found.wandering | found.trending) < 0.5:
+        following = shared_trend(found.irregular + found.lines, series.runs) & ~found.wandering
 
     return Diagnosis(
         n_rows=n,
@@ -211,9 +233,10 @@ def diagnose(
         tail_index=tail_index,
         regime=_regime(n, tail_index, alpha),
         wandering=names[found.wandering].tolist(),
-        trending=names[found.trending].tolist(),
+        trending=names[found.trending | following].tolist(),
         seasonal=names[found.seasonal].tolist(),
         period=found.period,
+        shared_trend=bool(following.any()),
         wild_cells=pd.DataFrame(
             table.outliers(outliers) or table.cells(outliers.rows, outliers.columns, outliers.values)
         ),

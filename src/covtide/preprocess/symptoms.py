@@ -23,6 +23,8 @@ _WALK_WAVES = 4  # the slowest cosines, which hold over half the variance of 97 
 _WALK_POWER = 0.75  # the share of its variance that a random walk usually has at as many of the slowest frequencies
 _WALK_PHI = 0.96  # an AR(0.9) series shows this autocorrelation in under 1 record in 100, of any length
 _WALK_SHARE, _PATTERN_SHARE = 0.2, 0.05  # of the variables, from which walks, and trends or cycles, are worth a word
+_SHARED = 2 / 3  # of the variables, which must move one way for a trend to be theirs in common
+_SHARED_SETTLES = 20  # n(1 − φ) about its line, which one random walk in 20 exceeds
 _SCREENED_CELLS, _SCREENED_COLUMNS, _SCREENED_ROWS = 2**12, (10, 15), 2**13
 _SCREENED_POWER = 0.15  # the share of a column's variance that one frequency must hold, for a closer look
 _CHANCE_POWER = 20  # over n, a share that one frequency of white noise seldom holds
@@ -38,6 +40,7 @@ class Findings:
     period: float | None
     n_examined: int
     sampled: bool
+    shared_trend: bool = False  # the `trending` variables move together, each too little to show by itself
 
     def some(self, names: list[Any]) -> str:
         if len(names) == 1:
@@ -51,15 +54,19 @@ class Findings:
             remedy = "try the log-returns or diff transform"
             sentences.append(f"Values wander like prices or random walks in {self.some(self.wandering)}: {remedy}.")
         elif len(self.trending) >= _PATTERN_SHARE * self.n_examined:
-            sentences.append(f"A trend in {self.some(self.trending)} will count as covariance: try the diff transform.")
+            trend = f"A trend {'shared by' if self.shared_trend else 'in'} {self.some(self.trending)}"
+            sentences.append(f"{trend} will count as covariance: try the detrend transform.")
         if len(self.seasonal) >= _PATTERN_SHARE * self.n_examined:
             cycle = f"a seasonal cycle of about {self.period:.3g} rows in {self.some(self.seasonal)}"
-            sentences.append(f"There is {cycle}, which will count as covariance (anomalies removes a yearly one).")
+            remedy = (
+                f"try the anomalies transform, with a period of {self.period:.0f} unless the cycle is the calendar's"
+            )
+            sentences.append(f"There is {cycle}, which will count as covariance: {remedy}.")
         return sentences
 
     def mostly_walks(self, autocorrelation: float, n_rows: int) -> bool:
         """Whether the table as a whole looks like prices, given its pooled lag-1 autocorrelation."""
-        drifting = len(self.wandering) + len(self.trending) * (autocorrelation > 0.93)
+        drifting = len(self.wandering) + len(self.trending) * (autocorrelation > 0.93 and not self.shared_trend)
         # Over n rows, random walks show an autocorrelation near 1 − 5/n, even if too short to judge one by one.
         too_short = 1 - 5 / n_rows < _WALK_PHI
         as_a_whole = autocorrelation > max(0.8, 1 - 8 / n_rows) and (too_short or drifting > 0)
@@ -80,6 +87,7 @@ class Symptoms:
     period: float | None
     residuals: Array
     irregular: Array
+    lines: Array | float = 0.0  # the trends
 
     def named(self, names: Any, sampled: bool) -> Findings:
         wandering, trending, seasonal = (names[of].tolist() for of in (self.wandering, self.trending, self.seasonal))
@@ -98,7 +106,7 @@ def examine(scores: Array, runs: Array, timed: bool = True, cycles: bool = True)
     trending, lines = trends(scores, lags, phi)
     walks = wandering(scores, phi, lags) & ~trending
     period, seasonal, waves = season(scores - lines, residuals) if cycles else (None, none, 0.0)
-    return Symptoms(phi, walks, trending, seasonal, period, residuals, scores - lines - waves)
+    return Symptoms(phi, walks, trending, seasonal, period, residuals, scores - lines - waves, lines)
 
 
 def _standardized(deviations: Array) -> Array:
@@ -189,6 +197,26 @@ def _slowest(n: int) -> int:
 
 def trends(scores: Array, times: Array, phi: Array) -> tuple[Array, Array]:
     """Flag the columns with a clear linear trend that holds 5% of their variance, and return those trends."""
+    lines, chance, left = _lines(scores, times, phi)
+    settles = left < np.maximum(0.6, 1 - 40 / np.isfinite(scores).sum(axis=0))  # a random walk passes any test
+    flagged = (chance < 0.01 / len(chance)) & settles
+    return flagged, lines * flagged
+
+
+def shared_trend(irregular: Array, runs: Array) -> Array:
+    """Flag the columns that follow a trend of their mean, if most do. Each may be too noisy to show it alone."""
+    lags, seen = np.arange(len(runs)) - np.searchsorted(runs, runs), ~np.isnan(irregular)
+    scores, p = np.nan_to_num(_standardized(irregular)), irregular.shape[1]
+    mean = np.where(seen.any(axis=1), scores.sum(axis=1) / np.maximum(seen.sum(axis=1), 1), np.nan)[:, None]
+    mean = _standardized(mean - np.nanmean(mean))
+    line, chance, left = _lines(mean, lags, innovations(mean, runs)[0])
+    following = line[:, 0] @ scores > 0
+    most = following.mean() >= _SHARED and special.bdtrc(following.sum() - 1, p, 0.5) < 0.05
+    return following & (most and chance[0] < 0.05 and (1 - left[0]) * len(runs) > _SHARED_SETTLES)
+
+
+def _lines(scores: Array, times: Array, phi: Array) -> tuple[Array, Array, Array]:
+    """Return each column's line, its p-value (1 if it holds under 5% of the variance) and the autocorrelation left."""
     seen = ~np.isnan(scores)
     counts = seen.sum(axis=0)
     clock = (times[:, None] - times @ seen / counts) * seen
@@ -200,9 +228,7 @@ def trends(scores: Array, times: Array, phi: Array) -> tuple[Array, Array]:
     slowest = fft.dct(np.where(seen, scores, 0) - clock * slopes, axis=0, norm="ortho")[2 : 2 + _SLOW_WAVES]
     noise = np.maximum((1 - share) * (1 + left) / (1 - left), np.mean(slowest**2, axis=0) * len(scores) / counts)
     chance = 2 * special.stdtr(_SLOW_WAVES, -np.sqrt(counts * share / noise))
-    settles = left < np.maximum(0.6, 1 - 40 / counts)  # a random walk passes any test for a trend
-    flagged = (share > 0.05) & (chance < 0.01 / len(share)) & settles
-    return flagged, clock * (slopes * flagged)
+    return clock * slopes, np.where(share > 0.05, chance, 1), left
 
 
 def season(scores: Array, residuals: Array) -> tuple[float | None, Array, Array | float]:

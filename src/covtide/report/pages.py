@@ -176,7 +176,7 @@ def eof_page(summary: Summary, notes: list[str], fitted: Any) -> Page:
     together = f", and the first {len(table)} together {shares.sum():.0%}" * (len(table) > 1)
     findings = [
         f"The first mode holds {shares.iloc[0]:.0%} of the variance{together}. "
-        f"Above the noise edge: {counted(fitted.n_significant_, 'mode')}.",
+        f"Significant: {counted(fitted.n_significant_, 'mode')}, against {fitted.null_hypothesis_}.",
         "The modes are the leading eigenvectors of the sample covariance."
         if summary["method"] == "sample"
         else sentences.what_was_chosen(fitted.estimator_, "The covariance behind the modes"),

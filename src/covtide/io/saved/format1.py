@@ -148,12 +148,18 @@ _POOLED = [name for name in _ESTIMATORS if not name.endswith(("Discriminant", "F
 _NO_MEANS = dict.fromkeys(["group_labels", "group_means", "confound_names", "confound_means", "confound_coef"], _ABSENT)
 _NEW_PARAMETERS: dict[str, Node] = {name: {"group_means": False} for name in _POOLED}
 _NEW_FIELDS: dict[str, Node] = dict.fromkeys(_POOLED, _NO_MEANS) | {
-    **{name: _NO_MEANS | {"rank": _ABSENT} for name, (_, results) in _ESTIMATORS.items() if "matrix_" in results},
     "Layout": {"constant_share": 0.0},
     "Grid": {"area": None},
+    **{
+        name: _NO_MEANS | {"null_space": None, "inactive": None, "rank": _ABSENT}
+        for name, (_, results) in _ESTIMATORS.items()
+        if "matrix_" in results
+    },
     "LowRank": {"signs": None},
+    "Backtest": {"excluded": None},
+    "EOF": _NO_MEANS | {"separated": None, "regression": None},
     "Fit": {"rank": None},
-    "Diagnosis": {"filtered_rows": None},
+    "Diagnosis": {"filtered_rows": None, "shared_trend": False},
     "CCA": _NO_MEANS | {"y_group_means": _ABSENT, "y_confound_coef": _ABSENT},
     "Tracker": {"group_means": False, "n_regressors": 0, "confounds": None},
 }

@@ -130,13 +130,13 @@ RECORDS = {
         "covtide.moments.running.Sums",
         {"gram": "products", "origin": "origin", "gappy": "columns_with_missing", "squares": "squared_weights"},
     ),
-    "backtest": Record("covtide.applications.portfolio.Backtest", same("returns weights trades")),
+    "backtest": Record("covtide.applications.portfolio.Backtest", same("returns weights trades excluded")),
     "change-test": Record("covtide.inference.change.ChangeTest", same("p_value statistic times rows")),
     "diagnosis": Record(
         "covtide.inference.diagnosis.Diagnosis",
         same("n_rows n_variables excluded n_examined independent missing autocorrelation memory")
         | same("effective_sample_size filtered_rows alpha tail_index regime wandering trending seasonal period")
-        | {"wild_cells": "outliers"},
+        | {"wild_cells": "outliers", "shared_trend": "shared_trend"},
     ),
     "history": Record("covtide.estimators.history.History", same("edges eigenvalues summary")),
     "glasso-solution": Record(
@@ -153,6 +153,7 @@ _ESTIMATE = (
     _MEANS
     | same("matrix_ location_ effective_sample_size_ settings_")
     | maybe("rank_")
+    | {"_null_space": "null_space", "_inactive": "inactive"}
     | {"_records": Record("builtins.dict", same("selection ranking outliers"))}
 )
 _MODES = (
@@ -188,7 +189,8 @@ ESTIMATORS = {
         "n_modes covariance weights standardize balance independent group_means",
         _MODES
         | _VARIANCES
-        | same("fields_ n_modes_ n_significant_ weights_ noise_edge_ effective_sample_size_ variance_error_"),
+        | same("fields_ n_modes_ n_significant_ weights_ noise_edge_ effective_sample_size_ variance_error_")
+        | {"_separated": "separated", "_slopes": "regression"},
     ),
     "SparsePCA": Estimator("n_components covariance level independent group_means", _MODES | _VARIANCES),
     "SupervisedPCA": Estimator(
