@@ -110,6 +110,6 @@ def test_backtest_names_a_frozen_price(run, table):
     table.iloc[100:, -1] = 0
     table.to_csv("table.csv")
     result = run("backtest", "table.csv", "--window", 200, "--step", 50, "--method=sample", "--method=equal")
-    assert result.out.count("(frozen price): h") == 1
+    assert result.out.count("(frozen price): 'h'") == 1
     assert pd.read_csv("out/excluded.csv")["asset"].tolist() == ["h", "h"]
     assert not ct.read("out/weights_sample.csv")["h"].any()

@@ -33,7 +33,8 @@ def _within_span(fitted: Any) -> Array:
         scale = np.sqrt(covariance[kept].diagonal())
         span = linalg.qr(null * scale[:, None])[0][:, null.shape[1] :]
         basis, inverse = span * scale[:, None], span / scale[:, None]
-        covariance[kept] = symmetrized(basis @ (inverse.T @ covariance[kept] @ inverse) @ basis.T)
+        inner = inverse.T @ covariance[kept] @ inverse
+        covariance[kept] = symmetrized(basis @ inner @ basis.T) * len(scale) / inner.trace()  # keeps the total variance
     return covariance
 
 

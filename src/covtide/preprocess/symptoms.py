@@ -24,6 +24,7 @@ _WALK_POWER = 0.75  # the share of its variance that a random walk usually has a
 _WALK_PHI = 0.96  # an AR(0.9) series shows this autocorrelation in under 1 record in 100, of any length
 _WALK_SHARE, _PATTERN_SHARE = 0.2, 0.05  # of the variables, from which walks, and trends or cycles, are worth a word
 _SHARED = 2 / 3  # of the variables, which must move one way for a trend to be theirs in common
+_SHARED_LEVELS = (0.05, 0.01)  # against an autoregression, which overstates slow noise in a smooth mean, and the waves
 _SHARED_SETTLES = 20  # n(1 − φ) about its line, which one random walk in 20 exceeds
 _SCREENED_CELLS, _SCREENED_COLUMNS, _SCREENED_ROWS = 2**12, (10, 15), 2**13
 _SCREENED_POWER = 0.15  # the share of a column's variance that one frequency must hold, for a closer look
@@ -199,7 +200,7 @@ def trends(scores: Array, times: Array, phi: Array) -> tuple[Array, Array]:
     """Flag the columns with a clear linear trend that holds 5% of their variance, and return those trends."""
     lines, chance, left = _lines(scores, times, phi)
     settles = left < np.maximum(0.6, 1 - 40 / np.isfinite(scores).sum(axis=0))  # a random walk passes any test
-    flagged = (chance < 0.01 / len(chance)) & settles
+    flagged = (chance.max(axis=0) < 0.01 / len(left)) & settles
     return flagged, lines * flagged
 
 
@@ -212,11 +213,11 @@ def shared_trend(irregular: Array, runs: Array) -> Array:
     line, chance, left = _lines(mean, lags, innovations(mean, runs)[0])
     following = line[:, 0] @ scores > 0
     most = following.mean() >= _SHARED and special.bdtrc(following.sum() - 1, p, 0.5) < 0.05
-    return following & (most and chance[0] < 0.05 and (1 - left[0]) * len(runs) > _SHARED_SETTLES)
+    return following & (most and (chance[:, 0] < _SHARED_LEVELS).all() and (1 - left[0]) * len(runs) > _SHARED_SETTLES)
 
 
 def _lines(scores: Array, times: Array, phi: Array) -> tuple[Array, Array, Array]:
-    """Return each column's line, its p-value (1 if it holds under 5% of the variance) and the autocorrelation left."""
+    """Return each column's line, two p-values (1 below 5% of the variance) and the autocorrelation left."""
     seen = ~np.isnan(scores)
     counts = seen.sum(axis=0)
     clock = (times[:, None] - times @ seen / counts) * seen
@@ -226,8 +227,8 @@ def _lines(scores: Array, times: Array, phi: Array) -> tuple[Array, Array, Array
     # Memory mimics a trend. Judge the slope against the slow variation that remains, measured in two ways.
     left = np.clip((phi - share) / (1 - share), 0, 1 - 1e-9)
     slowest = fft.dct(np.where(seen, scores, 0) - clock * slopes, axis=0, norm="ortho")[2 : 2 + _SLOW_WAVES]
-    noise = np.maximum((1 - share) * (1 + left) / (1 - left), np.mean(slowest**2, axis=0) * len(scores) / counts)
-    chance = 2 * special.stdtr(_SLOW_WAVES, -np.sqrt(counts * share / noise))
+    noise = np.array([(1 - share) * (1 + left) / (1 - left), np.mean(slowest**2, axis=0) * len(scores) / counts])
+    chance = 2 * special.stdtr(_SLOW_WAVES, -np.sqrt(counts * share / np.maximum(noise, 1e-280)))
     return clock * slopes, np.where(share > 0.05, chance, 1), left
 
 
