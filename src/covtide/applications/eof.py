@@ -111,7 +111,8 @@ class EOF(Decomposition):
         scores = data.times(vectors * weights[:, None])
         variances = scores.var(axis=0) + (data.unfilled * weights**2) @ vectors**2
         order = np.r_[np.argsort(-variances[:count], kind="stable"), count : len(variances)]  # then the spare ones
-        gaps = above_next(variances[order], effective_rows(scores[:, order], table.series))
+        rows = effective_rows(scores[:, order], table.series)
+        gaps = above_next(variances[order], rows)
         if red is None:
             significant, edge = above_noise(data, weights, scores[:, order[: min(count, n - 1)]])
         else:
@@ -133,7 +134,7 @@ class EOF(Decomposition):
         self._separated = (gaps & np.r_[True, gaps[:-1]])[: len(order)]
         self._slopes = table.layout.expand(slopes * np.sqrt(unbiased)).T
         self.explained_variance_ratio_ = variances / (data.variances @ weights**2)
-        self.effective_sample_size_ = effective_rows(scores, table.series)
+        self.effective_sample_size_ = effective_rows(scores, table.series) if table.series.gappy else rows[: len(order)]
         self.variance_error_ = self.explained_variance_ * np.sqrt(2 / self.effective_sample_size_)
         return self
 

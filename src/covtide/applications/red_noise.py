@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 from covtide.compute.arrays import Array
 from covtide.data.layout import Layout
 
-_MOST_CELLS = 300  # whose 45,000 pairs give three parameters and the leading eigenvalues closely enough
+_MOST_CELLS = 200  # whose 20,000 pairs give three parameters and the leading eigenvalues closely enough
 _BINS = 40
 _POWERS = (1.0, 1.5, 2.0)  # of distance in the exponent, from an exponential to a Gaussian
 _LONGEST = 0.5  # of the field's extent; correlation that reaches further is a mode of the whole field

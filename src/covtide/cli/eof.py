@@ -103,12 +103,14 @@ def _write_patterns(fitted: Any, data: Any, folder: Path) -> None:
         write_table(by_mode(slopes), folder / "regression.csv", index=True)
         return
     if not isinstance(maps, dict):
-        fields = {"patterns": maps.assign_attrs(_PATTERN), "regression": _in_units(slopes, data)}
+        fields = {"patterns": maps.assign_attrs(_PATTERN), "regression": _in_units(slopes, data.attrs.get("units"))}
     else:
         fields = {name: each.assign_attrs(_PATTERN) for name, each in maps.items()}
-        fields |= {f"{name}_regression": _in_units(each, data[name]) for name, each in slopes.items()}
+        fields |= {
+            f"{name}_regression": _in_units(each, data.attrs.get(f"{name}_units")) for name, each in slopes.items()
+        }
     xr.Dataset(fields).to_netcdf(folder / "patterns.nc")
 
 
-def _in_units(slopes: Any, field: Any) -> Any:
-    return slopes.assign_attrs(_REGRESSION | {name: field.attrs[name] for name in field.attrs.keys() & {"units"}})
+def _in_units(slopes: Any, units: str | None) -> Any:
+    return slopes.assign_attrs(_REGRESSION | ({"units": units} if units else {}))

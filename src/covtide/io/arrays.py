@@ -46,7 +46,8 @@ def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArr
     field = conventions.with_areas(fields[0], dataset)
     if len(fields) > 1:
         require(2 * sum(each.nbytes for each in fields), "Stacking these fields", "Read one at a time.")
-        field = xr.Dataset({each.name: each.variable for each in fields}, field.coords).to_dataarray()
+        units = {f"{each.name}_units": each.attrs["units"] for each in fields if "units" in each.attrs}
+        field = xr.Dataset({each.name: each.variable for each in fields}, field.coords, units).to_dataarray()
     field = _settled(_along_time(field, options, notes), options)
     if invalid := [name for name, check in checks.items() if check.met]:
         notes.append(
