@@ -1,6 +1,7 @@
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pytest
 
 import covtide as ct
@@ -37,6 +38,13 @@ def test_partitions_by_subject_are_runs_in_numerical_order(tmp_path, table):
 def test_partitions_by_ticker_become_columns(tmp_path, table):
     got = assert_reads_as_one_file(table.melt("date", var_name="ticker"), ["ticker"], tmp_path)
     np.testing.assert_array_equal(got[["a", "b"]], table[["a", "b"]])
+
+
+def test_keys_that_are_also_stored_in_each_part(tmp_path, table):
+    pl.from_pandas(table.assign(month=table.date.dt.month, site="x")).write_parquet(
+        tmp_path, partition_by=["site", "month"]
+    )
+    np.testing.assert_array_equal(ct.read(tmp_path), table[["a", "b"]])
 
 
 def test_stored_row_numbers_restore_the_order(tmp_path, table):

@@ -94,6 +94,7 @@ def test_counted_times_become_dates(tmp_path, counts, attrs, step):
     assert read_times(tmp_path, counts, **attrs) == list(pd.date_range("2000", periods=12, freq=step))
 
 
+@pytest.mark.filterwarnings("ignore:A trend")
 def test_fractions_of_a_month_stay_apart(tmp_path):
     got = read_times(tmp_path, np.arange(120) / 4, units="months since 2001-02-01")
     assert got[:5] == list(pd.date_range("2001-02-01", periods=5, freq="7D"))
@@ -164,6 +165,18 @@ def test_zeros_stay_zeros_in_a_store_written_without_xarray(tmp_path, rng, named
         got = ct.read(path)
         np.testing.assert_array_equal(got, values)
         np.testing.assert_array_equal(got[got.dims[1]], range(3))
+
+
+@pytest.mark.parametrize(("width", "placed"), [(4, True), (3, False)])
+def test_unnamed_dimensions_get_places_only_if_their_lengths_tell(tmp_path, rng, width, placed):
+    group = zarr.open_group(tmp_path / "f.zarr", mode="w")
+    values = rng.normal(size=(20, 3, width))
+    for name, data in {"p": values, "lat": np.arange(3.0), "lon": np.arange(width), "tr": np.array(0.7)}.items():
+        group.create_array(name, data=data)
+    group.create_array("names", shape=3, dtype=str)[:] = list("abc")
+    got = ct.read(tmp_path / "f.zarr")
+    np.testing.assert_array_equal(got, values)
+    assert (ct.EOF(1).fit(got).layout_.sphere() is not None) == placed
 
 
 def test_an_archive_may_hold_names_as_objects(tmp_path, rng):

@@ -24,7 +24,7 @@ _JUMP = 1.75  # grids stretch gently, while leaving a row out at least doubles a
 _EVEN = 1e-3  # steps that differ by less are equal steps, rounded in storage
 
 
-def linked(field: xr.DataArray, attribute: str) -> list[str]:
+def linked(field: xr.DataArray | xr.Variable, attribute: str) -> list[str]:
     """Return the variables that an attribute names. xarray may have moved it to the encoding."""
     words = str(field.attrs.get(attribute) or field.encoding.get(attribute) or "")
     if attribute == "cell_measures":
@@ -45,17 +45,18 @@ def is_declared(variable: xr.DataArray | xr.Variable, kind: str) -> bool:
 
 def find(field: xr.DataArray, kind: str) -> str | None:
     """Return the name of the coordinate that holds the field's "latitude", "longitude" or "cell_area"."""
+    coords = field.coords.variables
     measures = linked(field, "cell_measures") if kind == "cell_area" else []
     own = measures or linked(field, "coordinates")  # a staggered grid has several latitudes
 
     def rank(name: str) -> tuple[bool, ...]:
-        coord, is_axis = field.coords[name], name in field.dims
-        counts = is_axis and coord.size > 0 and coord[0] in (0, 1) and (np.diff(coord) == 1).all()
+        coord, is_axis = coords[name], name in field.dims
+        counts = is_axis and any(np.array_equal(coord, np.arange(coord.size) + first) for first in (0, 1))
         return not counts, name in measures or is_declared(coord, kind), name in own, not is_axis
 
     names = [
         str(name)
-        for name, coord in field.coords.items()
+        for name, coord in coords.items()
         if coord.ndim and coord.dtype.kind in "fiu"
         if name in measures or is_declared(coord, kind) or is_named(name, kind)
     ]

@@ -35,7 +35,7 @@ def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArr
         prefix, names = _fields(groups, options, notes)
         checked = [] if "none" in options.missing else names
         dataset, checks = conventions.decoded(stores.with_inherited(prefix, groups), checked, not path.is_dir())
-    fields = [dataset[name] for name in names]
+    fields = [stores.without_guesses(dataset[name]) for name in names]
     if len({field.dims for field in fields}) > 1:
         raise ValueError(f"{listing(names)} have different dimensions. Pass one of them to --variable.")
     if fields[0].encoding.pop(stores.ZERO_FILL, False):
@@ -222,8 +222,10 @@ def _along_time(field: xr.DataArray, options: ReadOptions, notes: list[str]) -> 
     if time is None:
         time = field.dims[-1] if options.transpose else time_dimension(field)
         notes.append(f"No dimension is marked as time, so the rows run along {time!r}; --time names another.")
-    if time not in field.indexes and (dates := _dates_along(field, time)):
+    if not _is_dated(field[time]) and (dates := _dates_along(field, time)):
         field = field.assign_coords({time: dates[0].to_numpy()})
+    if counts_time(field[time].variable):
+        notes.append(f"The values of {time!r} give no dates, so they only order the rows.")
     if _is_small(field):  # xarray transposes an array on disk by listing the position of every cell
         field = field.load().transpose(time, ...)
     if time_dimension(field) != time:  # the estimators would take another dimension for time

@@ -34,9 +34,14 @@ def from_arrow(path: Path, options: ReadOptions) -> RawTable:
 
 
 def _dataset(path: Path, kind: str) -> pyarrow.dataset.Dataset:
+    found = pyarrow.dataset.dataset(path, format=kind)
     if not path.is_dir():
-        return pyarrow.dataset.dataset(path, format=kind)
-    found = pyarrow.dataset.dataset(path, format=kind, partitioning="hive")
+        return found
+    keys = {
+        key for file in found.files for key in re.findall(r"/([^/=]+)=[^/]*(?=/)", file.removeprefix(path.as_posix()))
+    }
+    if not keys <= set(found.schema.names):  # polars also stores them in each file
+        found = pyarrow.dataset.dataset(path, format=kind, partitioning="hive")
     parts = sorted(found.get_fragments(), key=lambda part: _natural(part.path))
     if not parts:
         raise ValueError("The folder holds no table.")

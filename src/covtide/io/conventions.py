@@ -1,5 +1,6 @@
 """What the CF conventions ask of a reader beyond xarray's decoding: valid ranges, unwritten cells and cell areas."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -13,7 +14,6 @@ from covtide.io.calendars import as_dates, counts_time
 from covtide.io.lazy import Key, derived
 
 _PLACES = ("latitude", "longitude")
-_GAP_CODES = ("_FillValue", "missing_value")
 _EARTH_RADIUS = 6371.0  # km
 _SAME_AREA = 1e-3  # bounds in single precision give areas to about this
 
@@ -36,11 +36,12 @@ class Validity:
         invalid = np.zeros(values.shape, bool) if self.unwritten is None else values == self.unwritten
         if self.limits is not None:
             numbers = values.view(_meant_type(self.stored))
-            invalid = invalid | (numbers < self.limits[0]) | (numbers > self.limits[1])
+            invalid |= (numbers < self.limits[0]) | (numbers > self.limits[1])
+        for code in _gap_codes(self.stored):
+            invalid &= values != code
         if not invalid.any():
             return values
-        declared = [code for name in _GAP_CODES for code in np.ravel(self.stored.attrs.get(name, []))]
-        self.met = self.met or not np.isin(values[invalid], declared).all()
+        self.met = True
         return np.where(invalid, self.gap, values)
 
 
@@ -62,18 +63,22 @@ def decoded(stored: xr.Dataset, names: list[str], is_netcdf: bool) -> tuple[xr.D
 
 def labels(dataset: xr.Dataset) -> list[str]:
     """Return the variables that describe the cells of others, whether or not the file lists them as coordinates."""
-    fields = [dataset[name] for name in dataset.variables]
+    variables = dataset.variables
     links = ("coordinates", "cell_measures", "bounds", "climatology")
-    named = {name for field in fields for link in links for name in geography.linked(field, link)}
-    most = max((field.ndim for field in fields), default=0)
+    named = {name for each in variables.values() for link in links for name in geography.linked(each, link)}
+    most = max((each.ndim for each in variables.values()), default=0)
 
-    def is_label(field: xr.DataArray) -> bool:
-        if field.name in named or counts_time(field.variable):
+    def is_label(name: Hashable, variable: xr.Variable) -> bool:
+        if name in named or counts_time(variable):
             return True
-        places = any(geography.is_declared(field, kind) or geography.is_named(field.name, kind) for kind in _PLACES)
-        return field.ndim < most and (places or geography.is_declared(field, "cell_area"))
+        places = any(geography.is_declared(variable, kind) or geography.is_named(name, kind) for kind in _PLACES)
+        return variable.ndim < most and (places or geography.is_declared(variable, "cell_area"))
 
-    return [str(field.name) for field in fields if is_label(field)]
+    return [str(name) for name, variable in variables.items() if is_label(name, variable)]
+
+
+def _gap_codes(stored: xr.Variable) -> list[Array]:
+    return [code for name in ("_FillValue", "missing_value") for code in np.ravel(stored.attrs.get(name, []))]
 
 
 def _meant_type(stored: xr.Variable) -> np.dtype:
@@ -90,11 +95,10 @@ def _validity(stored: xr.Variable, is_netcdf: bool) -> Validity | None:
     limits = _limits(stored)
     if unwritten is None and limits is None:
         return None
-    codes = [np.ravel(attrs[name])[0] for name in _GAP_CODES if name in attrs]
     gap: float | Array
     if dtype.kind == "f":
         gap = np.nan
-    elif codes:
+    elif codes := _gap_codes(stored):
         gap = codes[0]
     elif unwritten is None and limits is not None:  # the default may be a valid value, so take an invalid one
         extremes = np.iinfo(_meant_type(stored))
@@ -103,6 +107,10 @@ def _validity(stored: xr.Variable, is_netcdf: bool) -> Validity | None:
         gap = extremes.min if limits[0] > extremes.min else extremes.max
     else:
         gap = default
+    if limits is not None and dtype.kind != "f" and dtype.itemsize < 8:  # integers compare fastest in their own type
+        extremes = np.iinfo(_meant_type(stored))
+        whole = np.fmax(np.ceil(limits[0]), extremes.min), np.fmin(np.floor(limits[1]), extremes.max)
+        limits = np.array(whole).clip(extremes.min, extremes.max).astype(extremes.dtype)
     return Validity(stored, np.array(gap).astype(dtype), unwritten, limits)
 
 

@@ -1,5 +1,6 @@
 """The groups of a NetCDF or HDF5 file or a Zarr store, as they are stored."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -10,6 +11,7 @@ import xarray as xr
 from covtide.io.lazy import on_demand
 
 ZERO_FILL = "zero_fill"  # marks the encoding of a variable whose fill value of 0 was not taken for a gap
+_UNNAMED = re.compile(r"(phony_)?dim_\d+")
 
 
 def open_groups(path: Path) -> dict[str, xr.Dataset]:
@@ -31,6 +33,14 @@ def with_inherited(prefix: str, groups: dict[str, xr.Dataset]) -> xr.Dataset:
         }
         dataset = dataset.assign(fitting)
     return dataset
+
+
+def without_guesses(field: xr.DataArray) -> xr.DataArray:
+    """Drop the coordinates that could lie along either of two axes. Unnamed dimensions are matched only by length."""
+    unsure = {dim for dim, size in field.sizes.items() if _UNNAMED.fullmatch(str(dim)) and field.shape.count(size) > 1}
+    return field.drop_vars(
+        [name for name, coord in field.coords.items() if coord.ndim == 1 and coord.dims[0] in unsure]
+    )
 
 
 def _netcdf_groups(path: Path) -> Iterator[tuple[str, xr.Dataset]]:
@@ -71,12 +81,13 @@ def _from_arrays(arrays: dict[str, Any]) -> xr.Dataset:
     """Wrap Zarr arrays that xarray cannot open, since some do not name their dimensions."""
     variables, lengths = {}, dict[str, int]()
     for name, array in sorted(arrays.items(), key=lambda item: -item[1].ndim):
+        if array.dtype.kind not in "fiuM" or not array.ndim:
+            continue
         dims = _dimension_names(array)
-        if len(dims) != array.ndim:
-            dims = [f"dim_{axis}" for axis in range(array.ndim)]
-            dims = [
-                dim if lengths.setdefault(dim, length) == length else f"{name}_{dim}"
-                for dim, length in zip(dims, array.shape, strict=True)
+        if len(dims) != array.ndim:  # a vector may label an axis of a larger array
+            dims = [dim for dim, length in lengths.items() if (length,) == array.shape][:1] or [
+                f"dim_{axis}" if lengths.setdefault(f"dim_{axis}", length) == length else f"{name}_{axis}"
+                for axis, length in enumerate(array.shape)
             ]
         attrs = {key: value for key, value in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
         encoding = {"preferred_chunks": dict(zip(dims, array.chunks, strict=True))}
