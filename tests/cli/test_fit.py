@@ -16,6 +16,7 @@ import covtide as ct
 from covtide.cli.options import Method
 from covtide.cli.terminal import compile_notice
 from covtide.io import results
+from covtide.io.results import MOST_CSV_VARIABLES, write_estimate
 
 
 def test_the_default_is_the_librarys_best_estimate(run, table):
@@ -231,3 +232,10 @@ def test_real_files_give_definite_labelled_matrices(run, data, name, transform, 
 
 def test_real_prices_stop(run, data):
     assert "prices or random walks" in run("fit", data / "huge_stockdata_prices.csv", status=2).err
+
+
+def test_a_wide_singular_estimate_is_written_as_factors(rng, tmp_path):
+    rows, notes = rng.standard_normal((10, MOST_CSV_VARIABLES + 1)), []
+    assert write_estimate(ct.SampleCovariance().fit(rows), tmp_path, notes) is None
+    np.testing.assert_allclose((np.load(tmp_path / "factors.npy") ** 2).sum(axis=1), rows.var(axis=0))
+    assert "singular" in notes[0]

@@ -21,6 +21,7 @@ from covtide.matrices.strongest import MOST_EDGES
 MOST_CSV_VARIABLES = 2500
 _MOST_SEARCHED = 20_000  # variables among whose pairs the strongest are looked for
 SAVED_FIT = "fit.covtide"
+_SINGULAR = "The estimate is singular or indefinite, so it has no precision matrix or partial correlations."
 _SIDES: tuple[Side, ...] = ("covariance", "precision")
 
 
@@ -68,14 +69,18 @@ def write_estimate(fitted: Any, folder: Path, notes: list[str]) -> int | None:
         else:
             _write_structured(fitted, matrix, folder, notes)
     except NotDefiniteError:
-        notes.append("The estimate is singular or indefinite, so it has no precision matrix or partial correlations.")
+        notes.append(_SINGULAR)
         if not is_sparse:
             return None
     p = matrix.size
     if not is_sparse and p > _MOST_SEARCHED:
         notes.append("Every pair of variables is linked, so there is no edges.csv; --method glasso gives a graph.")
         return None
-    graph = matrix.graph()  # of a large dense one, only the strongest edges
+    try:
+        graph = matrix.graph()  # of a large dense one, only the strongest edges
+    except NotDefiniteError:  # writing factors does not show it
+        notes.append(_SINGULAR)
+        return None
     count = graph.nnz if is_sparse or graph.nnz < MOST_EDGES else p * (p - 1) // 2
     if count > MOST_EDGES:
         notes.append(f"edges.csv holds the strongest {MOST_EDGES:,} of {count:,} edges.")
