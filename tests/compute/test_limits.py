@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from covtide.cli import main
 from covtide.compute import memory
 
 MB = 10**6
@@ -62,3 +64,10 @@ with tasks._threads(abs, [-3], (), tasks.replace(current(), stops=(tasks.Event()
     print(pool.collect()[1])
 """
     assert python(script, OMP_NUM_THREADS="1").strip() == "3"
+
+
+def test_a_command_that_runs_out_of_memory_names_the_limit(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("covtide.cli.job.read_with_notes", lambda *_: np.empty(2**58))
+    with pytest.raises(SystemExit, match="2"):
+        main(["fit", str(tmp_path / "rows.npy"), "--out", str(tmp_path / "out")])
+    assert "not enough memory for this job; the limit is" in capsys.readouterr().err

@@ -44,6 +44,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         say("Interrupted.", error=True)
         sys.exit(130)
-    except (CycloptsError, ValueError, OSError, MemoryError, ImportError, ConvergenceError) as error:
-        say(f"Error: {str(error) or 'there is not enough memory for this job.'}", error=True)
+    except MemoryError as error:
+        from covtide.compute.memory import refusal
+
+        say(f"Error: {refusal(error)}", error=True)
+        sys.exit(2)
+    except (CycloptsError, ValueError, OSError, ImportError, ConvergenceError) as error:
+        say(f"Error: {error}", error=True)
         sys.exit(2)

@@ -68,3 +68,10 @@ def require(size: float, what: str, remedy: str) -> None:
     """Raise `TooLargeError` unless `size` bytes fit."""
     if size > budget():
         raise TooLargeError(f"{what} needs about {gigabytes(size)}, and the limit is {gigabytes(budget())}. {remedy}")
+
+
+def refusal(error: MemoryError) -> str:
+    """Return the message for work that was refused, or that ran out of memory all the same."""
+    if isinstance(error, TooLargeError):
+        return str(error)
+    return f"There is not enough memory for this job; the limit is {gigabytes(budget())}. Use fewer variables or rows."
