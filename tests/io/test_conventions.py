@@ -105,6 +105,8 @@ def test_other_calendars(tmp_path):
     counts = 366 + 730.485 * np.arange(12)
     got = read_times(tmp_path, counts, units="hour since 0000-01-01 00:00:00")
     assert [(date.year, date.month) for date in got] == [(0, month) for month in range(1, 13)]
+    got = read_times(tmp_path, np.arange(12) + 0.5, units="months since 0001-01-01")
+    assert got == [cftime.DatetimeProlepticGregorian(1, month, 1) for month in range(1, 13)]
     got = read_times(tmp_path, np.arange(12) * 30, units="days since 2000-01-01", calendar="360")
     assert got == [cftime.Datetime360Day(2000, month, 1) for month in range(1, 13)]
     assert read_times(tmp_path, counts, units="days since 1-7-15", calendar="none") == list(counts)

@@ -31,7 +31,9 @@ def as_dates(variable: xr.Variable) -> xr.Variable:
     try:
         if unit in _MONTHS:
             months = counts.astype(float) * _MONTHS[unit] + 12 * year + int(since[4] or 1) - 1
-            return xr.Variable(variable.dims, _from_months(months))
+            attrs = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+            counted = xr.Variable(variable.dims, _from_months(months).astype(np.int64), attrs)
+            return xr.coders.CFDatetimeCoder().decode(counted).load()
         unit, factor = _UNITS.get(unit, (unit, 1))
         if year == 0 and calendar in ("standard", "gregorian", "julian"):  # which have no year 0
             calendar = "proleptic_gregorian"
@@ -44,8 +46,8 @@ def as_dates(variable: xr.Variable) -> xr.Variable:
 
 def _from_months(months: Array) -> Array:
     """Return the dates of months counted from the year 0: their first days, unless a month has several times."""
-    if not ((months >= 12) & (months < 12 * 10_000)).all():
-        raise OverflowError("Dates run from the year 1 to 9999.")
+    if not ((months >= 0) & (months < 12 * 10_000)).all():
+        raise OverflowError("Dates run from the year 0 to 9999.")
     whole = np.floor(months + _ROUNDING)
     if len(np.unique(whole)) == len(np.unique(months)):
         months = whole
