@@ -1,7 +1,7 @@
 """Correlations and partial correlations of all pairs, with the variance that each would have if it were zero."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, sparse
@@ -11,30 +11,36 @@ from covtide.compute.tasks import run
 from covtide.families.glasso import Glasso
 from covtide.fitting.fit import Options, fit
 from covtide.fitting.gaps import Completion
+from covtide.inference.null import Margins
 from covtide.inference.sampling import Sampling, coincidence, unit
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
 from covtide.moments.bands import Bands
+from covtide.preprocess.components import DOMINANT
 from covtide.preprocess.preparation import Prepared
 from covtide.solvers.conditioning import given_neighbors
 from covtide.solvers.lasso import neighborhoods
 
 _MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair is conditioned on all the others
 _PENALTY = 0.9  # of the universal threshold, √(2 log p) standard errors
+_FACTOR_GAP = 1.5  # the least ratio of the last factor's eigenvalue to the next; those of noise lie closer together
+_DIMENSIONS_PER_FACTOR = 8  # at least, since the small eigenvalues of noise lie far apart too
 
 
 @dataclass(frozen=True, eq=False)
 class Associations:
     """p × p tables, to be read above the diagonal, with NaN where nothing is known.
 
-    The variance of an estimate is `serial` times `coincidence`, after drawing that towards 1 by 1 − `caution`.
+    The variance of an estimate is about `serial` times `coincidence`. `margins` and `gaussian` describe each column.
     """
 
     estimate: Array
     serial: Array
     coincidence: Array
-    caution: Array | float
+    margins: Margins
+    gaussian: Array
     method: str
+    n_factors: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,7 @@ class _Regressions:
     residuals: Array  # over their standard deviations
     own: Array
     method: str
+    n_factors: int = 0
 
     def turn(self) -> Array:
         """Return the turn that gives each pair of residuals the correlation that is being tested."""
@@ -57,9 +64,9 @@ def correlations(rows: Array, sampling: Sampling) -> Associations:
     """For centred rows. With gaps, each pair uses the rows in which both are observed."""
     seen = (~np.isnan(rows)).astype(float)
     rows = unit(np.nan_to_num(rows))
-    serial = sampling.serial(rows)
+    serial, margins = sampling.serial(rows), Margins.of(rows, seen.sum(axis=0))
     if seen.all():
-        return Associations(rows.T @ rows, serial, coincidence(rows), sampling.caution(rows), "pearson")
+        return Associations(rows.T @ rows, serial, coincidence(rows), margins, sampling.gaussian(rows), "pearson")
 
     n, squares = len(rows), np.square(rows)
     counts, sums, sizes = seen.T @ seen, rows.T @ seen, squares.T @ seen
@@ -68,7 +75,8 @@ def correlations(rows: Array, sampling: Sampling) -> Associations:
     spreads[spreads <= 1e-12 * sizes] = np.nan
     estimate = (rows.T @ rows - sums * sums.T / counts) / np.sqrt(spreads * spreads.T)
     serial = _across_gaps(serial, seen, sampling) * (n - 1) / (counts - 1)
-    return Associations(estimate, serial, counts * (squares.T @ squares) / (sizes * sizes.T), 1.0, "pairwise")
+    together = counts * (squares.T @ squares) / (sizes * sizes.T)
+    return Associations(estimate, serial, together, margins, np.zeros(len(serial), dtype=bool), "pairwise")
 
 
 def _across_gaps(serial: Array, seen: Array, sampling: Sampling) -> Array:
@@ -85,8 +93,10 @@ def partial_correlations(rows: Array, sampling: Sampling, memory: float) -> Asso
     found = _regress(rows.T @ rows, rows, sampling, memory)
     turn = found.turn()
     serial = sampling.serial(found.residuals, turn, found.own)
-    caution = sampling.caution(found.residuals)
-    return Associations(found.estimate, serial, coincidence(found.residuals, turn), caution, found.method)
+    columns = Margins.of(found.residuals, len(rows)), sampling.gaussian(found.residuals)
+    return Associations(
+        found.estimate, serial, coincidence(found.residuals, turn), *columns, found.method, found.n_factors
+    )
 
 
 def completed_partial_correlations(prepared: Prepared, options: Options, sampling: Sampling) -> Associations:
@@ -117,16 +127,45 @@ def completed_partial_correlations(prepared: Prepared, options: Options, samplin
         fitted + (found.estimate - fitted) / share,
         _across_gaps(sampling.serial(found.residuals, turn, found.own), seen, sampling) / share,
         np.maximum(coincidence(found.residuals, turn) / overlap, 1),  # residuals leak into the gaps, which lowers it
-        1.0,
+        Margins.of(found.residuals, seen.sum(axis=0)),
+        np.zeros(len(share), dtype=bool),
         f"{found.method}, gaps completed",
+        found.n_factors,
     )
 
 
+def conditions_on_all(p: int, sampling: Sampling, memory: float) -> bool:
+    """Whether the rows are enough to condition each pair on all the other variables."""
+    return p <= max(2, _MOST_CONDITIONED * sampling.freedom / memory)
+
+
 def _regress(gram: Array, rows: Array, sampling: Sampling, memory: float) -> _Regressions:
-    if len(gram) <= max(2, _MOST_CONDITIONED * sampling.freedom / memory):
+    if conditions_on_all(len(gram), sampling, memory):
         with suppress(NotDefiniteError):
             return _on_all(gram, rows, sampling.bands)
-    return _on_neighbors(gram, rows, sampling)
+        return _on_neighbors(gram, rows, sampling)
+    weights = _factors(rows, sampling.freedom)
+    if not weights.size:
+        return _on_neighbors(gram, rows, sampling)
+    # All the other variables together would reveal the common factors, which a few neighbours cannot.
+    factors, covariances = rows @ weights, gram @ weights
+    loadings = np.linalg.solve(weights.T @ covariances, covariances.T)
+    gram, rows = gram - covariances @ loadings, rows - factors @ loadings
+    scale = np.sqrt(np.maximum(gram.diagonal(), 1e-12))
+    found = _on_neighbors(gram / np.outer(scale, scale), rows / scale, sampling)
+    own = found.own + sampling.bands.shares(factors).sum(axis=1, keepdims=True) / 2
+    return replace(found, own=own, n_factors=weights.shape[1])
+
+
+def _factors(rows: Array, freedom: float) -> Array:
+    """Return the weights of the principal components before the last wide gap in the spectrum, as columns."""
+    n, p = rows.shape
+    values, vectors = np.linalg.eigh(rows @ rows.T if n < p else rows.T @ rows)
+    values, vectors = values[::-1], vectors[:, ::-1]
+    leading = values[: int(min(freedom, p)) // _DIMENSIONS_PER_FACTOR + 1]
+    gaps = (leading[:-1] > _FACTOR_GAP * leading[1:]) & (leading[:-1] > DOMINANT * values.sum() / p)
+    count = np.flatnonzero(gaps).max(initial=-1) + 1
+    return rows.T @ vectors[:, :count] if n < p else vectors[:, :count]
 
 
 def _on_all(gram: Array, rows: Array, bands: Bands) -> _Regressions:

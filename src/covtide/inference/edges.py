@@ -1,11 +1,11 @@
-"""Tests of single edges that hold their level on dependent, heavy-tailed rows."""
+"""Tests of single edges that hold their level on dependent, skewed and heavy-tailed rows."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import stats
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
@@ -16,13 +16,21 @@ from covtide.fitting.fit import Options
 from covtide.inference.associations import (
     Associations,
     completed_partial_correlations,
+    conditions_on_all,
     correlations,
     partial_correlations,
 )
+from covtide.inference.collinearity import refuse_constant_sum, refuse_relations
+from covtide.inference.null import hidden_inflation, p_values
 from covtide.inference.sampling import Sampling
+from covtide.moments.bands import has_stop_band
 from covtide.moments.columns import read
+from covtide.moments.series import Series
+from covtide.preprocess.dependence import Measured
 from covtide.preprocess.means import Design
-from covtide.preprocess.preparation import prepare
+from covtide.preprocess.preparation import Prepared, prepare
+from covtide.preprocess.rank import Span
+from covtide.preprocess.symptoms import FEWEST_ROWS
 
 _SHORTEST_RUNS = 15  # on average; shorter ones, less their means, are too far from any autoregression to filter
 
@@ -45,24 +53,31 @@ def edge_test(
     X : array, data frame or DataArray of shape (n, p)
         Rows are times, and NaN is a gap.
     kind : "partial-correlation" or "correlation"
-        Where p is near or above n, partial correlations are valid only if the graph is sparse.
+        Where p is near or above n, partial correlations are valid only if the graph is sparse, beyond any strong common
+        factors. Those are found and regressed out, and counted in `attrs["n_factors"]`.
     groups : array of shape (n,), optional
         Marks separate runs. Rows are not neighbours across them.
     confounds : array or frame of shape (n, c), or names of columns of X, optional
-        Regressed out of every variable first. A row in which one is missing is left out.
+        Regressed out of every variable first. A row in which one is missing is left out. Pass them even if they
+        have been removed already, so that the degrees of freedom are right.
     group_means : bool
         Give each of the `groups` its own mean. False pools them.
     independent : bool
         The rows are exchangeable, so no allowance is made for serial dependence.
     prewhiten, robust : "auto" or bool
-        Gain power by filtering out shared dynamics, and by damping outliers and large rows. The tests allow for serial
-        dependence and heavy tails either way.
+        Gain power by filtering out shared dynamics, and by damping outliers and rows that are large throughout. The
+        tests allow for serial dependence, skew and heavy tails either way.
 
     Returns
     -------
     DataFrame
         One row for each pair, in the order of the columns: `source`, `target`, `estimate`, `se`, `p_value`, and the
         Benjamini–Hochberg `q_value`. Pairs that are never observed together get NaN. `attrs` says what was done.
+
+    Raises
+    ------
+    ValueError
+        For partial correlations, if the columns sum to a constant or are otherwise linearly dependent.
 
     Examples
     --------
@@ -77,34 +92,64 @@ def edge_test(
     n, p = warn_if_nonstationary(table).series.shape
     require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
     (seen, design), tested = _usable(table), table.layout.kept
-    series = seen.series
-
-    long_runs = len(series.runs) >= _SHORTEST_RUNS * len(np.unique(series.runs))
+    names = table.layout.names(tested).to_flat_index()
+    long_runs = len(seen.series.runs) >= _SHORTEST_RUNS * len(np.unique(seen.series.runs))
     options = Options(switch("prewhiten", prewhiten, automatic=long_runs), robust)
-    prepared = prepare(series, options.prewhiten, options.robust)
+    found, prepared, done = _associations(kind, seen.series, design, options, names)
     warn_of_outliers(seen.outliers(prepared.outliers))
+
+    pairs = np.triu_indices(len(tested), 1)
+    frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **_statistics(found, pairs)})
+    untested = np.setdiff1d(np.arange(table.layout.size), tested)
+    frame.attrs = {"kind": kind, "method": found.method, "excluded": table.layout.names(untested).tolist()}
+    frame.attrs |= prepared.settings | done
+    return frame
+
+
+def _associations(
+    kind: str, series: Series, design: Design, options: Options, names: pd.Index
+) -> tuple[Associations, Prepared, dict[str, Any]]:
+    """Return the estimates, the prepared rows behind them, and what else was done."""
+    done: dict[str, Any] = {}
+    measured = Measured(series)
+    basis = Span(measured).time_basis() if series.shape[0] >= FEWEST_ROWS else None
+    if basis is not None:  # any change to single rows or cells would take them out of the filter's span
+        options, done["filtered_rows"] = Options(False, False), basis.shape[1]
+    prepared = prepare(series, options.prewhiten, options.robust, testing=True)
     if prepared.mixing is not None:
         design = replace(design, confounds=prepared.mixing @ design.confounds)
-    tail_freedom = prepared.settings.get("tail_freedom")
-    sampling = Sampling.of(series.runs, design, independent, tail_freedom is not None)
+    if basis is None:
+        left = measured.correlations if prepared.whitener is None else None
+        seasonal = left is not None and not left.significant.all()  # the autocorrelation fades, and then comes back
+        sampling = Sampling.of(series.runs, design, series.independent, prepared.tails is not None, seasonal)
+        memory = prepared.series.memory
+    else:
+        sampling = Sampling.within(series.runs, basis)
+        memory = max(1, series.memory * sampling.freedom / len(basis))
+
+    if kind == "partial-correlation":
+        refuse_constant_sum(read(series.values))
+        if conditions_on_all(len(names), sampling, memory):
+            refuse_relations(read(series.values), names)
     if kind == "partial-correlation" and series.gappy:
         found = completed_partial_correlations(prepared, options, sampling)
     else:
         # Filtering changes which fit to the confounds is best, so they are regressed out again.
         rows = design.residuals(read(prepared.series.values))
-        memory = prepared.series.memory
         found = correlations(rows, sampling) if kind == "correlation" else partial_correlations(rows, sampling, memory)
-    if tail_freedom is not None:
-        # The weights of the rows depend on the correlations, and feed a little of their noise back, as Tyler's do.
-        found = replace(found, serial=found.serial * (1 + 2.5 / (len(tested) + tail_freedom)))
+    if found.n_factors:
+        done["n_factors"] = found.n_factors
 
-    pairs = np.triu_indices(len(tested), 1)
-    names = table.layout.names(tested).to_flat_index()
-    frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **_statistics(found, pairs)})
-    untested = np.setdiff1d(np.arange(table.layout.size), tested)
-    frame.attrs = {"kind": kind, "method": found.method, "excluded": table.layout.names(untested).tolist()}
-    frame.attrs |= prepared.settings
-    return frame
+    inflation = 1.0
+    if prepared.tails is not None:
+        # The weights of the rows depend on the correlations, and feed a little of their noise back, as Tyler's do.
+        inflation += 2.5 / (len(names) + prepared.tails.freedom)
+    untold = basis is None and not design.confounds.size and not series.independent
+    if untold and has_stop_band(np.nan_to_num(measured.scores), sampling.bands.starts):
+        pairs = np.triu_indices(len(names), 1)
+        inflation *= hidden_inflation(found.estimate[pairs], found.serial[pairs] * inflation)
+        done["variance_inflation"] = inflation
+    return replace(found, serial=found.serial * inflation), prepared, done
 
 
 def _usable(table: Table) -> tuple[Table, Design]:
@@ -131,14 +176,11 @@ def _usable(table: Table) -> tuple[Table, Design]:
 def _statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:
     """Refer each estimate to the distribution of a correlation between as many independent rows as it is worth."""
     estimate = found.estimate[pairs].clip(-1, 1)
-    serial, coincidence = found.serial[pairs], found.coincidence[pairs]
-    caution = np.broadcast_to(found.caution, found.estimate.shape)[pairs]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        freedom = np.maximum(1 / serial - 1, 1)
-        size = abs(estimate) * np.sqrt(freedom / (1 - estimate**2) / (1 + caution * (coincidence - 1)))
-    p_value = 2 * special.stdtr(freedom, -size)
-    # A real correlation makes large values coincide by itself, which its own (1 − r²) allows for already.
-    error = (1 - estimate**2) * np.sqrt(serial * (1 + caution * (coincidence / (1 + 2 * estimate**2) - 1)))
+    gaussian = found.gaussian[pairs[0]] | found.gaussian[pairs[1]]
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        p_value, error = p_values(
+            estimate, found.serial[pairs], found.coincidence[pairs], found.margins, pairs, gaussian
+        )
     known = ~np.isnan(p_value)
     q_value = np.full(len(p_value), np.nan)
     if known.any():

@@ -19,39 +19,45 @@ from covtide.moments.bands import Bands
 from covtide.preprocess.means import Design
 
 _MOST_LEVERAGE = 0.8
+_LEAST_ROOM = 0.1  # of a band that holds no more than rounding and leakage
 
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
     """Each band has `room` coefficients beyond the means of the runs, of which common regressors have `spent` some.
 
-    `doubt` is the weight that `coincidence` gets for a pair whose tails look Gaussian.
+    `exchangeable` rows are independent, and were not weighted.
     """
 
     bands: Bands
     room: Array
     spent: Array
-    doubt: float
+    exchangeable: bool
 
     @classmethod
-    def of(cls, runs: Array, design: Design, independent: bool, reweighted: bool) -> "Sampling":
+    def of(cls, runs: Array, design: Design, independent: bool, reweighted: bool, seasonal: bool) -> "Sampling":
         """Account for the mean of each group, for the confounds, and for rows that were evened out."""
-        bands = Bands.single(len(runs)) if independent else Bands.of(runs)
+        bands = Bands.single(len(runs)) if independent else Bands.of(runs, seasonal)
         firsts = np.flatnonzero(np.diff(design.groups, prepend=-1))
         means = np.bincount(np.searchsorted(bands.edges, firsts, "right") - 1, minlength=len(bands.widths))
-        # Tails too mild to detect still matter for the smallest p-values. Independent Gaussian rows get the exact test.
-        doubt = 1.0 if reweighted else 0.0 if independent else 0.5
-        return cls(bands, np.maximum(bands.widths - means, 0.1), bands.shares(design.basis()).sum(axis=1), doubt)
+        room, spent = np.maximum(bands.widths - means, _LEAST_ROOM), bands.shares(design.basis()).sum(axis=1)
+        return cls(bands, room, spent, independent and not reweighted)
+
+    @classmethod
+    def within(cls, runs: Array, basis: Array) -> "Sampling":
+        """For filtered rows, which lie in the span of an orthonormal `basis` of time."""
+        bands = Bands.of(runs)
+        room = np.maximum(bands.shares(basis).sum(axis=1), _LEAST_ROOM)
+        return cls(bands, room, np.zeros(len(room)), False)
 
     @property
     def freedom(self) -> float:
         """The degrees of freedom of a column."""
         return float(self.room.sum() - self.spent.sum())
 
-    def caution(self, rows: Array) -> Array:
-        """Return the weight of `coincidence` for each pair. One Gaussian column is enough to make it needless."""
-        heavy = heavy_tailed(rows)
-        return np.where(np.outer(heavy, heavy), 1.0, self.doubt)
+    def gaussian(self, rows: Array) -> Array:
+        """Say for which columns the t-test is exact, whatever the other column of the pair."""
+        return ~heavy_tailed(rows) & self.exchangeable
 
     def rough(self, left: Array, right: Array) -> Array:
         """Return the variances between two sets of columns, with no allowance for what was regressed out."""

@@ -14,6 +14,7 @@ from scipy import fft, special
 from covtide.compute.arrays import Array
 
 _LAGS = 4
+_STOPPED = 1e-4  # the most power in the weakest quarter of frequencies; an AR(1) of 0.99 has ten times as much
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +25,13 @@ class Bands:
     edges: Array
 
     @classmethod
-    def of(cls, runs: Array) -> "Bands":
-        """Use narrow bands at the lowest frequencies, where the spectrum of a persistent series is steep."""
+    def of(cls, runs: Array, seasonal: bool = False) -> "Bands":
+        """Use narrow bands at the lowest frequencies, where the spectrum of a persistent series is steep.
+
+        That of a `seasonal` series has sharp peaks elsewhere too, so each coefficient is then a band.
+        """
         frequency = np.arange(len(runs)) - np.searchsorted(runs, runs)
-        width = np.select([frequency < 4, frequency < 16, frequency < 1024], [1, 2, 4], 16)
+        width = np.select([seasonal | (frequency < 4), frequency < 16, frequency < 1024], [1, 2, 4], 16)
         return cls(np.flatnonzero(frequency == 0), np.append(np.flatnonzero(frequency % width == 0), len(runs)))
 
     @classmethod
@@ -50,6 +54,13 @@ class Bands:
         """Return the share of each column's sum of squares that lies in each band, as bands × columns."""
         power = np.add.reduceat(np.square(self.waves(rows)), self.edges[:-1])
         return power / np.maximum(power.sum(axis=0), 1e-300)
+
+
+def has_stop_band(rows: Array, starts: Array) -> bool:
+    """Whether centred columns of like size have next to no power at some frequencies, in their longest run."""
+    run = max(np.split(rows, starts[1:]), key=len)
+    power = np.square(abs(fft.rfft(run * np.hanning(len(run))[:, None], axis=0))).sum(axis=1)
+    return bool(len(power) > 16 and np.sort(power)[: len(power) // 4].sum() < _STOPPED * power.sum())
 
 
 def is_white(rows: Array, correlations: Array) -> bool:

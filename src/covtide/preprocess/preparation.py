@@ -104,15 +104,19 @@ def prepare(
     keep_mode: bool = False,
     reduce: bool = False,
     confounds: Array | None = None,
+    testing: bool = False,
 ) -> Prepared:
     """Set outliers aside, filter out shared dynamics and even out heavy-tailed rows, where the data call for it.
 
     `entrywise` says that the entries of the estimate matter, and not its likelihood. `keep_mode` says that nothing will
     restore a dominant mode. `reduce` lets fewer, independent rows stand for filtered ones, for a caller that does not
     need to know the time of each. So it does for residuals on an orthonormal basis of `confounds`.
+    `testing` says that the rows are for a test, which can afford no bias at all.
     """
     enough = series.shape[0] >= FEWEST_ROWS
-    outliers = find_outliers(series, eager=robust is True) if robust is True or (robust and enough) else None
+    # Outliers were sought before any regression. After it, rare events look like outliers, and a test needs them.
+    seek = robust is True or (robust and enough and not (testing and series.n_regressors))
+    outliers = find_outliers(series, eager=robust is True) if seek else None
     if outliers is not None:
         series = replace(series, values=outliers.removed_from(series.values))
     source = raw = Measured(series)
@@ -128,7 +132,7 @@ def prepare(
         filtered = _mixed(raw, matrix := found.matrix(raw.series.lags()))
         if _survives_gaps(raw.series, filtered.series):
             latest, mixing, whitener = filtered, matrix, found
-    if robust and len(latest.scores) >= FEWEST_ROWS and (tails := heavy_tails(latest, entrywise, keep_mode)):
+    if robust and len(latest.scores) >= FEWEST_ROWS and (tails := heavy_tails(latest, entrywise, keep_mode, testing)):
         factors = sparse.diags_array(tails.factors, format="csr")
         mixing = factors if mixing is None else factors @ mixing
         latest = _mixed(raw, mixing)

@@ -7,7 +7,7 @@ rows also point in other directions, as in a crash or a skewed column, it moves 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from covtide.compute.arrays import Array
 from covtide.moments.columns import quantiles
@@ -20,6 +20,7 @@ _TRUST = 1.5  # as for the James–Stein estimator, any factor up to 2 has less 
 _HEAVIEST = 3.0  # the fewest degrees of freedom that the weights assume
 _MOST_CHANGE = 0.07  # of a dominant mode, where nothing will restore it
 _LEAST_SHARE = 0.1  # weights that can be trusted less than this are not worth their bias
+_ERRORS = 3.0  # standard errors beyond which a shared scale, or a skew, is taken as real
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,11 +109,30 @@ def _harmless_share(rows: Array, squares: Array, series: Series) -> float:
     return float(min(1.0, _TRUST * noise / max(np.vdot(difference, difference), 1e-300)))
 
 
-def heavy_tails(measured: Measured, entrywise: bool = False, keep_mode: bool = False) -> Tails | None:
+def _differ_only_in_size(rows: Array, squares: Array, series: Series) -> bool:
+    """Whether the columns are large together, and the large rows are no more often positive than negative.
+
+    Otherwise a row's weight depends on single cells or on their signs, which makes independent columns correlate.
+    """
+    n, p = rows.shape
+    if p < 2:
+        return False
+    sizes = (stats.rankdata(half.sum(axis=1)) for half in np.array_split(abs(rows), 2, axis=1))
+    if not np.corrcoef(*sizes)[0, 1] > _ERRORS * np.sqrt(series.memory / n):
+        return False
+    shifts = (squares - squares.mean())[:, None] * (rows - rows.mean(axis=0))
+    scores = shifts.sum(axis=0) ** 2 / np.maximum(np.square(shifts).sum(axis=0), 1e-300)
+    return bool(scores.mean() < series.memory * (1 + _ERRORS * np.sqrt(2 / p)))
+
+
+def heavy_tails(
+    measured: Measured, entrywise: bool = False, keep_mode: bool = False, testing: bool = False
+) -> Tails | None:
     """Return the factors that make Student-t rows nearly Gaussian at the same covariance.
 
     None means that the rows are no more unequal in size than Gaussian ones, or that weights would bias the result:
     its entries if `entrywise`, and otherwise its likelihood. `keep_mode` holds a dominant mode near the sample's.
+    For `testing`, the rows must differ in nothing but their size.
     """
     series, probe, n = measured.series, measured.scores, measured.series.n_rows
     # In a column of rare events, the large rows carry all the variance.
@@ -143,6 +163,10 @@ def heavy_tails(measured: Measured, entrywise: bool = False, keep_mode: bool = F
     capped = series.weights @ _capped(distances, series) if tails > _HEAVIEST else total  # there no row is a fluke
     squares = weights * capped / (series.weights @ (weights * distances))
     filled = np.nan_to_num(probe)
+    if testing and not (
+        _differ_only_in_size(filled, squares, series) and _harmless_share(filled, squares, series) == 1
+    ):
+        return None
     share = _harmless_share(filled if entrywise else np.c_[whitened, filled[:, tied]], squares, series)
     if not series.independent:
         # Such bias lies in the few persistent components, where that check hardly sees it but an entrywise loss does.

@@ -1,0 +1,90 @@
+"""P-values of correlations between columns that are skewed or heavy-tailed.
+
+If two columns are independent, the cumulants of their correlation are products of their own, as in a permutation
+test. If they are only uncorrelated, as when they share their volatility, the variance is larger by the factor
+mean(x²y²), their coincidence. That factor is too noisy to use as it stands: skewed columns mostly have too little of
+it, just when their correlation is negative. So it counts as far as all pairs agree on it, or it exceeds chance.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from covtide.compute.arrays import Array
+
+_CHANCE = 4.0  # standard errors within which a pair's own coincidence is taken for noise, whose tail is long
+_LEAST_VARIANCE = 1e-16  # columns that vary in different runs have an estimate of zero, but for rounding
+_MOST_HIDDEN = 2.0  # confounds seldom take more than half of the degrees of freedom that a filter leaves
+_REAL = 4.0  # standard errors beyond which an estimate says nothing of the null
+_FAR = special.chdtri(1, 0.01)  # the squared score up to which variance and skewness describe the null well enough
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """The skewness and kurtosis of each column."""
+
+    skewness: Array
+    kurtosis: Array
+
+    @classmethod
+    def of(cls, rows: Array, counts: Array | int) -> "Margins":
+        """For centred columns with so many observed cells, and zeros in the gaps."""
+        squares = np.square(rows)
+        variances = np.maximum(squares.sum(axis=0) / counts, 1e-100)
+        third, fourth = (np.einsum("tj,tj->j", squares, other) / counts for other in (rows, squares))
+        return cls(third / variances**1.5, np.maximum(fourth / variances**2, 1))
+
+
+def p_values(
+    estimate: Array, serial: Array, coincidence: Array, margins: Margins, pairs: tuple[Array, ...], gaussian: Array
+) -> tuple[Array, Array]:
+    """Return the two-sided p-value and the standard error of the estimate for each of the `pairs`.
+
+    `serial` is its variance if the columns were Gaussian. Pairs marked `gaussian` get the plain t-test.
+    """
+
+    def product(values: Array) -> Array:
+        return np.where(gaussian, 0, values[pairs[0]] * values[pairs[1]])
+
+    serial = np.maximum(serial, _LEAST_VARIANCE)
+    freedom = np.maximum(1 / serial - 1, 1)
+    squared = estimate**2 / serial
+    skewness, excess = abs(product(margins.skewness)) * np.sqrt(serial), product(margins.kurtosis - 3) * serial
+    spread = np.sqrt(product(margins.kurtosis - 1))
+    # A real correlation makes large values coincide by itself, which its own (1 − r²) allows for already.
+    coincidence = np.where(gaussian, 1, coincidence / (1 + 2 * (estimate**2 - np.minimum(serial, estimate**2))))
+
+    known = ~np.isnan(coincidence + serial)
+    shared = (coincidence[known] - 1).sum() / max(spread[known].sum(), 1e-300)  # the correlation between squares
+    usual = np.maximum(1 + shared * spread, np.minimum(coincidence, 1))
+    beyond = np.maximum(coincidence - usual, 1e-300)
+    certain = beyond - np.minimum(beyond, _CHANCE * spread * np.sqrt(serial)) ** 2 / beyond
+    # Far out, a few large products make the estimate (the Cornish–Fisher term), if this pair has such products.
+    far = np.minimum(excess * np.maximum(squared / usual - _FAR, 0) / 12 * usual, beyond)
+    variance = usual + np.maximum(certain, far)
+
+    explained = np.minimum(estimate**2 / variance, 1 - 1e-16)
+    size = np.sqrt(freedom * explained / (1 - np.minimum(explained, estimate**2)))
+    skewness = skewness / variance**1.5
+    p_value = sum(special.stdtr(freedom, -_unskewed(size, side * skewness)) for side in (1, -1))
+    error = (1 - estimate**2) * np.sqrt(serial * (usual + certain))
+    return np.minimum(p_value, 1), error
+
+
+def hidden_inflation(estimate: Array, serial: Array) -> float:
+    """Return how much more the bulk of the estimates varies than `serial` says: an empirical null (Efron 2004).
+
+    Confounds that were removed from filtered rows show in nothing else. So do many weak real correlations, and the
+    factor is therefore held to what confounds can do.
+    """
+    squared = estimate**2 / np.maximum(serial, _LEAST_VARIANCE)
+    if not (bulk := squared < _REAL**2).any():
+        return 1.0
+    return float(np.clip(squared[bulk].mean(), 1, _MOST_HIDDEN))
+
+
+def _unskewed(score: Array, skewness: Array) -> Array:
+    """Return the normal score of a standardised gamma variable (Wilson and Hilferty 1931)."""
+    root = np.cbrt(1 + skewness * score / 2)
+    return 3 * score / (1 + root + root**2) + skewness / 6
