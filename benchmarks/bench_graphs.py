@@ -4,6 +4,7 @@ import multiprocessing
 import time
 import warnings
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import covtide as ct
 from benchmarks.harness import data_folder, geometric_mean, row, target, timed
 from benchmarks.processes import alone
 from covtide import simulate
+from covtide.simulate import cells
 
 PEERS = ["pyhuge", "causal-learn"]
 DESIGNS = ("chain", "er", "factor", "spatial")
@@ -124,6 +126,41 @@ def pc() -> None:
         rows = draw(design, 500, 500)
         row(f"{design}, p=500", ours=timed(lambda rows=rows: ct.PCAlgorithm().fit(rows), repeats=1)[0])
     target("least speed-up over causal-learn", min(ratios + late), at_least=50)
+
+
+GRAPHS = (ct.GraphicalLasso, ct.Clime, ct.NeighborhoodSelection)
+
+
+def _edge_shares(margin: str, dynamics: str, n: int, p: int, seed: int) -> dict[str, float]:
+    cell = cells.cell(margin, dynamics, n, p, np.random.default_rng([seed, 2027]))
+    with warnings.catch_warnings(action="ignore"):
+        fits = [
+            method().fit(cell.rows, groups=cell.groups, confounds=cell.confounds)
+            for method in (*GRAPHS, ct.PCAlgorithm)
+        ]
+    return {type(fitted).__name__: len(fitted.edges()) / (p * (p - 1) / 2) for fitted in fits}
+
+
+def false_edges(sizes: tuple = ((200, 15, 20), (200, 250, 1), (2000, 15, 10), (50_000, 15, 4))) -> None:
+    """The share of pairs that get an edge among independent columns of every kind. `sizes` has n, p and the draws."""
+    for n, p, draws in sizes:
+        means = []
+        for margin, dynamics in product(cells.MARGINS, cells.DYNAMICS):
+            means.append(pd.DataFrame(_edge_shares(margin, dynamics, n, p, seed) for seed in range(draws)).mean())
+            row(f"{margin}, {dynamics}, {n} × {p}", **means[-1])
+        for name, worst in pd.DataFrame(means).max().items():
+            target(f"{name}, the worst cell at {n} × {p}", worst, at_most=0.02)
+
+
+def lifelike_graphs(draws: int = 10) -> None:
+    """Mean edge F1 beside a near copy, and under a seasonal autoregression."""
+    for name, method in product(("near_copy", "seasonal"), GRAPHS):
+        scores = []
+        for seed in range(draws):
+            problem = simulate.lifelike(name, np.random.default_rng([seed, 2027]))
+            true, edges = abs(np.triu(np.linalg.inv(problem.covariance), 1)) > 1e-6, method().fit(problem.rows).edges()
+            scores.append(2 * true[edges.source, edges.target].sum() / (len(edges) + true.sum()))
+        target(f"{method.__name__} on {name}", float(np.mean(scores)), at_least=0.9)
 
 
 def sachs() -> None:
@@ -238,4 +275,15 @@ def edge_power() -> None:
     target("least power over that on independent rows", min(ratios), at_least=0.9)
 
 
-CASES = [clime, neighborhood_path, neighborhood_wide, pc, sachs, edge_level, edge_awkward, edge_power]
+CASES = [
+    clime,
+    neighborhood_path,
+    neighborhood_wide,
+    pc,
+    false_edges,
+    lifelike_graphs,
+    sachs,
+    edge_level,
+    edge_awkward,
+    edge_power,
+]

@@ -91,11 +91,33 @@ def test_a_neighbour_without_any_correlation_is_found_from_the_rows(monkeypatch,
     assert ct.NeighborhoodSelection(0.2).fit(rows).adjacency_[0, 1]
 
 
+@pytest.mark.parametrize("rule", ["and", "or"])
+def test_too_little_memory_for_the_matrix_changes_no_answer(rule):
+    rows, estimator = draw("er", 300, 80), ct.NeighborhoodSelection(rule=rule)
+    dense = estimator.fit(rows).coef_
+    with ct.config(memory_limit="4MB"):
+        assert neighborhood.is_wide(300)
+        np.testing.assert_allclose(estimator.fit(rows).coef_.toarray(), dense.toarray(), atol=1e-7)
+        rows[3, 5] = np.nan
+        with pytest.raises(MemoryError, match="with gaps"):
+            estimator.fit(rows)
+
+
 @pytest.mark.parametrize("gaps", [0, 0.05])
-def test_with_too_little_memory_for_the_matrix_a_formula_chooses(gaps, rng):
-    rows = draw("chain", 600, 400)
+@pytest.mark.parametrize("rule", ["and", "or"])
+def test_a_sample_of_the_regressions_chooses_as_well_as_all(rule, gaps, rng, monkeypatch):
+    rows, estimator = draw("chain", 400, 150), ct.NeighborhoodSelection(rule=rule)
     rows[rng.random(rows.shape) < gaps] = np.nan
-    with ct.config(memory_limit="12MB"):
-        fitted = ct.NeighborhoodSelection().fit(rows)
-    assert fitted.selection_.empty
-    assert chain_f1(fitted.edges(), 600) > 0.98
+    below = chain_f1(estimator.fit(rows).edges(), 400)
+    monkeypatch.setattr(neighborhood, "_MOST_DENSE", 399)
+    monkeypatch.setattr(neighborhood, "_SAMPLED", 100)
+    monkeypatch.setattr("covtide.families.base.MOST_REPAIRED", 399)
+    assert chain_f1(estimator.fit(rows).edges(), 400) > below - 0.03 > 0.85
+
+
+def test_a_few_edges_that_the_sample_misses_are_found(rng, monkeypatch):
+    monkeypatch.setattr(neighborhood, "_MOST_DENSE", 299)
+    monkeypatch.setattr(neighborhood, "_SAMPLED", 30)
+    rows, (first, second) = rng.standard_normal((200, 300)), np.setdiff1d(range(300), neighborhood._sample(300))[:2]
+    rows[:, first] += rows[:, second]
+    assert ct.NeighborhoodSelection().fit(rows).edges()[["source", "target"]].to_numpy().tolist() == [[first, second]]

@@ -188,10 +188,12 @@ def test_bad_parameters_are_named(rng, options, message):
         ct.TaperedCovariance(**options).fit(rng.standard_normal((10, 4)))
 
 
-def test_a_taper_that_cannot_fit_is_refused_and_a_search_stays_within_memory(rng):
+def test_a_taper_that_cannot_fit_is_refused_and_a_search_keeps_to_the_most_entries(rng, monkeypatch):
     rows = rng.standard_normal((10, 1)) + 0.1 * rng.standard_normal((10, 20_000))
-    with ct.config(memory_limit="50MB"):
-        with pytest.raises(TooLargeError, match=r"A width of \d+ fits"):
-            ct.TaperedCovariance(5000).fit(rows)
-        with pytest.warns(UserWarning, match="still falls"):
-            assert 10 < ct.TaperedCovariance().fit(rows).sparse_covariance_.nnz / 20_000 < 60
+    with ct.config(memory_limit="50MB"), pytest.raises(TooLargeError, match=r"A width of \d+ fits"):
+        ct.TaperedCovariance(5000).fit(rows)
+    monkeypatch.setattr("covtide.families.taper._MOST_CHOSEN", 0)
+    with pytest.warns(UserWarning, match="still falls"):
+        assert 64 < ct.TaperedCovariance().fit(rows).sparse_covariance_.nnz / 20_000 <= 130
+        with ct.config(memory_limit="20MB"), pytest.raises(TooLargeError, match=r"A width of \d+ fits"):
+            ct.TaperedCovariance().fit(rows)

@@ -26,7 +26,7 @@ class NeighborhoodSelection(PenaltyPath):
     ----------
     alpha : "auto" or a number
         The penalty, on scikit-learn's lasso scale. "auto" validates the graph by least squares on it; beyond 6,000
-        variables it is the penalty that keeps the chance of joining unrelated variables below 5%.
+        variables, on a sample of the regressions.
     rule : "and" or "or"
         Whether an edge needs both of its ends to choose each other, or just one.
     standardize, assume_centered, independent, group_means, prewhiten, robust, cv
@@ -65,12 +65,11 @@ class NeighborhoodSelection(PenaltyPath):
         self.cv = cv
 
     def family(self, layout: Layout) -> Family:
-        alpha, wide = auto_or_number("alpha", self.alpha), is_wide(len(layout.kept))
+        alpha = auto_or_number("alpha", self.alpha)
         return Neighborhoods(
             value=alpha,
             rule=one_of("rule", self.rule, ("and", "or")),
-            refit=alpha is None and not wide,
-            by_level=alpha is None and wide,
+            refit=alpha is None,
             standardize=self.standardize,
         )
 

@@ -17,15 +17,19 @@ from covtide.moments.pairs import strong_pairs
 from covtide.solvers.components import assemble, bundles
 
 
+def component_labels(moments: Moments, alpha: float) -> Array:
+    """Return the component of |S| > alpha in which each variable lies."""
+    return moments.memo(
+        ("components", alpha), lambda: connected_components(strong_pairs(moments, alpha), directed=False)[1]
+    )
+
+
 def by_components(moments: Moments, alpha: float, solve: Callable[[Moments], Estimate], variances: Array) -> Estimate:
     """Apply `solve` to each component of |S| > alpha, between which the graphical lasso has only zeros.
 
     A variable on its own gets its entry of `variances`.
     """
-    labels = moments.memo(
-        ("components", alpha), lambda: connected_components(strong_pairs(moments, alpha), directed=False)[1]
-    )
-    alone, groups = bundles(labels)
+    alone, groups = bundles(component_labels(moments, alpha))
     groups.sort(key=len, reverse=True)
     largest = len(groups[0]) if groups else 1
     require(3 * 8 * largest**2, f"At alpha = {alpha:.3g}, a component of {largest:,} variables", "Raise alpha.")

@@ -9,7 +9,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family
-from covtide.families.components import by_components
+from covtide.families.components import by_components, component_labels
 from covtide.matrices.base import entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
@@ -18,6 +18,10 @@ from covtide.solvers.glasso import Solution, solve, solve_many
 TOL = 1e-8  # at 1e-6 about one edge in a hundred is still wrong
 FOLD_TOL = 1e-4
 _MOST_DENSE = 5000  # variables; beyond, S is never formed whole
+_CLEAR = 4.0  # standard errors, which chance gives to one partial correlation in 16,000
+_ALIKE = 1.5  # the ratio up to which residual deviations differ in an ordinary graph, and share one penalty
+_REWEIGHTED_TOP = 8  # times the pilot's alpha
+_USUAL_PILOT = 1.5  # standard errors of a covariance, about where validation puts the plain fit of a sparse graph
 
 # A recipe yields each problem (S, penalty, start), is sent its solution, and returns the estimate.
 Steps = Generator[tuple[Array, Any, Solution | None], Solution, Estimate]
@@ -78,16 +82,18 @@ class Glasso(Family):
 
     def grid(self, moments: Moments) -> list[float]:
         if moments.size > _MOST_DENSE:
-            # Below the level that chance correlations reach, all variables join in one component.
-            chance = min(0.9, np.sqrt(2.2 * np.log(moments.size) / moments.n_effective))
-            return (np.geomspace(1, chance, 4)[1:] * np.quantile(moments.variances, 0.9)).tolist()
+            top, chance = np.quantile(moments.variances, 0.9), _chance_level(moments)
+            grid = np.geomspace(top, chance, 4)[1:]
+            # Where most variables are joined already, lower penalties need no larger matrix.
+            joined = 2 * np.bincount(component_labels(moments, chance)).max() > moments.size
+            return [*grid.tolist(), *(chance * 0.65 ** np.arange(1, 12 * joined)).tolist()]
         top = largest_covariance(moments)
         least = 1e-5 * min(top, np.median(moments.variances))
         return (top * 0.65 ** np.arange(np.log(least / top) / np.log(0.65))).tolist()
 
     def formula(self, moments: Moments) -> float:
         if moments.size > _MOST_DENSE:
-            return self.grid(moments)[-1]
+            return _chance_level(moments)
         return float(np.median(moments.variances) * min(0.9, np.sqrt(np.log(moments.size + 1) / moments.n_effective)))
 
     @property
@@ -155,6 +161,16 @@ class Glasso(Family):
         return 200.0 * size if self._splits(size) else super().memory(n_rows, size)
 
 
+def _usual_pilot(moments: Moments) -> float:
+    return float(_USUAL_PILOT * np.median(moments.variances) / np.sqrt(moments.n_effective))
+
+
+def _chance_level(moments: Moments) -> float:
+    """Return the penalty below which chance correlations join all variables in one component."""
+    chance = min(0.9, np.sqrt(2.2 * np.log(moments.size) / moments.n_effective))
+    return float(chance * np.quantile(moments.variances, 0.9))
+
+
 def largest_covariance(moments: Moments) -> float:
     """Return the least penalty that leaves no edge."""
     return float(max(np.abs(moments.dense - np.diag(moments.variances)).max(), 1e-3 * moments.variances.min()))
@@ -166,12 +182,25 @@ class ReweightedGlasso(Glasso):
 
     Real edges are then barely shrunk, and chance edges meet the whole of `value`, which can be well above the plain
     optimum. These are two steps of the local linear approximation to an exponential penalty.
+
+    One near copy drives `pilot` far below the noise, so that the first fit has nearly every edge. With `refit` set to
+    "pruned", a second plain fit comes between, at the usual penalty on all but the clear edges.
     """
 
     pilot: float
 
     def grid(self, moments: Moments) -> list[float]:
-        return (self.pilot * 8 * 0.7 ** np.arange(14)).tolist()
+        pilot = _usual_pilot(moments) if self.refit == "pruned" else self.pilot
+        return (pilot * _REWEIGHTED_TOP * 0.7 ** np.arange(14)).tolist()
+
+    def followers(self, moments: Moments) -> list[Family]:
+        at_top = not self.refit and self.value == self.pilot * _REWEIGHTED_TOP
+        return (
+            [replace(self, value=None, refit="pruned")] if at_top and self._has_tiny_pilot(self.view(moments)) else []
+        )
+
+    def _has_tiny_pilot(self, moments: Moments) -> bool:
+        return self.pilot < _usual_pilot(moments) / 2
 
     @property
     def _first_alpha(self) -> float:
@@ -184,19 +213,28 @@ class ReweightedGlasso(Glasso):
         pilots: list[Solution] = moments.memo(("pilot", self.pilot, self.penalize_diagonal, self.tol), list)
         if not pilots:
             pilots.append((yield values, self.pilot, earlier[0]))
-        steps = pilots[:1]
+        if self.refit == "pruned" and len(pilots) == 1:
+            pilots.append((yield values, self._penalty(pilots[0], moments, prunes=True), None))
+        steps = [pilots[self.refit == "pruned"]]
         for step in (1, 2):
-            steps.append((yield values, self._penalty(steps[-1], moments.n_rows), earlier[step] or steps[-1]))
+            steps.append((yield values, self._penalty(steps[-1], moments), earlier[step] or steps[-1]))
         return as_estimate(steps[-1], steps)
 
-    def _penalty(self, solution: Solution, n_rows: float) -> Array:
-        theta = solution.sparse_precision
+    def _penalty(self, solution: Solution, moments: Moments, prunes: bool = False) -> Array:
+        theta, value = solution.sparse_precision, _usual_pilot(moments) if prunes else self.value
         rows, columns = entry_rows(theta), theta.indices
         scale = np.sqrt(theta.data[rows == columns])
         # The partial correlations, in standard errors.
-        strength = np.abs(theta.data) / (scale[rows] * scale[columns]) * np.sqrt(n_rows)
-        penalty = np.full(theta.shape, self.value)
-        penalty[rows, columns] = 0.02 * self.pilot + self.value * np.exp(-strength / 1.4)
+        strength = np.abs(theta.data) / (scale[rows] * scale[columns]) * np.sqrt(moments.n_rows)
+        # Beside a near copy the entries of Θ are huge, and a penalty in common units would crush a clear edge.
+        residual = np.minimum(_ALIKE * np.median(scale) / scale, 1)
+        clear, units = strength > _CLEAR, residual[rows] * residual[columns]
+        if prunes:
+            strength = strength * clear
+        elif self.refit == "pruned" or not self._has_tiny_pilot(moments):
+            strength = strength / units  # in a sparse fit, a copy hides the partial correlations of its original
+        penalty = np.full(theta.shape, value)
+        penalty[rows, columns] = np.where(clear, units, 1) * (0.02 * self.pilot + value * np.exp(-strength / 1.4))
         np.fill_diagonal(penalty, 0)
         return penalty
 

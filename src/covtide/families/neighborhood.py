@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
 
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
-from covtide.compute.memory import budget
+from covtide.compute.memory import budget, require
 from covtide.compute.settings import current
 from covtide.families.base import Estimate, Family
 from covtide.families.glasso import largest_covariance
@@ -19,10 +19,13 @@ from covtide.moments.base import Moments
 from covtide.moments.rows import RowMoments
 from covtide.solvers.lasso import neighborhoods
 from covtide.solvers.lasso_path import neighborhood_path
-from covtide.solvers.wide_lasso import wide_neighborhoods
+from covtide.solvers.wide_lasso import as_variables, least_squares, partners, some_neighborhoods, wide_neighborhoods
 
-_MOST_DENSE = 6000  # variables
+_MOST_DENSE = 6000  # variables; beyond, S is never formed, and only a sample of the regressions is validated
+_SAMPLED = 400  # regressions, whose mean loss tells neighbouring penalties apart
+_PARTNERS = 4  # of a sampled variable: those most correlated with it, which may choose it without being chosen
 _DENSE_BYTES = 48  # for each entry of S
+_RISES = 2  # of the sampled loss above its least, after which a path ends
 _LEAST_NOISE = 1e-6  # of a variance; a duplicated column has no residual at all
 
 
@@ -66,18 +69,26 @@ def is_wide(size: int) -> bool:
     return size > _MOST_DENSE or _DENSE_BYTES * size**2 > budget()
 
 
+def _from_rows(moments: Moments) -> bool:
+    return is_wide(moments.size) and moments.weights is not None
+
+
+def _sample(size: int) -> Array:
+    """Return the variables whose regressions are validated."""
+    count = min(size, _SAMPLED) if size > _MOST_DENSE else size
+    return np.sort(np.random.default_rng(0).choice(size, count, replace=False))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Neighborhoods(Family):
     """Minimise |x_j − Xβ|² / 2n + alpha·|β|₁ for each variable j. `value` is alpha.
 
     With `refit`, the coefficients are then fitted by least squares on the graph. Validation needs that: the lasso's own
-    predictions are best at a penalty that lets in several false edges for each true one. `by_level` takes alpha from
-    the formula instead, where validation would cost too much.
+    predictions are best at a penalty that lets in several false edges for each true one.
     """
 
     rule: str = "and"
     refit: bool = False
-    by_level: bool = False
 
     name = "neighborhood"
     setting = "alpha"
@@ -85,17 +96,15 @@ class Neighborhoods(Family):
     loss = "pseudo-likelihood"
     rate = 0.5
     patience = 3
-
-    @property
-    def tuned(self) -> bool:
-        return self.by_level or self.value is not None
-
-    @property
-    def given(self) -> bool:
-        return self.value is not None
+    from_empty_graph = True
 
     def grid(self, moments: Moments) -> list[float]:
-        top = largest_covariance(moments)
+        if not _from_rows(moments):
+            top = largest_covariance(moments)
+        else:
+            top = max(partners(as_variables(moments), _sample(moments.size), 1)[1], 1e-3 * moments.variances.min())
+            if moments.size > _MOST_DENSE:  # a few clear edges that the sample misses must still be found
+                top = max(top, self.formula(moments))
         least = 1e-4 * min(top, np.median(moments.variances))
         return (top * 0.8 ** np.arange(np.log(least / top) / np.log(0.8))).tolist()
 
@@ -104,21 +113,22 @@ class Neighborhoods(Family):
         threshold = -special.ndtri(0.05 / (2 * moments.size**2)) / np.sqrt(moments.n_effective)
         return float(np.median(moments.variances) * min(threshold, 1.0))
 
-    def by_formula(self, moments: Moments) -> Family:
-        return self if self.given else replace(self, value=self.formula(self.view(moments)))
-
     def view(self, moments: Moments) -> Moments:
         seen = super().view(moments)
-        if not (seen.indefinite or (moments.indefinite and is_wide(seen.size))):
+        if not seen.indefinite:
             return seen
         # Too many variables to repair pairwise moments, so the gaps are filled with the mean.
         rows = seen.rows
         return RowMoments(rows * np.sqrt(len(rows)), np.ones(len(rows)), np.zeros(seen.size), memory=seen.memory)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        if is_wide(moments.size) and moments.weights is not None:
-            chosen, noise = wide_neighborhoods(moments, self.value)
+        if _from_rows(moments):
+            variables = as_variables(moments)
+            chosen, noise = wide_neighborhoods(moments, variables, self.value)
+            if self.refit:
+                chosen, noise = least_squares(variables, self._graph(chosen))
             return Estimate(self._regressions(chosen, noise, moments))
+        require(_DENSE_BYTES * moments.size**2, f"Regressing {moments.size:,} variables with gaps", "Fill the gaps.")
         gram, alpha = moments.dense, self.value
         if start is None and current().client is not None:
             (chosen,) = neighborhood_path(gram, [alpha])  # its tasks can travel
@@ -126,10 +136,38 @@ class Neighborhoods(Family):
             chosen = neighborhoods(gram, alpha, start=start.state if start else None)
         coefficients = chosen
         if self.refit:
-            ends, alpha = chosen.toarray() != 0, 0.0
-            graph = ends & ends.T if self.rule == "and" else ends | ends.T
+            graph, alpha = self._graph(chosen).toarray(), 0.0
             coefficients = neighborhoods(gram, np.where(graph, 0.0, np.inf), start=chosen)
         return Estimate(self._regressions(coefficients, _noise(gram, coefficients, alpha), moments), state=chosen)
+
+    def _graph(self, chosen: sparse.csr_array) -> sparse.csr_array:
+        ends = chosen != 0
+        return sparse.csr_array(ends.multiply(ends.T) if self.rule == "and" else ends + ends.T)
+
+    def survey(self, moments: Moments, loss: str) -> list[Self]:
+        return self.path(moments) if moments.size > _MOST_DENSE and moments.weights is not None else []
+
+    def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
+        """Score a sample of the regressions, each on all the variables. Penalties well past the best are left out."""
+        view, p = self.view(train), train.size
+        variables, targets, held_out = as_variables(view), _sample(p), as_variables(test)
+        units = train.scale if self.standardize else np.ones(p)
+        held_out /= units[:, None]
+        near = partners(variables, targets, _PARTNERS)[0].ravel() if self.rule == "or" else targets[:0]
+        sampled = sparse.diags_array(np.isin(np.arange(p), targets), dtype=float)
+        losses, chosen = np.full(len(path), np.inf), sparse.csr_array((p, p))
+        for step, recipe in enumerate(path):
+            own = some_neighborhoods(variables, recipe.value, targets, chosen)
+            others = np.setdiff1d(np.r_[own.indices, near], targets)
+            chosen = own + some_neighborhoods(variables, recipe.value, others, chosen)
+            coefficients, noise = least_squares(variables, sparse.csr_array(sampled @ self._graph(chosen)))
+            noise = np.maximum(noise, _LEAST_NOISE * view.variances)[targets]
+            errors = np.square(held_out[targets] - coefficients[targets] @ held_out).sum(axis=1)
+            # As a share of the loss of all the variables, so that a gain by chance is as large as it is there.
+            losses[step] = np.sum(errors / noise + np.log(noise * (units / scale)[targets] ** 2)) / (2 * p)
+            if np.sum(losses[losses.argmin() : step + 1] > losses.min()) >= _RISES:
+                break
+        return losses
 
     def along(self, moments: Moments, alphas: Sequence[float]) -> list[Estimate]:
         """Return the estimates for some falling penalties, where S is small enough to be formed."""

@@ -85,9 +85,9 @@ class Taper(Family):
         return [min(0.0, spacing - self._kernel.offset), *(spacing * spans - self._kernel.offset).tolist()]
 
     def _affordable(self, widths: list[float]) -> list[float]:
-        """Drop the widths that nobody would want unasked: over a quarter of the memory, or too many entries."""
+        """Drop the widths that nobody would want unasked: those that keep too many entries."""
         p = self.geometry.size
-        most = min(budget() / (4 * self._entry_bytes(0) * p), max(_MOST_CHOSEN / p, 128))
+        most = max(_MOST_CHOSEN / p, 128)
         reach = self.geometry.radius_holding(int(most))
         return [widths[0], *(width for width in widths[1:] if self._kernel.reach(width) < reach)]
 

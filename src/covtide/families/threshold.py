@@ -17,6 +17,7 @@ from covtide.moments.base import Moments
 from covtide.moments.noise import LEAST_NOISE, is_uneven
 from covtide.moments.pairs import Pairs, is_dense, kept_share, sampled_sizes, upper_pairs
 
+_MOST_WHOLE, _WHOLE_BYTES = 3000, 64.0  # variables for which `is_dense` keeps S whole, and its bytes for each entry
 _MOST_RECHECKED = 1000  # variables; beyond this, eigendecompositions on every fold would take minutes
 # Hard thresholds of middling size leave nearly singular matrices. Under a low floor a walk would turn back at them.
 _WALKING_FLOOR = 0.3
@@ -244,7 +245,8 @@ class Threshold(Family):
 
     def _lowest(self, moments: Moments) -> float:
         """The least eigenvalue of the correlations, if rows are plenty and no floor was chosen. Otherwise zero."""
-        if self.floor is not None or 2 * moments.size >= moments.n_rows or not is_dense(moments):
+        whole = moments.size <= _MOST_WHOLE or moments.weights is None
+        if self.floor is not None or 2 * moments.size >= moments.n_rows or not whole:
             return 0.0
         units = moments.scale
         lowest = moments.memo("lowest", lambda: np.linalg.eigvalsh(moments.dense / np.outer(units, units))[0])
@@ -264,5 +266,10 @@ class Threshold(Family):
         return settings
 
     def memory(self, n_rows: int, size: int) -> float:
+        if not self.tuned and size <= _MOST_WHOLE:  # from a sample of its entries, the choice would be another
+            return _WHOLE_BYTES * size**2
         # What is kept depends on the data, and is checked as soon as a sample can predict it.
         return 40.0 * size**2 if self.repair == "floor" else 500.0 * size
+
+    def advice(self) -> str:
+        return 'A given threshold with repair="auto" needs least.'

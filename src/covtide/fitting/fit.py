@@ -93,6 +93,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
         choice = Choice(family.by_formula(whole), {"selection": "given" if family.tuned else "formula"})
     else:
         choice = validated(family, prepared, whole, options.cv, loss, uses_em)
+        afford(choice.family, n, p)
     try:
         whole, estimate = choice.estimate(prepared, whole, uses_em)
     except ConvergenceError:

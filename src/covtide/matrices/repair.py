@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace, namespace_of, sparse_to_device, to_device, to_host
-from covtide.compute.memory import budget, require
+from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import entry_rows, symmetrized
 from covtide.matrices.krylov import extremes, filtered, lower_bound
@@ -133,6 +133,9 @@ def repaired(
         floors = np.minimum(floors, floor_limits(strongest, n_rows))
         least = np.minimum(least, floors / 2)
     if is_decomposed(len(linked), held.nnz - p):
+        require(
+            80 * len(linked) ** 2, f"Repairing {len(linked):,} variables", "Keep fewer entries, or pass repair=None."
+        )
         dense = _by_projection(to_device(matrix[linked][:, linked].toarray()), floors, least)
         if dense is None:
             return values
@@ -152,8 +155,7 @@ def is_crowded(size: int, entries: float) -> bool:
 
 def is_decomposed(size: int, entries: float) -> bool:
     """Whether the repair of a matrix with so many off-diagonal entries takes eigendecompositions, at O(size³) each."""
-    crowded = is_crowded(size, entries)
-    return size <= _ALWAYS_DECOMPOSED or (crowded and size <= _MOST_DECOMPOSED and 80 * size**2 <= budget())
+    return size <= _ALWAYS_DECOMPOSED or (size <= _MOST_DECOMPOSED and is_crowded(size, entries))
 
 
 def _exceeds(links: DeviceArray, least: Array) -> bool:

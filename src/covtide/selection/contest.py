@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.compute.memory import budget
+from covtide.compute.memory import TooLargeError, budget
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.families.blend import Blend
@@ -25,7 +25,7 @@ _WEIGHTS = (0.15, 0.3, 0.5, 0.7)
 def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]:
     """Tune any family. For a blend, also return a row for each candidate that says how it fared."""
     if not isinstance(family, Blend):
-        return search.tune(family), []
+        return search.tune(family, for_graph=family.from_empty_graph), []
     trials: dict[str, Trial] = {}
     skipped = []
     for label, member in family.members.items():
@@ -34,7 +34,12 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
             continue
         leader = min((trial.loss for trial in trials.values()), default=np.inf)
         start = len(search.curve)
-        trials[label] = search.tune(member, leader + _MARGIN if search.loss is likelihood else np.inf)
+        try:
+            trials[label] = search.tune(member, leader + _MARGIN if search.loss is likelihood else np.inf)
+        except TooLargeError:
+            if not trials:
+                raise
+            skipped.append({"candidate": label, "weight": 0.0, "note": "skipped: needs more memory than the limit"})
         for row in search.curve[start:]:
             row["family"] = label
 

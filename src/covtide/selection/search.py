@@ -8,7 +8,8 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import on_gpu
-from covtide.compute.memory import TooLargeError
+from covtide.compute.memory import TooLargeError, budget, require
+from covtide.compute.settings import current
 from covtide.compute.tasks import run, run_here
 from covtide.families.base import Estimate, Family
 from covtide.matrices.base import NotDefiniteError
@@ -56,8 +57,11 @@ class Search:
     def loss_name(self) -> str:
         return next((name for name, loss in LOSSES.items() if loss is self.loss), "custom")
 
-    def tune(self, family: Family, rival: float = np.inf) -> Trial:
-        """Return the best recipe of a family and its followers. A path that cannot reach `rival` is cut short."""
+    def tune(self, family: Family, rival: float = np.inf, for_graph: bool = False) -> Trial:
+        """Return the best recipe of a family and its followers. A path that cannot reach `rival` is cut short.
+
+        If the result is `for_graph`, a follower with fewer edges is preferred unless it loses by more than chance.
+        """
         trials: list[Trial] = []
         simplest = None
         waiting: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
@@ -69,27 +73,42 @@ class Search:
             if trial.loss < min(rival, standing + self.chance(family)) or trial.family.provisional:
                 waiting += [(follower, trial.estimates) for follower in trial.family.followers(self.whole)]
         best = min(trials, key=lambda trial: (trial.family.provisional, trial.loss))
+        if for_graph:
+            best = next(trial for trial in reversed(trials) if trial is best or self._is_as_good(trial, best))
         assert simplest is not None
         # Noise alone lets some recipe edge ahead of the simplest: of an empty graph, by log(pairs) nats or so.
         margin = self.chance(family) * (max(1, np.log(self.whole.size)) if family.from_empty_graph else 1)
-        by_chance = simplest.loss - best.loss < margin and not simplest.family.provisional
-        return simplest if by_chance else best
+        by_chance = simplest.loss - best.loss < margin or (for_graph and self._is_as_good(simplest, best))
+        return simplest if by_chance and not simplest.family.provisional else best
+
+    def _is_as_good(self, sparser: Trial, best: Trial) -> bool:
+        """Whether a graph loses to the best by mere chance, to which each edge that it lacks adds its own noise."""
+        if not np.isfinite(sparser.loss):
+            return False
+        lacking = max(_edge_count(best) - _edge_count(sparser), 0)
+        return bool(sparser.loss - best.loss < self.chance(best.family) * np.sqrt(lacking))
 
     def chance(self, family: Family) -> float:
         """Return the gain in loss that is worth two nats over all the data, or zero if the loss has no such scale."""
         nat = {"likelihood": 1.0, "frobenius": 4.0 * family.standardize}.get(self.loss_name, 0.0)
+        if family.loss == "pseudo-likelihood":
+            nat = 2.0  # it counts each edge at both ends
         return 2 * nat / (self.whole.size * self.whole.n_effective)
 
     def attempt(self, family: Family, starts: Starts) -> Trial:
         """Fit and score one recipe on every fold. One that fails on any has an infinite loss, and a note says why."""
         jobs = [(self.on_fold(family, fold), fold, start) for fold, start in zip(self.folds, starts, strict=True)]
         try:
+            if (need := family.memory(round(self.whole.n_rows), self.whole.size)) > budget():
+                require(need, f"Validating the {family.name} method", family.advice())
             if on_gpu():
                 stack = jobs[0][0].estimate_together([(recipe, fold.train, start) for recipe, fold, start in jobs])
                 results = run(_score, zip(stack, self.folds, strict=True), self.loss, self.scale(family))
             else:
                 results = run(_fit_and_score, jobs, self.loss, self.scale(family), label=f"Validating {family.name}")
         except tuple(_FAILURES) as error:
+            if isinstance(error, TooLargeError) and current().memory_limit:
+                raise  # passing over this recipe would let the limit change the answer
             note = next(note for kind, note in _FAILURES.items() if isinstance(error, kind))
             return Trial(family, self._record(family, np.full(len(jobs), np.inf), note), starts)
         estimates, losses = zip(*results, strict=True)
@@ -113,18 +132,25 @@ class Search:
             return self._all_at_once(survey)
         first = best = None
         losses: list[float] = []
+        noise, slight = None, self.chance(family)
+        if family.from_empty_graph:
+            # A step or a trend makes the rows worth few, although they still show the edges among the fast series.
+            noise, slight = family.formula(family.view(self.whole)), slight / self.whole.memory
         for recipe in family.path(self.whole):
             trial = self.attempt(recipe, starts)
             starts = trial.estimates
-            losses.append(trial.loss)
             first = first or trial
             if best is None or trial.loss < best.loss:
                 best = trial
+            # Until edges enter by chance, a flat stretch says nothing about the weaker edges that lie beyond it.
+            if losses and noise and recipe.value > noise and abs(trial.loss - losses[-1]) < self.chance(family):
+                continue
+            losses.append(trial.loss)
             dear = self.whole.size > family.dear_beyond and family.patience <= 2
-            stalled = _has_turned(losses, family.patience, self.chance(family))
+            stalled = _has_turned(losses, family.patience, slight)
             stalled = stalled or (family.steady and _is_spent(losses, rival, dear))
             # A path ends near the sample covariance. So while that does better, a gain lies ahead, past any plateau.
-            if stalled and not (rival == np.inf and self._sample_loss(family) < best.loss - self.chance(family)):
+            if stalled and not (rival == np.inf and self._sample_loss(family) < best.loss - slight):
                 break
         assert first is not None and best is not None
         return first, best
@@ -169,6 +195,11 @@ def _score(job: tuple[Estimate, Fold], loss: Loss, scale: Array) -> tuple[Estima
 def _curve(job: tuple[list[Family], Fold], scale: Array, loss: str) -> Array:
     path, fold = job
     return path[0].curve(path, fold.train, fold.test, scale, loss)
+
+
+def _edge_count(trial: Trial) -> float:
+    """Return the mean count over the folds, or zero for a trial that was scored without its estimates."""
+    return float(np.mean([estimate.matrix.graph().nnz if estimate else 0 for estimate in trial.estimates]))
 
 
 def _has_turned(losses: list[float], patience: int, chance: float) -> bool:

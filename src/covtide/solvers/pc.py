@@ -15,6 +15,7 @@ from covtide.solvers.orientation import orient
 _PART_TESTS = 1e8  # in one call of the kernel; Ctrl-C is seen between calls
 _MOST_TESTS = 6e9  # times the depth, at one depth: a few seconds of one core
 _PRUNED_SHARE = 0.2  # of that, for a search that cannot be exhaustive anyway
+_LEAST_SKEW = 0.02  # of a score; less moves it by under 1%
 _MOST_READ = 3e8  # tests times rows, at one depth
 
 
@@ -45,6 +46,8 @@ def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
         # The neighbours are frozen within a depth, so no removal depends on another (Colombo and Maathuis 2014).
         found, _, whole = _search(evidence, pairs, _adjacency(pairs, weakest[:, 0], p), depth, critical)
         exhaustive &= whole
+        if depth == 0 and not series.independent:
+            found[:, 0] = _allowing_for_skew(found, pairs, series.moments().standardized.rows)
         weakest = np.where(found[:, :1] < weakest[:, :1], found, weakest)
         kept = weakest[:, 0] > critical
         if depth:
@@ -72,6 +75,22 @@ def _evidence(series: Series) -> Evidence:
         waves = np.ascontiguousarray(bands.waves(rows).T)
     n_rows = moments.n_rows * (1 - series.n_regressors / series.shape[0])
     return Evidence(np.ascontiguousarray(correlations), n_rows, serial, columns, waves, bands.edges)
+
+
+def _allowing_for_skew(found: Array, pairs: Array, rows: Array) -> Array:
+    """Return the scores of plain correlations, lowered where the skew of both columns makes them likely by chance.
+
+    The tail is that of a Poisson count with the same skewness, which is right for rare events that coincide.
+    """
+    scores, correlations = found[:, 0].copy(), found[:, 1]
+    cubes = np.einsum("ij,ij,ij->j", rows, rows, rows) * np.sqrt(len(rows))
+    # A score over its correlation is the root of the rows that the pair is worth.
+    skew = cubes[pairs].prod(axis=1) * correlations / np.maximum(scores, 1)
+    at = np.flatnonzero(skew > _LEAST_SKEW)
+    mean = skew[at] ** -2
+    tails = special.gammainc(mean + scores[at] / skew[at], mean)
+    scores[at] = np.clip(-special.ndtri(tails), 0, scores[at])
+    return scores
 
 
 def _adjacency(pairs: Array, scores: Array, p: int) -> sparse.csr_array:

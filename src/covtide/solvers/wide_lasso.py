@@ -11,7 +11,7 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.settings import config
 from covtide.compute.tasks import checkpoint, run_here
-from covtide.matrices.products import Entries, Vectors, joined, large_products, paired_products
+from covtide.matrices.products import Entries, Vectors, joined, large_products, paired_products, squared_norms
 from covtide.moments.base import Moments
 from covtide.moments.columns import blocks
 from covtide.moments.pairs import sampled_sizes, strong_pairs
@@ -20,23 +20,71 @@ from covtide.solvers.lasso import neighborhoods
 _MOST_SCREENED = 30  # entries above the cut, on average for each variable
 _PART = 192  # variables in the Gram matrix that a few regressions share
 _BATCH = 2048  # residuals that are checked together
+_STRIP = 32  # rows of S that are formed at a time
 _MOST_ADDED = 16  # violators, for each regression in a round
 
 
-def wide_neighborhoods(moments: Moments, alpha: float) -> tuple[sparse.csr_array, Array]:
+def wide_neighborhoods(moments: Moments, variables: Array, alpha: float) -> tuple[sparse.csr_array, Array]:
     """Return what `lasso.neighborhoods` would for the moments of complete rows, and the residual variances."""
     p = moments.size
     cut = max(alpha / 1.7, float(np.quantile(sampled_sizes(moments), max(0.0, 1 - _MOST_SCREENED / p))))
     strong = abs(strong_pairs(moments, cut)) if cut <= alpha else sparse.csr_array((p, p))
+    entries = strong.tocoo()
+    candidates = _matrix(_worst(entries.row, entries.col, entries.data, alpha), p)
+    return _regress(variables, alpha, np.arange(p), candidates, strong, cut)
+
+
+def some_neighborhoods(variables: Array, alpha: float, targets: Array, start: sparse.csr_array) -> sparse.csr_array:
+    """Return the coefficients of the `targets` alone. `start` is a guess of them, which changes only the time taken."""
+    return _regress(variables, alpha, targets, abs(start), None, np.inf)[0]
+
+
+def as_variables(moments: Moments) -> Array:
+    """Return a row for each variable, such that their products are the entries of S."""
     assert moments.weights is not None
-    variables = np.empty((p, len(moments.weights)))
+    variables = np.empty((moments.size, len(moments.weights)))
     for part in blocks(variables.T.shape):
         variables[part] = moments.block(part).T
+    return variables
 
-    entries = strong.tocoo()
-    first = _worst(entries.row, entries.col, entries.data, alpha)
-    candidates, coefficients = _matrix(first, p), sparse.csr_array((p, p))
-    noise, waiting = np.empty(p), np.arange(p)
+
+def partners(variables: Array, targets: Array, count: int) -> tuple[Array, float]:
+    """Return the `count` other variables that have the largest covariances with each target, and the largest of all."""
+    found, largest, count = [], 0.0, min(count, len(variables))
+    for batch in _batches(targets, _STRIP):
+        checkpoint()
+        sizes = np.abs(variables[batch] @ variables.T)
+        sizes[np.arange(len(batch)), batch] = 0
+        found.append(np.argpartition(sizes, -count)[:, -count:].copy())
+        largest = max(largest, float(sizes.max()))
+    return np.concatenate(found), largest
+
+
+def least_squares(variables: Array, graph: sparse.csr_array) -> tuple[sparse.csr_array, Array]:
+    """Regress each variable on those in its row of `graph`. Return the coefficients and the residual variances."""
+    degrees, data, noise = np.diff(graph.indptr), np.empty(graph.nnz), squared_norms(variables)
+    for degree in np.unique(degrees[degrees > 0]):
+        for batch in _batches(np.flatnonzero(degrees == degree), max(1, _PART // degree)):
+            checkpoint()
+            places = graph.indptr[batch, None] + np.arange(degree)
+            predictors = variables[graph.indices[places]]
+            products = predictors @ variables[batch, :, None]
+            slopes = np.linalg.pinv(predictors @ predictors.transpose(0, 2, 1), 1e-12, hermitian=True) @ products
+            data[places] = slopes[..., 0]
+            noise[batch] -= (slopes * products).sum(axis=(1, 2))
+    return sparse.csr_array((data, graph.indices, graph.indptr), graph.shape), noise
+
+
+def _regress(
+    variables: Array,
+    alpha: float,
+    waiting: Array,
+    candidates: sparse.csr_array,
+    strong: sparse.csr_array | None,
+    cut: float,
+) -> tuple[sparse.csr_array, Array]:
+    p = len(variables)
+    coefficients, noise = sparse.csr_array((p, p)), np.empty(p)
     with config(device="cpu"):  # what is left is many small problems
         while len(waiting):
             sizes = 1 + np.diff(candidates.indptr)[waiting]
@@ -56,8 +104,8 @@ def wide_neighborhoods(moments: Moments, alpha: float) -> tuple[sparse.csr_array
     return coefficients, noise
 
 
-def _batches(rows: Array) -> list[Array]:
-    return [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
+def _batches(rows: Array, size: int = _BATCH) -> list[Array]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def _matrix(entries: Entries, p: int) -> sparse.csr_array:

@@ -37,7 +37,7 @@ _METHODS = {
     "ClimeFamily": ("clime", "value:alpha ridge refit repair tol"),
     "BandedCholesky": ("cholesky", "value:band"),
     "LassoCholesky": ("lasso cholesky", "value:alpha"),
-    "Neighborhoods": ("neighborhood", "value:alpha rule refit by_level"),
+    "Neighborhoods": ("neighborhood", "value:alpha rule refit by_level:"),
     "Blend": ("best", "value:weights members needs:"),
 }
 _RECORDS = {

@@ -59,7 +59,7 @@ METHODS = {
     "clime": _method("clime.ClimeFamily", "alpha", "ridge refit repair tol"),
     "cholesky": _method("cholesky.BandedCholesky", "band"),
     "lasso cholesky": _method("cholesky.LassoCholesky", "alpha"),
-    "neighborhood": _method("neighborhood.Neighborhoods", "alpha", "rule refit by_level"),
+    "neighborhood": _method("neighborhood.Neighborhoods", "alpha", "rule refit"),
     "best": _method("blend.Blend", "weights", "members", needs=Fixed({})),
 }
 

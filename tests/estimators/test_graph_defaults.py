@@ -1,0 +1,98 @@
+"""A default graph has no edges among independent columns, and its quality does not jump with size or memory."""
+
+import numpy as np
+import pytest
+
+import covtide as ct
+from covtide.families import glasso
+from covtide.matrices.repair import repaired
+from covtide.simulate.cells import cell
+
+METHODS = [ct.GraphicalLasso, ct.Clime, ct.NeighborhoodSelection]
+
+
+def pairs(fitted):
+    edges = fitted.edges()
+    return set(zip(edges.source, edges.target, strict=True))
+
+
+def f1(fitted, sigma):
+    found, true = pairs(fitted), set(zip(*np.nonzero(abs(np.triu(np.linalg.inv(sigma), 1)) > 1e-6), strict=True))
+    return 2 * len(found & true) / (len(found) + len(true))
+
+
+def test_pc_keeps_its_level_on_rare_events(rng):
+    counts = [len(ct.PCAlgorithm().fit(cell("rare", "white", 200, 20, rng).rows).edges()) for _ in range(15)]
+    assert np.mean(counts) < 0.015 * 190
+
+
+def test_pc_still_joins_rare_events_that_coincide(rng):
+    rows = (rng.random((500, 6)) < 0.03) * 1.0
+    rows[:250, 1] = rows[:250, 0]
+    assert (0, 1) in {tuple(sorted(pair)) for pair in pairs(ct.PCAlgorithm().fit(rows))}
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", ["near_copy", "seasonal"])
+def test_lifelike_graphs_are_found(method, name, rng):
+    problems = [ct.simulate.lifelike(name, rng) for _ in range(3)]
+    assert np.mean([f1(method().fit(each.rows), each.covariance) for each in problems]) > 0.9
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_near_copy_adds_one_edge(method, rng):
+    rows = rng.standard_normal((300, 31))
+    rows[:, [1, 3]] += 0.6 * rows[:, [2, 4]]
+    rows[:, 30] = rows[:, 0] + 0.03 * rows[:, 30]
+    found = pairs(method().fit(rows))
+    assert {(1, 2), (3, 4), (0, 30)} <= found and len(found) <= 4
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_short_chain_is_neither_lost_nor_buried(method):
+    sigma = ct.simulate.design("chain", 30)
+    counts = [len(method().fit(ct.simulate.series(sigma, 60, random_state=seed)).edges()) for seed in range(8)]
+    assert 20 < min(counts) <= max(counts) < 70
+
+
+def test_a_step_in_the_mean_does_not_end_the_path_early(rng):
+    sigma, step = ct.simulate.design("factor", 6, rng), rng.normal(0, 2, 6)
+    rows = ct.simulate.series(sigma, 30_000, random_state=rng) + np.outer(np.arange(30_000) >= 15_000, step)
+    with pytest.warns(ct.NonstationaryWarning):
+        np.testing.assert_allclose(ct.Clime().fit(rows).covariance_, np.cov(rows.T), atol=0.04)
+
+
+def test_components_go_below_the_chance_level_where_they_are_joined_already(rng, monkeypatch):
+    sigma = 0.8 ** abs(np.subtract.outer(range(200), range(200)))
+    tables = [ct.simulate.series(sigma, 60, random_state=rng) for _ in range(4)]
+    below = np.mean([f1(ct.GraphicalLasso().fit(rows), sigma) for rows in tables])
+    monkeypatch.setattr(glasso, "_MOST_DENSE", 199)
+    above = [ct.GraphicalLasso().fit(rows) for rows in tables]
+    assert all(fitted.settings_["pilot_alpha"] < 0.25 for fitted in above)  # chance reaches 0.44
+    assert np.mean([f1(fitted, sigma) for fitted in above]) > below - 0.1
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [ct.ThresholdedCovariance(), ct.ThresholdedCovariance(0.3), ct.TaperedCovariance(), ct.GraphicalLasso()],
+    ids=repr,
+)
+def test_a_memory_limit_gives_the_same_answer_or_none(estimator, rng):
+    rows = ct.simulate.series(ct.simulate.design("spatial", 225), 50, random_state=rng)
+    expected, outcomes = estimator.fit(rows).covariance_, set()
+    for limit in ("20kB", "500kB", "2MB", "3MB", "50MB"):
+        try:
+            with ct.config(memory_limit=limit):
+                estimator.fit(rows)
+        except MemoryError:
+            outcomes.add("refused")
+        else:
+            outcomes.add("ran")
+            np.testing.assert_allclose(estimator.covariance_, expected, atol=1e-6)
+    assert outcomes == {"refused", "ran"}
+
+
+def test_a_repair_that_does_not_fit_is_refused():
+    band = 1.0 * (abs(np.subtract.outer(range(300), range(300))) < 30)
+    with ct.config(memory_limit="5MB"), pytest.raises(MemoryError, match="Repairing 300 variables"):
+        repaired(band, "auto")
