@@ -1,0 +1,57 @@
+"""The best step in one series, and whether it is a jump: neither a slow ramp nor a level that wanders and returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from covtide.compute.arrays import Array
+
+_SHORTEST = 8  # rows on either side of a step
+_ABRUPT = 2.0  # by how much, as a chi-square, a step must beat every slow ramp
+_LASTING = 15.0  # and a wandering level. The best of all places for a step seldom gains this much by chance
+_SLOW_WAVES = 256  # cosine waves, which hold nearly all of a step
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """The first `row` after a step in some standardised `scores`, and the sum of squares that it explains."""
+
+    scores: Array
+    row: int
+    gain: float
+
+    @classmethod
+    def best(cls, scores: Array) -> "Step":
+        n = len(scores)
+        scores = (scores - scores.mean()) / max(scores.std(), 1e-150)
+        rows = np.arange(_SHORTEST, n - _SHORTEST + 1)
+        gains = np.cumsum(scores)[rows - 1] ** 2 * n / (rows * (n - rows))
+        return cls(scores, int(rows[np.argmax(gains)]), float(gains.max()))
+
+    def evidence(self) -> float:
+        """Return the evidence for a jump, as a multiple of the least that counts."""
+        return min(self._over_ramps() / _ABRUPT, self._over_wandering() / _LASTING)
+
+    def _over_ramps(self) -> float:
+        n = len(self.scores)
+        offsets = (np.arange(n) - self.row) / n
+        ramps = [np.clip(offsets - shift, -half, half) for half in (0.2, 0.4, 1) for shift in (-0.1, 0, 0.1)]
+        smooth = max((ramp @ self.scores) ** 2 / (n * ramp.var()) for ramp in ramps if ramp.var() > 0)
+        return float((self.gain - smooth) / max(1 - self.gain / n, 1e-9))
+
+    def _over_wandering(self) -> float:
+        """Return twice the log-likelihood that the step adds to noise about an AR(1) level, such as a GARCH variance.
+
+        The likelihood is Whittle's. The level's time scale and height are fitted on a grid, with and without the step.
+        """
+        after = np.arange(len(self.scores)) >= self.row
+        waves, step = fft.dct([self.scores, after], norm="ortho")[:, 1 : _SLOW_WAVES + 1]
+        count = len(waves)
+        corners, heights = np.geomspace(1, count / 2, 8), np.r_[0, np.geomspace(0.5, 2e4, 24)]
+        shapes = 1 / (1 + (np.arange(1, count + 1) / corners[:, None]) ** 2)
+        weights = 1 / (1 + np.multiply.outer(heights, shapes))
+        total, log_det = weights @ waves**2, -np.log(weights).sum(axis=2)
+        rest = total - (weights @ (waves * step)) ** 2 / (weights @ step**2)
+        without, with_step = (np.min(count * np.log(np.maximum(each, 1e-300)) + log_det) for each in (total, rest))
+        return float(without - with_step)
