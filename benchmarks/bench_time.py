@@ -13,12 +13,14 @@ from sklearn.covariance import ledoit_wolf
 import covtide as ct
 from benchmarks.harness import data_folder, geometric_mean, row, target, timed
 from covtide.norms import stein_loss
+from covtide.simulate.cells import DYNAMICS, MARGINS, cell
 
 PEERS = ["gglasso", "regain", "skfolio"]
 
 N = 2000
 TIMES = range(50, N, 100)
 BLOCKS = 10  # of the fused peers; the jump then falls exactly between two
+CELL_SIZES = ((200, 8, 1000), (200, 220, 400), (2000, 8, 400), (50_000, 8, 100))  # rows, variables and draws
 
 
 def _judge(truth: Callable[[int], np.ndarray]) -> Callable[[Iterable[np.ndarray]], tuple[float, float]]:
@@ -198,6 +200,36 @@ def change() -> None:
     target("worst error over n", max(np.abs(rows - 400).min(initial=1000) for rows in found) / 1000, at_most=0.02)
 
 
+def _tested(margin: str, dynamics: str, n: int, p: int, draws: int, level: float) -> list:
+    rng = np.random.default_rng([MARGINS.index(margin), DYNAMICS.index(dynamics), n, p, 1])
+    cells = (cell(margin, dynamics, n, p, rng) for _ in range(draws))
+    with warnings.catch_warnings(action="ignore"):
+        return [ct.change_test(each.rows, groups=each.groups, level=level) for each in cells]
+
+
+def change_cells(sizes: Iterable[tuple[int, int, int]] = CELL_SIZES) -> None:
+    """False alarms of the change test for every margin and time structure: rejections, or dated jumps under GARCH."""
+    for (n, p, draws), dynamics in product(sizes, DYNAMICS):
+        garch, rates = dynamics == "garch", {}
+        for margin in MARGINS:
+            results = _tested(margin, dynamics, n, p, draws, 0.05 if garch else 1e-6)
+            rates[margin] = float(np.mean([len(each.rows) > 0 if garch else each.p_value <= 0.05 for each in results]))
+        row(f"{dynamics}, n={n}, p={p}", **rates)
+        target(f"worst margin: {dynamics}, n={n}, p={p}", max(rates.values()), at_most=0.15 if garch else 0.08)
+
+
+def change_scans(copies: int = 20) -> None:
+    """How often the change test rejects copies of fMRI scans with random phases, which keep every cross-spectrum."""
+    rng, rejected = np.random.default_rng(0), []
+    for path in sorted((data_folder() / "cni").glob("*.csv")):
+        scan = np.loadtxt(path, delimiter=",").T
+        waves = np.fft.rfft(scan - scan.mean(axis=0), axis=0)
+        for _ in range(copies):
+            copy = np.fft.irfft(waves * np.exp(2j * np.pi * rng.random((len(waves), 1))), len(scan), axis=0)
+            rejected.append(ct.change_test(copy, level=1e-6).p_value <= 0.05)
+    target(f"rejected, of {len(rejected)} copies", float(np.mean(rejected)), at_most=0.08)
+
+
 def cholesky() -> None:
     """Banded Cholesky at n = 200, as the variables grow tenfold."""
     seconds = {}
@@ -210,4 +242,4 @@ def cholesky() -> None:
     target("cost of ten times the variables", seconds[100_000] / seconds[10_000], at_most=13)
 
 
-CASES = [accuracy, stationary, forecasts, speed, change, cholesky]
+CASES = [accuracy, stationary, forecasts, speed, change, change_cells, change_scans, cholesky]

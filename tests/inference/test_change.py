@@ -1,8 +1,12 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import covtide as ct
+from covtide.fitting.changes import _echoes
+from covtide.simulate.cells import cell
 
 
 def constant(rng, n=200, p=5, phi=0.8, df=None):
@@ -54,3 +58,55 @@ def test_units_change_nothing(rng):
 def test_too_few_rows_are_refused(rng):
     with pytest.raises(ValueError, match="at least 24 rows"):
         ct.change_test(rng.standard_normal((20, 3)))
+
+
+@pytest.mark.filterwarnings("ignore::covtide.NonstationaryWarning")
+@pytest.mark.parametrize(
+    ("margin", "dynamics", "n", "p"),
+    [
+        ("gaussian", "filtered", 200, 100),
+        ("lognormal", "seasonal", 200, 60),
+        ("rain", "long_memory", 200, 60),
+        ("rare", "runs", 600, 8),
+        ("counts", "runs", 200, 100),
+    ],
+)
+def test_stationary_cells_are_seldom_rejected(rng, margin, dynamics, n, p):
+    cells = [cell(margin, dynamics, n, p, rng) for _ in range(12)]
+    assert sum(ct.change_test(each.rows, groups=each.groups, level=1e-6).p_value <= 0.05 for each in cells) <= 3
+
+
+def test_passing_volatility_is_no_jump(rng):
+    assert sum(len(ct.change_test(cell("gaussian", "garch", 600, 5, rng).rows).rows) > 0 for _ in range(12)) <= 3
+
+
+def test_a_jump_is_found_in_volatile_rows(rng):
+    X = cell("gaussian", "garch", 1000, 8, rng).rows
+    X[400:] = X[400:] @ np.linalg.cholesky(ct.simulate.ar1(8, 0.7)).T
+    np.testing.assert_allclose(ct.change_test(X).times, [400], atol=20)
+
+
+def test_a_jump_is_found_in_band_passed_rows(rng):
+    X = cell("gaussian", "filtered", 600, 20, rng).rows
+    X[250:] = X[250:] @ np.linalg.cholesky(ct.simulate.ar1(20, 0.8)).T
+    np.testing.assert_allclose(ct.change_test(X).times, [250], atol=20)
+
+
+@pytest.mark.filterwarnings("ignore::covtide.NonstationaryWarning")
+def test_a_skewed_series_that_is_rescaled_has_changed(rng):
+    X = np.exp(0.6 * constant(rng, 1000, 8))
+    X[400:] *= 3
+    assert ct.change_test(X).p_value <= 0.01
+
+
+def test_echoes_are_the_squared_autocovariances_within_runs(rng):
+    values, runs, ends = constant(rng, 40, 3), np.repeat([0, 1], [23, 17]), [0, 9, 20, 30, 40]
+    inner, lags = values @ values.T, np.abs(np.subtract.outer(np.arange(40), np.arange(40)))
+    squares = np.zeros((40, 40))
+    for lag in range(1, 23):
+        pairs = (lags == lag) & np.equal.outer(runs, runs)
+        squares[pairs] = inner[pairs].mean() ** 2
+    members = np.repeat(np.eye(4), np.diff(ends), axis=0)
+    members -= members.mean(axis=0)
+    found = _echoes(values, runs, [slice(*each) for each in pairwise(ends)])
+    np.testing.assert_allclose(found, members.T @ squares @ members, atol=1e-8)

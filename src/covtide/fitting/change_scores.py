@@ -38,8 +38,9 @@ def scores_of(series: Series) -> Scores:
     """Return the scores of a bounded sample of the columns."""
     n, centered = series.shape[0], series.centered
     rows, smoother = series.probe(), Smoother(np.ones(n), series.runs, False, n)
-    rows, has_runs = rows[:, sample((1, rows.shape[1]), _MOST_COLUMNS)], series.runs[0] != series.runs[-1]
-    if has_runs and not centered:
+    rows = rows[:, sample((1, rows.shape[1]), _MOST_COLUMNS)]
+    run_means = not centered and 0 < np.count_nonzero(np.diff(series.runs)) <= series.n_regressors
+    if run_means:
         rows = _less_run_levels(rows, series.runs)
     rows = read(find_outliers(replace(series, values=rows)).removed_from(rows))
     means, half_life = (np.zeros(1), None) if centered else moving_mean(rows, smoother)
@@ -50,14 +51,14 @@ def scores_of(series: Series) -> Scores:
     series = prepared.raw if band_passed else prepared.series
     values, leading = _uncorrelated(series, own_lags=not (series.independent or band_passed))
     values = _capped(values, centered)
-    if not centered:  # bounding a skewed variable has moved its mean
+    if run_means or half_life:  # bounding a skewed variable has moved its mean
         values = _standardized(values - smoother(values, half_life or np.inf, 0, np.zeros(1), 1e-12))
 
-    # A skewed variable's square follows its level. So it inherits the level's dependence, and the error of a run's mean.
+    # A skewed variable's square follows its level, so it inherits that level's dependence and errors.
     offsets = np.zeros(values.shape)
-    if has_runs or prepared.raw.memory > 1:
+    if run_means or prepared.raw.memory > 1:
         offsets += _level_noise(values, smoother)
-    if not has_runs and prepared.raw.memory > 1:
+    if not run_means and prepared.raw.memory > 1:
         lags = np.ones(1, dtype=int) if prepared.whitener is None else prepared.whitener.lags
         predicted = _by_earlier_rows(values, deviations, lags, series)
         offsets += predicted + _by_slow_level(values, predicted, _capped(rows, False))

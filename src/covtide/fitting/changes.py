@@ -17,10 +17,13 @@ from scipy import fft
 from covtide.compute.arrays import Array
 from covtide.fitting.change_scores import Scores, scores_of
 from covtide.fitting.steps import Step
+from covtide.moments.columns import mean_observed
 from covtide.moments.series import Series
 
 FEWEST_ROWS = 24
 _MOST_BLOCKS, _FLIPS = 48, 1999
+_SPELL = 16  # rows; shorter than a spell of volatility, and long enough to average out single squares
+_CLUSTERED = 1.0  # standard errors. It is low, since a false alarm only asks more of a jump
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,15 +99,14 @@ class _Stretch:
         combined = ((largest - middle) / np.maximum(high - middle, 1e-9)).max(axis=0)
         return float(np.mean(combined >= combined[0])), float(largest[:, 0].max())
 
-    def jump(self) -> tuple[int, float]:
-        """Return the row that best splits the stretch, and the evidence that it is a jump, which needs 1."""
+    def step(self) -> Step:
+        """Return the step that best splits the stretch."""
         sizes = np.array([self._terms(gram)[: len(self.blocks) - 5].sum(axis=1) for gram in self.grams])
         steps = [
             Step.best(self._along(view, self.contrasts[np.argmax(own)]))
             for view, own in zip(self.views, sizes, strict=True)
         ]
-        step = max(steps, key=lambda each: each.gain)
-        return self.start + step.row, step.evidence()
+        return max(steps, key=lambda each: each.gain)
 
     def _along(self, view: Callable[[Array], Array], contrast: Array) -> Array:
         """Return each row's products along the change, whose direction is taken from the other blocks."""
@@ -189,26 +191,40 @@ def find_changes(series: Series, level: float = 0.05) -> Changes:
     cuts, waiting = [0, n], [whole] if p_value <= level else []
     while waiting:
         stretch = waiting.pop()
-        cuts.append(row := stretch.jump()[0])
+        cuts.append(row := stretch.start + stretch.step().row)
         for start, stop in pairwise([stretch.start, row, stretch.start + len(stretch.values)]):
             if stop - start >= 2 * FEWEST_ROWS and (part := _Stretch(scores, start, stop)).test()[0] <= level / 5:
                 waiting.append(part)
-    return Changes(p_value, statistic, _abrupt(scores, sorted(cuts)))
+    return Changes(p_value, statistic, _jumps(scores, sorted(cuts)))
 
 
-def _abrupt(scores: Scores, cuts: list[int]) -> Array:
+def _jumps(scores: Scores, cuts: list[int]) -> Array:
     """Place each cut afresh between its neighbours, and drop the weakest until all that remain are jumps."""
-    judged: dict[tuple[int, int], tuple[int, float]] = {}
+    steps: dict[tuple[int, int], Step] = {}
+    volatile = False
     while len(cuts) > 2:
-        margins = []
+        evidence = np.full(len(cuts) - 2, -np.inf)
         for k in range(1, len(cuts) - 1):
-            around = cuts[k - 1], cuts[k + 1]
-            if around not in judged:
-                long_enough = around[1] - around[0] >= FEWEST_ROWS
-                judged[around] = _Stretch(scores, *around).jump() if long_enough else (cuts[k], -np.inf)
-            cuts[k], margin = judged[around]
-            margins.append(margin)
-        if min(margins) >= 1:
+            start, stop = around = cuts[k - 1], cuts[k + 1]
+            if stop - start >= FEWEST_ROWS:
+                step = steps[around] = steps.get(around) or _Stretch(scores, start, stop).step()
+                cuts[k], evidence[k - 1] = start + step.row, step.evidence(volatile)
+        if evidence.min() < 1:
+            del cuts[1 + int(np.argmin(evidence))]
+        elif volatile or not (volatile := _is_volatile(scores, cuts)):
             break
-        del cuts[1 + int(np.argmin(margins))]
     return np.array(cuts[1:-1], dtype=int)
+
+
+def _is_volatile(scores: Scores, cuts: list[int]) -> bool:
+    """Whether large squares come in spells between the cuts, by an analysis of variance pooled over the columns."""
+    total, freedom = 0.0, 0
+    for start, stop in pairwise(cuts):
+        if (count := (stop - start) // _SPELL) > 1:
+            squares = np.where(scores.observed[start:stop], scores.values[start:stop] ** 2, np.nan)
+            squares = np.nan_to_num(squares - mean_observed(squares))
+            spells = np.array([rows.sum(axis=0) for rows in np.array_split(squares, count)])
+            energies = np.square(squares).sum(axis=0)
+            total += count * (np.square(spells).sum(axis=0) / np.maximum(energies, 1e-300)).sum()
+            freedom += (count - 1) * int(np.count_nonzero(energies))
+    return bool(total >= freedom + _CLUSTERED * np.sqrt(2 * freedom))

@@ -9,7 +9,7 @@ from covtide.compute.arrays import Array
 
 _SHORTEST = 8  # rows on either side of a step
 _ABRUPT = 2.0  # by how much, as a chi-square, a step must beat every slow ramp
-_LASTING = 15.0  # and a wandering level. The best of all places for a step seldom gains this much by chance
+_LASTING = 17.0  # and a wandering level. The best of all places for a step seldom gains this much by chance
 _SLOW_WAVES = 256  # cosine waves, which hold nearly all of a step
 
 
@@ -29,9 +29,12 @@ class Step:
         gains = np.cumsum(scores)[rows - 1] ** 2 * n / (rows * (n - rows))
         return cls(scores, int(rows[np.argmax(gains)]), float(gains.max()))
 
-    def evidence(self) -> float:
-        """Return the evidence for a jump, as a multiple of the least that counts."""
-        return min(self._over_ramps() / _ABRUPT, self._over_wandering() / _LASTING)
+    def evidence(self, volatile: bool = True) -> float:
+        """Return the evidence for a jump, as a multiple of the least that counts.
+
+        More is asked where the level is known to be `volatile`.
+        """
+        return min(self._over_ramps() / _ABRUPT, self._over_wandering() / (_LASTING if volatile else _LASTING / 2))
 
     def _over_ramps(self) -> float:
         n = len(self.scores)
