@@ -53,6 +53,8 @@ class _Stretch:
         n, p = stop - start, scores.values.shape[1]
         self.start, self.values, self.observed = start, scores.values[start:stop], scores.observed[start:stop]
         count = int(np.clip(n / max(np.sqrt(n) / 2, 4 * scores.reach), 12, _MOST_BLOCKS))
+        # Where the rows are too few for long blocks, dependence reaches past the next one.
+        self.spacing = count, 2 if n / count >= 4 * scores.reach else 3
         self.blocks = [slice(*ends) for ends in pairwise(np.linspace(0, n, count + 1).astype(int))]
         masks = self.observed.astype(float) if not self.observed.all() else np.ones((n, 1))
         products, counts = (np.array([rows[b].T @ rows[b] for b in self.blocks]) for rows in (self.values, masks))
@@ -86,7 +88,7 @@ class _Stretch:
 
     def _terms(self, gram: Array) -> Array:
         """Return what each pair of blocks (last axis) adds to each contrast's squared length, in standard errors."""
-        weights, values = _pair_weights(len(gram)), _u_centered(gram[_pairs(len(gram))], len(gram))
+        weights, values = _pair_weights(*self.spacing), _u_centered(gram[_pairs(*self.spacing)], *self.spacing)
         terms = weights * values
         # Dividing by the terms' own size rejects too seldom in simulations, and by their mean size too often.
         own, mean = np.linalg.norm(terms, axis=1), np.linalg.norm(weights, axis=1) * np.sqrt(np.mean(values**2))
@@ -94,7 +96,7 @@ class _Stretch:
 
     def test(self) -> tuple[float, float]:
         """Return the p-value, and the largest standardised contrast."""
-        largest = np.array([(self._terms(gram) @ _pair_signs(len(gram))).max(axis=0) for gram in self.grams])
+        largest = np.array([(self._terms(gram) @ _pair_signs(*self.spacing)).max(axis=0) for gram in self.grams])
         middle, high = np.quantile(largest, [0.5, 0.95], axis=1, keepdims=True)
         combined = ((largest - middle) / np.maximum(high - middle, 1e-9)).max(axis=0)
         return float(np.mean(combined >= combined[0])), float(largest[:, 0].max())
@@ -126,30 +128,30 @@ def _gram(features: Array, shares: Array) -> Array:
 
 
 @lru_cache(maxsize=2)
-def _pairs(count: int) -> tuple[Array, Array]:
-    """Return the pairs of blocks that do not meet. The last meets the first, as it does after a Fourier filter."""
-    first, second = np.triu_indices(count, 2)
-    apart = second - first < count - 1
-    return first[apart], second[apart]
+def _pairs(count: int, apart: int) -> tuple[Array, Array]:
+    """Return the pairs of blocks at least so far `apart`. The last meets the first, as it does after a Fourier filter."""
+    first, second = np.triu_indices(count, apart)
+    kept = second - first <= count - apart
+    return first[kept], second[kept]
 
 
 @lru_cache(maxsize=2)
-def _additive(count: int) -> Array:
+def _additive(count: int, apart: int) -> Array:
     """Return an orthonormal basis of the values for the pairs that are sums of one term for each block."""
-    return np.linalg.qr(np.eye(count)[np.array(_pairs(count))].sum(axis=0))[0]
+    return np.linalg.qr(np.eye(count)[np.array(_pairs(count, apart))].sum(axis=0))[0]
 
 
-def _u_centered(values: Array, count: int) -> Array:
+def _u_centered(values: Array, count: int, apart: int) -> Array:
     """Take the additive part from values for the pairs, on the last axis (Székely and Rizzo 2014)."""
-    basis = _additive(count)
+    basis = _additive(count, apart)
     return values - values @ basis @ basis.T
 
 
 @lru_cache(maxsize=2)
-def _pair_weights(count: int) -> Array:
+def _pair_weights(count: int, apart: int) -> Array:
     """Return the weight of each pair of blocks in the squared length of each contrast."""
-    contrasts, (first, second) = _contrasts(count), _pairs(count)
-    return _u_centered(contrasts[:, first] * contrasts[:, second], count)
+    contrasts, (first, second) = _contrasts(count), _pairs(count, apart)
+    return _u_centered(contrasts[:, first] * contrasts[:, second], count, apart)
 
 
 def _echoes(values: Array, runs: Array, blocks: list[slice]) -> Array:
@@ -173,11 +175,11 @@ def _echoes(values: Array, runs: Array, blocks: list[slice]) -> Array:
 
 
 @lru_cache(maxsize=2)
-def _pair_signs(count: int) -> Array:
-    """Return the sign of each pair of non-adjacent blocks in each resample. The first resample is the data."""
+def _pair_signs(count: int, apart: int) -> Array:
+    """Return the sign of each pair of blocks in each resample. The first resample is the data."""
     signs = np.random.default_rng(0).choice(np.array([-1, 1], dtype=np.float32), (count, 1 + _FLIPS))
     signs[:, 0] = 1
-    first, second = _pairs(count)
+    first, second = _pairs(count, apart)
     products = signs[first] * signs[second]
     products[:, 1:] /= np.sqrt(1 - count / len(first))  # centring took a degree of freedom for each block
     return products
