@@ -129,7 +129,7 @@ def _gram(features: Array, shares: Array) -> Array:
 
 @lru_cache(maxsize=2)
 def _pairs(count: int, apart: int) -> tuple[Array, Array]:
-    """Return the pairs of blocks at least so far `apart`. The last meets the first, as it does after a Fourier filter."""
+    """Return the pairs of blocks that are so far `apart`. The last meets the first, as after a Fourier filter."""
     first, second = np.triu_indices(count, apart)
     kept = second - first <= count - apart
     return first[kept], second[kept]
