@@ -21,6 +21,25 @@ def f1(fitted, sigma):
     return 2 * len(found & true) / (len(found) + len(true))
 
 
+@pytest.mark.parametrize(
+    ("margin", "dynamics", "n"),
+    [
+        ("lognormal", "white", 2000),
+        ("lognormal", "garch", 2000),
+        ("rain", "runs", 2000),
+        ("counts", "seasonal", 480),
+        ("items", "long_memory", 200),
+        ("student", "filtered", 200),
+        ("gaussian", "own_ar", 200),
+    ],
+)
+def test_independent_columns_get_no_graph(margin, dynamics, n, rng):
+    cells = [cell(margin, dynamics, n, 12, rng) for _ in range(3)]
+    for method in (*METHODS, ct.PCAlgorithm):
+        fits = [method().fit(each.rows, groups=each.groups, confounds=each.confounds) for each in cells]
+        assert sum(len(fitted.edges()) for fitted in fits) <= (6 if method is ct.PCAlgorithm else 3)  # of 198 pairs
+
+
 def test_pc_keeps_its_level_on_rare_events(rng):
     counts = [len(ct.PCAlgorithm().fit(cell("rare", "white", 200, 20, rng).rows).edges()) for _ in range(15)]
     assert np.mean(counts) < 0.015 * 190

@@ -90,9 +90,8 @@ class PCAlgorithm(SeriesEstimator):
         p = table.series.shape[1]
         require(80 * p**2, f"The PC algorithm on {p:,} variables", "Try NeighborhoodSelection.")
         automatic = not self.independent
-        prepared = prepare(
-            table.series, switch("prewhiten", self.prewhiten, automatic), switch("robust", self.robust, automatic)
-        )
+        prewhiten, robust = switch("prewhiten", self.prewhiten, automatic), switch("robust", self.robust, automatic)
+        prepared = prepare(table.series, prewhiten, robust, testing=True)
         warn_of_outliers(table.outliers(prepared.outliers))
         pattern = pc(prepared.series, self.level, self.max_depth)
         self._store_table(table)

@@ -44,6 +44,7 @@ class Options:
             keep_mode=keep_mode,
             reduce=reduce,
             confounds=self.confounds,
+            testing=family.restores == "graph" or family.from_empty_graph,  # a slight bias would make false edges
         )
 
     def loss_for(self, family: Family) -> Loss:
