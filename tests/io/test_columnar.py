@@ -81,3 +81,10 @@ def test_a_hidden_sheet_is_read_only_by_name(tmp_path, rng, state):
     book.save(tmp_path / "t.xlsx")
     np.testing.assert_array_equal(ct.read(tmp_path / "t.xlsx"), values[1])
     np.testing.assert_array_equal(ct.read(tmp_path / "t.xlsx", sheet="Sheet"), values[0])
+
+
+def test_column_levels_of_parquet_pick_as_header_rows_do(table, tmp_path):
+    close = table.set_index("date")
+    pd.concat({"Close": close, "Open": close + 1}, axis=1).to_parquet(path := tmp_path / "quotes.parquet")
+    assert list(ct.read(path)) == ["Close / a", "Close / b", "Open / a", "Open / b"]
+    pd.testing.assert_frame_equal(ct.read(path, variable="Close"), close)

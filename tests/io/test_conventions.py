@@ -186,3 +186,17 @@ def test_an_archive_may_hold_names_as_objects(tmp_path, rng):
     np.testing.assert_array_equal(ct.read(tmp_path / "x.npz"), values)
     with pytest.raises(ValueError, match="'names' holds Python objects"):
         ct.read(tmp_path / "x.npz", variable="names")
+
+
+def test_a_chosen_fill_of_zarr_2_is_a_gap_without_dimension_names(rng, tmp_path):
+    values = rng.normal(size=(20, 3))
+    array = zarr.create_array(tmp_path / "f.zarr", shape=(30, 3), dtype=float, fill_value=-1, zarr_format=2)
+    array[:20] = values
+    np.testing.assert_array_equal(ct.read(tmp_path / "f.zarr"), np.r_[values, np.full((10, 3), np.nan)])
+
+
+def test_a_latitude_that_is_asked_for_is_data(rng, tmp_path):
+    track = {name: ("time", rng.normal(size=12)) for name in ("lat", "wind")}
+    ship = xr.Dataset(track | {"current": (("time", "depth"), rng.normal(size=(12, 3)))}, {"time": DATES})
+    ship.to_netcdf(path := tmp_path / "ship.nc")
+    np.testing.assert_array_equal(ct.read(path, variable=["lat", "wind"]), np.c_[ship["lat"], ship["wind"]])

@@ -190,3 +190,11 @@ def test_messages_name_the_format(name, kind, extra, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, extra, None)
     with pytest.raises(ImportError, match=rf"{kind}.*\[{extra}\]"):
         ct.read(path)
+
+
+def test_the_background_of_scaled_integers_is_a_mask(rng, tmp_path):
+    brain = rng.random((4, 3, 5)) < 0.5
+    volumes = rng.normal(size=(*brain.shape, 30)) * brain[..., None]
+    nibabel.Nifti1Image(volumes, AFFINE, dtype=np.int16).to_filename(path := tmp_path / "cleaned.nii")
+    assert (nibabel.load(path).get_fdata()[~brain] != 0).all()
+    np.testing.assert_array_equal(ct.read(path).notnull().any("time"), brain)

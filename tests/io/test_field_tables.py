@@ -159,3 +159,32 @@ def test_ratings_are_not_taken_for_counters(read, size):
     for seed in range(5):
         rows = diary(seed).drop(columns=["day", "beep"]).groupby("id").head(size)
         np.testing.assert_array_equal(read(rows.to_csv(index=False), groups="id"), rows.drop(columns="id"))
+
+
+@pytest.mark.parametrize("counters", [["date", "beep"], ["beep", "date"], ["date", "dayno", "beep"]])
+def test_a_beep_orders_the_rows_of_a_date(counters, read):
+    keys = pd.MultiIndex.from_product([[7, 9], DAYS[:6], range(1, 6)], names=["id", "date", "beep"])
+    diary = pd.DataFrame(VALUES[:, :2], keys, ["calm", "tense"]).reset_index().drop([3, 4, 41])
+    diary["dayno"] = diary["date"].dt.day
+    written = diary.sample(frac=1, random_state=0).sort_values("id")[["id", *counters, "calm", "tense"]]
+    np.testing.assert_array_equal(read(written.to_csv(index=False), groups="id"), diary[["calm", "tense"]])
+    with pytest.raises(ValueError, match="repeats"):
+        read(written.rename(columns={"beep": "station"}).to_csv(index=False), groups="id")
+
+
+@pytest.mark.parametrize("words", [[20, 21], [58, 59]])
+def test_identifiers_may_mix_numbers_and_words(words, read):
+    probes = [f"AFFX-{i}" if i in words else str(7892501 + i * i) for i in range(60)]
+    levels = pd.DataFrame(VALUES, pd.Index(probes, name="ID_REF"), [f"GSM{j}" for j in range(6)])
+    assert_same(read(levels.to_csv(sep="\t")), levels)
+
+
+def test_a_running_total_beside_dates_is_a_variable(read, rng):
+    keys = pd.MultiIndex.from_product([[1, 2, 3], DAYS[:20]], names=["id", "date"])
+    panel = pd.DataFrame({"cases": rng.integers(1, 4, (3, 20)).cumsum(axis=1).ravel(), "heat": VALUES[:, 0]}, keys)
+    assert_same(read(panel.to_csv(), groups="id"), panel)
+
+
+def test_columns_named_in_full_keep_their_names(read):
+    rates = pd.DataFrame(VALUES[:, :3], DAYS, ["EUR / USD", "GBP / USD", "gold"])
+    assert_same(read(rates.to_csv(), variable=["EUR / USD", "GBP / USD"]), rates.iloc[:, :2])

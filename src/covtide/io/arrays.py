@@ -35,6 +35,7 @@ def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArr
         prefix, names = _fields(groups, options, notes)
         checked = [] if "none" in options.missing else names
         dataset, checks = conventions.decoded(stores.with_inherited(prefix, groups), checked, not path.is_dir())
+    dataset = dataset.reset_coords([name for name in names if name in dataset.coords])
     fields = [stores.without_guesses(dataset[name]) for name in names]
     if len({field.dims for field in fields}) > 1:
         raise ValueError(f"{listing(names)} have different dimensions. Pass one of them to --variable.")
@@ -66,7 +67,10 @@ def _fields(groups: dict[str, xr.Dataset], options: ReadOptions, notes: list[str
     shapes, timed = {}, {}
     for prefix, group in groups.items():
         dataset = stores.with_inherited(prefix, groups)
-        labels = conventions.labels(dataset)
+        # A label, such as a ship's latitude, is data if it is asked for.
+        labels = [
+            n for n in conventions.labels(dataset) if n not in options.variable or counts_time(dataset.variables[n])
+        ]
         for name, field in group.data_vars.items():
             if field.dtype.kind in "fiu" and name not in labels and not re.search("bnds|bounds", str(name)):
                 shapes[f"{prefix}{name}"] = field.shape

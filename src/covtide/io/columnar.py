@@ -1,5 +1,6 @@
 """Parquet and Feather tables, in one file or partitioned over a folder."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from covtide.compute.memory import require
+from covtide.io.finder import LEVELS
 from covtide.io.options import ReadOptions
 from covtide.io.tables import RawTable, from_cells
 from covtide.io.wording import IN_BLOCKS
@@ -30,7 +32,18 @@ def from_arrow(path: Path, options: ReadOptions) -> RawTable:
         cells = _in_written_order(cells.select([name for name in order if name in cells.schema.names]), index)
     cells = cells.select(index + [name for name in cells.column_names if name not in index])
     names = ["" if name.startswith(_UNNAMED) else name for name in cells.column_names]
+    if len(pandas.get("column_indexes", [])) > 1:
+        names = [_levels_joined(name) for name in names]
     return from_cells(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
+
+
+def _levels_joined(name: str) -> str:
+    """Return a label of several levels, which pandas stores as "('Close', 'AAPL')", as header rows would give it."""
+    try:
+        levels = ast.literal_eval(name)
+    except (ValueError, SyntaxError):
+        return name
+    return LEVELS.join(filter(None, map(str, levels))) if isinstance(levels, tuple) else name
 
 
 def _dataset(path: Path, kind: str) -> pyarrow.dataset.Dataset:

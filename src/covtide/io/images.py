@@ -31,7 +31,10 @@ def read_image(path: Path, options: ReadOptions, notes: list[str]) -> "pd.DataFr
     if len(image.shape) != 4 or image.shape[3] < 2:
         raise ValueError(f"The image has shape {image.shape}, but a series of volumes is needed: (x, y, z, time).")
     values = np.array(np.moveaxis(image.get_fdata(caching="unchanged", dtype=dtype), 3, 0), order="C")
-    values[:, ~((values != 0) & ~np.isnan(values)).any(axis=0)] = np.nan
+    # Scaled integers hold zero only to within half a step.
+    zero = abs(image.dataobj.slope) / 2 if image.get_data_dtype().kind in "iu" else 0
+    highest, lowest = np.fmax.reduce(values), np.fmin.reduce(values)
+    values[:, (highest == lowest) & (np.abs(highest) <= zero)] = np.nan
     step = float(image.header.get_zooms()[3]) * _SECONDS.get(image.header.get_xyzt_units()[1], 1)
     coords = {"time": np.arange(len(values)) * (step or 1)}
     coords |= {dim: np.arange(length) for dim, length in zip(_VOXEL_DIMS, image.shape, strict=False)}

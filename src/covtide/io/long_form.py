@@ -17,6 +17,8 @@ def picked(frame: pd.DataFrame, table: RawTable, variables: list[int], wanted: t
     if (found < 0).any():
         raise ValueError(f"--variable names a column that is not data. Pass one of {listing(frame.columns, 12)}.")
     frame = frame.iloc[:, pd.unique(found)]
+    if set(frame) <= set(wanted):  # named in full, as "EUR / USD" may be
+        return frame
     levels = pd.DataFrame(str(name).split(LEVELS) for name in frame).fillna("")
     names = [LEVELS.join(filter(None, row)) for row in levels.loc[:, levels.nunique() > 1].to_numpy()]
     return frame.set_axis(names, axis=1) if all(names) else frame

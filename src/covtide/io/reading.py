@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Data: TypeAlias = "pd.DataFrame | xr.DataArray"
 
-_FIELDS = (".nc", ".nc4", ".nc3", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr")
+_FIELDS = (".nc", ".nc4", ".nc3", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5", ".zarr")
 _ARRAYS = (".npy", ".npz", ".mat")
 _COLUMNAR = (".parquet", ".pq", ".feather", ".arrow")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

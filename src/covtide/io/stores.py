@@ -90,6 +90,8 @@ def _from_arrays(arrays: dict[str, Any]) -> xr.Dataset:
                 for axis, length in enumerate(array.shape)
             ]
         attrs = {key: value for key, value in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
+        if array.metadata.zarr_format == 2 and array.dtype.kind != "M" and array.fill_value:  # as xarray reads it
+            attrs.setdefault("_FillValue", array.fill_value)
         encoding = {"preferred_chunks": dict(zip(dims, array.chunks, strict=True))}
         variables[name] = xr.Variable(dims, on_demand(array, array.get_orthogonal_selection), attrs, encoding)
     return xr.Dataset(variables)

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from covtide.compute.arrays import Array
 from covtide.compute.settings import current
-from covtide.io.finder import LEVELS, TextTable
+from covtide.io.finder import IDENTIFIER, LEVELS, TextTable
 from covtide.io.formulas import unescape
 from covtide.io.lines import split, spread
 from covtide.io.numbers import GAPS, decimal_mark, to_numbers
@@ -102,12 +102,16 @@ def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: 
             # A long column of dates or names shows what it is in a sample.
             sample = column.take(np.arange(0, len(column), len(column) // 1000)) if len(column) > 20_000 else column
             numbers, others = to_numbers(sample, decimal, gaps)
-            if len(others) > np.isfinite(numbers).sum():
+            is_text = len(others) > np.isfinite(numbers).sum()
+            if not is_text and sample is not column:
+                numbers, others = to_numbers(column, decimal, gaps)
+            # Identifiers may mix whole numbers and words.
+            if is_text or (len(others) and IDENTIFIER.fullmatch(table.name(j)) and not (numbers % 1 > 0).any()):
                 # Arrow leaves the quotation marks on a cell that starts with a space.
                 column = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1"))
                 table.text[j] = pc.if_else(pc.equal(column, ""), None, column).to_pandas().set_axis(lines)
                 continue
-            values[:, j], others = (numbers, others) if sample is column else to_numbers(column, decimal, gaps)
+            values[:, j] = numbers
             if len(others):
                 table.spoilt[j] = int(others[0]), column[int(others[0])].as_py().strip()
     values[:, list(table.text)] = np.nan

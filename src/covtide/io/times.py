@@ -21,6 +21,9 @@ _MAYBE_TIME = re.compile(r"t|tr|ts|epoch|period|step|frame|volume|scan|onset|wee
 _ROW = re.compile(
     r"|#|unnamed: 0|\.\.\.1|x|n|no\.?|nr\.?|id|idx|index|obs|row|rownames|row[_ .]?(names|id|number)|sample"
 )
+# Only its name tells a counter within each day from the numbered series of a long table.
+_BEEP = re.compile(r"(beep|prompt|ping|occasion|trial)[_ .]?(no|nr|num|number)?")
+_DAY = re.compile(r"day[_ .]?(no|nr|num|number)?")
 _LEADING = 6  # columns among which counters are sought: up to three, and some that describe the run
 _LEAST_FILLED = 0.25  # of the places that counters span must have a row; measurements spread more thinly
 _LEAST_DISTINCT = 0.9  # of the rows must have a place of their own; the few repeats are then reported
@@ -79,14 +82,26 @@ def find_times(
         )
         if times is None and nested:
             return _places(table, nested), [*nested, *{*counters, *parts.values()} - {*nested}]
-        counters += nested
+        # Beside times, a column that merely rises may be a running total.
+        counters += [j for j in nested if _is_counter(table.values[:, j], words[j])]
     if times is None and counters:
         times, source = table.column(counters[0]), counters[0]
     if times is None or source is None:
         return None, list(parts.values())
     used = {*(j for j in named if j not in table.text), *spelled, *clocks, *counters, *parts.values()}
     name = "time" if source == parts.get("year") and len(parts) > 1 else table.names and table.names[source]
+    if group is not None and not options.variable and (beep := _beep(table, words, times, group)) is not None:
+        times, name = _within(times.sub(times.min()).dt.days, table.column(beep)), f"{name}, {table.name(beep)}"
+        used |= {beep, *(j for j in free if _DAY.fullmatch(words[j]))}
     return times.rename(name or None), [source, *sorted(used - {source})]
+
+
+def _beep(table: RawTable, words: dict[int, str], times: pd.Series, group: int) -> int | None:
+    """Return the column that numbers the rows within each day, if a run has several rows with the same date."""
+    named = [j for j, word in words.items() if _BEEP.fullmatch(word) and (table.values[:, j] % 1 == 0).all()]
+    if not named or times.dtype.kind != "M" or not times.dt.normalize().equals(times):
+        return None
+    return named[0] if pd.MultiIndex.from_arrays([table.column(group), times]).has_duplicates else None
 
 
 def _spells(cells: pd.Series, pattern: str) -> bool:
@@ -163,6 +178,11 @@ def _nested_counters(table: RawTable, columns: list[int], group: int | None) -> 
     return []
 
 
+def _is_counter(values: Array, word: str) -> bool:
+    """Whether a column is named like a counter, or never rises by more than one."""
+    return any(name.fullmatch(word) for name in (_MAYBE_TIME, _DAY, _BEEP)) or bool(np.diff(values).max() <= 1)
+
+
 def _nesting(table: RawTable, found: list[int], runs: Array, room: Array) -> list[int]:
     """Return the columns, outermost first, if they order or tell apart the rows of each run as chance would not."""
     sizes = np.unique(runs, return_counts=True)[1]
@@ -179,8 +199,12 @@ def _places(table: RawTable, counters: list[int]) -> pd.Series:
     """Return one number for each row that sorts as its nested counters do."""
     place = table.column(counters[0])
     for j in counters[1:]:
-        place = place * (np.ptp(table.values[:, j]) + 1) + table.values[:, j]
+        place = _within(place, table.column(j))
     return place.rename(", ".join(map(table.name, counters)))
+
+
+def _within(outer: pd.Series, inner: pd.Series) -> pd.Series:
+    return outer * (np.ptp(inner.to_numpy()) + 1) + inner.to_numpy()
 
 
 def _calendar_parts(table: RawTable, words: dict[int, str]) -> dict[str, int]:
