@@ -167,7 +167,9 @@ def test_a_beep_orders_the_rows_of_a_date(counters, read):
     diary = pd.DataFrame(VALUES[:, :2], keys, ["calm", "tense"]).reset_index().drop([3, 4, 41])
     diary["dayno"] = diary["date"].dt.day
     written = diary.sample(frac=1, random_state=0).sort_values("id")[["id", *counters, "calm", "tense"]]
-    np.testing.assert_array_equal(read(written.to_csv(index=False), groups="id"), diary[["calm", "tense"]])
+    for variable in (None, ["calm", "tense"]):
+        got = read(written.to_csv(index=False), groups="id", variable=variable)
+        np.testing.assert_array_equal(got, diary[["calm", "tense"]])
     with pytest.raises(ValueError, match="repeats"):
         read(written.rename(columns={"beep": "station"}).to_csv(index=False), groups="id")
 

@@ -90,7 +90,8 @@ def find_times(
         return None, list(parts.values())
     used = {*(j for j in named if j not in table.text), *spelled, *clocks, *counters, *parts.values()}
     name = "time" if source == parts.get("year") and len(parts) > 1 else table.names and table.names[source]
-    if group is not None and not options.variable and (beep := _beep(table, words, times, group)) is not None:
+    is_long = len(options.variable) == 1  # it names the values, and each beep would be a variable
+    if group is not None and not is_long and (beep := _beep(table, words, times, group)) is not None:
         times, name = _within(times.sub(times.min()).dt.days, table.column(beep)), f"{name}, {table.name(beep)}"
         used |= {beep, *(j for j in free if _DAY.fullmatch(words[j]))}
     return times.rename(name or None), [source, *sorted(used - {source})]
