@@ -141,7 +141,7 @@ def _edge_shares(margin: str, dynamics: str, n: int, p: int, seed: int) -> dict[
     return {type(fitted).__name__: len(fitted.edges()) / (p * (p - 1) / 2) for fitted in fits}
 
 
-def false_edges(sizes: tuple = ((200, 15, 20), (200, 250, 1), (2000, 15, 10), (50_000, 15, 4))) -> None:
+def false_edges(sizes: tuple = ((200, 15, 20), (200, 250, 1), (2000, 15, 20), (50_000, 15, 10))) -> None:
     """The share of pairs that get an edge among independent columns of every kind. `sizes` has n, p and the draws."""
     for n, p, draws in sizes:
         means = []
@@ -152,7 +152,7 @@ def false_edges(sizes: tuple = ((200, 15, 20), (200, 250, 1), (2000, 15, 10), (5
             target(f"{name}, the worst cell at {n} × {p}", worst, at_most=0.02)
 
 
-def lifelike_graphs(draws: int = 10) -> None:
+def lifelike_graphs(draws: int = 5) -> None:
     """Mean edge F1 beside a near copy, and under a seasonal autoregression."""
     for name, method in product(("near_copy", "seasonal"), GRAPHS):
         scores = []
