@@ -10,7 +10,7 @@ from benchmarks.harness import row, target
 from covtide import simulate
 
 PEERS: list[str] = []
-SIZES = [(200, 20, 40), (200, 250, 3), (2000, 20, 10), (50_000, 16, 2)]  # n, p and the draws in each cell
+SIZES = [(200, 20, 40), (200, 250, 3), (2000, 20, 10), (50_000, 40, 1)]  # n, p and the draws in each cell
 CONTINUOUS = ("gaussian", "student", "lognormal")
 
 

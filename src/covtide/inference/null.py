@@ -16,7 +16,8 @@ from covtide.compute.arrays import Array
 _CHANCE = 4.0  # standard errors within which a pair's own coincidence is taken for noise, whose tail is long
 _LEAST_VARIANCE = 1e-16  # columns that vary in different runs have an estimate of zero, but for rounding
 _MOST_HIDDEN = 2.0  # confounds seldom take more than half of the degrees of freedom that a filter leaves
-_REAL = 4.0  # standard errors beyond which an estimate says nothing of the null
+_REAL = 2.5  # standard errors beyond which an estimate may well be real, and says little of the null
+_LEAST_SKEWNESS = 0.005  # below this, its effects on the two tails cancel to 2% at six standard errors
 _FAR = special.chdtri(1, 0.01)  # the squared score up to which variance and skewness describe the null well enough
 
 
@@ -64,12 +65,11 @@ def p_values(
     far = np.minimum(excess * np.maximum(squared / usual - _FAR, 0) / 12 * usual, beyond)
     variance = usual + np.maximum(certain, far)
 
-    explained = np.minimum(estimate**2 / variance, 1 - 1e-16)
-    size = np.sqrt(freedom * explained / (1 - np.minimum(explained, estimate**2)))
-    skewness = skewness / variance**1.5
-    p_value = sum(special.stdtr(freedom, -_unskewed(size, side * skewness)) for side in (1, -1))
+    # A perfect fit that rests on a few large products, such as one shared event, leaves doubt all the same.
+    unexplained = np.maximum(1 - estimate**2 * usual / variance, np.maximum((variance - 1) * serial, _LEAST_VARIANCE))
+    p_value = _both_tails(np.sqrt(freedom * estimate**2 / variance / unexplained), skewness / variance**1.5, freedom)
     error = (1 - estimate**2) * np.sqrt(serial * (usual + certain))
-    return np.minimum(p_value, 1), error
+    return p_value, error
 
 
 def hidden_inflation(estimate: Array, serial: Array) -> float:
@@ -79,9 +79,21 @@ def hidden_inflation(estimate: Array, serial: Array) -> float:
     factor is therefore held to what confounds can do.
     """
     squared = estimate**2 / np.maximum(serial, _LEAST_VARIANCE)
-    if not (bulk := squared < _REAL**2).any():
-        return 1.0
-    return float(np.clip(squared[bulk].mean(), 1, _MOST_HIDDEN))
+    kept = special.chdtr(3, _REAL**2) / special.chdtr(1, _REAL**2)  # the variance of a normal that is cut there
+    inflation = 1.0
+    for _ in range(3):
+        if (bulk := squared < _REAL**2 * inflation).any():
+            inflation = float(np.clip(squared[bulk].mean() / kept, 1, _MOST_HIDDEN))
+    return inflation
+
+
+def _both_tails(size: Array, skewness: Array, freedom: Array) -> Array:
+    """Return the chance of a score at least this large, of either sign."""
+    skewness = np.where(skewed := skewness > _LEAST_SKEWNESS, skewness, 0)
+    long = special.stdtr(freedom, -_unskewed(size, skewness))
+    short = long.copy()
+    short[skewed] = special.stdtr(freedom[skewed], -_unskewed(size[skewed], -skewness[skewed]))
+    return np.minimum(long + short, 1)
 
 
 def _unskewed(score: Array, skewness: Array) -> Array:
