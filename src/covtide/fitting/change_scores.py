@@ -20,6 +20,8 @@ _WINSORIZED = 0.2  # the share on each side; rarer events then leave a run's lev
 _ROUNDING = 1e-9  # standard deviations
 _LEVEL_SLOPE = 2.0  # times its skewness: the most that a variance follows its level, as in a scale family
 _DOUBT = 1.5  # noise, in units of the part of a square that its level gives; with less, p > n rejects too often
+_MISFIT = 0.6  # the same, for each unit of the level's slow swing, which long memory makes large
+_STRETCHES = 12  # over which that swing is measured
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +58,14 @@ def scores_of(series: Series) -> Scores:
 
     # A skewed variable's square follows its level, so it inherits that level's dependence and errors.
     offsets = np.zeros(values.shape)
-    if run_means or prepared.raw.memory > 1:
-        offsets += _level_noise(values, smoother)
-    if not run_means and prepared.raw.memory > 1:
+    if run_means:
+        offsets = _DOUBT * _level_noise(values, smoother)
+    elif prepared.raw.memory > 1:
         lags = np.ones(1, dtype=int) if prepared.whitener is None else prepared.whitener.lags
         predicted = _by_earlier_rows(values, deviations, lags, series)
-        offsets += predicted + _by_slow_level(values, predicted, _capped(rows, False))
+        levels = _without_jump(_capped(rows, False), values)
+        doubt = max(_DOUBT, _MISFIT * _swing(levels))
+        offsets = predicted + _by_slow_level(values, predicted, levels) + doubt * _level_noise(values, smoother)
     reach = measured(replace(series, values=values)).reach
     return Scores(np.nan_to_num(values), ~np.isnan(values), series.runs, offsets, leading, reach)
 
@@ -119,7 +123,7 @@ def _level_noise(values: Array, smoother: Smoother) -> Array:
     That part is predicted only roughly, so this noise makes it count for less. Symmetric variables have none.
     """
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(values), 1))
-    noise = _DOUBT * signs * values * mean_observed(values**3)
+    noise = signs * values * mean_observed(values**3)
     return np.nan_to_num(noise - smoother(noise, np.inf, 0, np.zeros(1), 1e-12))
 
 
@@ -133,14 +137,23 @@ def _by_earlier_rows(values: Array, deviations: Array, lags: Array, series: Seri
     return np.einsum("jk,jkt->tj", slopes[:, :, 0], design)
 
 
+def _without_jump(levels: Array, values: Array) -> Array:
+    """Take a jump out of the levels. It is no dependence, so the variance that jumps with it is left to be found."""
+    levels = np.where(np.isnan(values), np.nan, levels)
+    step = Step.best(np.nan_to_num(levels) @ mean_observed(values**3))
+    parts = np.split(levels, [step.row] * (step.evidence() >= 1))
+    return np.nan_to_num(np.concatenate([part - mean_observed(part) for part in parts]))
+
+
+def _swing(levels: Array) -> float:
+    """Return how many times more the means of long stretches vary than for white noise. A trend counts for little."""
+    sums = np.array([rows.sum(axis=0) for rows in np.array_split(levels, _STRETCHES)])
+    return float(np.sqrt(min(np.square(sums).sum() / levels.size, np.sqrt(len(levels)))))
+
+
 def _by_slow_level(values: Array, predicted: Array, levels: Array) -> Array:
     """Regress what is left of the squares on the `levels`, over long stretches and as far as skewness explains it."""
-    n, observed, skewness = len(values), ~np.isnan(values), mean_observed(values**3)
-    levels = np.nan_to_num(levels) * observed
-    # A level that jumps is no part of the dependence, so the variance that jumps with it is left to be found.
-    step = Step.best(levels @ skewness)
-    parts = np.split(np.where(observed, levels, np.nan), [step.row] * (step.evidence() >= 1))
-    levels = np.nan_to_num(np.concatenate([part - mean_observed(part) for part in parts]))
+    n, skewness = len(values), mean_observed(values**3)
     starts = np.arange(0, n, int(np.sqrt(n)))
     rest, slow = (np.add.reduceat(each, starts) for each in (np.nan_to_num(values**2 - 1) - predicted, levels))
     slopes = (rest * slow).sum(axis=0) / np.maximum((slow**2).sum(axis=0), 1e-300)
