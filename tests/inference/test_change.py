@@ -80,6 +80,10 @@ def test_passing_volatility_is_no_jump(rng):
     assert sum(len(ct.change_test(cell("gaussian", "garch", 600, 5, rng).rows).rows) > 0 for _ in range(12)) <= 3
 
 
+def test_more_volatile_series_than_rows_have_no_jump(rng):
+    assert ct.change_test(cell("gaussian", "garch", 200, 220, rng).rows).times == []
+
+
 def test_a_jump_is_found_in_volatile_rows(rng):
     X = cell("gaussian", "garch", 1000, 8, rng).rows
     X[400:] = X[400:] @ np.linalg.cholesky(ct.simulate.ar1(8, 0.7)).T

@@ -113,8 +113,10 @@ class _Stretch:
     def _along(self, view: Callable[[Array], Array], contrast: Array) -> Array:
         """Return each row's products along the change, whose direction is taken from the other blocks."""
         change = np.tensordot(contrast, self.products, 1)
+        # A block also lies in the mean that centred the others. Left there, it would draw the contrast in its own rows.
+        shares = contrast * len(contrast) / (len(contrast) - 1)
         parts = []
-        for block, weight, own in zip(self.blocks, contrast, self.products, strict=True):
+        for block, weight, own in zip(self.blocks, shares, self.products, strict=True):
             direction, rows, masks = view(change - weight * own), self.values[block], self.observed[block]
             parts.append((rows @ direction * rows).sum(axis=1) - (masks @ (direction * self.means) * masks).sum(axis=1))
             parts[-1] -= self.offsets[block] @ direction.diagonal()
