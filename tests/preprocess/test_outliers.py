@@ -82,3 +82,22 @@ def test_an_outlier_is_kept_out_of_run_means_and_confounds(size, confounds, rng)
     assert fitted.covariance_[2, 2] == pytest.approx(1, abs=0.2)
     assert ct.diagnose(rows, **design).wild_cells["value"].tolist() == [-9999]
     assert ct.SampleCovariance().fit(rows, **design).covariance_[2, 2] > 1e5
+
+
+@pytest.mark.parametrize("by", ["groups", "confounds"])
+def test_rare_events_keep_their_variance_after_a_regression(by):
+    rng = np.random.default_rng(0)
+    rows = np.zeros((1200, 8))
+    for column in rows.T:
+        column[rng.choice(1200, 3, replace=False)] = 1
+    given = {"groups": np.arange(1200) // 300, "confounds": rng.standard_normal((1200, 2))}[by]
+    fit = ct.BestCovariance().fit(rows, **{by: given})
+    assert fit.outliers_.empty
+    np.testing.assert_allclose(np.diag(fit.covariance_), rows.var(axis=0), rtol=0.05)
+    assert not len(ct.diagnose(rows, **{by: given}).wild_cells)
+
+    beside = np.c_[rng.standard_normal(1200), rows]
+    beside[500, 0] = 80
+    for bandwidth in ("auto", 400):
+        found = ct.TimeVarying(bandwidth=bandwidth).fit(beside, **{by: given}).at(500).outliers_
+        assert found["variable"].tolist() == [0]

@@ -52,5 +52,5 @@ def inactive_in(table: Table) -> dict[int, str]:
     if grid is not None and len(grid.dims) > 1:
         return {}
     if isinstance(values, np.ndarray):
-        return inactive(values)
+        return inactive(values) if values.dtype.kind == "f" else {}  # returns are not whole numbers
     return inactive(read(values)) if np.prod(values.shape) <= _MOST_READ else {}

@@ -30,7 +30,8 @@ from covtide.moments.series import Series
 from covtide.preprocess.levels import Smoother
 from covtide.preprocess.local import head, outliers_of, peel
 from covtide.preprocess.means import Design, Means
-from covtide.preprocess.outliers import Outliers
+from covtide.preprocess.outliers import Outliers, apart_from_events
+from covtide.preprocess.preparation import Switch
 
 FIRST_TUNING = 32  # rows; before that, a formula sets each window's recipe
 _STRETCH_CELLS = 2**22  # in the estimates that one worker makes at a time
@@ -166,6 +167,13 @@ class Tracker:
         track = Track(self.residuals().series, timeline, smoothing, None, filtered, first)
         return Stage(Plan(Windowing(bandwidth, "runs")), request.timed, track)
 
+    def _outliers(self, series: Series, layout: Layout, known: int, robust: Switch) -> Outliers | None:
+        """Return the outliers among residuals, whose columns are those that `layout` keeps."""
+        found, design = outliers_of(series, known, robust), self._design()
+        if found is None or not len(found.rows) or robust is True or design.is_trivial:
+            return found
+        return apart_from_events(found, read(self.series.values)[:known, layout.kept], design.groups[:known])
+
     def _tuned_stage(self, known: int) -> Stage:
         request, causal = self.request, self.request.smoothing.causal
         series = head(self.residuals().series, 1 << known.bit_length() if self.retunes else known)
@@ -177,8 +185,12 @@ class Tracker:
         if known < FIRST_TUNING:  # too few rows to tell a change from chance
             self.plans[known] = Plan(Windowing())
         if known in self.plans and self.plans[known].recipe is None:
+            # A fit seeks no outliers in residuals.
+            outliers = self._outliers(series, layout, known, options.robust) if series.n_regressors else None
+            if outliers is not None:
+                series = replace(series, values=outliers.removed_from(series.values))
             self.static = self.static or fit(family, series, options)
-            outliers = self.static.outliers
+            outliers = outliers or self.static.outliers
             if outliers is None and self.static.settings.get("robust"):  # a saved fit does not hold them
                 outliers = outliers_of(series, known, options.robust)
             return Stage(self.plans[known], False, layout=layout, static=self.static, outliers=outliers)
@@ -190,7 +202,8 @@ class Tracker:
         segments = series.runs + np.searchsorted(self.cuts, np.arange(len(values)), "right")
         smoother = Smoother(series.weights, segments, causal, known)
         fast = automatic and request.fast_variances
-        layers = peel(replace(series, runs=segments), smoother, options.prewhiten, options.robust, fast)
+        outliers = self._outliers(series, layout, known, options.robust)
+        layers = peel(replace(series, runs=segments), outliers, smoother, options.prewhiten, options.robust, fast)
         timed = self.clock.is_irregular(known) if automatic else request.timed
         rows = Rows(layers, self._clock(timed)[: len(values)], series.runs, known, request.smoothing)
         if known not in self.plans:

@@ -49,9 +49,16 @@ def outliers_of(series: Series, known: int, robust: Switch) -> Outliers | None:
     return with_later_outliers(find_outliers(head(series, known), eager), read(series.values), known, eager)
 
 
-def peel(series: Series, smoother: Smoother, prewhiten: Switch, robust: Switch, fast_variances: bool) -> Layers:
+def peel(
+    series: Series,
+    outliers: Outliers | None,
+    smoother: Smoother,
+    prewhiten: Switch,
+    robust: Switch,
+    fast_variances: bool,
+) -> Layers:
     """Split a series into its layers. Its runs are the smoother's segments."""
-    outliers, means = outliers_of(series, smoother.known, robust), None
+    means = None
     values = read(series.values if outliers is None else outliers.removed_from(series.values))
     settings: dict[str, Any] = {"robust": outliers is not None and bool((outliers.rows < smoother.known).any())}
     if not series.centered:

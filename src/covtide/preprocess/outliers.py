@@ -179,6 +179,13 @@ def _about_medians(groups: Array, table: Columns, columns: Index) -> Array:
     return block - pd.DataFrame(block).groupby(groups).transform("median").to_numpy()
 
 
+def apart_from_events(found: Outliers, table: Columns, groups: Array) -> Outliers:
+    """Drop the cells, `found` in residuals, of columns that mostly took one value before the regression."""
+    columns, places = np.unique(found.columns, return_inverse=True)
+    scores, _ = robust_scores(_about_medians(groups, table, columns))
+    return found[np.count_nonzero(scores > 0, axis=0)[places] > 0]
+
+
 def outliers_within_groups(series: Series, groups: Array, residuals: Series, eager: bool) -> Outliers | None:
     """Find any outliers about the medians of the groups, unless the `residuals` of a regression show no sign of one."""
     suspects = (_suspects(read(residuals.values, part), _MOST_CODES / 2) for part in blocks(residuals.shape))
