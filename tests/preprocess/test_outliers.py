@@ -101,3 +101,13 @@ def test_rare_events_keep_their_variance_after_a_regression(by):
     for bandwidth in ("auto", 400):
         found = ct.TimeVarying(bandwidth=bandwidth).fit(beside, **{by: given}).at(500).outliers_
         assert found["variable"].tolist() == [0]
+
+
+def test_outliers_are_still_sought_in_the_residuals_of_continuous_columns():
+    rng = np.random.default_rng(0)
+    rows, confound = rng.standard_normal((600, 8)), rng.standard_normal(600)
+    rows[100, 2] = 90
+    modes = ct.EOF(2, covariance=ct.ShrinkageCovariance()).fit(rows, groups=np.arange(600) // 150)
+    assert modes.estimator_.outliers_["row"].tolist() == [100]
+    masked = ct.ShrinkageCovariance().fit(rows + 20 * confound[:, None], confounds=confound)
+    assert masked.outliers_["row"].tolist() == [100]

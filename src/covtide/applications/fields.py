@@ -53,6 +53,7 @@ def joined(tables: dict[Any, Table]) -> Table:
         first.series,
         values=np.hstack([read(table.series.values) for table in tables.values()]),
         gappy=any(table.series.gappy for table in tables.values()),
+        has_events=any(table.series.has_events for table in tables.values()),
     )
     layout = _joined_layout({name: table.layout for name, table in tables.items()})
     means = [table.means for table in tables.values() if table.means is not None]

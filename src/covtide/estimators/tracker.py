@@ -185,8 +185,8 @@ class Tracker:
         if known < FIRST_TUNING:  # too few rows to tell a change from chance
             self.plans[known] = Plan(Windowing())
         if known in self.plans and self.plans[known].recipe is None:
-            # A fit seeks no outliers in residuals.
-            outliers = self._outliers(series, layout, known, options.robust) if series.n_regressors else None
+            # A fit seeks no outliers in residuals that hide rare events.
+            outliers = self._outliers(series, layout, known, options.robust) if series.has_events else None
             if outliers is not None:
                 series = replace(series, values=outliers.removed_from(series.values))
             self.static = self.static or fit(family, series, options)

@@ -202,7 +202,7 @@ def diagnose(
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()
     series = replace(table.series, values=read(table.series.values, columns))
     outliers = find_outliers(series)
-    if series.n_regressors:  # the table holds those found before the regression, as a fit's does
+    if series.has_events:  # the table holds those found before the regression, as a fit's does
         outliers = outliers[:0]
     prepared = prepare(replace(series, values=outliers.removed_from(series.values)), False, False, reduce=True)
     series, outliers = prepared.source, replace(outliers, columns=np.arange(p)[columns][outliers.columns])

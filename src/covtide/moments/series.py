@@ -23,6 +23,7 @@ class Series:
     memory: float = 1.0  # rows that are worth one independent row, for second moments
     reach: int = 0  # the lag beyond which rows are nearly independent
     n_regressors: int = 0  # degrees of freedom lost to the means of groups and to confounds, beyond one overall mean
+    has_events: bool = False  # a column mostly took one value before that regression, which its residuals hide
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from covtide.moments.series import Series
 _EXPLAINED = 1e-9  # a column with this little of its spread left is the rounding error of the regression
 _FLAT = 1e-13  # a spread this small beside the size of the values is the rounding error of their mean
 _COLLINEAR = 1e-9  # the smallest singular value, beside the largest, of confounds that count as distinct
+_TIED = 0.2  # of neighbouring rows; the least that are equal if three rows in five take one value
 _GROWTH = 1.1  # a causal regression is fitted anew whenever the rows have grown by this factor
 _MOST_LEVERAGE = 1.0  # beyond this, the error of a causal prediction exceeds the residual that it is to reveal
 
@@ -145,6 +146,12 @@ def _varies(block: Array, design: Design, means: Means, resolution: float) -> Ar
     return varies
 
 
+def _is_tied(block: Array) -> Array:
+    """Say of each column whether it repeats itself as often as one of rare events must."""
+    steps = np.diff(block, axis=0)
+    return np.count_nonzero(steps == 0, axis=0) > _TIED * np.count_nonzero(steps == steps, axis=0)
+
+
 def adjusted(series: Series, design: Design, resolution: float = 0.0) -> tuple[Series, Means, Array]:
     """Return the residuals plus the overall mean, the regression, and the columns that have any variance left.
 
@@ -152,10 +159,12 @@ def adjusted(series: Series, design: Design, resolution: float = 0.0) -> tuple[S
     """
     n, p = series.shape
     parts, varies, gappy, seen = [], np.zeros(p, dtype=bool), np.zeros(p, dtype=bool), np.full(n, not series.gappy)
+    events = False
     for part in blocks(series.shape):
         block = read(series.values, part)
         parts.append(design.fit(block))
         varies[part] = _varies(block, design, parts[-1], resolution)
+        events = events or bool(_is_tied(block)[varies[part]].any())
         if series.gappy:
             gaps = np.isnan(block)
             gappy[part] = gaps.any(axis=0)
@@ -163,7 +172,8 @@ def adjusted(series: Series, design: Design, resolution: float = 0.0) -> tuple[S
     means, kept = Means.side_by_side(parts), np.flatnonzero(varies)
     values = derive(series.values, partial(_about_overall_mean, design, means, kept), (n, len(kept)))
     spent = design.of_rows(seen).n_regressors()
-    return replace(series, values=values, gappy=bool(gappy[kept].any()), n_regressors=spent), means, varies
+    rest = replace(series, values=values, gappy=bool(gappy[kept].any()), n_regressors=spent, has_events=events)
+    return rest, means, varies
 
 
 def contrasts(values: Array, design: Design) -> tuple[Array, Array]:

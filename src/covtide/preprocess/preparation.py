@@ -114,8 +114,8 @@ def prepare(
     `testing` says that the rows are for a test, which can afford no bias at all.
     """
     enough = series.shape[0] >= FEWEST_ROWS
-    # Outliers were sought before any regression. In its residuals, rare events would look like outliers.
-    seek = robust is True or (robust and enough and not series.n_regressors)
+    # In residuals, rare events would look like outliers.
+    seek = robust is True or (robust and enough and not series.has_events)
     outliers = find_outliers(series, eager=robust is True) if seek else None
     if outliers is not None:
         series = replace(series, values=outliers.removed_from(series.values))

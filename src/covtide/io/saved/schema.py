@@ -84,6 +84,7 @@ _TRACK: Fields = {
             "memory": Fixed(1.0),
             "reach": Fixed(0),
             "n_regressors": "n_regressors",
+            "has_events": Fixed(False),
         },
     ),
     "clock": Record(
