@@ -102,7 +102,7 @@ def test_the_inverse_beats_that_of_the_sample_covariance(loss):
 def test_tiles_and_the_dense_path_agree(threshold, monkeypatch):
     rows = ct.simulate.wide_chain(600, 200, 30, random_state=0)
     dense = ct.ThresholdedCovariance(threshold).fit(rows)
-    monkeypatch.setattr(pairs, "_MOST_DENSE", 0)
+    monkeypatch.setattr(pairs, "MOST_WHOLE", 0)
     tiled = ct.ThresholdedCovariance(threshold).fit(rows)
     assert dense.settings_["repaired"]
     assert tiled.threshold_ == pytest.approx(dense.threshold_, rel=0.1)

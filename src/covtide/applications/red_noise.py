@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from covtide.compute.arrays import Array
+from covtide.data.geography import unit_vectors
 from covtide.data.layout import Layout
 
 _MOST_CELLS = 200  # whose 20,000 pairs give three parameters and the leading eigenvalues closely enough
@@ -19,8 +20,7 @@ def _places(layout: Layout) -> Array | None:
     """Return the place of each kept variable: on the unit sphere, else in steps along a grid. A table has none."""
     grid, sphere = layout.grid, layout.sphere()
     if sphere is not None and np.isfinite(sphere).all():
-        lat, lon = np.deg2rad(sphere.T.astype(float))
-        return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+        return unit_vectors(*sphere.T)
     if grid is None or len(grid.dims) < 2:
         return None
     return np.column_stack(np.unravel_index(grid.cells[layout.kept], grid.shape))

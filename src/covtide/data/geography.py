@@ -68,7 +68,7 @@ def degrees(angles: xr.DataArray, units: object) -> xr.DataArray:
     return angles * (180 / np.pi) if str(units).startswith("radian") else angles
 
 
-def _points(latitude: Array, longitude: Array) -> Array:
+def unit_vectors(latitude: Array, longitude: Array) -> Array:
     """Return unit vectors, along a new last axis."""
     north, east = np.deg2rad(latitude, dtype=float), np.deg2rad(longitude, dtype=float)
     return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
@@ -76,7 +76,7 @@ def _points(latitude: Array, longitude: Array) -> Array:
 
 def polygon_areas(latitudes: Array, longitudes: Array) -> Array:
     """Return the areas on a unit sphere of small cells, whose corners run along the last axis."""
-    corners = _points(latitudes, longitudes)
+    corners = unit_vectors(latitudes, longitudes)
     spokes = corners[..., 1:, :] - corners[..., :1, :]
     triangles = np.cross(spokes[..., :-1, :], spokes[..., 1:, :])
     return np.linalg.norm(np.nansum(triangles, axis=-2), axis=-1) / 2
@@ -100,7 +100,7 @@ def axis_widths(angles: Array) -> Array:
 
 def _curvilinear_areas(latitude: Array, longitude: Array) -> Array:
     """Return the area of the parallelogram that the neighbours of each cell span."""
-    points = _points(np.where(np.abs(latitude) <= 90, latitude, np.nan), longitude)
+    points = unit_vectors(np.where(np.abs(latitude) <= 90, latitude, np.nan), longitude)
     sides = []
     for axis in (0, 1):
         before, after = np.diff(points, axis=axis, prepend=np.nan), np.diff(points, axis=axis, append=np.nan)

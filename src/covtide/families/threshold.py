@@ -15,9 +15,8 @@ from covtide.matrices.explicit import Explicit
 from covtide.matrices.repair import capped, is_crowded, is_decomposed, repaired
 from covtide.moments.base import Moments
 from covtide.moments.noise import LEAST_NOISE, is_uneven
-from covtide.moments.pairs import Pairs, is_dense, kept_share, sampled_sizes, upper_pairs
+from covtide.moments.pairs import MOST_WHOLE, WHOLE_BYTES, Pairs, is_dense, kept_share, sampled_sizes, upper_pairs
 
-_MOST_WHOLE, _WHOLE_BYTES = 3000, 64.0  # variables for which `is_dense` keeps S whole, and its bytes for each entry
 _MOST_RECHECKED = 1000  # variables; beyond this, eigendecompositions on every fold would take minutes
 # Hard thresholds of middling size leave nearly singular matrices. Under a low floor a walk would turn back at them.
 _WALKING_FLOOR = 0.3
@@ -245,7 +244,7 @@ class Threshold(Family):
 
     def _lowest(self, moments: Moments) -> float:
         """The least eigenvalue of the correlations, if rows are plenty and no floor was chosen. Otherwise zero."""
-        whole = moments.size <= _MOST_WHOLE or moments.weights is None
+        whole = moments.size <= MOST_WHOLE or moments.weights is None
         if self.floor is not None or 2 * moments.size >= moments.n_rows or not whole:
             return 0.0
         units = moments.scale
@@ -266,8 +265,8 @@ class Threshold(Family):
         return settings
 
     def memory(self, n_rows: int, size: int) -> float:
-        if not self.tuned and size <= _MOST_WHOLE:  # from a sample of its entries, the choice would be another
-            return _WHOLE_BYTES * size**2
+        if not self.tuned and size <= MOST_WHOLE:  # from a sample of its entries, the choice would be another
+            return WHOLE_BYTES * size**2
         # What is kept depends on the data, and is checked as soon as a sample can predict it.
         return 40.0 * size**2 if self.repair == "floor" else 500.0 * size
 

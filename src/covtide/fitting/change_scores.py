@@ -6,7 +6,7 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.fitting.steps import Step
-from covtide.moments.columns import mean_observed, quantiles, read, sample
+from covtide.moments.columns import mean_observed, over_root_mean_square, quantiles, read, sample
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import lagged_correlations, measured
 from covtide.preprocess.levels import LARGE_SQUARE, Smoother, moving_mean
@@ -54,7 +54,7 @@ def scores_of(series: Series) -> Scores:
     values, leading = _uncorrelated(series, own_lags=not (series.independent or band_passed))
     values = _capped(values, centered)
     if run_means or half_life:  # bounding a skewed variable has moved its mean
-        values = _standardized(values - smoother(values, half_life or np.inf, 0, np.zeros(1), 1e-12))
+        values = over_root_mean_square(values - smoother(values, half_life or np.inf, 0, np.zeros(1), 1e-12))
 
     # A skewed variable's square follows its level, so it inherits that level's dependence and errors.
     offsets = np.zeros(values.shape)
@@ -70,16 +70,12 @@ def scores_of(series: Series) -> Scores:
     return Scores(np.nan_to_num(values), ~np.isnan(values), series.runs, offsets, leading, reach)
 
 
-def _standardized(values: Array) -> Array:
-    return values / np.sqrt(np.maximum(mean_observed(values**2), np.finfo(float).tiny))
-
-
 def _capped(values: Array, centered: bool) -> Array:
     """Return z-scores with their large cells capped."""
 
     def z_scores(table: Array) -> Array:
         table = table if centered else table - mean_observed(table)
-        return _standardized(np.where(np.abs(table) < _ROUNDING, 0, table))
+        return over_root_mean_square(np.where(np.abs(table) < _ROUNDING, 0, table))
 
     return z_scores(np.clip(z_scores(values), -np.sqrt(LARGE_SQUARE), np.sqrt(LARGE_SQUARE)))
 
@@ -106,7 +102,7 @@ def _less_own_lag(values: Array, series: Series) -> Array:
 def _uncorrelated(series: Series, own_lags: bool) -> tuple[Array, Array]:
     """Return the rows with nearly uncorrelated columns and bounded lengths, and the direction of greatest variance."""
     values, (n, p) = read(series.values), series.shape
-    values = _standardized(_less_own_lag(values, series) if own_lags else values)
+    values = over_root_mean_square(_less_own_lag(values, series) if own_lags else values)
     filled = np.nan_to_num(values)
     variances, vectors = np.linalg.eigh(filled.T @ filled / n)
     if np.isnan(values).any() or not variances[-1] > 0:  # mixing would turn the pattern of gaps into a change

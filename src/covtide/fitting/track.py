@@ -8,7 +8,7 @@ from scipy import fft
 
 from covtide.compute.arrays import Array
 from covtide.moments.base import GivenMoments, Moments
-from covtide.moments.columns import mean_observed, read
+from covtide.moments.columns import mean_observed, over_root_mean_square, read
 from covtide.moments.kernels import Smoothing, Timeline, Window
 from covtide.moments.rows import RowMoments
 from covtide.moments.running import Sums
@@ -155,8 +155,7 @@ def _within_band(moments: Moments, narrowest: float) -> Moments:
     if not max(2, narrowest * moments.n_rows) <= count <= MOST_DIMENSIONS * min(moments.n_rows - 1, moments.size):
         return moments
     rows = fft.idct(vectors[:, :count] * np.sqrt(values[:count]), norm="ortho").T  # so that all rows are alike
-    rows *= moments.scale / np.sqrt(np.maximum(mean_observed(rows**2), 1e-300))
-    return RowMoments(rows + moments.location, np.ones(count), moments.location)
+    return RowMoments(over_root_mean_square(rows) * moments.scale + moments.location, np.ones(count), moments.location)
 
 
 def _memory_of_rows(block: Array) -> float:
@@ -164,8 +163,7 @@ def _memory_of_rows(block: Array) -> float:
     block = block[:, np.flatnonzero(np.fmin.reduce(block) < np.fmax.reduce(block))[:24]]
     if len(block) < FEWEST_ROWS or not block.size:
         return 1.0
-    block = block - mean_observed(block)
-    scores = block / np.sqrt(np.maximum(mean_observed(block**2), 1e-300))
+    scores = over_root_mean_square(block - mean_observed(block))
     return autocorrelation(scores, np.zeros(len(block), dtype=int)).memory
 
 

@@ -60,6 +60,11 @@ def mean_observed(values: Array, axis: int = 0) -> Array:
     return np.where(observed, values, 0).sum(axis) / np.maximum(observed.sum(axis), 1)
 
 
+def over_root_mean_square(values: Array) -> Array:
+    """Return each column over the root mean square of its observed cells: z-scores, if it is centred."""
+    return values / np.sqrt(np.maximum(mean_observed(values**2), np.finfo(float).tiny))
+
+
 def quantiles(block: Array, *levels: float) -> list[Array]:
     """Return order statistics of each column, passing over gaps; many times quicker than `nanquantile`."""
     ordered = np.sort(np.ascontiguousarray(block.T), axis=1)

@@ -19,7 +19,7 @@ from covtide.matrices.products import Vectors, large_products
 from covtide.moments.base import Moments
 from covtide.moments.noise import LEAST_NOISE, Noise, noise_tile
 
-_MOST_DENSE = 3000  # variables
+MOST_WHOLE, WHOLE_BYTES = 3000, 64  # variables for which S is kept whole, and the bytes for each entry
 _PAIR_BYTES = 160  # at the peak, while a kept pair is stored twice and repaired
 _CELL_BYTES = 64  # for each cell of a panel, in a task with two
 _NEIGHBOURS_AHEAD = 40
@@ -48,7 +48,7 @@ class Pairs:
 
 def is_dense(moments: Moments) -> bool:
     """Whether S is small enough to be kept whole, so that each step of a path can read it again."""
-    return moments.weights is None or (moments.size <= _MOST_DENSE and 64 * moments.size**2 <= budget())
+    return moments.weights is None or (moments.size <= MOST_WHOLE and WHOLE_BYTES * moments.size**2 <= budget())
 
 
 def strong_pairs(moments: Moments, least: float) -> sparse.csr_array:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from covtide.compute.arrays import Array
-from covtide.moments.columns import mean_observed, sample
+from covtide.moments.columns import mean_observed, over_root_mean_square, sample
 from covtide.preprocess.dependence import LEAST_LAG, autocorrelation, lagged_correlations
 
 LARGE_SQUARE = 9.0  # in variances
@@ -61,8 +61,7 @@ class Smoother:
 def _known_scores(values: Array, known: int) -> Array:
     """Return z-scores of the known rows, for a bounded sample of the columns."""
     scores = values[:known, sample((known, values.shape[1]), 100)]
-    scores = scores - mean_observed(scores)
-    return scores / np.sqrt(np.maximum(mean_observed(scores**2), np.finfo(float).tiny))
+    return over_root_mean_square(scores - mean_observed(scores))
 
 
 def persistence(values: Array, known: int) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft, ndimage, special
 
 from covtide.compute.arrays import Array
-from covtide.moments.columns import read
+from covtide.moments.columns import mean_observed, over_root_mean_square, read
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design
 
@@ -102,17 +102,12 @@ def examine(scores: Array, runs: Array, timed: bool = True, cycles: bool = True)
         return Symptoms(np.zeros(len(none)), none, none, none, None, scores, scores)
     lags = np.arange(len(runs)) - np.searchsorted(runs, runs)
     if runs[0] != runs[-1]:  # a step between runs is no symptom
-        scores = _standardized(Design(runs, scores[:, :0], np.ones(len(runs))).residuals(scores))
+        scores = over_root_mean_square(Design(runs, scores[:, :0], np.ones(len(runs))).residuals(scores))
     phi, residuals = innovations(scores, runs)
     trending, lines = trends(scores, lags, phi)
     walks = wandering(scores, phi, lags) & ~trending
     period, seasonal, waves = season(scores - lines, residuals) if cycles else (None, none, 0.0)
     return Symptoms(phi, walks, trending, seasonal, period, residuals, scores - lines - waves, lines)
-
-
-def _standardized(deviations: Array) -> Array:
-    counts = np.maximum(np.count_nonzero(deviations == deviations, axis=0), 1)
-    return deviations / np.sqrt(np.maximum(np.nansum(deviations**2, axis=0) / counts, 1e-300))
 
 
 def screen(series: Series) -> tuple[Symptoms, Array] | None:
@@ -145,8 +140,7 @@ def _strong_frequencies(block: Array, gappy: bool) -> tuple[bool, bool]:
     """Say whether enough columns have much of their variance at the slowest frequencies, and in one sharp line."""
     n, p = block.shape
     if gappy:
-        seen = ~np.isnan(block)
-        block = np.where(seen, block - np.nansum(block, axis=0) / np.maximum(seen.sum(axis=0), 1), 0)
+        block = np.nan_to_num(block - mean_observed(block))
     length = min(n, fft.next_fast_len(n - n // 16, real=True))
     power = np.square(np.abs(fft.rfft(block[-length:].T)[:, 1:]))
     total = power.sum(axis=1)[:, None]
@@ -207,9 +201,9 @@ def trends(scores: Array, times: Array, phi: Array) -> tuple[Array, Array]:
 def shared_trend(irregular: Array, runs: Array) -> Array:
     """Flag the columns that follow a trend of their mean, if most do. Each may be too noisy to show it alone."""
     lags, seen = np.arange(len(runs)) - np.searchsorted(runs, runs), ~np.isnan(irregular)
-    scores, p = np.nan_to_num(_standardized(irregular)), irregular.shape[1]
+    scores, p = np.nan_to_num(over_root_mean_square(irregular)), irregular.shape[1]
     mean = np.where(seen.any(axis=1), scores.sum(axis=1) / np.maximum(seen.sum(axis=1), 1), np.nan)[:, None]
-    mean = _standardized(mean - np.nanmean(mean))
+    mean = over_root_mean_square(mean - np.nanmean(mean))
     line, chance, left = _lines(mean, lags, innovations(mean, runs)[0])
     following = line[:, 0] @ scores > 0
     most = following.mean() >= _SHARED and special.bdtrc(following.sum() - 1, p, 0.5) < 0.05
