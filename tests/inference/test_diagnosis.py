@@ -136,3 +136,18 @@ def test_tails_and_outliers_come_with_advice(rng):
     assert "normal-scores" in found.gist and "1 cell is an outlier" in found.gist and "robust=False" in found.gist
     assert "wild" not in str(found)
     assert ct.diagnose(ct.transform(rows, "normal-scores")).tail_index == np.inf
+
+
+@pytest.mark.parametrize(
+    ("symptom", "advice"),
+    [
+        (lambda noise: 8 * noise.cumsum(), "a random walk in variable 3: try the diff"),
+        (lambda noise: np.linspace(0, 6, len(noise)), "a trend in variable 3: try the detrend"),
+        (lambda noise: 3 * np.sin(np.arange(len(noise)) * np.pi / 6), "12 rows in variable 3: try the anomalies"),
+    ],
+)
+def test_a_symptom_of_one_variable_has_its_advice(symptom, advice):
+    rows = np.random.default_rng(0).standard_normal((600, 31))
+    assert "try" not in ct.diagnose(rows[:, :30]).gist
+    rows[:, 3] += symptom(rows[:, 30])
+    assert advice in ct.diagnose(rows[:, :30]).gist

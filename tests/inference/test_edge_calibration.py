@@ -113,3 +113,39 @@ def test_seasons_that_no_filter_removes(kind):
     assert (
         0.035 < rejected([ct.edge_test(cell("gaussian", "seasonal", 200, 100, 0).rows, kind, prewhiten=False)]) < 0.07
     )
+
+
+def band_passed(n, p, confounds, rng):
+    sections = signal.butter(2, [0.02, 0.16], "bandpass", fs=1, output="sos")
+    rows, removed = np.split(signal.sosfiltfilt(sections, rng.standard_normal((n, p + confounds)), axis=0), [p], axis=1)
+    removed = np.c_[np.ones(n), removed]
+    return rows - removed @ np.linalg.lstsq(removed, rows, rcond=None)[0]
+
+
+def test_a_few_pairs_do_not_make_one_of_them_a_discovery(rng):
+    tables = [ct.edge_test(band_passed(200, 5, 20, rng), "correlation") for _ in range(150)]
+    assert np.mean([tests.q_value.min() <= 0.1 for tests in tables]) < 0.12
+
+
+def test_the_ends_of_a_filter_are_allowed_for_once(rng):
+    assert 0.037 < rejected([ct.edge_test(band_passed(200, 30, 0, rng), "correlation") for _ in range(20)]) < 0.06
+
+
+def test_hidden_confounds_and_variables_that_take_most_of_the_rows(rng):
+    passed = np.fft.irfft(
+        np.fft.rfft(rng.standard_normal((30, 150, 36)), axis=1) * (abs(np.arange(76) - 14) < 11)[:, None], axis=1
+    )
+    residuals = [
+        rows[:, :14] - rows[:, 14:] @ np.linalg.lstsq(rows[:, 14:], rows[:, :14], rcond=None)[0] for rows in passed
+    ]
+    assert 0.025 < rejected([ct.edge_test(rows) for rows in residuals]) < 0.065
+
+
+def test_rounding_does_not_hide_a_constant_sum(rng):
+    rows = rng.standard_normal((1000, 12))
+    shares = 100 * rng.dirichlet(np.full(8, 3), 300)
+    for table in ((rows - rows.mean(axis=1, keepdims=True)).round(2), shares.round(1), shares.round()):
+        with pytest.raises(ValueError, match="sum to zero"):
+            ct.edge_test(table)
+    opposed = np.c_[rows[:, 0], 0.03 * rows[:, 1] - rows[:, 0], 0.01 * rows[:, 2]].round(3)
+    assert ct.edge_test(opposed).query("q_value < 0.01")[["source", "target"]].to_numpy().tolist() == [[0, 1]]

@@ -41,6 +41,7 @@ class Associations:
     gaussian: Array
     method: str
     n_factors: int = 0
+    n_conditioned: float = 0.0  # the variables and factors that a pair is conditioned on, on average
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,11 @@ class _Regressions:
     own: Array
     method: str
     n_factors: int = 0
+
+    @property
+    def counts(self) -> tuple[int, float]:
+        """The number of factors, and the mean number of regressors of a pair."""
+        return self.n_factors, float(2 * self.own.sum(axis=0).mean())
 
     def turn(self) -> Array:
         """Return the turn that gives each pair of residuals the correlation that is being tested."""
@@ -95,7 +101,7 @@ def partial_correlations(rows: Array, sampling: Sampling, memory: float) -> Asso
     serial = sampling.serial(found.residuals, turn, found.own)
     columns = Margins.of(found.residuals, len(rows)), sampling.gaussian(found.residuals)
     return Associations(
-        found.estimate, serial, coincidence(found.residuals, turn), *columns, found.method, found.n_factors
+        found.estimate, serial, coincidence(found.residuals, turn), *columns, found.method, *found.counts
     )
 
 
@@ -130,7 +136,7 @@ def completed_partial_correlations(prepared: Prepared, options: Options, samplin
         Margins.of(found.residuals, seen.sum(axis=0)),
         np.zeros(len(share), dtype=bool),
         f"{found.method}, gaps completed",
-        found.n_factors,
+        *found.counts,
     )
 
 

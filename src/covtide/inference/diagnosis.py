@@ -103,7 +103,7 @@ class Diagnosis:
                 f"The {self.n_rows:,} rows are worth about {self.effective_sample_size:,.0f} independent ones "
                 f"(lag-1 autocorrelation {self.autocorrelation:.2f}), which fits and tests allow for."
             ]
-        sentences += self._findings.sentences()
+        sentences += self._findings.sentences() + self._few_affected()
         if self.tail_index < 8:
             sentences.append(
                 f"The tails are heavy (index about {self.tail_index:.1f}), which default fits allow for; "
@@ -115,7 +115,7 @@ class Diagnosis:
             sentences.append(
                 f"{cells}, in {where}. Default fits set outliers aside; to keep real ones, set robust=False."
             )
-        if self.alpha <= 0 and not self.wandering:
+        if self.alpha <= 0 and 2 * len(self.wandering) < self.n_examined:
             sentences.append(
                 "The dependence dies away very slowly (long memory), so the estimate depends on the period covered: "
                 "try the detrend or diff transform, or mark shifts of level with groups."
@@ -126,6 +126,20 @@ class Diagnosis:
                 "leave the settings to validation, not to a formula."
             )
         return " ".join(sentences)
+
+    def _few_affected(self) -> list[str]:
+        """Say what to do about the symptoms that `Findings` passes over, as they are not those of the whole table."""
+        said = " ".join(self._findings.sentences())
+        symptoms = [
+            (self.wandering, "a random walk", "diff"),
+            ([] if self.like_prices else self.trending, "a trend", "detrend"),
+            (self.seasonal, f"a cycle of about {self.period or 0:.3g} rows", "anomalies"),
+        ]
+        return [
+            f"There is {symptom} in {self._findings.some(names)}: try the {remedy} transform there."
+            for names, symptom, remedy in symptoms
+            if names and remedy not in said
+        ]
 
     @property
     def _findings(self) -> Findings:

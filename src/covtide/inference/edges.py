@@ -144,12 +144,25 @@ def _associations(
     if prepared.tails is not None:
         # The weights of the rows depend on the correlations, and feed a little of their noise back, as Tyler's do.
         inflation += 2.5 / (len(names) + prepared.tails.freedom)
+    found = replace(found, serial=found.serial * inflation)
     untold = basis is None and not design.confounds.size and not series.independent
     if untold and has_stop_band(np.nan_to_num(measured.scores), sampling.bands.starts):
-        pairs = np.triu_indices(len(names), 1)
-        inflation *= hidden_inflation(found.estimate[pairs], found.serial[pairs] * inflation)
-        done["variance_inflation"] = inflation
-    return replace(found, serial=found.serial * inflation), prepared, done
+        found, done["variance_inflation"] = _allow_for_hidden_confounds(found)
+    return found, prepared, done
+
+
+def _allow_for_hidden_confounds(found: Associations) -> tuple[Associations, float]:
+    """Raise the variances to that of the bulk of the estimates, and return the factor too."""
+    pairs = np.triu_indices(len(found.serial), 1)
+    estimate, _, error = _tested(found, pairs)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        squared = np.square(estimate * (1 - estimate**2) / error)
+    if not (known := np.isfinite(squared)).any():
+        return found, 1.0
+    inflation, each = hidden_inflation(squared, 1 / np.median(found.serial[pairs][known]), found.n_conditioned)
+    serial = found.serial.copy()
+    serial[pairs] *= each
+    return replace(found, serial=serial), inflation
 
 
 def _usable(table: Table) -> tuple[Table, Design]:
@@ -173,14 +186,19 @@ def _usable(table: Table) -> tuple[Table, Design]:
     )
 
 
-def _statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:
-    """Refer each estimate to the distribution of a correlation between as many independent rows as it is worth."""
+def _tested(found: Associations, pairs: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+    """Return each estimate, with the p-value and standard error of as many independent rows as it is worth."""
     estimate = found.estimate[pairs].clip(-1, 1)
     gaussian = found.gaussian[pairs[0]] | found.gaussian[pairs[1]]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         p_value, error = p_values(
             estimate, found.serial[pairs], found.coincidence[pairs], found.margins, pairs, gaussian
         )
+    return estimate, p_value, error
+
+
+def _statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:
+    estimate, p_value, error = _tested(found, pairs)
     known = ~np.isnan(p_value)
     q_value = np.full(len(p_value), np.nan)
     if known.any():

@@ -15,7 +15,9 @@ from covtide.compute.arrays import Array
 
 _CHANCE = 4.0  # standard errors within which a pair's own coincidence is taken for noise, whose tail is long
 _LEAST_VARIANCE = 1e-16  # columns that vary in different runs have an estimate of zero, but for rounding
-_MOST_HIDDEN = 2.0  # confounds seldom take more than half of the degrees of freedom that a filter leaves
+_MOST_HIDDEN = 0.5  # confounds seldom take a larger share of the degrees of freedom that a filter leaves
+_LEAST_FREEDOM = 2.0  # that a t-test can have
+_ROUNDS = 2  # in which the bulk widens to the variance that it shows; with more, it takes in weak real edges
 _REAL = 2.5  # standard errors beyond which an estimate may well be real, and says little of the null
 _LEAST_SKEWNESS = 0.005  # below this, its effects on the two tails cancel to 2% at six standard errors
 _FAR = special.chdtri(1, 0.01)  # the squared score up to which variance and skewness describe the null well enough
@@ -72,19 +74,29 @@ def p_values(
     return p_value, error
 
 
-def hidden_inflation(estimate: Array, serial: Array) -> float:
-    """Return how much more the bulk of the estimates varies than `serial` says: an empirical null (Efron 2004).
+def hidden_inflation(squared: Array, freedom: float, conditioned: float) -> tuple[float, Array]:
+    """Return how much more the bulk of the scores varies than it should: an empirical null (Efron 2004).
 
     Confounds that were removed from filtered rows show in nothing else. So do many weak real correlations, and the
-    factor is therefore held to what confounds can do.
+    factor is therefore held to what confounds can do to an estimate that seems to have `freedom` degrees of freedom,
+    after `conditioned` other variables took theirs.
+
+    The second result is the factor for each pair. It counts that pair in the bulk, as its own null hypothesis says.
+    Otherwise a few pairs could make one of them look large by being small.
     """
-    squared = estimate**2 / np.maximum(serial, _LEAST_VARIANCE)
-    kept = special.chdtr(3, _REAL**2) / special.chdtr(1, _REAL**2)  # the variance of a normal that is cut there
+    most = max(freedom / max(freedom - _MOST_HIDDEN * (freedom + conditioned), _LEAST_FREEDOM), 1)
     inflation = 1.0
-    for _ in range(3):
-        if (bulk := squared < _REAL**2 * inflation).any():
-            inflation = float(np.clip(squared[bulk].mean() / kept, 1, _MOST_HIDDEN))
-    return inflation
+    for _ in range(_ROUNDS):
+        bulk = squared < _REAL**2 * inflation
+        total, count = squared[bulk].sum() / _kept(freedom / inflation), np.count_nonzero(bulk)
+        inflation = float(np.clip(total / max(count, 1), 1, most))
+    return inflation, np.where(bulk, inflation, np.fmin((total + squared) / (count + 1), most).clip(1))
+
+
+def _kept(freedom: float) -> float:
+    """Return the share of its variance that a chance correlation keeps when it is cut at `_REAL` standard errors."""
+    shape, cut = max(freedom - 1, 1) / 2, min(_REAL**2 / freedom, 1)
+    return float(special.betainc(1.5, shape, cut) / special.betainc(0.5, shape, cut))
 
 
 def _both_tails(size: Array, skewness: Array, freedom: Array) -> Array:
