@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 import covtide as ct
+from covtide.fitting.change_scores import _common_scale
 from covtide.fitting.changes import _echoes
+from covtide.fitting.steps import Step
 from covtide.simulate.cells import cell
 
 
@@ -74,6 +76,36 @@ def test_too_few_rows_are_refused(rng):
 def test_stationary_cells_are_seldom_rejected(rng, margin, dynamics, n, p):
     cells = [cell(margin, dynamics, n, p, rng) for _ in range(12)]
     assert sum(ct.change_test(each.rows, groups=each.groups, level=1e-6).p_value <= 0.05 for each in cells) <= 3
+
+
+def test_rows_are_rescaled_only_by_what_their_columns_share(rng):
+    rain, scales = cell("rain", "white", 4000, 8, rng).rows, rng.lognormal(0, 0.5, 4000)
+    apart = _common_scale((rain - rain.mean(axis=0)) / rain.std(axis=0))
+    shared = _common_scale(rng.standard_normal((4000, 30)) * scales[:, None])
+    assert np.log(apart).std() < 0.04
+    assert np.log(shared).std() > 0.15
+    assert np.corrcoef(shared, scales)[0, 1] > 0.9
+
+
+def test_long_memory_is_no_jump_in_level(rng):
+    noise = cell("gaussian", "long_memory", 10_000, 200, rng).rows.T
+    assert sum(Step.best(each).evidence(long_memory=True) >= 1 for each in noise) <= 4
+    shifted = noise[:20] + 3 * (np.arange(10_000) >= 4000)
+    assert all(Step.best(each).evidence(long_memory=True) >= 1 for each in shifted)
+
+
+@pytest.mark.filterwarnings("ignore::covtide.NonstationaryWarning", "ignore::covtide.OutlierWarning")
+@pytest.mark.parametrize(
+    ("margin", "dynamics"),
+    [("gaussian", "garch"), ("gaussian", "filtered"), ("rain", "long_memory"), ("counts", "runs")],
+)
+def test_windows_end_only_at_jumps_that_the_test_finds(rng, margin, dynamics):
+    tracked = []
+    for jump in (1, 1, 1, 6):
+        drawn = cell(margin, dynamics, 320, 5, rng)
+        drawn.rows[160:] *= jump
+        tracked = ct.TimeVarying(ct.ShrinkageCovariance()).fit(drawn.rows, groups=drawn.groups).changes_.tolist()
+        assert tracked in ([], ct.change_test(drawn.rows, groups=drawn.groups, level=0.01).times)
 
 
 def test_passing_volatility_is_no_jump(rng):

@@ -109,8 +109,18 @@ def _uncorrelated(series: Series, own_lags: bool) -> tuple[Array, Array]:
         return values, vectors[:, -1]
     components = _less_own_lag(values @ vectors, series) if own_lags else values @ vectors
     values = components / np.sqrt(components.var(axis=0) + max(0.05, p * series.memory / n)) @ vectors.T
-    lengths = (values**2).sum(axis=1)
-    return values / np.sqrt(lengths.mean() + lengths)[:, None], vectors[:, -1]
+    return values / _common_scale(values)[:, None], vectors[:, -1]
+
+
+def _common_scale(values: Array) -> Array:
+    """Return a damped scale for each row, from the part of its length that the columns share.
+
+    The whole length would tie independent columns together: each would shrink while another's level is high.
+    """
+    squares = values**2
+    lengths = squares.sum(axis=1)
+    shared = max(0, 1 - squares.var(axis=0).sum() / max(lengths.var(), 1e-300))
+    return np.sqrt((2 - shared) * lengths.mean() + shared * lengths)
 
 
 def _level_noise(values: Array, smoother: Smoother) -> Array:
@@ -137,7 +147,7 @@ def _without_jump(levels: Array, values: Array) -> Array:
     """Take a jump out of the levels. It is no dependence, so the variance that jumps with it is left to be found."""
     levels = np.where(np.isnan(values), np.nan, levels)
     step = Step.best(np.nan_to_num(levels) @ mean_observed(values**3))
-    parts = np.split(levels, [step.row] * (step.evidence() >= 1))
+    parts = np.split(levels, [step.row] * (step.evidence(long_memory=True) >= 1))
     return np.nan_to_num(np.concatenate([part - mean_observed(part) for part in parts]))
 
 
@@ -150,7 +160,8 @@ def _swing(levels: Array) -> float:
 def _by_slow_level(values: Array, predicted: Array, levels: Array) -> Array:
     """Regress what is left of the squares on the `levels`, over long stretches and as far as skewness explains it."""
     n, skewness = len(values), mean_observed(values**3)
-    starts = np.arange(0, n, int(np.sqrt(n)))
+    # The slope depends on the time scale, so it is measured on one as long as the test's blocks.
+    starts = np.arange(0, n, int(max(np.sqrt(n), n / (2 * _STRETCHES))))
     rest, slow = (np.add.reduceat(each, starts) for each in (np.nan_to_num(values**2 - 1) - predicted, levels))
     slopes = (rest * slow).sum(axis=0) / np.maximum((slow**2).sum(axis=0), 1e-300)
     bounds = _LEVEL_SLOPE * np.abs(skewness)

@@ -23,7 +23,7 @@ from covtide.moments.series import Series
 FEWEST_ROWS = 24
 _MOST_BLOCKS, _FLIPS = 48, 1999
 _SPELL = 16  # rows; shorter than a spell of volatility, and long enough to average out single squares
-_CLUSTERED = 1.0  # standard errors. It is low, since a false alarm only asks more of a jump
+_CLUSTERED = 2.0  # standard errors, for symmetric variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,4 +231,6 @@ def _is_volatile(scores: Scores, cuts: list[int]) -> bool:
             energies = np.square(squares).sum(axis=0)
             total += count * (np.square(spells).sum(axis=0) / np.maximum(energies, 1e-300)).sum()
             freedom += (count - 1) * int(np.count_nonzero(energies))
-    return bool(total >= freedom + _CLUSTERED * np.sqrt(2 * freedom))
+    # The squares of a skewed variable show only one side of a spell, so less counts. A false alarm costs little.
+    skewness = np.abs(np.mean(scores.values**3, axis=0)).mean()
+    return bool(total >= freedom + _CLUSTERED / (1 + skewness) * np.sqrt(2 * freedom))

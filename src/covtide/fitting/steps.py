@@ -11,6 +11,7 @@ _SHORTEST = 8  # rows on either side of a step
 _ABRUPT = 2.0  # by how much, as a chi-square, a step must beat every slow ramp
 _LASTING = 17.0  # and a wandering level. The best of all places for a step seldom gains this much by chance
 _SLOW_WAVES = 256  # cosine waves, which hold nearly all of a step
+_POWER_LAWS = (0.4, 0.7, 1.0)  # slopes of the spectrum under long memory: Hurst exponents from 0.7 to 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +30,13 @@ class Step:
         gains = np.cumsum(scores)[rows - 1] ** 2 * n / (rows * (n - rows))
         return cls(scores, int(rows[np.argmax(gains)]), float(gains.max()))
 
-    def evidence(self, volatile: bool = True) -> float:
+    def evidence(self, volatile: bool = True, long_memory: bool = False) -> float:
         """Return the evidence for a jump, as a multiple of the least that counts.
 
-        More is asked where the level is known to be `volatile`.
+        More is asked where the level is known to be `volatile`, or may have `long_memory`.
         """
-        return min(self._over_ramps() / _ABRUPT, self._over_wandering() / (_LASTING if volatile else _LASTING / 2))
+        lasting = self._over_wandering(_POWER_LAWS if long_memory else ())
+        return min(self._over_ramps() / _ABRUPT, lasting / (_LASTING if volatile else _LASTING / 2))
 
     def _over_ramps(self) -> float:
         n = len(self.scores)
@@ -43,16 +45,18 @@ class Step:
         smooth = max((ramp @ self.scores) ** 2 / (n * ramp.var()) for ramp in ramps if ramp.var() > 0)
         return float((self.gain - smooth) / max(1 - self.gain / n, 1e-9))
 
-    def _over_wandering(self) -> float:
+    def _over_wandering(self, power_laws: tuple[float, ...]) -> float:
         """Return twice the log-likelihood that the step adds to noise about an AR(1) level, such as a GARCH variance.
 
         The likelihood is Whittle's. The level's time scale and height are fitted on a grid, with and without the step.
+        Spectra that fall by one of the `power_laws` are tried too.
         """
         after = np.arange(len(self.scores)) >= self.row
         waves, step = fft.dct([self.scores, after], norm="ortho")[:, 1 : _SLOW_WAVES + 1]
         count = len(waves)
         corners, heights = np.geomspace(1, count / 2, 8), np.r_[0, np.geomspace(0.5, 2e4, 24)]
-        shapes = 1 / (1 + (np.arange(1, count + 1) / corners[:, None]) ** 2)
+        frequencies = np.arange(1.0, count + 1)
+        shapes = np.vstack([1 / (1 + (frequencies / corners[:, None]) ** 2), *(frequencies**-k for k in power_laws)])
         weights = 1 / (1 + np.multiply.outer(heights, shapes))
         total, log_det = weights @ waves**2, -np.log(weights).sum(axis=2)
         rest = total - (weights @ (waves * step)) ** 2 / (weights @ step**2)
