@@ -10,6 +10,7 @@ import covtide as ct
 from covtide.data.table import ingest
 from covtide.families.glasso import Glasso
 from covtide.matrices.explicit import Explicit
+from covtide.preprocess.dependence import measured
 from covtide.selection.folds import blocked_splits, make_folds
 from covtide.selection.losses import LOSSES, likelihood
 from covtide.selection.search import Search
@@ -26,6 +27,15 @@ def test_folds_are_contiguous_cover_all_rows_and_keep_their_distance(n, reach, r
         same_run = series.runs[train][:, None] == series.runs[test]
         assert np.abs(train[:, None] - test)[same_run].min(initial=n) > min(reach, n // 12)
         assert len(train) >= n // 2
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "dealt"), [("white", True), ("own_ar", True), ("garch", True), ("long_memory", False)]
+)
+def test_folds_for_a_graph_share_no_slow_swings(dynamics, dealt, rng):
+    series = measured(ingest(ct.simulate.cell("gaussian", dynamics, 30_000, 8, rng).rows).series)
+    for for_graph, expected in ((False, True), (True, dealt)):
+        assert all((np.ptp(test) > len(test)) == expected for _, test in blocked_splits(series, for_graph=for_graph))
 
 
 def test_the_gap_follows_the_dependence(rng):

@@ -51,18 +51,18 @@ class Choice:
         return whole, self.family.estimate(whole)
 
 
-def _splits(series: Series, cv: Splitting) -> list[Split]:
+def _splits(series: Series, cv: Splitting, for_graph: bool) -> list[Split]:
     if not isinstance(cv, str | int):
         return list(cv)
     if cv == "random-split":
         return random_splits(series.shape[0])
-    return blocked_splits(series, None if cv == "auto" else int(cv))
+    return blocked_splits(series, None if cv == "auto" else int(cv), for_graph)
 
 
 def validated(family: Family, prepared: Prepared, whole: Moments, cv: Splitting, loss: Loss, uses_em: bool) -> Choice:
     """Choose by held-out loss whatever the family leaves open."""
     series, textbook = prepared.series, cv == "random-split"
-    splits = _splits(series, cv)
+    splits = _splits(series, cv, family.from_empty_graph)
     folds = make_folds(series, splits, whole, own_means=textbook)
     if isinstance(whole, RegressedMoments) and not textbook:
         tests = [membership(rows, series.shape[0]) for _, rows in splits]

@@ -13,6 +13,7 @@ from covtide.moments.series import Series
 Split = tuple[Array, Array]
 FEWEST_ROWS = 8  # with fewer, a formula chooses
 _BLOCK_PER_VARIABLE, _BLOCK_PER_REACH, _MOST_ROUNDS = 20, 100, 50  # the least rows in a block that is dealt out
+_MOST_SHARED = 0.05  # of the noise of a covariance; short memory leaves at most 0.02 to swings longer than a block
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +25,13 @@ class Fold:
     weight: float = 1.0
 
 
-def blocked_splits(series: Series, count: int | None = None) -> list[Split]:
+def blocked_splits(series: Series, count: int | None = None, for_graph: bool = False) -> list[Split]:
     """Hold out contiguous blocks of equal weight, with a gap of `series.reach` rows on each side.
 
     Exchangeable rows are shuffled first. The loss of a larger matrix is less noisy, so it gets fewer folds.
     A long record is cut into more blocks, dealt to the folds in turn: a regime that lay in one fold alone would call
-    for regularisation that no number of rows reduces.
+    for regularisation that no number of rows reduces. But such folds share the slowest swings, and confirm each other's
+    chance correlations. So `for_graph`, a record with long memory is not dealt.
     """
     n, p = series.shape
     blocks = min(count or (6 if p < 150 else 4), n)
@@ -41,7 +43,9 @@ def blocked_splits(series: Series, count: int | None = None) -> list[Split]:
     weights = series.weights[order]
     shortest = max(_BLOCK_PER_VARIABLE * p, _BLOCK_PER_REACH * (series.reach + 1))
     total = blocks * (1 if series.independent else int(np.clip(series.n_rows // (blocks * shortest), 1, _MOST_ROUNDS)))
-    block_of = np.minimum(((np.cumsum(weights) - weights / 2) / weights.sum() * total).astype(int), total - 1) % blocks
+    if for_graph and total > blocks and _slow_share(series, total) > _MOST_SHARED:
+        total = blocks
+    block_of = _cut(weights, total) % blocks
     gap = min(series.reach, int(series.n_rows) // (2 * blocks))
     splits = []
     for block in np.unique(block_of):
@@ -52,6 +56,19 @@ def blocked_splits(series: Series, count: int | None = None) -> list[Split]:
             apart &= (np.abs(np.arange(n) - nearest) > gap) | (series.runs != series.runs[nearest])
         splits.append((order[apart], order[inside]))
     return splits[1::2] if count is None and p > 1500 else splits
+
+
+def _cut(weights: Array, count: int) -> Array:
+    """Return the block of each row, among so many contiguous blocks of equal weight."""
+    return np.minimum(((np.cumsum(weights) - weights / 2) / weights.sum() * count).astype(int), count - 1)
+
+
+def _slow_share(series: Series, count: int) -> float:
+    """Return the share of the variance of a chance correlation that comes from the means of `count` blocks."""
+    starts = np.unique(_cut(series.weights, count), return_index=True)[1]
+    sums = np.add.reduceat(np.nan_to_num(series.probe()) * series.weights[:, None], starts)
+    between = np.mean(np.square(sums).T @ (1 / np.add.reduceat(series.weights, starts))) / series.weights.sum()
+    return float(between**2 / count * series.n_rows / series.memory)
 
 
 def random_splits(n_rows: int, count: int = 50) -> list[Split]:
