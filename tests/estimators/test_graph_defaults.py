@@ -5,7 +5,9 @@ import pytest
 
 import covtide as ct
 from covtide.families import glasso
+from covtide.families.components import cluster_labels
 from covtide.matrices.repair import repaired
+from covtide.moments.base import GivenMoments
 from covtide.simulate.cells import cell
 
 METHODS = [ct.GraphicalLasso, ct.Clime, ct.NeighborhoodSelection]
@@ -89,6 +91,40 @@ def test_components_go_below_the_chance_level_where_they_are_joined_already(rng,
     above = [ct.GraphicalLasso().fit(rows) for rows in tables]
     assert all(fitted.settings_["pilot_alpha"] < 0.25 for fitted in above)  # chance reaches 0.44
     assert np.mean([f1(fitted, sigma) for fitted in above]) > below - 0.1
+
+
+@pytest.mark.parametrize("most_clustered", [30, 500])
+def test_weak_edges_are_found_as_well_just_above_the_dense_size(most_clustered, rng, monkeypatch):
+    sigma = 0.5 ** abs(np.subtract.outer(range(300), range(300)))  # chance reaches 0.46
+    tables = [ct.simulate.series(sigma, 60, random_state=rng) for _ in range(2)]
+    monkeypatch.setattr(glasso, "_MOST_CLUSTERED", most_clustered)
+    scores = []
+    for most_dense in (300, 299):
+        monkeypatch.setattr(glasso, "_MOST_DENSE", most_dense)
+        fits = [ct.GraphicalLasso().fit(rows) for rows in tables]
+        scores.append(np.mean([f1(fitted, sigma) for fitted in fits]))
+    assert scores[1] > scores[0] - 0.03
+    assert all(fitted.settings_["largest_component"] < max(most_clustered + 1, 256) for fitted in fits)  # or a bundle
+
+
+def test_a_given_alpha_is_never_solved_in_clusters(rng, monkeypatch):
+    rows = rng.standard_normal((60, 200))
+    expected = ct.GraphicalLasso(0.3).fit(rows).precision_
+    monkeypatch.setattr(glasso, "_MOST_DENSE", 199)
+    monkeypatch.setattr(glasso, "_MOST_CLUSTERED", 10)
+    np.testing.assert_allclose(ct.GraphicalLasso(0.3).fit(rows).precision_, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("most", [1, 7, 60])
+def test_clusters_are_those_of_a_plain_single_linkage(most, rng):
+    values = np.corrcoef(rng.standard_normal((60, 40)))
+    expected = np.arange(60)
+    for j, k in sorted(zip(*np.nonzero(np.triu(abs(values), 1) > 0.3), strict=True), key=lambda at: -abs(values[at])):
+        both = np.isin(expected, expected[[j, k]])
+        if abs(values[j, k]) > 0.42 or both.sum() <= most:
+            expected[both] = expected[j]
+    labels = cluster_labels(GivenMoments(values, np.zeros(60), 40), 0.42, 0.3, most)
+    np.testing.assert_array_equal(labels == labels[:, None], expected == expected[:, None])
 
 
 @pytest.mark.parametrize(

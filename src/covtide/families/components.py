@@ -7,13 +7,14 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from covtide.compute.arrays import Array
+from covtide.compute.jit import kernel
 from covtide.compute.memory import require
 from covtide.compute.tasks import run
 from covtide.families.base import MOST_REPAIRED, Estimate
 from covtide.matrices.base import symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import GivenMoments, Moments
-from covtide.moments.pairs import strong_pairs
+from covtide.moments.pairs import strong_pairs, upper_pairs
 from covtide.solvers.components import assemble, bundles
 
 
@@ -24,12 +25,50 @@ def component_labels(moments: Moments, alpha: float) -> Array:
     )
 
 
-def by_components(moments: Moments, alpha: float, solve: Callable[[Moments], Estimate], variances: Array) -> Estimate:
-    """Apply `solve` to each component of |S| > alpha, between which the graphical lasso has only zeros.
+def cluster_labels(moments: Moments, sure: float, least: float, most: int) -> Array:
+    """Return the components of |S| > `sure`, merged along entries down to `least`, the largest first.
+
+    No merger makes a cluster of over `most` variables.
+    """
+
+    def merge() -> Array:
+        pairs, labels = upper_pairs(moments, least), component_labels(moments, sure).astype(np.int64)
+        order = np.argsort(-np.abs(pairs.values), kind="stable")
+        merged = _single_linkage(labels[pairs.rows[order]], labels[pairs.columns[order]], np.bincount(labels), most)
+        return np.unique(merged[labels], return_inverse=True)[1]
+
+    return moments.memo(("clusters", sure, least, most), merge)
+
+
+@kernel
+def _single_linkage(left: Array, right: Array, sizes: Array, most: int) -> Array:
+    """Join groups of these `sizes` along each link in turn, up to the size `most`. Return the root of each."""
+    parents = np.arange(len(sizes))
+    for link in range(len(left)):
+        a, b = left[link], right[link]
+        while parents[a] != a:
+            a = parents[a]
+        while parents[b] != b:
+            b = parents[b]
+        if a != b and sizes[a] + sizes[b] <= most:
+            if sizes[a] < sizes[b]:
+                a, b = b, a
+            parents[b] = a
+            sizes[a] += sizes[b]
+    for group in range(len(sizes)):
+        while parents[parents[group]] != parents[group]:
+            parents[group] = parents[parents[group]]
+    return parents
+
+
+def by_components(
+    moments: Moments, labels: Array, alpha: float, solve: Callable[[Moments], Estimate], variances: Array
+) -> Estimate:
+    """Apply `solve`, whose penalty is `alpha`, to the variables of each label, and put zeros between them.
 
     A variable on its own gets its entry of `variances`.
     """
-    alone, groups = bundles(component_labels(moments, alpha))
+    alone, groups = bundles(labels)
     groups.sort(key=len, reverse=True)
     largest = len(groups[0]) if groups else 1
     require(3 * 8 * largest**2, f"At alpha = {alpha:.3g}, a component of {largest:,} variables", "Raise alpha.")

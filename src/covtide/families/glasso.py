@@ -5,19 +5,23 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family
-from covtide.families.components import by_components, component_labels
+from covtide.families.components import by_components, cluster_labels, component_labels
 from covtide.matrices.base import entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
+from covtide.moments.pairs import upper_pairs
 from covtide.solvers.glasso import Solution, solve, solve_many
 
 TOL = 1e-8  # at 1e-6 about one edge in a hundred is still wrong
 FOLD_TOL = 1e-4
 _MOST_DENSE = 5000  # variables; beyond, S is never formed whole
+_MOST_CLUSTERED = 500  # variables; clusters this large cost about 5% in Stein loss on random graphs, and are quick
+_CHANCE_LINKS = 4  # for each variable, among the entries that form clusters; weaker edges are lost in any case
 _CLEAR = 4.0  # standard errors, which chance gives to one partial correlation in 16,000
 _ALIKE = 1.5  # the ratio up to which residual deviations differ in an ordinary graph, and share one penalty
 _REWEIGHTED_TOP = 8  # times the pilot's alpha
@@ -68,11 +72,14 @@ class Glasso(Family):
 
     `value` is alpha, a number or a matrix. `refit` is False; "support", to fit again on the graph; or, while alpha is
     being chosen, "try" or "insist", to go on to a `ReweightedGlasso`.
+
+    If `clustered`, an alpha at which chance would join all the components is solved in clusters of bounded size.
     """
 
     penalize_diagonal: bool = False
     refit: bool | str = False
     tol: float = TOL
+    clustered: bool = False
 
     name = "glasso"
     restores = "graph"
@@ -81,15 +88,17 @@ class Glasso(Family):
     rate = 0.5
 
     def grid(self, moments: Moments) -> list[float]:
-        if moments.size > _MOST_DENSE:
-            top, chance = np.quantile(moments.variances, 0.9), _chance_level(moments)
-            grid = np.geomspace(top, chance, 4)[1:]
-            # Where most variables are joined already, lower penalties need no larger matrix.
-            joined = 2 * np.bincount(component_labels(moments, chance)).max() > moments.size
-            return [*grid.tolist(), *(chance * 0.65 ** np.arange(1, 12 * joined)).tolist()]
-        top = largest_covariance(moments)
+        top = _top(moments)
         least = 1e-5 * min(top, np.median(moments.variances))
         return (top * 0.65 ** np.arange(np.log(least / top) / np.log(0.65))).tolist()
+
+    def path(self, moments: Moments) -> list[Self]:
+        if self.tuned or moments.size <= _MOST_DENSE:
+            return super().path(moments)
+        # Where real edges join most variables, clusters would cut them. All the rows decide this for every fold.
+        view = self.view(moments)
+        joined = 2 * np.bincount(component_labels(view, _chance_level(view))).max() > moments.size
+        return [replace(recipe, clustered=not joined) for recipe in super().path(moments)]
 
     def formula(self, moments: Moments) -> float:
         if moments.size > _MOST_DENSE:
@@ -124,8 +133,21 @@ class Glasso(Family):
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         if self._splits(moments.size):
             added = self._first_alpha if self.penalize_diagonal else 0.0
-            return by_components(moments, self._first_alpha, self._whole, moments.variances + added)
+            return by_components(
+                moments, self._labels(moments), self._first_alpha, self._whole, moments.variances + added
+            )
         return self._whole(moments, start)
+
+    @property
+    def _least_alpha(self) -> float:
+        """The least penalty that a pair without an edge meets."""
+        return min(self.value, self._first_alpha)
+
+    def _labels(self, moments: Moments) -> Array:
+        """Return the groups of variables to solve apart."""
+        if self.clustered and self._least_alpha < (chance := _chance_level(moments)):
+            return cluster_labels(moments, chance, _linking_level(moments), _MOST_CLUSTERED)
+        return component_labels(moments, self._least_alpha)
 
     def _whole(self, moments: Moments, start: Estimate | None = None) -> Estimate:
         return _in_lockstep([self._steps(moments, start)], self.tol)[0]
@@ -169,6 +191,20 @@ def _chance_level(moments: Moments) -> float:
     """Return the penalty below which chance correlations join all variables in one component."""
     chance = min(0.9, np.sqrt(2.2 * np.log(moments.size) / moments.n_effective))
     return float(chance * np.quantile(moments.variances, 0.9))
+
+
+def _linking_level(moments: Moments) -> float:
+    """Return the size that chance gives to a few entries in each row of S."""
+    errors = -special.ndtri(min(_CHANCE_LINKS / moments.size, 0.5) / 2) / np.sqrt(2.2 * np.log(moments.size))
+    return float(errors * _chance_level(moments))
+
+
+def _top(moments: Moments) -> float:
+    """Return a penalty that leaves no edge."""
+    if moments.size <= _MOST_DENSE:
+        return largest_covariance(moments)
+    chance = _chance_level(moments)
+    return float(np.abs(upper_pairs(moments, chance).values).max(initial=chance))
 
 
 def largest_covariance(moments: Moments) -> float:

@@ -52,8 +52,10 @@ METHODS = {
         "taper.Taper", "width", "kernel repair", geometry="places", every_band=Fixed(False), wider_than=Fixed(-1.0)
     ),
     "factor": _method("factor.Factor", "n_factors", "residual", recount=Fixed(False)),
-    "glasso": _method("glasso.Glasso", "alpha", "penalize_diagonal refit tol"),
-    "reweighted glasso": _method("glasso.ReweightedGlasso", "alpha", "penalize_diagonal refit tol pilot"),
+    "glasso": _method("glasso.Glasso", "alpha", "penalize_diagonal refit tol", clustered=Fixed(False)),
+    "reweighted glasso": _method(
+        "glasso.ReweightedGlasso", "alpha", "penalize_diagonal refit tol pilot", clustered=Fixed(False)
+    ),
     "glasso by edges": _method("glasso.SizedGlasso", "n_edges", plain="glasso"),
     "glasso on a graph": _method("shared_graph.SharedGraph", "alpha", "graph tol"),
     "clime": _method("clime.ClimeFamily", "alpha", "ridge refit repair tol"),
