@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix, NotDefiniteError, Side, edge_weights
-from covtide.matrices.factorizations import Solver, factorize
+from covtide.matrices.factorizations import Cholesky, Solver, SparseLU, factorize
 
 _MOST_INVERTED = 2**25  # entries of the inverse of a block-diagonal matrix
 
@@ -55,7 +55,7 @@ class Explicit(Matrix):
 
     def scaled(self, scale: Array) -> "Explicit":
         factor = scale if self.side == "covariance" else 1 / scale
-        known = self.known_log_det is not None or "_factor" in vars(self)
+        known = self.known_log_det is not None or isinstance(vars(self).get("_factor"), Cholesky | SparseLU)
         log_det = self.log_det + 2 * float(np.log(scale).sum()) if known else None
         if not sparse.issparse(self.values):
             return Explicit(self.values * np.outer(factor, factor), self.side, log_det)

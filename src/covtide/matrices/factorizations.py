@@ -16,6 +16,7 @@ from covtide.matrices.strongest import inverse_strips
 
 # A pivot this small beside its diagonal entry is rounding error on a singular matrix.
 _SINGULAR = 1e-12
+_MOST_STEPS = 10_000  # of conjugate gradients: enough for a condition number near a million
 
 
 class Cholesky:
@@ -109,10 +110,12 @@ def _selected_inverse(starts: Array, rows: Array, lower: Array, pivots: Array) -
 
 
 class ConjugateGradients:
-    """A sparse matrix whose factors would not fit. It is taken to be definite, as its estimator made it."""
+    """A sparse matrix whose factors would not fit. It solves as they would, or refuses."""
 
     def __init__(self, values: sparse.csr_array) -> None:
         self.values, self.diagonal = values, values.diagonal()
+        # A random vector has a part along every eigenvector, so its solution meets any negative curvature.
+        self.solve(np.sqrt(self.diagonal) * np.random.default_rng(0).standard_normal(len(self.diagonal)))
 
     @property
     def log_det(self) -> float:
@@ -126,10 +129,20 @@ class ConjugateGradients:
             return np.reshape([self.solve(column) for column in b.T], b.T.shape).T
         # Scaling to a unit diagonal is the preconditioner, and makes one tolerance suit all units.
         scale = self.diagonal**-0.5
-        system = LinearOperator(self.values.shape, lambda x: scale * (self.values @ (scale * x)), dtype=float)
-        solution, failed = cg(system, scale * b, rtol=1e-11, maxiter=10_000)
-        if failed or solution @ (scale * b) < 0:
-            raise NotDefiniteError
+
+        def times(direction: Array) -> Array:
+            product = scale * (self.values @ (scale * direction))
+            if direction @ product < _SINGULAR * (direction @ direction):
+                raise NotDefiniteError
+            return product
+
+        system = LinearOperator(self.values.shape, times, dtype=float)
+        solution, failed = cg(system, scale * b, rtol=1e-11, maxiter=_MOST_STEPS)
+        if failed:
+            raise TooLargeError(
+                f"This sparse matrix of {len(b):,} variables is too large to factorise, and too nearly singular to "
+                "solve with by iteration. Allow more memory, or regularise more."
+            )
         return scale * solution
 
     @cached_property

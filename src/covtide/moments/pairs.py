@@ -48,7 +48,7 @@ class Pairs:
 
 def is_dense(moments: Moments) -> bool:
     """Whether S is small enough to be kept whole, so that each step of a path can read it again."""
-    return moments.weights is None or (moments.size <= MOST_WHOLE and WHOLE_BYTES * moments.size**2 <= budget())
+    return moments.weights is None or moments.size <= MOST_WHOLE
 
 
 def strong_pairs(moments: Moments, least: float) -> sparse.csr_array:
@@ -58,7 +58,8 @@ def strong_pairs(moments: Moments, least: float) -> sparse.csr_array:
 
 def upper_pairs(moments: Moments, least: float, adaptive: bool = False) -> Pairs:
     """Return the nonzero entries of size `least` or more: times the noise of each correlation, if `adaptive`."""
-    if is_dense(moments):
+    # Tiles give the same entries, so here alone the memory may choose the way.
+    if moments.weights is None or (is_dense(moments) and WHOLE_BYTES * moments.size**2 <= budget()):
         return _from_dense(moments, least, adaptive)
     if adaptive:
         return _by_tiles(moments, least, adaptive)
