@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
+from covtide.moments.filling import filled
 
-# Repairing pairwise moments costs O(p³). Beyond this size a family works from zero-filled rows, which need no repair.
+# Repairing pairwise moments costs O(p³). Beyond this size a family works from filled rows, which need no repair.
 MOST_REPAIRED = 4000
 
 
@@ -38,6 +39,7 @@ class Family(ABC):
     steady: ClassVar[bool] = True  # gains along a path shrink smoothly, so its first steps foretell its best
     dear_beyond: ClassVar[int] = 1500  # variables, where the step past the optimum can cost more than all before it
     from_empty_graph: ClassVar[bool] = False  # its path starts with no edges, and any pair may gain by chance
+    spectral: ClassVar[bool] = False  # it reads the modes of the rows, and not single entries
     takes_indefinite: ClassVar[bool] = False  # pairwise moments need no repair first
     # What the last step restores: "nothing", the "variances", also the first mode within the "graph", or "any" modes.
     restores: ClassVar[str] = "any"
@@ -58,6 +60,8 @@ class Family(ABC):
         """Return the moments as `grid`, `formula` and `_estimate` see them."""
         if moments.indefinite and not self.takes_indefinite and moments.size <= MOST_REPAIRED:
             moments = moments.definite
+        elif self.spectral:
+            moments = filled(moments)
         return moments.standardized if self.standardize else moments
 
     def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:

@@ -108,6 +108,7 @@ class Factor(Family):
 
     name = "factor"
     setting = "n_factors"
+    spectral = True
 
     @property
     def patience(self) -> int:  # type: ignore[override]

@@ -36,6 +36,7 @@ class LinearShrinkage(Family):
 
     name = "linear shrinkage"
     setting = "shrinkage"
+    spectral = True
 
     @property
     def restores(self) -> str:  # type: ignore[override]
@@ -124,6 +125,7 @@ class NonlinearShrinkage(Family):
 
     name = "shrinkage"
     setting = "inflation"
+    spectral = True
 
     @property
     def given(self) -> bool:

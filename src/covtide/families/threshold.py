@@ -150,7 +150,9 @@ class Threshold(Family):
         return [replace(walker, value=value) for value in walker.grid(self.view(moments))]
 
     def followers(self, moments: Moments) -> list[Family]:
-        if self.stage in _FLOORS and self.repair == "auto" and moments.size <= _MOST_RECHECKED:
+        # A large matrix has been rechecked only if its repair is cheap.
+        cheap = moments.size <= _MOST_RECHECKED or self.stage == "rechecked"
+        if self.stage in _FLOORS and self.repair == "auto" and cheap:
             return [replace(self, floors=_FLOORS[self.stage])]
         if self.provisional and self._can_recheck(self.view(moments)):
             return [replace(self, stage="rechecked")]
@@ -244,8 +246,7 @@ class Threshold(Family):
 
     def _lowest(self, moments: Moments) -> float:
         """The least eigenvalue of the correlations, if rows are plenty and no floor was chosen. Otherwise zero."""
-        whole = moments.size <= MOST_WHOLE or moments.weights is None
-        if self.floor is not None or 2 * moments.size >= moments.n_rows or not whole:
+        if self.floor is not None or 2 * moments.size >= moments.n_rows or not is_dense(moments):
             return 0.0
         units = moments.scale
         lowest = moments.memo("lowest", lambda: np.linalg.eigvalsh(moments.dense / np.outer(units, units))[0])
@@ -265,7 +266,7 @@ class Threshold(Family):
         return settings
 
     def memory(self, n_rows: int, size: int) -> float:
-        if not self.tuned and size <= MOST_WHOLE:  # from a sample of its entries, the choice would be another
+        if (self._is_checked or not self.tuned) and size <= MOST_WHOLE:  # choices and checks read all of S
             return WHOLE_BYTES * size**2
         # What is kept depends on the data, and is checked as soon as a sample can predict it.
         return 40.0 * size**2 if self.repair == "floor" else 500.0 * size

@@ -25,7 +25,7 @@ _NEAR_COPY, _NEARER_COPY = 0.9, 0.95
 _SLACK = 0.005  # 1 − |r| may double, and grow by this besides
 _STRONG_SHARE, _STRONG_RATIO = 0.1, 2.0  # of the total variance; and over the largest eigenvalue that noise gives
 _MODE_TOLERANCE = 0.15
-_MOST_NUGGET = 0.1  # every mode loses up to this share
+_MOST_NUGGET = 0.1  # the leading mode loses up to this share
 _RIDGE = 0.01  # of a typical row's square, since centred rows are linearly dependent
 _STRIP_CELLS = 2**22
 
@@ -115,24 +115,42 @@ def _strong_directions(values: Array, n_rows: float) -> Array:
 
 
 def unthresholded(moments: Moments, nugget: float) -> Matrix:
-    """Return S with a share of each variance made noise: `nugget`, or less for a variable that has a near copy."""
+    """Return S with at least `nugget` of each variance made noise, or less for a variable that has a near copy."""
     p, nugget = moments.size, min(nugget, _MOST_NUGGET)
-
-    def kept(strongest: Array) -> Array:
-        return np.sqrt(1 - np.minimum(nugget, floor_limits(strongest, moments.n_effective) / 2))
-
     if moments.weights is not None and len(moments.weights) < p:
         rows = moments.memo("filled rows", lambda: _filled(moments)) if moments.indefinite else moments.rows
+        limits = floor_limits(_strongest(rows), moments.n_effective)
+        factors = _without_noise(rows.T @ np.linalg.eigh(rows @ rows.T)[1], limits, nugget, moments.n_rows)
         if not is_dense(moments):
-            factors = rows.T * kept(_strongest(rows))[:, None]
             return LowRank(factors, Diagonal(1 - squared_norms(factors)))
-        values = rows.T @ rows if moments.indefinite else moments.dense
+        values = factors @ factors.T
     else:
-        values = (moments.definite if moments.indefinite else moments).dense
-    factor = kept(np.abs(values - np.eye(p)).max(axis=1))
-    values = values * np.outer(factor, factor)
+        source = moments.definite if moments.indefinite else moments
+        if nugget:
+            limits = floor_limits(np.abs(source.dense - np.eye(p)).max(axis=1), moments.n_effective)
+            factors = _without_noise(source.root.T, limits, nugget, moments.n_rows)
+            values = factors @ factors.T
+        else:
+            values = source.dense.copy()
     np.fill_diagonal(values, 1)
     return Explicit(sparse.csr_array(values))
+
+
+def _without_noise(components: Array, limits: Array, nugget: float, n_rows: float) -> Array:
+    """Lower every eigenvalue of the correlations alike, as a repair would. `components` are their orthogonal factors.
+
+    With few rows, the variance of the directions that they miss is spread over those they span, and the median
+    eigenvalue measures it. A variable gives up no more than its limit, so near copies stay near copies.
+    """
+    values = np.einsum("jk,jk->k", components, components)
+    spanned = values > 1e-10 * values.max()
+    values, factors = values[spanned], components[:, spanned]
+    limits = limits * np.clip(limits / (1 - _NEAR_COPY), 0.5, 1)  # near copies give up half of it
+    scarcity = min(1, len(factors) / n_rows)
+    shares = np.minimum(1, min(scarcity * np.median(values), _MOST_NUGGET * values.max()) / values)
+    noise = np.einsum("jk,jk,k->j", factors, factors, shares)
+    factors *= np.sqrt(1 - np.outer(limits / np.maximum(noise, limits), shares))
+    return factors * np.sqrt(1 - np.minimum(nugget, (limits - noise).clip(0)))[:, None]
 
 
 def _filled(moments: Moments) -> Array:

@@ -6,6 +6,8 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix
+from covtide.matrices.explicit import Diagonal
+from covtide.matrices.low_rank import LowRank
 
 
 class Gaps:
@@ -64,11 +66,30 @@ def marginal_terms(matrix: Matrix, rows: Array, gaps: Gaps | None = None) -> tup
     gaps = gaps or Gaps(np.isnan(rows))
     if not gaps.batches:
         return matrix.quadratic(rows), log_dets
+    if isinstance(matrix, Diagonal):
+        return matrix.quadratic(np.where(gaps.missing, 0, rows)), ~gaps.missing @ np.log(matrix.variances)
+    if isinstance(matrix, LowRank) and isinstance(matrix.base, Diagonal):
+        p, rank = matrix.factors.shape
+        if p * rank**2 < p**2 + np.mean(gaps.missing.sum(axis=1, dtype=float) ** 3):  # the work for one row, each way
+            return _terms_of_factors(matrix, rows, gaps)
     precision = matrix.dense("precision")
     conditional = Conditional(gaps, precision)
     filled = np.where(gaps.missing, 0, rows)
     filled -= conditional.dot(filled @ precision)
     return np.einsum("ij,ij->i", filled, filled @ precision), log_dets - conditional.log_dets(len(rows))
+
+
+def _terms_of_factors(matrix: LowRank, rows: Array, gaps: Gaps) -> tuple[Array, Array]:
+    """The same with no p × p matrix: the observed cells have the same factors, on their part of the diagonal."""
+    distances, log_dets = np.zeros(len(rows)), np.zeros(len(rows))
+    variances = matrix.base.diagonal()
+    patterns = [alike for batch, _ in gaps.batches for alike in batch]
+    whole = np.flatnonzero(~gaps.missing.any(axis=1))
+    for alike in [*patterns, whole] if len(whole) else patterns:
+        if (seen := ~gaps.missing[alike[0]]).any():
+            part = LowRank(matrix.factors[seen], Diagonal(variances[seen]), matrix.signs)
+            distances[alike], log_dets[alike] = part.quadratic(rows[alike][:, seen]), part.log_det
+    return distances, log_dets
 
 
 def squared_distances(matrix: Matrix, rows: Array) -> Array:

@@ -7,11 +7,12 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.base import Moments
+from covtide.moments.filling import filled
 
 _MOST_COMPONENTS, _SPARE, _DOUBLE_STEPS = 12, 8, 2  # of the subspace iteration
 MOST_BIAS = 1.0  # of a sample eigenvalue; beyond, its eigenvector is more noise than mode
 DOMINANT, DOMINANT_SHARE = 4.0, 0.08  # the variance of such a mode: in variables, and as a share of the total
-_MOST_PAIRWISE = 4000  # variables; beyond, gaps count as the mean, which understates a mode
+_MOST_PAIRWISE = 4000  # variables; beyond, gaps are filled from the strong modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,8 @@ def times_correlations(moments: Moments, vectors: Array) -> Array:
     scale, pairwise = moments.scale[:, None], moments.indefinite and moments.size <= _MOST_PAIRWISE
     if moments.weights is None or pairwise or len(moments.weights) > 2 * moments.size:
         return moments.dense @ (vectors / scale) / scale
-    return moments.rows.T @ (moments.rows @ (vectors / scale)) / scale
+    rows = filled(moments).rows
+    return rows.T @ (rows @ (vectors / scale)) / scale
 
 
 def _eigenpairs(moments: Moments, count: int) -> tuple[Array, Array]:
