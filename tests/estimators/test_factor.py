@@ -3,6 +3,7 @@ import pytest
 from sklearn.decomposition import FactorAnalysis
 
 import covtide as ct
+from covtide.families import factor
 from covtide.norms import stein_loss
 
 
@@ -37,6 +38,24 @@ def test_factors_and_an_unregularised_residual_add_up_to_the_sample(shape, rng):
     rows = rng.standard_normal(shape)
     fitted = ct.FactorCovariance(3, residual=ct.SampleCovariance()).fit(rows)
     np.testing.assert_allclose(fitted.covariance_, np.cov(rows.T, bias=True), atol=1e-10)
+
+
+def test_weak_factors_are_counted_beside_a_strong_one_at_any_size(rng, monkeypatch):
+    loadings = rng.standard_normal((150, 9)) * np.r_[2, 0.6 * 0.8 ** np.arange(8)]
+    sigma = ct.simulate.design("chain", 150) + loadings @ loadings.T
+    rows, losses = ct.simulate.series(sigma, 150, random_state=rng), []
+    for most in (150, 149):
+        monkeypatch.setattr(factor, "MOST_ENTANGLED", most)
+        losses.append(stein_loss(ct.FactorCovariance(residual=ct.GraphicalLasso()).fit(rows).covariance_, sigma))
+    assert losses[1] < 1.05 * losses[0]
+
+
+def test_only_a_strong_factor_rules_out_a_plain_graph(rng, monkeypatch):
+    monkeypatch.setattr(factor, "MOST_ENTANGLED", 119)
+    noise, common = rng.standard_normal((100, 120)), rng.standard_normal((100, 1))
+    for strength, skipped in ((0.4, False), (2.0, True)):
+        notes = ct.BestCovariance().fit(noise + strength * common).ranking_.note
+        assert notes.str.contains("slow on this many").any() == skipped
 
 
 def test_a_foreign_residual_is_refused(rng):

@@ -16,7 +16,8 @@ from covtide.moments.rows import RowMoments
 _ITERATIONS = 6
 _INVERTIBLE, _PLENTY = 2, 10  # rows for each variable with which the inverse of S means something, and S itself may win
 _NEAR_COPY = 0.1  # of the share of its variance that the others leave unexplained in a typical variable
-MOST_ENTANGLED = 1000  # variables for which a graph is still sought with a common factor left in
+MOST_ENTANGLED = 1000  # variables for which a graph is still sought with a strong factor left in
+_STRONG = 50  # mean variances in the first component; a weaker one slows a graph no more than a smooth field does
 
 
 def _most_factors(moments: Moments) -> int:
@@ -95,12 +96,20 @@ def count_by_gaps(values: Array) -> int:
     return count
 
 
+def is_entangled(moments: Moments) -> bool:
+    """Whether a graph would be too slow to fit with the factors left in."""
+    if moments.size <= MOST_ENTANGLED:
+        return False
+    values = moments.spectrum[0]
+    return bool(values[0] > _STRONG * moments.variances.mean() and count_by_gaps(values))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Factor(Family):
     """Σ = FFᵀ + the estimate that `residual` makes of S − FFᵀ, or its diagonal. `value` is the number of factors.
 
-    With both open, the residual is tuned at the count that the spectrum suggests, and the count is then validated
-    unless the variables are many.
+    With both open, the residual is tuned at the count that the spectrum suggests, and the count is then validated.
+    With many variables and a strong factor it can only rise, since a factor left in would slow the residual's fit.
     """
 
     residual: Family | None = None
@@ -122,7 +131,7 @@ class Factor(Family):
     def grid(self, moments: Moments) -> list[int]:
         if self.recount:  # each count costs a fit of the residual, so try only a few around the suggested one
             count = self.formula(moments)
-            fewer = (count + 1) // 2
+            fewer = count if is_entangled(moments) else (count + 1) // 2
             return sorted({min(k, _most_factors(moments)) for k in (fewer, count, 2 * count + 1, 4 * count + 3)})
         counts = [0]
         # Where rows are plenty, the path goes on to the count that gives S itself.
@@ -180,7 +189,7 @@ class Factor(Family):
     def followers(self, moments: Moments) -> list[Family]:
         if self.residual is None:
             return []
-        if self.recount and moments.size <= MOST_ENTANGLED:
+        if self.recount:
             return [replace(self, value=None)]
         inner = self.residual.followers(self._rest(moments))
         return [replace(self, residual=follower, recount=False) for follower in inner]

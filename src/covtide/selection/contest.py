@@ -10,7 +10,7 @@ from covtide.compute.memory import TooLargeError, budget
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.families.blend import Blend
-from covtide.families.factor import MOST_ENTANGLED, count_by_gaps
+from covtide.families.factor import count_by_gaps, is_entangled
 from covtide.families.restoration import restored
 from covtide.moments.base import Moments
 from covtide.selection.folds import Fold
@@ -69,7 +69,7 @@ def _objection(search: Search, member: Family, need: str | None) -> str | None:
         return f"needs about {size / 1e9:.3g} GB of memory"
     if need in ("factors", "factors and order") and not count_by_gaps(member.view(whole).spectrum[0]):
         return "no factor stands out"
-    if need == "no factors" and whole.size > MOST_ENTANGLED and count_by_gaps(member.view(whole).spectrum[0]):
+    if need == "no factors" and is_entangled(member.view(whole)):
         return "slow on this many variables unless their factors are taken out"
     if need in ("order", "factors and order") and not _is_ordered(whole):
         return "neighbouring columns are no more alike than others"
