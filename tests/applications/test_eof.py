@@ -199,3 +199,13 @@ def test_regression_maps_are_covariances_with_the_standardised_scores(field):
     scores = model.scores_ / model.scores_.std("time", ddof=1)
     expected = np.einsum("tk,tij->kij", scores, field - field.mean("time")) / 79
     np.testing.assert_allclose(model.regression_maps_, expected)
+
+
+def test_noise_that_is_smooth_over_a_third_of_the_field_seldom_has_modes(rng):
+    fields = (ndimage.gaussian_filter(rng.normal(size=(n, 28, 40)), (0, 4, 4), mode="wrap") for n in [50, 500] * 6)
+    counts = [ct.EOF().fit(xr.DataArray(each[:, :12, :20], dims=["time", "y", "x"])).n_significant_ for each in fields]
+    assert np.count_nonzero(counts) <= 3
+
+
+def test_el_nino_stands_out_though_the_next_mode_is_a_trend(data):
+    assert ct.EOF().fit(ct.read(data / "sst_ndjfm_anom.nc")).n_significant_ == 1

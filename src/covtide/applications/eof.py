@@ -11,15 +11,20 @@ from covtide.applications.decomposition import Decomposition, is_field, mode_num
 from covtide.applications.fields import as_fields, check_same_rows, joined
 from covtide.applications.modes import checked_count, principal_axes, signs
 from covtide.applications.red_noise import RedNoise
-from covtide.applications.significance import MOST_AUTOMATIC, above_next, above_noise, above_red_noise, effective_rows
+from covtide.applications.significance import (
+    FEWEST_TESTED,
+    MOST_AUTOMATIC,
+    above_next,
+    above_noise,
+    above_red_noise,
+    effective_rows,
+)
 from covtide.compute.arrays import Array
 from covtide.data.geography import cell_areas
 from covtide.data.layout import Layout
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import align
 from covtide.estimators.parameters import is_auto
-
-_FEWEST_TESTED = 10  # modes of a field, since the first may stand out only together with the next few
 
 
 class EOF(Decomposition):
@@ -106,7 +111,7 @@ class EOF(Decomposition):
         data = anomalies(table.series, count)
         weights = self._weights(layouts, data.variances)
         red = RedNoise.of(list(layouts.values()))
-        spare = min(most - count, 1 if red is None else max(1, _FEWEST_TESTED - count))
+        spare = min(most - count, 1 if red is None else max(1, FEWEST_TESTED - count))
         vectors, estimator = principal_axes(table, data, count, self.covariance, weights, spare)
         scores = data.times(vectors * weights[:, None])
         variances = scores.var(axis=0) + (data.unfilled * weights**2) @ vectors**2
@@ -116,7 +121,7 @@ class EOF(Decomposition):
         if red is None:
             significant, edge = above_noise(data, weights, scores[:, order[: min(count, n - 1)]])
         else:
-            significant, edge = above_red_noise(data, weights, scores[:, order[:n]], red, gaps)
+            significant, edge = above_red_noise(data, weights, scores[:, order[:n]], red, rows[:n])
             significant = min(significant, count)
         order = order[: max(significant, 1) if automatic else count]
         sizes = scores[:, order].std(axis=0) * signs(vectors[:, order])

@@ -49,9 +49,7 @@ class RedNoise:
 
     def eigenvalues(self, rows: Array, variances: Array) -> Array:
         """Return the falling eigenvalues of red noise with these `variances`, fitted to centred `rows` of `columns`."""
-        covariance = rows.T @ rows
-        scale, deviations = np.sqrt(covariance.diagonal()), np.sqrt(variances[self.columns])
-        correlations = self._fitted(*(squareform(each, checks=False) for each in (covariance, np.outer(scale, scale))))
+        correlations, deviations = self._fitted(rows), np.sqrt(variances[self.columns])
         p, m = len(variances), len(self.columns)
         # Each sampled cell stands for its share of all the others (Nyström's method).
         matrix = squareform(correlations * (p - 1) / (m - 1)) + np.eye(m)
@@ -60,8 +58,15 @@ class RedNoise:
         rest = rest * max(variances.sum() - values.sum(), 0) / (rest.sum() or 1)
         return np.sort(np.r_[values, rest])[::-1]
 
-    def _fitted(self, covariances: Array, products: Array) -> Array:
+    def along(self, rows: Array, patterns: Array) -> Array:
+        """Return the sum of squares that red noise fitted to centred `rows` of `columns` has along each pattern."""
+        scaled = patterns * np.linalg.norm(rows, axis=0)[:, None]
+        return np.einsum("ij,ij->j", scaled, squareform(self._fitted(rows)) @ scaled + scaled)
+
+    def _fitted(self, rows: Array) -> Array:
         """Return c·exp(−(distance/length)^power) for each pair, fitted by least squares to their covariances."""
+        gram, scale = rows.T @ rows, np.linalg.norm(rows, axis=0)
+        covariances, products = (squareform(each, checks=False) for each in (gram, np.outer(scale, scale)))
         near = np.isfinite(self.distances)
         distances, products, covariances = self.distances[near], products[near], covariances[near]
         shortest = distances[distances > 0].min(initial=_LONGEST)

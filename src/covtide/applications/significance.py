@@ -11,9 +11,13 @@ from covtide.moments.series import Series
 from covtide.preprocess.dependence import autocorrelation
 
 MOST_AUTOMATIC = 30  # modes that are tested against the edge, where the user gives no number
+FEWEST_TESTED = 10  # modes of a field, since the first may stand out only together with the next few
 _TRACY_WIDOM = 2.4  # about the 99.5th percentile
 _LEVELS = 200
 _MISFIT = 2  # three parameters give the leading variance of red noise only within this factor, however many the rows
+_PATTERN_MISFIT = 0.1  # and the variance along a given pattern within this share
+_MINOR = 0.02  # of the leading variance; a least-squares fit says little of smaller modes, beyond the first of them
+_CHANCE = 2.5  # standard errors, which a variance exceeds once in 100
 _EXHAUSTED = 1e-12  # of the total variance; what is left below this is rounding error
 _EQUAL = 5.99  # the 95th percentile of χ² with 2 degrees of freedom
 
@@ -91,11 +95,25 @@ def above_noise(data: Anomalies, weights: Array, scores: Array) -> tuple[int, fl
         count = passed
 
 
-def above_red_noise(data: Anomalies, weights: Array, scores: Array, red: RedNoise, gaps: Array) -> tuple[int, float]:
+def _explains(red: RedNoise, cells: Array, patterns: Array, rows: Array) -> bool:
+    """Whether red noise fitted to all the data has their variance along each pattern, given its effective `rows`.
+
+    Noise that matches a real mode by reaching further misses the modes after it.
+    """
+    observed, expected = np.square(cells @ patterns).sum(axis=0), red.along(cells, patterns)
+    misfits = abs(np.log(np.maximum(observed, 1e-300) / np.maximum(expected, 1e-300)))
+    left = np.maximum(rows - np.arange(len(rows)), 1)  # each earlier mode takes a row, and some variance with it
+    allowed = _PATTERN_MISFIT + _CHANCE * np.sqrt(2 / left) + np.log(rows / left)
+    return bool((misfits < allowed).all())
+
+
+def above_red_noise(data: Anomalies, weights: Array, scores: Array, red: RedNoise, rows: Array) -> tuple[int, float]:
     """Count the leading modes that exceed the edge of red noise, and return that edge (divisor n).
 
     Noise fitted to real modes would take on their variance, and noise fitted without them would lack its own large
-    scales. So the modes under test are cut down to the size of the next. A test starts where there are `gaps`.
+    scales. So the modes under test are cut down to the size of the next. That would flatter the modes of smooth
+    noise too, so a test starts only at a gap, and only if noise fitted to all the data misses some leading mode.
+    `rows` holds the effective rows of each mode.
     """
     n, variances = len(scores), scores.var(axis=0)
     basis = np.linalg.qr(scores)[0]
@@ -106,13 +124,16 @@ def above_red_noise(data: Anomalies, weights: Array, scores: Array, red: RedNois
         if variances[count] <= _EXHAUSTED * total.sum():
             return 0.0
         kept = np.minimum(variances[count] / variances[:count], 1)
-        rows = cells - basis[:, :count] * (1 - np.sqrt(kept)) @ loadings[red.columns, :count].T
+        rest = cells - basis[:, :count] * (1 - np.sqrt(kept)) @ loadings[red.columns, :count].T
         left = np.maximum(total - np.square(loadings[:, :count]) @ (1 - kept) / n, 0)
-        power = np.square(fft.dct(rows, axis=0, norm="ortho")).sum(axis=1) + 1e-300
-        noise = red.eigenvalues(rows, left)
+        power = np.square(fft.dct(rest, axis=0, norm="ortho")).sum(axis=1) + 1e-300
+        noise = red.eigenvalues(rest, left)
         return max(noise_edge(noise, power / power.mean()), _MISFIT * float(noise[0]))
 
     real = int(np.count_nonzero(variances > _EXHAUSTED * total.sum()))
+    gaps = above_next(variances, rows) | np.r_[variances[:-1] > _MISFIT * variances[1:], True]
+    judged = min(np.count_nonzero(variances > _MINOR * variances[0]) + 1, FEWEST_TESTED)
+    gaps &= not _explains(red, cells, loadings[red.columns, :judged], rows[:judged])
     for count in [*(np.flatnonzero(gaps[: min(real, len(variances) - 1)])[::-1] + 1).tolist(), 0]:
         edge = edge_without(count)
         if not count or variances[count - 1] > edge:
