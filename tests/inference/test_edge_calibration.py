@@ -149,3 +149,12 @@ def test_rounding_does_not_hide_a_constant_sum(rng):
             ct.edge_test(table)
     opposed = np.c_[rows[:, 0], 0.03 * rows[:, 1] - rows[:, 0], 0.01 * rows[:, 2]].round(3)
     assert ct.edge_test(opposed).query("q_value < 0.01")[["source", "target"]].to_numpy().tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize(("factors", "decay"), [(25, 0), (30, 0.5)])
+def test_factors_that_are_many_or_fade_without_a_gap(factors, decay, rng):
+    common = 2 * rng.standard_normal((150, factors)) / np.arange(1, factors + 1) ** decay
+    tests = ct.edge_test(rng.standard_normal((150, 220)) + common @ rng.standard_normal((factors, 220)))
+    assert tests.attrs["n_factors"] > factors / 2
+    assert rejected([tests]) < 0.07
+    assert rejected([tests], 1e-3) < 0.003

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg, sparse, special
 
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
@@ -24,7 +24,9 @@ from covtide.solvers.lasso import neighborhoods
 _MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair is conditioned on all the others
 _PENALTY = 0.9  # of the universal threshold, √(2 log p) standard errors
 _FACTOR_GAP = 1.5  # the least ratio of the last factor's eigenvalue to the next; those of noise lie closer together
-_DIMENSIONS_PER_FACTOR = 8  # at least, since the small eigenvalues of noise lie far apart too
+_DIMENSIONS_PER_FACTOR = 3  # at least, since the small eigenvalues of noise lie far apart too
+_GROWTH = 1.4  # of the number of factors from one try to the next
+_MOST_DISPERSION = 1.08  # of the variance of absent edges, at which a test at 5% rejects 6%
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +152,32 @@ def _regress(gram: Array, rows: Array, sampling: Sampling, memory: float) -> _Re
         with suppress(NotDefiniteError):
             return _on_all(gram, rows, sampling.bands)
         return _on_neighbors(gram, rows, sampling)
-    weights = _factors(rows, sampling.freedom)
+    weights, clear = _factors(rows, sampling.freedom)
+    found = _on_factors(gram, rows, sampling, weights[:, :clear])
+    if weights.shape[1] == clear:
+        return found
+    # Factors may fade into the noise without a gap. Each costs power, so take only as many as make the graph sparse.
+    count, least = clear, _dispersion(found, sampling)
+    while least > _MOST_DISPERSION and count < weights.shape[1]:
+        count = min(int(_GROWTH * count) + 2, weights.shape[1])
+        deeper = _on_factors(gram, rows, sampling, weights[:, :count])
+        if (dispersion := _dispersion(deeper, sampling)) < least:
+            found, least = deeper, dispersion
+    return found
+
+
+def _dispersion(found: _Regressions, sampling: Sampling) -> float:
+    """Return the variance of the bulk of the estimates, over what it would be in a sparse graph."""
+    pairs = np.triu_indices(len(found.estimate), 1)
+    variances = sampling.serial(found.residuals, own=found.own)[pairs]
+    together = np.mean(coincidence(found.residuals)[pairs])
+    freedom = max(1 / np.median(variances), 2)
+    expected = freedom * special.betaincinv(0.5, (freedom - 1) / 2, 0.5)
+    return float(np.median(found.estimate[pairs] ** 2 / variances) / together / expected)
+
+
+def _on_factors(gram: Array, rows: Array, sampling: Sampling, weights: Array) -> _Regressions:
+    """Condition each pair on the factors with these `weights`, and on its neighbours."""
     if not weights.size:
         return _on_neighbors(gram, rows, sampling)
     # All the other variables together would reveal the common factors, which a few neighbours cannot.
@@ -163,15 +190,20 @@ def _regress(gram: Array, rows: Array, sampling: Sampling, memory: float) -> _Re
     return replace(found, own=own, n_factors=weights.shape[1])
 
 
-def _factors(rows: Array, freedom: float) -> Array:
-    """Return the weights of the principal components before the last wide gap in the spectrum, as columns."""
+def _factors(rows: Array, freedom: float) -> tuple[Array, int]:
+    """Return the weights of the principal components above the noise, as columns, and how many precede a wide gap."""
     n, p = rows.shape
     values, vectors = np.linalg.eigh(rows @ rows.T if n < p else rows.T @ rows)
     values, vectors = values[::-1], vectors[:, ::-1]
     leading = values[: int(min(freedom, p)) // _DIMENSIONS_PER_FACTOR + 1]
     gaps = (leading[:-1] > _FACTOR_GAP * leading[1:]) & (leading[:-1] > DOMINANT * values.sum() / p)
-    count = np.flatnonzero(gaps).max(initial=-1) + 1
-    return rows.T @ vectors[:, :count] if n < p else vectors[:, :count]
+    clear = int(np.flatnonzero(gaps).max(initial=-1) + 1)
+    # The Marchenko–Pastur edge of what the earlier components leave.
+    before = np.arange(len(leading) - 1)
+    left = values.sum() - np.cumsum(leading)[:-1] + leading[:-1]
+    edges = left * ((p - before) ** -0.5 + (freedom - before) ** -0.5) ** 2
+    count = max(clear, np.argmin(np.append(leading[:-1] > edges, False)))
+    return rows.T @ vectors[:, :count] if n < p else vectors[:, :count], clear
 
 
 def _on_all(gram: Array, rows: Array, bands: Bands) -> _Regressions:
