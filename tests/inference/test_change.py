@@ -96,16 +96,24 @@ def test_long_memory_is_no_jump_in_level(rng):
 
 @pytest.mark.filterwarnings("ignore::covtide.NonstationaryWarning", "ignore::covtide.OutlierWarning")
 @pytest.mark.parametrize(
-    ("margin", "dynamics"),
-    [("gaussian", "garch"), ("gaussian", "filtered"), ("rain", "long_memory"), ("counts", "runs")],
+    ("margin", "dynamics", "jump"),
+    [("gaussian", "garch", 1), ("gaussian", "filtered", 1), ("rain", "long_memory", 1), ("student", "own_ar", 3)],
 )
-def test_windows_end_only_at_jumps_that_the_test_finds(rng, margin, dynamics):
-    tracked = []
-    for jump in (1, 1, 1, 6):
-        drawn = cell(margin, dynamics, 320, 5, rng)
-        drawn.rows[160:] *= jump
-        tracked = ct.TimeVarying(ct.ShrinkageCovariance()).fit(drawn.rows, groups=drawn.groups).changes_.tolist()
-        assert tracked in ([], ct.change_test(drawn.rows, groups=drawn.groups, level=0.01).times)
+def test_windows_end_only_at_jumps_that_the_test_finds(rng, margin, dynamics, jump):
+    tracked = 0
+    for _ in range(3):
+        X = cell(margin, dynamics, 300, 5, rng).rows
+        X[130:] *= jump
+        changes = ct.TimeVarying(ct.ShrinkageCovariance()).fit(X).changes_.tolist()
+        assert changes in ([], ct.change_test(X, level=0.01).times)
+        tracked += bool(changes)
+    assert tracked >= 2 if jump > 1 else tracked <= 1
+
+
+def test_band_passed_rows_that_are_rescaled_have_changed(rng):
+    scales = np.where(np.arange(300) < 130, 1, 3)[:, None]
+    draws = (cell("gaussian", "filtered", 300, 6, rng).rows * scales for _ in range(10))
+    assert sum(ct.change_test(X, level=1e-6).p_value <= 0.05 for X in draws) >= 7
 
 
 def test_passing_volatility_is_no_jump(rng):

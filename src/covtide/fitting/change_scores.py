@@ -19,9 +19,10 @@ _OWN_LAG_ERRORS = 3  # standard errors, beyond which a column gets a filter of i
 _WINSORIZED = 0.2  # the share on each side; rarer events then leave a run's level where it is
 _ROUNDING = 1e-9  # standard deviations
 _LEVEL_SLOPE = 2.0  # times its skewness: the most that a variance follows its level, as in a scale family
-_DOUBT = 1.5  # noise, in units of the part of a square that its level gives; with less, p > n rejects too often
+_DOUBT = 1.5  # noise, in units of the part of a square that its level gives; with less, rare events reject too often
 _MISFIT = 0.6  # the same, for each unit of the level's slow swing, which long memory makes large
 _STRETCHES = 12  # over which that swing is measured
+_PARTS = 4  # within which squares are regressed on earlier rows, so that a change of variance barely moves the slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,9 @@ def scores_of(series: Series) -> Scores:
         levels = _without_jump(_capped(rows, False), values)
         doubt = max(_DOUBT, _MISFIT * _swing(levels))
         offsets = predicted + _by_slow_level(values, predicted, levels) + doubt * _level_noise(values, smoother)
-    reach = measured(replace(series, values=values)).reach
+    # A filter can leave the squares dependent, as where a spike rings. Beyond the rows' own reach, that is a change.
+    of_values, of_squares = (measured(replace(series, values=each)).reach for each in (values, values**2 - 1))
+    reach = max(of_values, min(of_squares, prepared.raw.reach))
     return Scores(np.nan_to_num(values), ~np.isnan(values), series.runs, offsets, leading, reach)
 
 
@@ -134,13 +137,17 @@ def _level_noise(values: Array, smoother: Smoother) -> Array:
 
 
 def _by_earlier_rows(values: Array, deviations: Array, lags: Array, series: Series) -> Array:
-    """Regress each column's squares on its earlier deviations and their sizes."""
+    """Regress each column's squares on its earlier deviations and their sizes.
+
+    Earlier sizes also predict a real change of variance, so the result counts only as far as the columns are skewed.
+    """
     sizes = np.abs(deviations) - mean_observed(np.abs(deviations))
     features = [_lagged(each, lag, series).T for lag in lags for each in (deviations, sizes)]
     design = np.stack(features, axis=1) * ~np.isnan(values.T[:, None])
-    gram = design @ design.transpose(0, 2, 1) + np.eye(len(features))
-    slopes = np.linalg.solve(gram, design @ np.nan_to_num(values**2 - 1).T[:, :, None])
-    return np.einsum("jk,jkt->tj", slopes[:, :, 0], design)
+    local = np.dstack([part - part.mean(axis=2, keepdims=True) for part in np.array_split(design, _PARTS, axis=2)])
+    gram = local @ local.transpose(0, 2, 1) + np.eye(len(features))
+    slopes = np.linalg.solve(gram, local @ np.nan_to_num(values**2 - 1).T[:, :, None])
+    return np.einsum("jk,jkt->tj", slopes[:, :, 0], design) * min(1, np.abs(mean_observed(deviations**3)).mean())
 
 
 def _without_jump(levels: Array, values: Array) -> Array:
