@@ -16,7 +16,7 @@ from covtide.moments.base import Moments
 from covtide.moments.series import Series
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.contest import choose
-from covtide.selection.folds import Split, blocked_splits, make_folds, membership, random_splits
+from covtide.selection.folds import Split, blocked_splits, make_folds, membership, random_splits, shared_noise
 from covtide.selection.losses import Loss
 from covtide.selection.search import Search, Trial
 from covtide.solvers.errors import ConvergenceError
@@ -67,7 +67,8 @@ def validated(family: Family, prepared: Prepared, whole: Moments, cv: Splitting,
     if isinstance(whole, RegressedMoments) and not textbook:
         tests = [membership(rows, series.shape[0]) for _, rows in splits]
         folds = [fold_with_short_histories(fold, series, test, whole) for fold, test in zip(folds, tests, strict=True)]
-    search = Search(whole, folds, loss, match_share=not textbook)
+    shared = shared_noise(series, len(splits)) if family.from_empty_graph else 0.0
+    search = Search(whole, folds, loss, match_share=not textbook, shared_noise=shared)
     trial, ranking = choose(search, family)
     filler = None
     if uses_em and np.isfinite(trial.loss):

@@ -41,10 +41,7 @@ def blocked_splits(series: Series, count: int | None = None, for_graph: bool = F
         if series.n_regressors and series.runs[-1] >= 2 * blocks:  # a group's rows, less its mean, predict each other
             order = np.argsort(order[np.searchsorted(series.runs, series.runs)], kind="stable")
     weights = series.weights[order]
-    shortest = max(_BLOCK_PER_VARIABLE * p, _BLOCK_PER_REACH * (series.reach + 1))
-    total = blocks * (1 if series.independent else int(np.clip(series.n_rows // (blocks * shortest), 1, _MOST_ROUNDS)))
-    if for_graph and total > blocks and _slow_share(series, total) > _MOST_SHARED:
-        total = blocks
+    total = blocks * (1 if for_graph and shared_noise(series, blocks) else _rounds(series, blocks))
     block_of = _cut(weights, total) % blocks
     gap = min(series.reach, int(series.n_rows) // (2 * blocks))
     splits = []
@@ -58,17 +55,29 @@ def blocked_splits(series: Series, count: int | None = None, for_graph: bool = F
     return splits[1::2] if count is None and p > 1500 else splits
 
 
+def _rounds(series: Series, folds: int) -> int:
+    """Return how many blocks each fold can be dealt."""
+    shortest = max(_BLOCK_PER_VARIABLE * series.shape[1], _BLOCK_PER_REACH * (series.reach + 1))
+    return 1 if series.independent else int(np.clip(series.n_rows // (folds * shortest), 1, _MOST_ROUNDS))
+
+
+def shared_noise(series: Series, folds: int) -> float:
+    """Return the mean square of the correlations that slow swings make, if a long record has long memory, or else 0."""
+    count = folds * _rounds(series, folds)
+    if count == folds:
+        return 0.0
+    starts = np.unique(_cut(series.weights, count), return_index=True)[1]
+    sums = np.add.reduceat(np.nan_to_num(series.probe()) * series.weights[:, None], starts)
+    between = sums.T @ (sums / np.add.reduceat(series.weights, starts)[:, None]) / series.weights.sum()
+    share = between.diagonal().mean() ** 2 / count * series.n_rows / series.memory
+    if share <= _MOST_SHARED or len(between) < 2:
+        return 0.0
+    return float(np.mean(between[np.triu_indices(len(between), 1)] ** 2))
+
+
 def _cut(weights: Array, count: int) -> Array:
     """Return the block of each row, among so many contiguous blocks of equal weight."""
     return np.minimum(((np.cumsum(weights) - weights / 2) / weights.sum() * count).astype(int), count - 1)
-
-
-def _slow_share(series: Series, count: int) -> float:
-    """Return the share of the variance of a chance correlation that comes from the means of `count` blocks."""
-    starts = np.unique(_cut(series.weights, count), return_index=True)[1]
-    sums = np.add.reduceat(np.nan_to_num(series.probe()) * series.weights[:, None], starts)
-    between = np.mean(np.square(sums).T @ (1 / np.add.reduceat(series.weights, starts))) / series.weights.sum()
-    return float(between**2 / count * series.n_rows / series.memory)
 
 
 def random_splits(n_rows: int, count: int = 50) -> list[Split]:

@@ -43,13 +43,15 @@ class Trial:
 class Search:
     """Validates recipes for the moments `whole`, and records each trial in `curve`.
 
-    `match_share` adapts each recipe to the smaller number of rows in a fold.
+    `match_share` adapts each recipe to the smaller number of rows in a fold. `shared_noise` is the variance of a
+    chance correlation that all folds have in common.
     """
 
     whole: Moments
     folds: Sequence[Fold]
     loss: Loss
     match_share: bool = True
+    shared_noise: float = 0.0
     curve: list[dict[str, Any]] = field(default_factory=list)
     _sample_losses: dict[bool, float] = field(default_factory=dict, init=False)
 
@@ -78,6 +80,8 @@ class Search:
         assert simplest is not None
         # Noise alone lets some recipe edge ahead of the simplest: of an empty graph, by log(pairs) nats or so.
         margin = self.chance(family) * (max(1, np.log(self.whole.size)) if family.from_empty_graph else 1)
+        if self.shared_noise:  # each false edge gains half of it, in nats for each row
+            margin += self.chance(family) / 4 * self.whole.n_effective * self.shared_noise * _edge_count(best)
         by_chance = simplest.loss - best.loss < margin or (for_graph and self._is_as_good(simplest, best))
         return simplest if by_chance and not simplest.family.provisional else best
 
