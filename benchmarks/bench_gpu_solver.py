@@ -9,8 +9,8 @@ import covtide as ct
 from benchmarks.bench_solver import correlations
 from benchmarks.harness import row, target, timed
 from covtide.compute.device import namespace
-from covtide.solvers.glasso import solve_many
-from covtide.solvers.lasso import neighborhoods
+from covtide.solvers.glasso.solver import solve_many
+from covtide.solvers.lasso.solver import neighborhoods
 
 PEERS: list[str] = []
 

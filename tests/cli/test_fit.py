@@ -15,8 +15,8 @@ from scipy import sparse
 import covtide as ct
 from covtide.cli.options import Method
 from covtide.cli.terminal import compile_notice
-from covtide.io import results
-from covtide.io.results import MOST_CSV_VARIABLES, write_estimate
+from covtide.io.results import writing as results
+from covtide.io.results.writing import MOST_CSV_VARIABLES, write_estimate
 
 
 def test_the_default_is_the_librarys_best_estimate(run, table):

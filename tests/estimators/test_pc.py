@@ -9,7 +9,7 @@ from scipy import signal, sparse, stats
 from sklearn.utils.estimator_checks import check_estimator
 
 import covtide as ct
-from covtide.solvers.orientation import orient
+from covtide.solvers.pc.orientation import orient
 
 
 def plain_skeleton(rows, level):
@@ -117,7 +117,7 @@ def test_the_level_holds_on_persistent_series(shared, rng):
 @pytest.mark.parametrize("most_read", [0, np.inf])
 def test_conditional_tests_allow_for_the_dynamics_of_the_residuals(gaps, most_read, rng, monkeypatch):
     """Two unrelated slow series share a fast one, which hides their persistence until it is conditioned on."""
-    monkeypatch.setattr("covtide.solvers.pc._MOST_READ", most_read)
+    monkeypatch.setattr("covtide.solvers.pc.skeleton._MOST_READ", most_read)
     kept = 0
     for _ in range(60):
         slow = signal.lfilter([0.44], [1, -0.9], rng.standard_normal((600, 2)), axis=0)[100:]
@@ -138,7 +138,7 @@ def test_duplicate_and_constant_columns():
 def test_too_many_sets_are_narrowed_to_the_strongest_neighbours(rng, monkeypatch):
     rows = ct.simulate.series(ct.simulate.design("factor", 40, rng), 1500, random_state=rng)
     full, order = ct.PCAlgorithm().fit(rows), rng.permutation(40)
-    monkeypatch.setattr("covtide.solvers.pc._MOST_TESTS", 6e4)
+    monkeypatch.setattr("covtide.solvers.pc.skeleton._MOST_TESTS", 6e4)
     narrowed, shuffled = (ct.PCAlgorithm().fit(each) for each in (rows, rows[:, order]))
     assert full.settings_["exhaustive"] and not narrowed.settings_["exhaustive"]
     assert (skeleton(narrowed) & skeleton(full)).sum() > 0.75 * (skeleton(narrowed) | skeleton(full)).sum()

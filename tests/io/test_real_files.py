@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import covtide as ct
-from covtide.io.coordinates import read_coordinates
+from covtide.io.tables.coordinates import read_coordinates
 
 SHAPES = {
     "huge_stockdata_prices.csv": (1258, 452),

@@ -9,8 +9,8 @@ import pytest
 
 import covtide as ct
 from covtide.compute.device import DeviceError, namespace, simulated
-from covtide.solvers.glasso import solve, solve_many
-from covtide.solvers.lasso import lasso, neighborhoods
+from covtide.solvers.glasso.solver import solve, solve_many
+from covtide.solvers.lasso.solver import lasso, neighborhoods
 
 P = 7 if simulated() else 600
 if simulated():
@@ -62,7 +62,8 @@ def test_graphical_lasso_matches_the_cpu(on_cuda, design):
 
 @pytest.mark.gpu
 def test_columns_updated_at_once_with_little_room(on_cuda, monkeypatch):
-    from covtide.solvers import coefficients, cuda_sweeps
+    from covtide.solvers.glasso import cuda_sweeps
+    from covtide.solvers.lasso import coefficients
 
     monkeypatch.setattr(cuda_sweeps, "_SHARE", 3)
     monkeypatch.setattr(cuda_sweeps, "_ROOM", 2)

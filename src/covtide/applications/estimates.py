@@ -10,18 +10,18 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import column_or_1d
 
 from covtide.compute.arrays import Array
-from covtide.data.clock import Clock, as_times
 from covtide.data.containers import unpack
 from covtide.data.layout import Layout
 from covtide.data.rows import matched
 from covtide.data.table import Table
 from covtide.estimators.base import CovarianceEstimator, SeriesEstimator
 from covtide.estimators.parameters import is_auto
-from covtide.estimators.time_varying import TimeVarying
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.columns import read
 from covtide.selection.losses import Loss
+from covtide.time_varying.clock import Clock, as_times
+from covtide.time_varying.estimator import TimeVarying
 
 
 def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> Any:

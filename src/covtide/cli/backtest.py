@@ -50,7 +50,7 @@ def backtest(
 
     import covtide as ct
     from covtide.cli.job import start
-    from covtide.io.results import write_table
+    from covtide.io.results.writing import write_table
     from covtide.io.wording import listing
     from covtide.matrices.base import NotDefiniteError
 

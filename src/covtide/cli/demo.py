@@ -26,8 +26,8 @@ def demo(*, out: Path | None = None, seed: int = 0) -> None:
 
     import covtide as ct
     from covtide.cli.job import ESTIMATE_FILES, Job
-    from covtide.io.folders import ResultFolder
-    from covtide.io.results import write_table
+    from covtide.io.results.folders import ResultFolder
+    from covtide.io.results.writing import write_table
 
     started = time.perf_counter()
     folder = ResultFolder(out or Path(), "demo")

@@ -35,7 +35,7 @@ def edges(
     """
     import covtide as ct
     from covtide.cli.job import start
-    from covtide.io.results import write_table
+    from covtide.io.results.writing import write_table
     from covtide.matrices.strongest import MOST_EDGES
 
     with start("edges", file, output, reading, machine, ["edges.csv", "graph.graphml"], confound=confound) as job:

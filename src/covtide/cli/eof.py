@@ -63,8 +63,8 @@ def eof(
     """
     import covtide as ct
     from covtide.cli.job import start
-    from covtide.io.images import write_like_input
-    from covtide.io.results import SAVED_FIT, by_mode, write_table
+    from covtide.io.arrays.images import write_like_input
+    from covtide.io.results.writing import SAVED_FIT, by_mode, write_table
     from covtide.io.wording import counted
 
     outputs = ["modes.csv", "scores.csv", "patterns.csv", "regression.csv", "patterns.nc", SAVED_FIT]
@@ -95,7 +95,7 @@ def eof(
 def _write_patterns(fitted: Any, data: Any, folder: Path) -> None:
     import xarray as xr
 
-    from covtide.io.results import by_mode, write_table
+    from covtide.io.results.writing import by_mode, write_table
 
     maps, slopes = fitted.maps_, fitted.regression_maps_
     if fitted.fields_ is None and fitted.layout_.grid is None:

@@ -19,10 +19,10 @@ from covtide.data.containers import time_dimension
 from covtide.data.rows import split_confounds
 from covtide.data.transforms import CHANGES
 from covtide.inference.diagnosis import Diagnosis
-from covtide.io import results
-from covtide.io.folders import ResultFolder
 from covtide.io.reading import read_with_notes
-from covtide.io.results import SAVED_FIT
+from covtide.io.results import writing as results
+from covtide.io.results.folders import ResultFolder
+from covtide.io.results.writing import SAVED_FIT
 from covtide.io.wording import brief, counted, listing, moment
 from covtide.solvers.errors import ConvergenceError
 
@@ -60,7 +60,7 @@ class Job:
         """Return the parameters that --coords stands for."""
         if model.coords is None:
             return {}
-        from covtide.io.coordinates import read_coordinates
+        from covtide.io.tables.coordinates import read_coordinates
 
         if self.data.ndim != 2:
             raise ValueError("--coords is for tables and station data; a gridded field brings its own coordinates.")

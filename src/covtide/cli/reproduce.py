@@ -26,8 +26,8 @@ def reproduce(
     """
     import pandas as pd
 
-    from covtide.io.folders import ResultFolder
-    from covtide.io.results import write_table
+    from covtide.io.results.folders import ResultFolder
+    from covtide.io.results.writing import write_table
 
     modules = {name: import_module(f"covtide.studies.{name}") for name in only or get_args(Study)}
     folder = ResultFolder(out, "reproduce")

@@ -61,8 +61,8 @@ def simulate(
     import pandas as pd
 
     from covtide.compute.memory import require
-    from covtide.io.folders import ResultFolder
-    from covtide.io.results import write_table
+    from covtide.io.results.folders import ResultFolder
+    from covtide.io.results.writing import write_table
 
     if rows < 2 or variables < 2 or seed < 0:
         raise ValueError("--rows and --variables must be at least 2, and --seed at least 0.")

@@ -62,7 +62,7 @@ def track(
     """
     import covtide as ct
     from covtide.cli.job import ESTIMATE_FILES, start
-    from covtide.io.results import SAVED_FIT, write_table
+    from covtide.io.results.writing import SAVED_FIT, write_table
     from covtide.io.wording import listing, moment
 
     if model.method == "pc":

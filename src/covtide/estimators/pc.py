@@ -15,7 +15,7 @@ from covtide.estimators.base import SeriesEstimator
 from covtide.estimators.parameters import switch
 from covtide.estimators.results import edge_frame
 from covtide.preprocess.preparation import prepare
-from covtide.solvers.pc import Pattern, pc
+from covtide.solvers.pc.skeleton import Pattern, pc
 
 
 class PCAlgorithm(SeriesEstimator):

@@ -14,7 +14,7 @@ from covtide.families.base import Estimate, Family
 from covtide.families.plateaus import without_plateaus
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
-from covtide.solvers.lasso import neighborhoods
+from covtide.solvers.lasso.solver import neighborhoods
 
 _EXACT_FIT = 1e-9  # a residual variance this small a share of the variance means that S is singular
 _RIDGE = 1e-3  # the share of each variance that is then kept as noise

@@ -14,7 +14,7 @@ from covtide.matrices.explicit import Explicit
 from covtide.matrices.factorizations import Cholesky
 from covtide.matrices.repair import repaired
 from covtide.moments.base import Moments
-from covtide.solvers.clime import solve
+from covtide.solvers.clime.solver import solve
 
 _RIDGE = 0.05  # of a typical variance
 _MOST_KEPT = 1.5  # times the alpha of the formula

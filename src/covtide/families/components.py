@@ -15,7 +15,7 @@ from covtide.matrices.base import symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.pairs import strong_pairs, upper_pairs
-from covtide.solvers.components import assemble, bundles
+from covtide.solvers.glasso.components import assemble, bundles
 
 
 def component_labels(moments: Moments, alpha: float) -> Array:

@@ -15,7 +15,7 @@ from covtide.matrices.base import entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.moments.pairs import upper_pairs
-from covtide.solvers.glasso import Solution, solve, solve_many
+from covtide.solvers.glasso.solver import Solution, solve, solve_many
 
 TOL = 1e-8  # at 1e-6 about one edge in a hundred is still wrong
 FOLD_TOL = 1e-4

@@ -17,9 +17,9 @@ from covtide.matrices.base import Matrix, entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.moments.rows import RowMoments
-from covtide.solvers.lasso import neighborhoods
-from covtide.solvers.lasso_path import neighborhood_path
-from covtide.solvers.wide_lasso import as_variables, least_squares, partners, some_neighborhoods, wide_neighborhoods
+from covtide.solvers.lasso.path import neighborhood_path
+from covtide.solvers.lasso.solver import neighborhoods
+from covtide.solvers.lasso.wide import as_variables, least_squares, partners, some_neighborhoods, wide_neighborhoods
 
 _MOST_DENSE = 6000  # variables; beyond, S is never formed, and only a sample of the regressions is validated
 _SAMPLED = 400  # regressions, whose mean loss tells neighbouring penalties apart

@@ -18,8 +18,8 @@ from covtide.matrices.factorizations import Cholesky
 from covtide.moments.bands import Bands
 from covtide.preprocess.components import DOMINANT
 from covtide.preprocess.preparation import Prepared
-from covtide.solvers.conditioning import given_neighbors
-from covtide.solvers.lasso import neighborhoods
+from covtide.solvers.lasso.solver import neighborhoods
+from covtide.solvers.pc.conditioning import given_neighbors
 
 _MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair is conditioned on all the others
 _PENALTY = 0.9  # of the universal threshold, √(2 log p) standard errors

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
-from covtide.io import dates
 from covtide.io.options import ReadOptions
+from covtide.io.tables import dates
 from covtide.preprocess.dependence import lagged_correlations
 
 _NINES = sorted({float("9" * whole + "." + "9" * part) for whole in range(2, 10) for part in range(5)})

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from covtide.io.tables import RawTable
+    from covtide.io.tables.columns import RawTable
 
 Data: TypeAlias = "pd.DataFrame | xr.DataArray"
 
@@ -85,7 +85,7 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
     path = path.expanduser()
     if not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
-    from covtide.io.extras import format_of
+    from covtide.io.arrays.extras import format_of
 
     notes: list[str] = []
     suffix = path.suffix.lower()
@@ -93,10 +93,10 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
         if (extra := format_of(path)) is not None:
             return extra.read(path, options, notes), notes
         if suffix in _ARRAYS or suffix in _FIELDS or (path.is_dir() and not _is_columnar(path)):
-            from covtide.io.arrays import read_array, read_field
+            from covtide.io.arrays.files import read_array, read_field
 
             return (read_array if suffix in _ARRAYS else read_field)(path, options, notes), notes
-        from covtide.io.frames import to_frame
+        from covtide.io.tables.roles import to_frame
 
         return to_frame(read_table(path, options, notes), options, notes), notes
     except PermissionError:
@@ -118,11 +118,14 @@ def _is_columnar(path: Path) -> bool:
 
 def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable":
     """Return every column of a text table, a workbook or a Parquet file."""
-    from covtide.io import finder, plain, sources, tables
+    from covtide.io.tables import columns as tables
+    from covtide.io.tables import detection as finder
+    from covtide.io.tables import large_text as plain
+    from covtide.io.tables import sources
 
     suffix = path.suffix.lower()
     if _is_columnar(path):
-        from covtide.io.columnar import from_arrow
+        from covtide.io.tables.columnar import from_arrow
 
         table = from_arrow(path, options)
         if not options.transpose:

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 
 from covtide import plot
 from covtide.data.table import Table, ingest
-from covtide.io.results import by_mode
+from covtide.io.results.writing import by_mode
 from covtide.io.wording import brief, counted, moment
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.columns import read

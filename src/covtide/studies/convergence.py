@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from covtide import norms, simulate, theory
 from covtide.compute.tasks import run
-from covtide.solvers.glasso import graphical_lasso_path
+from covtide.solvers.glasso.solver import graphical_lasso_path
 from covtide.studies.drawing import Results, panels
 
 FILES = ("convergence.png", "convergence-errors.csv", "convergence-slopes.csv")

@@ -13,7 +13,7 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
-from covtide.io.folders import staging
+from covtide.io.results.folders import staging
 from covtide.io.saved import format1
 from covtide.io.saved.document import Decoder, Encoder
 from covtide.io.saved.fields import check_names

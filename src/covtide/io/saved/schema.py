@@ -32,15 +32,15 @@ MATRICES = {
 
 def _method(home: str, setting: str, stored: str = "", **others: str | Fixed) -> Record:
     """Return the record of a method that windows apply, with the stored name of its main setting."""
-    return Record(f"covtide.families.{home}", {"value": setting} | same(f"standardize {stored}") | others)
+    return Record(f"covtide.{home}", {"value": setting} | same(f"standardize {stored}") | others)
 
 
 METHODS = {
-    "sample": _method("sample.Sample", "regularization"),
-    "shrinkage": _method("shrinkage.NonlinearShrinkage", "inflation"),
-    "linear shrinkage": _method("shrinkage.LinearShrinkage", "shrinkage", "target"),
+    "sample": _method("families.sample.Sample", "regularization"),
+    "shrinkage": _method("families.shrinkage.NonlinearShrinkage", "inflation"),
+    "linear shrinkage": _method("families.shrinkage.LinearShrinkage", "shrinkage", "target"),
     "threshold": _method(
-        "threshold.Threshold",
+        "families.threshold.Threshold",
         "threshold",
         "rule adaptive threshold_diagonal repair floor",
         roughly="rough_repair",
@@ -49,31 +49,36 @@ METHODS = {
         floors=Fixed(()),
     ),
     "taper": _method(
-        "taper.Taper", "width", "kernel repair", geometry="places", every_band=Fixed(False), wider_than=Fixed(-1.0)
+        "families.taper.Taper",
+        "width",
+        "kernel repair",
+        geometry="places",
+        every_band=Fixed(False),
+        wider_than=Fixed(-1.0),
     ),
-    "factor": _method("factor.Factor", "n_factors", "residual", recount=Fixed(False)),
-    "glasso": _method("glasso.Glasso", "alpha", "penalize_diagonal refit tol", clustered=Fixed(False)),
+    "factor": _method("families.factor.Factor", "n_factors", "residual", recount=Fixed(False)),
+    "glasso": _method("families.glasso.Glasso", "alpha", "penalize_diagonal refit tol", clustered=Fixed(False)),
     "reweighted glasso": _method(
-        "glasso.ReweightedGlasso", "alpha", "penalize_diagonal refit tol pilot", clustered=Fixed(False)
+        "families.glasso.ReweightedGlasso", "alpha", "penalize_diagonal refit tol pilot", clustered=Fixed(False)
     ),
-    "glasso by edges": _method("glasso.SizedGlasso", "n_edges", plain="glasso"),
-    "glasso on a graph": _method("shared_graph.SharedGraph", "alpha", "graph tol"),
-    "clime": _method("clime.ClimeFamily", "alpha", "ridge refit repair tol"),
-    "cholesky": _method("cholesky.BandedCholesky", "band"),
-    "lasso cholesky": _method("cholesky.LassoCholesky", "alpha"),
-    "neighborhood": _method("neighborhood.Neighborhoods", "alpha", "rule refit"),
-    "best": _method("blend.Blend", "weights", "members", needs=Fixed({})),
+    "glasso by edges": _method("families.glasso.SizedGlasso", "n_edges", plain="glasso"),
+    "glasso on a graph": _method("time_varying.shared_graph.SharedGraph", "alpha", "graph tol"),
+    "clime": _method("families.clime.ClimeFamily", "alpha", "ridge refit repair tol"),
+    "cholesky": _method("families.cholesky.BandedCholesky", "band"),
+    "lasso cholesky": _method("families.cholesky.LassoCholesky", "alpha"),
+    "neighborhood": _method("families.neighborhood.Neighborhoods", "alpha", "rule refit"),
+    "best": _method("families.blend.Blend", "weights", "members", needs=Fixed({})),
 }
 
 _KERNEL = same("kernel degree causal") | {"bandwidth": Fixed(math.inf)}
 _TRACK: Fields = {
     "request": Record(
-        "covtide.estimators.tracker.Request",
+        "covtide.time_varying.tracker.Request",
         {
             **same("estimator bandwidth jumps fast_variances group_means"),
             "timed": "bandwidth_in_seconds",
             "plain": "all_given",
-            "smoothing": Record("covtide.moments.kernels.Smoothing", _KERNEL),
+            "smoothing": Record("covtide.time_varying.kernels.Smoothing", _KERNEL),
         },
     ),
     "series": Record(
@@ -90,7 +95,7 @@ _TRACK: Fields = {
         },
     ),
     "clock": Record(
-        "covtide.data.clock.Clock",
+        "covtide.time_varying.clock.Clock",
         {
             "numbers": "row_numbers",
             "positions": "row_positions",
@@ -114,15 +119,18 @@ RECORDS = {
     "coordinates": Record("covtide.families.tapering.geometry.Points", same("points periods")),
     "distances": Record("covtide.families.tapering.geometry.Given", same("distances")),
     "causal-graph": Record(
-        "covtide.solvers.pc.Pattern", same("pairs weights directed depth exhaustive") | {"serial": "serial_tests"}
+        "covtide.solvers.pc.skeleton.Pattern",
+        same("pairs weights directed depth exhaustive") | {"serial": "serial_tests"},
     ),
-    "modes": Record("covtide.applications.modes.Projection", same("location filters patterns") | {"model": "matrix"}),
-    "track": Record("covtide.estimators.tracker.Tracker", _TRACK),
+    "modes": Record(
+        "covtide.applications.modes.projection.Projection", same("location filters patterns") | {"model": "matrix"}
+    ),
+    "track": Record("covtide.time_varying.tracker.Tracker", _TRACK),
     "window-choice": Record(
-        "covtide.fitting.bandwidth.Plan",
+        "covtide.time_varying.bandwidth.Plan",
         same("recipe n_rows ranking")
         | {"curve": "selection"}
-        | {"windowing": Record("covtide.fitting.windows.Windowing", same("bandwidth within scaled"))},
+        | {"windowing": Record("covtide.time_varying.windows.Windowing", same("bandwidth within scaled"))},
     ),
     "static-estimate": Record(
         "covtide.fitting.fit.Fit",
@@ -130,22 +138,22 @@ RECORDS = {
         | {"family": "recipe", "n_effective": "effective_sample_size", "curve": "selection", "outliers": Fixed(None)},
     ),
     "stream-sums": Record(
-        "covtide.moments.running.Sums",
+        "covtide.time_varying.running_sums.Sums",
         {"gram": "products", "origin": "origin", "gappy": "columns_with_missing", "squares": "squared_weights"},
     ),
-    "backtest": Record("covtide.applications.portfolio.Backtest", same("returns weights trades excluded")),
-    "change-test": Record("covtide.inference.change.ChangeTest", same("p_value statistic times rows")),
+    "backtest": Record("covtide.applications.portfolios.backtesting.Backtest", same("returns weights trades excluded")),
+    "change-test": Record("covtide.time_varying.changes.significance.ChangeTest", same("p_value statistic times rows")),
     "diagnosis": Record(
         "covtide.inference.diagnosis.Diagnosis",
         same("n_rows n_variables excluded n_examined independent missing autocorrelation memory")
         | same("effective_sample_size filtered_rows alpha tail_index regime wandering trending seasonal period")
         | {"wild_cells": "outliers", "shared_trend": "shared_trend"},
     ),
-    "history": Record("covtide.estimators.history.History", same("edges eigenvalues summary")),
+    "history": Record("covtide.time_varying.history.History", same("edges eigenvalues summary")),
     "glasso-solution": Record(
-        "covtide.solvers.glasso.Solution", same("sparse_precision log_det objective gap n_iter duals")
+        "covtide.solvers.glasso.solver.Solution", same("sparse_precision log_det objective gap n_iter duals")
     ),
-    "clime-solution": Record("covtide.solvers.clime.ClimeSolution", same("alpha columns dual gap")),
+    "clime-solution": Record("covtide.solvers.clime.solver.ClimeSolution", same("alpha columns dual gap")),
 }
 
 _ROWS = "assume_centered independent group_means prewhiten robust"

@@ -1,0 +1,1 @@
+"""Data assimilation by ensemble Kalman filters."""

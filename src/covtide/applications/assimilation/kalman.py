@@ -1,0 +1,182 @@
+"""Ensemble Kalman filters on a regularised covariance."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from covtide.applications.assimilation.analysis import (
+    METHODS,
+    Forecast,
+    analysis,
+    checked_forecast,
+    checked_inflation,
+    labelled_like,
+)
+from covtide.applications.assimilation.innovations import candidate_widths, patches, spread_correction
+from covtide.applications.estimates import fit_covariance, matrix_of
+from covtide.estimators.parameters import auto_or_number, is_auto, one_of
+from covtide.estimators.places import geometry_of
+from covtide.estimators.sample import SampleCovariance
+from covtide.families.taper import Taper
+from covtide.families.tapering.geometry import Geometry
+
+_FIRST_LOG_FACTOR = 0.04  # on the variance: an inflation of 1.02
+_LEARNING = 0.02  # the share of each correction of the spread that later cycles keep
+_MEMORY = 0.995  # of the evidence for each width
+_MOST_EVIDENCE = 5.0  # nats against a width in one cycle, so that a wild start is soon forgotten
+# One cycle's innovations show little of the harm that a taper does in the long run, so the prior never fades out.
+_PRIOR_SHARE = 0.02
+
+
+def enkf_update(
+    ensemble: Any,
+    observations: Any,
+    *,
+    observe: Any,
+    noise: Any,
+    covariance: Any,
+    inflation: float = 1.0,
+    method: str = "denkf",
+    random_state: Any = None,
+) -> Any:
+    """Return an ensemble updated by one set of observations. With a taper, time and memory are linear in p.
+
+    Parameters
+    ----------
+    ensemble : array, data frame or DataArray of shape (members, p)
+        A variable that is NaN in every member is masked, and one that is equal in all stays so.
+    observations : array of shape (m,)
+        NaN is a missing observation.
+    observe : m positions among the (flattened) variables, or a matrix of shape (m, p), dense or sparse
+    noise : a number or an array of shape (m,)
+        The variances of the observation errors.
+    covariance : an unfitted estimator, or None for no regularisation
+        It is fitted to the members as independent rows, and scaled to the divisor n − 1.
+    inflation : float
+        Multiplies each member's departure from the mean, before the update.
+    method : "denkf" or "stochastic"
+        The deterministic filter of Sakov and Oke, or perturbed observations drawn from `random_state`.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> members = [[-1.0, -1.0], [0.0, 0.0], [1.0, 1.0]]
+    >>> ct.enkf_update(members, [2.0], observe=[0], noise=1.0, covariance=ct.TaperedCovariance(0)).mean(axis=0)
+    array([1., 0.])
+    """
+    one_of("method", method, METHODS)
+    inflation = checked_inflation(inflation)
+    forecast = checked_forecast(ensemble, observations, observe, noise)
+    # The gain uses the entries of the matrix and never its inverse.
+    fitted = fit_covariance(SampleCovariance() if covariance is None else covariance, forecast.table, "frobenius")
+    members = analysis(forecast, matrix_of(fitted), inflation, method, np.random.default_rng(random_state))
+    return labelled_like(ensemble, members)
+
+
+class EnsembleKalmanFilter(BaseEstimator):
+    """A localised filter that learns its Gaspari–Cohn width and its inflation from the innovations as it runs.
+
+    Parameters
+    ----------
+    observe, noise, method, random_state
+        As for `enkf_update`.
+    coords, metric, period
+        Where the variables lie, as for `TaperedCovariance`.
+    width, inflation : "auto" or a number
+
+    Attributes
+    ----------
+    width_, inflation_
+        The values of the last update. The inflation follows each cycle's innovations, and can dip below 1.
+    n_updates_
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> members = np.random.default_rng(0).normal(size=(10, 40))
+    >>> ct.EnsembleKalmanFilter(observe=range(40), noise=1.0, period=40).update(members, np.zeros(40)).shape
+    (10, 40)
+    """
+
+    _caches = ("_geometry",)
+    _geometry: Geometry | None = None
+
+    def __init__(
+        self,
+        *,
+        observe: Any,
+        noise: Any,
+        coords: Any = None,
+        metric: str = "euclidean",
+        period: Any = None,
+        width: float | str = "auto",
+        inflation: float | str = "auto",
+        method: str = "denkf",
+        random_state: Any = 0,
+    ) -> None:
+        self.observe = observe
+        self.noise = noise
+        self.coords = coords
+        self.metric = metric
+        self.period = period
+        self.width = width
+        self.inflation = inflation
+        self.method = method
+        self.random_state = random_state
+
+    def update(self, ensemble: Any, observations: Any, *, observe: Any = None, noise: Any = None) -> Any:
+        """Learn from one set of observations and return the updated ensemble.
+
+        `observe` and `noise` replace the filter's own for this cycle, where the network changes.
+        """
+        one_of("method", self.method, METHODS)
+        width = auto_or_number("width", self.width)
+        inflation = None if is_auto(self.inflation) else checked_inflation(self.inflation)
+        forecast = checked_forecast(
+            ensemble, observations, self.observe if observe is None else observe, self.noise if noise is None else noise
+        )
+        geometry = self._placed(forecast)
+        self.width_, self.inflation_ = self._learn(forecast, geometry, width, inflation)
+        self.n_updates_ += 1
+        matrix = Taper(value=self.width_, geometry=geometry).estimate(forecast.table.series.moments()).matrix
+        return labelled_like(ensemble, analysis(forecast, matrix, self.inflation_, self.method, self._rng))
+
+    def _placed(self, forecast: Forecast) -> Geometry:
+        """Return the geometry of the variables that vary, and start afresh on the first cycle."""
+        started = hasattr(self, "n_updates_")
+        size = forecast.members.shape[1]
+        if started and size != self.n_features_in_:
+            raise ValueError(f"The ensemble has {size} variables, but earlier ones had {self.n_features_in_}.")
+        if self._geometry is None or not np.array_equal(forecast.columns, self._columns):
+            self._geometry = geometry_of(forecast.table.layout, self.coords, self.metric, self.period)
+            self._columns: np.ndarray = forecast.columns
+        if not started:
+            self.n_features_in_: int = size
+            self.n_updates_: int = 0
+            self._rng = np.random.default_rng(self.random_state)
+            self._widths, self._prior = candidate_widths(self._geometry, len(forecast.members))
+            self._evidence = self._prior.copy()
+            self._log_factor = _FIRST_LOG_FACTOR
+        return self._geometry
+
+    def _learn(
+        self, forecast: Forecast, geometry: Geometry, width: float | None, inflation: float | None
+    ) -> tuple[float, float]:
+        """Return the width and inflation for this cycle, filling in whichever is None."""
+        seen = patches(forecast, geometry, self._rng)
+        factor = np.exp(self._log_factor) if inflation is None else inflation**2
+        if width is None:
+            if seen:
+                fits = np.sum([patch.log_likelihoods(self._widths, factor) for patch in seen], axis=0)
+                self._evidence *= _MEMORY
+                self._evidence += (
+                    np.maximum(fits - fits.max(), -_MOST_EVIDENCE) + _PRIOR_SHARE * len(seen) * self._prior
+                )
+            width = float(self._widths[np.argmax(self._evidence)])
+        if inflation is None and seen:
+            step, jump = spread_correction(seen, width, factor)
+            inflation = float(np.sqrt(factor * np.exp(jump or step)))
+            self._log_factor = float(np.clip(self._log_factor + _LEARNING * step, 0, 2))
+        # With nothing observed there is no sampling error to make up for.
+        return width, inflation or 1.0

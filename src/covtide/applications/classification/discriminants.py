@@ -1,0 +1,237 @@
+"""Gaussian classifiers on regularised covariances."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from covtide.applications.classification.classes import Classes, Overlap, split_classes
+from covtide.applications.estimates import ScoresByLabel, fit_covariance, matrix_of, targets_of
+from covtide.applications.iterative import conditional_mean
+from covtide.applications.modes.projection import signs
+from covtide.compute.arrays import Array
+from covtide.data.table import Table, align
+from covtide.estimators.base import SeriesEstimator
+from covtide.estimators.parameters import auto_or_number
+from covtide.estimators.shrinkage import ShrinkageCovariance
+from covtide.matrices.gaussian import log_likelihood
+from covtide.moments.columns import read
+
+_POOLINGS = np.array([0, 0.25, 0.5, 0.75, 0.9, 0.97, 1])
+_FOLDS = 4
+
+
+class _Discriminant(ScoresByLabel, ClassifierMixin, SeriesEstimator):
+    """A subclass fits its matrices, and gives each class's log-density up to a term that they share."""
+
+    independent = True
+
+    def __init__(self, covariance: Any = None, *, priors: Any = None) -> None:
+        self.covariance = covariance
+        self.priors = priors
+
+    def _classes(self, X: Any, y: Any) -> Classes:
+        table = self._ingest(X)
+        y = targets_of(self, y, table)
+        check_classification_targets(y)
+        labels, codes = np.unique(y, return_inverse=True)
+        if len(labels) < 2:
+            raise ValueError(f"{type(self).__name__} needs at least two classes, but y has one class.")
+        if len(y) < len(labels) + 2:
+            raise ValueError(f"{len(y)} samples are too few for {len(labels)} classes: at least two more are needed.")
+        classes = split_classes(table, codes)
+        priors = np.asarray(classes.counts if self.priors is None else self.priors, dtype=float)
+        if priors.shape != labels.shape or not (np.isfinite(priors).all() and priors.min() > 0):
+            raise ValueError(f"priors must be {len(labels)} positive numbers, one for each class in sorted order.")
+        self._store_layout(table.layout)
+        self.classes_, self.priors_, self.means_ = labels, priors / priors.sum(), table.layout.restored(classes.means)
+        return classes
+
+    def _log_densities(self, rows: Array) -> Array:
+        raise NotImplementedError
+
+    def _rows(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return align(X, self.layout_, type(self).__name__)[0]
+
+    def _log_odds(self, X: Any) -> Array:
+        return self._log_densities(self._rows(X)) + np.log(self.priors_)
+
+    def decision_function(self, X: Any) -> Array:
+        """Return a score for each row and class; with two classes, the log-odds of the second."""
+        scores = self._log_odds(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each row, judged by its observed cells."""
+        best = np.argmax(self._log_odds(X), axis=1)
+        return self.classes_[best]
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the log-probability of each class, of shape (n, classes)."""
+        return special.log_softmax(self._log_odds(X), axis=1)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the probability of each class, of shape (n, classes)."""
+        return np.exp(self.predict_log_proba(X))
+
+
+class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Discriminant):
+    """Linear discriminant analysis on one pooled within-class covariance, regularised once.
+
+    Parameters
+    ----------
+    covariance : estimator, optional
+        By default, validated shrinkage. It is tuned by how well it separates the classes.
+    priors : array of shape (classes,), optional
+        By default, the shares of the classes in y.
+
+    Attributes
+    ----------
+    classes_, priors_, means_, coef_, intercept_
+        As in scikit-learn.
+    components_, explained_variance_ratio_
+        Fisher's directions, of shape (k, p), and their shares of the variance between classes.
+    estimator_
+        The fitted copy of `covariance`.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> y = np.arange(40) % 2
+    >>> X = np.random.default_rng(0).normal(size=(40, 200)) + y[:, None]
+    >>> ct.LinearDiscriminant().fit(X[:30], y[:30]).score(X[30:], y[30:])
+    1.0
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit rows X, of shape (n, p), to their labels y."""
+        classes = self._classes(X, y)
+        # An outlier moves its class mean, so it should also widen its variable.
+        covariance = ShrinkageCovariance(robust=False) if self.covariance is None else self.covariance
+        self.estimator_ = fit_covariance(covariance, classes.pooled(), Overlap(classes.means, classes.counts))
+        self._centre, self._scale = self.priors_ @ classes.means, classes.table.series.moments().scale
+        self._offsets = classes.means - self._centre
+        self._directions = matrix_of(self.estimator_).solve(self._offsets.T)
+
+        coefficients = self.layout_.expand(self._directions).T
+        intercepts = self._log_densities(np.zeros((1, len(self._centre))))[0] + np.log(self.priors_)
+        binary = len(self.classes_) == 2
+        self.coef_ = np.nan_to_num(np.diff(coefficients, axis=0) if binary else coefficients)
+        self.intercept_ = np.diff(intercepts) if binary else intercepts
+
+        roots = np.sqrt(self.priors_)
+        values, vectors = np.linalg.eigh(self._offsets @ self._directions * np.outer(roots, roots))
+        count = min(len(roots) - 1, len(self._centre))
+        values, vectors = np.maximum(values[::-1][:count], 1e-12 * values[-1] + 1e-300), vectors[:, ::-1][:, :count]
+        fisher = self._directions * roots @ vectors / np.sqrt(values)
+        self.components_ = self.layout_.expand(fisher * signs(fisher)).T
+        self.explained_variance_ratio_ = values / values.sum()
+        return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _filled(self, deviations: Array) -> Array:
+        return conditional_mean(matrix_of(self.estimator_), deviations, self._scale**2)
+
+    def _log_densities(self, rows: Array) -> Array:
+        rows = rows - self._centre
+        scores = rows @ self._directions - np.einsum("cj,jc->c", self._offsets, self._directions) / 2
+        gappy = np.isnan(scores[:, 0])
+        if gappy.any():
+            # The distance over the observed cells is the least that any filling of the others gives.
+            matrix = matrix_of(self.estimator_)
+            scores[gappy] = np.array([matrix.quadratic(self._filled(rows[gappy] - mean)) for mean in self._offsets]).T
+            scores[gappy] *= -0.5
+        return scores
+
+    def transform(self, X: Any) -> Array:
+        """Project rows on Fisher's directions, along which the classes have unit variance."""
+        return self._filled(self._rows(X) - self._centre) @ self.components_[:, self.layout_.kept].T
+
+
+class QuadraticDiscriminant(_Discriminant):
+    """Quadratic discriminant analysis, with a regularised covariance for each class.
+
+    Parameters
+    ----------
+    covariance : estimator, optional
+        By default, validated shrinkage. It is tuned for each class by held-out likelihood.
+    priors : array of shape (classes,), optional
+    pooling : "auto" or a number from 0 to 1
+        The weight of the linear rule in the log-odds. Small classes in many variables need it. "auto" validates it
+        for the default covariance, and is 0 for one that is given.
+
+    Attributes
+    ----------
+    classes_, priors_, means_, pooling_
+    estimators_
+        The fitted copy of `covariance` for each class. A class of fewer than three rows has the pooled one.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> y = np.arange(100) % 2
+    >>> X = np.random.default_rng(0).normal(size=(100, 50)) * (1 + y[:, None])
+    >>> ct.QuadraticDiscriminant().fit(X[:80], y[:80]).score(X[80:], y[80:])
+    1.0
+    """
+
+    def __init__(self, covariance: Any = None, *, priors: Any = None, pooling: float | str = "auto") -> None:
+        super().__init__(covariance, priors=priors)
+        self.pooling = pooling
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit rows X, of shape (n, p), to their labels y."""
+        pooling = auto_or_number("pooling", self.pooling, most=1)
+        classes = self._classes(X, y)
+        if pooling is None:
+            pooling = self._validated_pooling(classes) if self.covariance is None else 0.0
+        self.pooling_ = pooling
+        self.estimators_ = [self._fitted(table) for table in classes.separate()]
+        self._pooled = self._fitted(classes.pooled()) if pooling else None
+        return self
+
+    def _fitted(self, table: Table) -> Any:
+        return fit_covariance(
+            ShrinkageCovariance() if self.covariance is None else self.covariance, table, "likelihood"
+        )
+
+    def _validated_pooling(self, classes: Classes) -> float:
+        codes, counts = classes.codes, classes.counts
+        if counts.max() < _FOLDS:
+            return 1.0
+        order = np.lexsort((np.random.default_rng(0).random(len(codes)), codes))
+        folds = np.where(counts[codes] >= _FOLDS, np.argsort(order) % _FOLDS, -1)  # a tiny class is never held out
+        scores = np.zeros((2, len(codes), len(counts)))
+        for fold in range(_FOLDS):
+            train = split_classes(classes.table, codes, folds != fold)
+            rows = read(classes.table.series.values)[folds == fold]
+            own, pooled = list(map(self._fitted, train.separate())), [self._fitted(train.pooled())] * len(counts)
+            scores[:, folds == fold] = [_log_densities(fits, train.means, rows) for fits in (own, pooled)]
+        quadratic, linear = scores[:, folds >= 0] + np.log(self.priors_)
+        losses = [_least_brier((1 - share) * quadratic + share * linear, codes[folds >= 0]) for share in _POOLINGS]
+        return float(_POOLINGS[np.argmin(losses)])
+
+    def _log_densities(self, rows: Array) -> Array:
+        means = self.means_[:, self.layout_.kept]
+        scores = (1 - self.pooling_) * _log_densities(self.estimators_, means, rows)
+        if self.pooling_:
+            scores += self.pooling_ * _log_densities([self._pooled] * len(means), means, rows)
+        return scores
+
+
+def _log_densities(fits: list[Any], means: Array, rows: Array) -> Array:
+    pairs = zip(fits, means, strict=True)
+    return np.column_stack([log_likelihood(matrix_of(fitted), rows - mean) for fitted, mean in pairs])
+
+
+def _least_brier(scores: Array, codes: Array) -> float:
+    """Return the Brier score at the best temperature, so that a rule is not marked down for mere overconfidence."""
+    truth = np.eye(scores.shape[1])[codes]
+    return min(np.square(special.softmax(scores / heat, axis=1) - truth).sum() for heat in 2.0 ** np.arange(12))

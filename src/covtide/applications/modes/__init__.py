@@ -1,0 +1,1 @@
+"""Linear modes of a table: EOFs, sparse and supervised components, ICA and CCA."""

@@ -1,0 +1,236 @@
+"""Empirical orthogonal functions."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from covtide.applications.modes.anomalies import anomalies
+from covtide.applications.modes.decomposition import Decomposition, is_field, mode_numbers
+from covtide.applications.modes.fields import as_fields, check_same_rows, joined
+from covtide.applications.modes.projection import checked_count, principal_axes, signs
+from covtide.applications.modes.red_noise import RedNoise
+from covtide.applications.modes.significance import (
+    FEWEST_TESTED,
+    MOST_AUTOMATIC,
+    above_next,
+    above_noise,
+    above_red_noise,
+    effective_rows,
+)
+from covtide.compute.arrays import Array
+from covtide.data.geography import cell_areas
+from covtide.data.layout import Layout
+from covtide.data.screening import warn_if_nonstationary
+from covtide.data.table import align
+from covtide.estimators.parameters import is_auto
+
+
+class EOF(Decomposition):
+    """The leading patterns of a field: principal components with area weights, masks, gaps and error bars.
+
+    Parameters
+    ----------
+    n_modes : int or "auto"
+        "auto" keeps the significant modes: at least 1 and at most 30.
+    covariance : estimator, optional
+        The modes are the eigenvectors of its estimate. The default is the sample covariance, which is never formed.
+    weights : "auto", None, array or DataArray
+        What each variable is multiplied by. "auto" is the root of each cell's area, on a geographic grid. For several
+        fields, a dict gives each its own.
+    standardize : bool
+        Divide each variable by its standard deviation first.
+    balance : bool
+        Give each of several fields the same total variance, so that their units do not matter.
+    independent : bool
+        The rows are exchangeable.
+    group_means : bool
+        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
+
+    Attributes
+    ----------
+    components_ : array of shape (k, p)
+        Orthonormal patterns of the weighted field, each with its largest entry positive. `maps_` has them on the grid,
+        and `scores_` holds their time series.
+    explained_variance_, explained_variance_ratio_ : arrays of shape (k,)
+        The variance of the data along each mode (divisor n − 1), and its share of the total.
+    variance_error_, effective_sample_size_ : arrays of shape (k,)
+        North's standard error of each variance, and the number of independent rows behind it.
+    noise_edge_, n_significant_
+        The largest variance that noise would show, and how many of the modes stand out from it. `null_hypothesis_`
+        says what noise: correlated by distance for a field, and independent series for a table.
+    estimator_
+        The fitted copy of `covariance`.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> rng = np.random.default_rng(0)
+    >>> field = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 50)) + rng.normal(size=(200, 50))
+    >>> ct.EOF().fit(field).components_.shape
+    (2, 50)
+    """
+
+    def __init__(
+        self,
+        n_modes: int | str = "auto",
+        covariance: Any = None,
+        weights: Any = "auto",
+        *,
+        standardize: bool = False,
+        balance: bool = True,
+        independent: bool = False,
+        group_means: bool = True,
+    ) -> None:
+        self.n_modes = n_modes
+        self.covariance = covariance
+        self.weights = weights
+        self.standardize = standardize
+        self.balance = balance
+        self.independent = independent
+        self.group_means = group_means
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
+        """Find the modes of an array, frame or DataArray, or of several fields in a Dataset, dict or list.
+
+        The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
+        """
+        fields = as_fields(X)
+        tables = {
+            name: self._table(field, groups=groups, confounds=confounds)
+            for name, field in (fields or {None: X}).items()
+        }
+        layouts = {name: table.layout for name, table in tables.items()}
+        table = warn_if_nonstationary(joined(tables))
+        n, p = shape = table.series.shape
+        automatic = is_auto(self.n_modes)
+        most = min(n, p) if self.covariance is None else p
+        count = min(MOST_AUTOMATIC, n - 1, p) if automatic else checked_count("n_modes", self.n_modes, most, shape)
+
+        data = anomalies(table.series, count)
+        weights = self._weights(layouts, data.variances)
+        red = RedNoise.of(list(layouts.values()))
+        spare = min(most - count, 1 if red is None else max(1, FEWEST_TESTED - count))
+        vectors, estimator = principal_axes(table, data, count, self.covariance, weights, spare)
+        scores = data.times(vectors * weights[:, None])
+        variances = scores.var(axis=0) + (data.unfilled * weights**2) @ vectors**2
+        order = np.r_[np.argsort(-variances[:count], kind="stable"), count : len(variances)]  # then the spare ones
+        rows = effective_rows(scores[:, order], table.series)
+        gaps = above_next(variances[order], rows)
+        if red is None:
+            significant, edge = above_noise(data, weights, scores[:, order[: min(count, n - 1)]])
+        else:
+            significant, edge = above_red_noise(data, weights, scores[:, order[:n]], red, rows[:n])
+            significant = min(significant, count)
+        order = order[: max(significant, 1) if automatic else count]
+        sizes = scores[:, order].std(axis=0) * signs(vectors[:, order])
+        slopes = data.against(scores[:, order] / np.where(sizes == 0, 1, sizes)) / n
+        vectors, variances = vectors[:, order] * signs(vectors[:, order]), variances[order]
+
+        inverse = np.divide(1, weights, out=np.zeros(p), where=weights > 0)
+        scores = self._store_modes(table, data, vectors, vectors * weights[:, None], vectors * inverse[:, None])
+        self.fields_ = layouts if fields else None
+        self.estimator_ = estimator
+        self.n_modes_, self.n_significant_ = len(order), significant
+        self.weights_ = table.layout.expand(weights)
+        unbiased = n / max(n - 1 - table.series.n_regressors, 1)
+        self.explained_variance_, self.noise_edge_ = variances * unbiased, edge * unbiased
+        self._separated = (gaps & np.r_[True, gaps[:-1]])[: len(order)]
+        self._slopes = table.layout.expand(slopes * np.sqrt(unbiased)).T
+        self.explained_variance_ratio_ = variances / (data.variances @ weights**2)
+        self.effective_sample_size_ = effective_rows(scores, table.series) if table.series.gappy else rows[: len(order)]
+        self.variance_error_ = self.explained_variance_ * np.sqrt(2 / self.effective_sample_size_)
+        return self
+
+    @property
+    def regression_maps_(self) -> Any:
+        """The change in each variable, in its own units, for one standard deviation of each score; like `maps_`."""
+        check_is_fitted(self)
+        if self._slopes is None:
+            raise AttributeError("This fit was saved without regression maps. Fit it again.")
+        return self._labelled(self._slopes, mode_numbers(self.n_modes_))
+
+    @property
+    def null_hypothesis_(self) -> str:
+        """The noise against which modes are called significant, in words."""
+        check_is_fitted(self)
+        layouts = list(self.fields_.values()) if self.fields_ else [self.layout_]
+        if self._separated is None or RedNoise.of(layouts) is None:
+            return "independent series with the data's variances and persistence"
+        return "noise whose correlation falls with distance alone, with the data's variances and persistence"
+
+    def summary(self) -> pd.DataFrame:
+        """Return a row for each mode. It is `separated` if its variance differs from both neighbours', kept or not."""
+        check_is_fitted(self)
+        variances, errors = self.explained_variance_, self.variance_error_
+        separated = self._separated
+        if separated is None:  # saved by a release that did not look at the next mode
+            gaps = np.r_[np.inf, -np.diff(variances), np.inf]
+            separated = np.minimum(gaps[:-1], gaps[1:]) > errors
+        columns = {
+            "variance": variances,
+            "ratio": self.explained_variance_ratio_,
+            "error": errors,
+            "effective_rows": self.effective_sample_size_,
+            "separated": separated,
+            "significant": np.arange(self.n_modes_) < self.n_significant_,
+        }
+        return pd.DataFrame(columns, index=pd.Index(mode_numbers(self.n_modes_)["mode"], name="mode"))
+
+    def _weights(self, layouts: dict[Any, Layout], variances: Array) -> Array:
+        parts = []
+        starts = np.cumsum([len(layout.kept) for layout in layouts.values()])[:-1]
+        for (name, layout), own in zip(layouts.items(), np.split(variances, starts), strict=True):
+            given = self.weights.get(name, "auto") if isinstance(self.weights, dict) else self.weights
+            weights = _field_weights(given, layout) / (np.sqrt(own) if self.standardize else 1)
+            parts.append(weights / np.sqrt(own @ weights**2) if self.balance and len(layouts) > 1 else weights)
+        return np.concatenate(parts)
+
+    def _labelled(self, values: Array, leading: dict[str, Any]) -> Any:
+        if self.fields_ is None:
+            return super()._labelled(values, leading)
+        parts = np.split(values, np.cumsum([layout.size for layout in self.fields_.values()])[:-1], axis=1)
+        return {
+            name: layout.to_map(part, leading) for (name, layout), part in zip(self.fields_.items(), parts, strict=True)
+        }
+
+    def _aligned(self, X: Any) -> tuple[Array, pd.Index | None, bool]:
+        if self.fields_ is None:
+            return super()._aligned(X)
+        fields = as_fields(X) or {}
+        if not self.fields_.keys() <= fields.keys():
+            raise ValueError(f"X must hold the fields of the fit: {list(self.fields_)}.")
+        parts = {name: align(fields[name], layout, "EOF") for name, layout in self.fields_.items()}
+        check_same_rows({name: (len(rows), index) for name, (rows, index) in parts.items()})
+        blocks, indexes = zip(*parts.values(), strict=True)
+        return np.hstack(blocks), indexes[0], any(map(is_field, fields.values()))
+
+
+def _field_weights(given: Any, layout: Layout) -> Array:
+    """Return the weight of each kept variable of one field."""
+    grid = layout.grid
+    if is_auto(given) and grid is not None and (areas := cell_areas(grid, layout.kept)) is not None:
+        return np.sqrt(areas)
+    if given is None or is_auto(given):
+        return np.ones(len(layout.kept))
+    try:
+        weights = _for_each_variable(given, layout)[layout.kept]
+    except (KeyError, ValueError):
+        raise ValueError('weights must be "auto", None, or numbers that match the variables of X.') from None
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError("weights must be finite, not negative, and not all zero.")
+    return weights
+
+
+def _for_each_variable(given: Any, layout: Layout) -> Array:
+    """Spread weights over the variables: by label where both have labels, and otherwise by broadcasting."""
+    grid = layout.grid
+    if isinstance(given, pd.Series) and layout.columns is not None:
+        given = given.loc[layout.columns]
+    if grid is None:
+        return np.broadcast_to(np.asarray(given, dtype=float), layout.size)
+    if is_field(given):
+        given = given.sel({dim: grid.coords[dim][1] for dim in given.indexes})
+        given = given.expand_dims([dim for dim in grid.dims if dim not in given.dims]).transpose(*grid.dims)
+    return np.broadcast_to(np.asarray(given, dtype=float), grid.shape).ravel()[grid.cells]

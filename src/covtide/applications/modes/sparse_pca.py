@@ -1,0 +1,200 @@
+"""Principal components that use few variables."""
+
+from dataclasses import dataclass
+from numbers import Real
+from operator import itemgetter
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg, special
+
+from covtide.applications.estimates import fit_covariance, matrix_of
+from covtide.applications.modes.anomalies import Anomalies, anomalies
+from covtide.applications.modes.decomposition import Decomposition
+from covtide.applications.modes.projection import checked_count, signs
+from covtide.applications.modes.significance import noise_edge
+from covtide.compute.arrays import Array
+from covtide.matrices.base import Matrix
+from covtide.matrices.explicit import Diagonal
+from covtide.matrices.low_rank import LowRank
+from covtide.preprocess.dependence import measured
+
+_TRIAL, _STEPS = 3, 60
+_MOST_SCREENED = 3000  # variables whose correlations are all looked at
+_STRIP = 128
+_FADE = 0.15  # a loading fades in over this share of the threshold above it, which lets the iteration settle
+
+
+class SparsePCA(Decomposition):
+    """Principal components in which the loadings that cannot be told from noise are exactly zero.
+
+    It starts from the variables of largest variance (Johnstone and Lu), from those most correlated with others, and
+    from plain PCA; refines each by thresholded subspace iteration; and keeps the best. So it needs no penalty, and also
+    works on standardised data.
+
+    Parameters
+    ----------
+    n_components : int
+    covariance : estimator, optional
+        Its estimate stands in for the sample covariance.
+    level : float
+        The share of the nonzero loadings that may be noise. A smaller one gives sparser components.
+    independent : bool
+        The rows are exchangeable.
+    group_means : bool
+        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
+
+    Attributes
+    ----------
+    components_ : array of shape (k, p)
+        Of unit length, and nearly orthogonal. `maps_` has them with labels.
+    explained_variance_, explained_variance_ratio_ : arrays of shape (k,)
+        The variance of each score that the earlier ones do not explain (Zou, Hastie and Tibshirani).
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 500))
+    >>> X[:, :4] += 2 * rng.normal(size=(200, 1))
+    >>> np.flatnonzero(ct.SparsePCA(1, level=0.01).fit(X).components_[0])
+    array([0, 1, 2, 3])
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        covariance: Any = None,
+        *,
+        level: float = 0.1,
+        independent: bool = False,
+        group_means: bool = True,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance = covariance
+        self.level = level
+        self.independent = independent
+        self.group_means = group_means
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
+        """Find the components of the rows X, of shape (n, p).
+
+        The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
+        """
+        if not isinstance(self.level, Real) or not 0 < float(self.level) < 1:
+            raise ValueError(f"level must lie between 0 and 1; got {self.level!r}.")
+        table = self._ingest(X, groups=groups, confounds=confounds)
+        n, p = shape = table.series.shape
+        count = checked_count("n_components", self.n_components, min(n - 1, p), shape)
+        data = anomalies(table.series, count)
+        fitted = None if self.covariance is None else fit_covariance(self.covariance, table, "frobenius")
+        matrix = LowRank(data.block().T / np.sqrt(n), Diagonal(np.zeros(p))) if fitted is None else matrix_of(fitted)
+        # The thresholds of Benjamini and Hochberg, by rank
+        cuts = -special.ndtri(self.level * np.arange(1, p + 1) / (2 * p))
+        problem = _Problem(matrix, matrix.diagonal(), n / measured(table.series).memory, cuts)
+        vectors = problem.best(_starts(data, count, problem.n_effective))
+
+        vectors = vectors[:, linalg.qr(data.times(vectors), mode="r", pivoting=True)[1]]
+        vectors = vectors * signs(vectors) + 0.0
+        self._store_modes(table, data, vectors, vectors, np.linalg.pinv(vectors).T)
+        self.estimator_ = fitted
+        variances = np.linalg.qr(data.times(vectors), mode="r").diagonal() ** 2 / n + data.unfilled @ vectors**2
+        self.explained_variance_ = variances * n / (n - 1)
+        self.explained_variance_ratio_ = variances / data.variances.sum()
+        return self
+
+
+def _starts(data: Anomalies, count: int, n_effective: float) -> list[Array]:
+    """Return the leading components of all the variables, and of each promising subset."""
+    n, p = data.shape
+    plain = data.axes(count, np.ones(p))
+    bar = np.median(data.variances) * (1 + 2 * np.sqrt(np.log(max(n, p)) / n))
+    by_variance = np.argsort(-data.variances, kind="stable")
+    subsets = [by_variance[: max(np.count_nonzero(data.variances > bar), 5 * count)]]
+    # Looking at every pair is the dear step, and is needed only where noise could have swamped a plain component.
+    if data.times(plain[:, -1:]).var() < 1.1 * noise_edge(data.variances, np.ones(round(n_effective))):
+        screened = by_variance[:_MOST_SCREENED]
+        subsets.append(screened[_most_correlated(data.subset(screened))[: 25 * count]])
+    starts = [plain]
+    for subset in subsets:
+        starts.append(np.zeros((p, count)))
+        starts[-1][subset] = data.subset(subset).axes(count, np.ones(len(subset)))
+    return starts
+
+
+def _most_correlated(data: Anomalies) -> Array:
+    """Rank the variables by how far their squared correlations with others exceed chance."""
+    scores = (data.block() / np.sqrt(data.shape[0] * data.variances)).astype(np.float32)
+    p, strengths, chance = data.shape[1], np.zeros(data.shape[1]), None
+    for start in range(0, p, _STRIP):  # strips of the upper triangle, which stay in the cache
+        squares = scores[:, start : start + _STRIP].T @ scores[:, start:]
+        squares *= squares
+        np.fill_diagonal(squares, 0)
+        chance = chance or 6 * squares.mean()
+        squares -= chance
+        np.maximum(squares, 0, out=squares)
+        strengths[start:] += squares.sum(axis=0)
+        strengths[start : start + _STRIP] += squares[:, _STRIP:].sum(axis=1)
+    return np.argsort(-strengths, kind="stable")
+
+
+def _varimax(vectors: Array) -> Array:
+    """Rotate orthonormal columns to maximise the sum of their fourth powers."""
+    turn, used = np.eye(vectors.shape[1]), vectors[vectors.any(axis=1)]
+    for _ in range(20):
+        left, _, right = np.linalg.svd(used.T @ (used @ turn) ** 3)
+        turn = left @ right
+    return vectors @ turn
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    """A covariance with its diagonal, the independent rows behind it, and the z-score that each rank must pass."""
+
+    matrix: Matrix
+    variances: Array
+    n_effective: float
+    cuts: Array
+
+    def best(self, starts: list[Array]) -> Array:
+        """Try each start for a few steps, and follow the one that explains most."""
+        gain, vectors = self.refined(max((self.refined(start, _TRIAL) for start in starts), key=itemgetter(0))[1])
+        if vectors.shape[1] == 1:
+            return vectors
+        # Components of similar variance come out mixed, and so less sparse than they could be.
+        left, _, right = np.linalg.svd(vectors, full_matrices=False)
+        basis = left @ right * vectors.any(axis=1, keepdims=True)
+        turned = _varimax(basis)
+        if np.abs(basis.T @ turned).max(axis=0).min() > 0.999:
+            return vectors
+        return max((gain, vectors), self.refined(turned), key=itemgetter(0))[1]
+
+    def refined(self, vectors: Array, steps: int = _STEPS) -> tuple[float, Array]:
+        """Return the variance explained beyond chance, and the unit vectors, once thresholding has settled."""
+        for _ in range(steps):
+            gain, loadings = self._thresholded(vectors)
+            vectors, previous = loadings / np.linalg.norm(loadings, axis=0), vectors
+            if np.linalg.norm(vectors - previous, axis=0).max() < 0.05 / self.n_effective**0.5:  # far below the error
+                break
+        return gain, vectors
+
+    def _thresholded(self, vectors: Array) -> tuple[float, Array]:
+        image = self.matrix.dot(vectors)
+        spread = np.sqrt(np.maximum(np.einsum("jk,jk->k", vectors, image), 1e-12 * self.variances.max()))
+        # Each variable's covariance with the nearest uncorrelated unit scores, strong components giving way least
+        values, turn = np.linalg.eigh(vectors.T @ image * np.outer(spread, spread))
+        whitener = (turn / np.sqrt(np.maximum(values, 1e-24 * values[-1]))) @ turn.T
+        loadings = (whitener * spread @ image.T).T  # column by column in memory, which is what all below runs along
+        noise = np.maximum(self.variances - np.square(loadings).sum(axis=1), 1e-12 * self.variances)[:, None]
+        errors = np.sqrt(noise / self.n_effective)
+        # A variable is part of the score, so its own noise would otherwise vouch for it.
+        own = np.minimum(noise, np.median(noise)) * np.asfortranarray(vectors) / spread
+        sizes = np.abs(loadings - own) / errors
+        ranked = -np.sort(-sizes, axis=0)
+        passed = np.array([np.flatnonzero(column >= self.cuts).max(initial=0) for column in ranked.T])
+        cuts = np.minimum(self.cuts[passed], ranked[0] / (1 + _FADE))
+        shares = np.clip((sizes / np.maximum(cuts, 1e-300) - 1) / _FADE, 0, 1)
+        kept = shares * loadings
+        penalties = np.cumsum(self.cuts**2)[passed] / (passed + 1)
+        gain = float((kept * loadings).sum() - errors[:, 0] ** 2 @ shares @ penalties)
+        return gain, np.where(kept.any(axis=0), kept, vectors)

@@ -1,0 +1,1 @@
+"""Portfolio weights and backtests."""

@@ -1,0 +1,237 @@
+"""Minimum-variance portfolios, and a walk-forward test of them."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
+
+from covtide.applications.estimates import fit_covariance, latest, matrix_of
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import run
+from covtide.data.containers import is_time, unpack
+from covtide.data.inactive import FROZEN, STOPPED, inactive
+from covtide.data.rounding import varies
+from covtide.data.screening import warn_if_nonstationary
+from covtide.data.table import ingest
+from covtide.matrices.base import Matrix, NotDefiniteError
+from covtide.moments.columns import read
+from covtide.preprocess.dependence import lagged_correlations
+from covtide.time_varying.estimator import TimeVarying
+
+_RECENT = 5  # an asset with no return in this many rows has stopped trading
+_MOST_NAMED = 10
+
+
+def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
+    """Return the weights, summing to 1, of the portfolio with the least variance under a fitted estimate.
+
+    Parameters
+    ----------
+    fitted : a fitted covariance estimator
+        One that varies in time gives its forecast. Assets that it excluded get no weight. Nor do those that only
+        look safe, which a warning names: with no return in the last ten rows, a frozen price, or nearly no risk.
+    long_only : bool
+        Allow no negative weight.
+
+    Returns
+    -------
+    A Series if the assets had names, and otherwise an array of shape (p,).
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> returns = [[0.01, 0.02], [-0.01, 0.02], [0.01, -0.02], [-0.01, -0.02]]
+    >>> ct.minimum_variance(ct.SampleCovariance().fit(returns)).round(6)
+    array([0.8, 0.2])
+    """
+    given, fitted = fitted, latest(fitted)
+    matrix, layout = matrix_of(fitted), getattr(fitted, "layout_", None)
+    reasons = getattr(fitted, "_inactive", None) or {}
+    if isinstance(given, TimeVarying):
+        tracker = given.tracker_
+        followed = {tracker.layout.kept[j]: why for j, why in inactive(read(tracker.series.values)).items()}
+        reasons = {j: followed[variable] for j, variable in enumerate(fitted.layout_.kept) if variable in followed}
+    if reasons:
+        named = _described(fitted.layout_.names(fitted.layout_.kept[list(reasons)]), reasons.values())
+        if len(reasons) == matrix.size:
+            raise ValueError(f"No asset can be held: {named}.")
+        warnings.warn(f"Not held: {named}.", stacklevel=2)
+    weights = _least_variance(matrix, long_only, list(reasons))
+    if layout is None:
+        return pd.Series(weights, fitted.feature_names_in_) if hasattr(fitted, "feature_names_in_") else weights
+    weights = np.nan_to_num(layout.expand(weights))
+    return weights if layout.columns is None and layout.grid is None else pd.Series(weights, layout.names())
+
+
+def _described(assets: Iterable[Any], reasons: Iterable[str]) -> str:
+    named = list(dict.fromkeys(f"{asset} ({reason})" for asset, reason in zip(assets, reasons, strict=True)))
+    return ", ".join(named[:_MOST_NAMED]) + f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
+
+
+def _least_variance(matrix: Matrix, long_only: bool, barred: Sequence[int] = ()) -> Array:
+    held = np.ones(matrix.size, dtype=bool)
+    held[list(barred)] = False
+    weights = _long_only(matrix, held) if long_only else matrix.solve(1.0 * held)
+    if barred and not long_only:  # a Lagrange multiplier for each brings its weight to zero
+        units = np.zeros((matrix.size, len(barred)))
+        units[~held] = np.diag(np.sqrt(matrix.diagonal()[~held]))
+        solved = matrix.solve(units)
+        weights = np.where(held, weights - solved @ np.linalg.solve(units.T @ solved, units.T @ weights), 0)
+    return weights / weights.sum()
+
+
+def _long_only(matrix: Matrix, held: Array) -> Array:
+    """Minimise ½wᵀΣw − Σwⱼ over w ≥ 0, whose solution is a multiple of the portfolio, from products with Σ alone."""
+    scale = np.sqrt(matrix.diagonal())
+    gains = held * scale[held].min() / scale
+
+    def objective(risks: Array) -> tuple[float, Array]:  # of weight × volatility, which takes the units out
+        pull = matrix.dot(risks / scale) / scale
+        return risks @ (pull / 2 - gains), pull - gains
+
+    options = {"ftol": 0.0, "gtol": 1e-10, "maxcor": 20}
+    bounds = optimize.Bounds(0, np.where(held, np.inf, 0))
+    result = optimize.minimize(objective, 0 * gains, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+    # A matrix that lets some portfolio have no risk leaves the problem without a minimum.
+    if not np.abs(np.minimum(result.x, result.jac)[held]).max() < 1e-4:
+        raise NotDefiniteError
+    return result.x / scale
+
+
+@dataclass(frozen=True, eq=False)
+class Backtest:
+    """What a portfolio would have done. The tables are pandas objects if the returns had labels, else arrays."""
+
+    returns: Any  # one for each row after the first window
+    weights: Any  # rebalancings × assets, labelled by the first row for which they were held
+    trades: Any  # Σ|change of weight| at each rebalancing after the first
+    excluded: pd.DataFrame | None = None  # `time`, `asset` and `reason`, for each asset passed over at a rebalancing
+
+    @property
+    def volatility(self) -> float:
+        """The standard deviation of the returns, per period."""
+        return float(np.std(np.asarray(self.returns), ddof=min(1, len(self.returns) - 1)))
+
+    @property
+    def turnover(self) -> float:
+        """The mean of `trades`."""
+        return float(np.mean(self.trades)) if len(self.trades) else 0.0
+
+
+def backtest(
+    returns: Any,
+    estimator: Any,
+    window: int = 252,
+    step: int = 21,
+    *,
+    long_only: bool = False,
+    min_history: int | None = None,
+) -> Backtest:
+    """Walk forward: fit on the last `window` rows, hold the minimum-variance weights for `step` rows, and repeat.
+
+    Every choice, including which assets to hold, is made from the window alone. A held asset earns nothing in a row
+    where its return is missing, and with no asset to hold the portfolio is in cash. An asset that has stopped trading,
+    has a frozen price or is nearly riskless is not held, and is named in a warning and in the result's `excluded`.
+
+    Parameters
+    ----------
+    returns : array, data frame or DataArray of shape (n, p)
+        NaN marks an asset that is not listed.
+    estimator : an unfitted covariance estimator, or None for equal weights
+    window, step : int
+    long_only : bool
+    min_history : int, optional
+        The returns that an asset needs in the window to be held; by default a quarter of it, or all of it for an
+        estimator that takes no gaps. It also needs one in the last five rows.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> returns = np.random.default_rng(0).normal(0, 0.01, (100, 5))
+    >>> result = ct.backtest(returns, ct.ShrinkageCovariance(), window=60, step=20)
+    >>> result.returns.shape, result.weights.shape
+    ((40,), (2, 5))
+    """
+    frame, labelled, share = _returns_frame(returns)
+    n = len(frame)
+    _check_rows("window", window, 2, n - 1, f", since there are {n} rows and one must be left to test on")
+    _check_rows("step", step, 1, np.inf)
+    takes_gaps = not isinstance(estimator, BaseEstimator) or get_tags(estimator).input_tags.allow_nan
+    least = (max(2, window // 4) if takes_gaps else window) if min_history is None else min_history
+    _check_rows("min_history", least, 2, window)
+
+    starts = range(window, n, step)
+    windows = [frame.iloc[start - window : start] for start in starts]
+    chosen = run(_rebalance, windows, estimator, least, long_only, share, label="Walking forward")
+    weights, days = np.array([each for each, _ in chosen]), frame.index[window::step]
+    passed = [
+        (day, frame.columns[j], why) for day, (_, each) in zip(days, chosen, strict=True) for j, why in each.items()
+    ]
+    excluded = pd.DataFrame(passed, columns=["time", "asset", "reason"])
+    if not weights.any():
+        raise ValueError(f"No asset ever has {least} varying returns in a window. Lower min_history.")
+    if passed:
+        warnings.warn(f"Not held at times: {_described(excluded['asset'], excluded['reason'])}.", stacklevel=2)
+    held = weights[np.arange(n - window) // step]
+    earned = np.nansum(frame.to_numpy()[window:] * held, axis=1)
+    trades = np.abs(np.diff(weights, axis=0)).sum(axis=1)
+    if not labelled:
+        return Backtest(earned, weights, trades, excluded)
+    return Backtest(
+        pd.Series(earned, frame.index[window:], name="return"),
+        pd.DataFrame(weights, days, frame.columns),
+        pd.Series(trades, days[1:], name="traded"),
+        excluded,
+    )
+
+
+def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool, float]:
+    """Return checked returns in time order, whether they came with labels, and their resolution."""
+    table = ingest(returns)
+    layout, values = table.layout, read(unpack(returns).values)[table.order]
+    if layout.grid is not None:
+        values = values[:, layout.grid.cells]
+    if np.nanmin(values) > 0 and np.median(lagged_correlations(table.series.probe())) > 0.8:
+        raise ValueError('These look like prices, not returns. Convert them with covtide.transform(X, "returns").')
+    warn_if_nonstationary(table)
+    labelled = layout.columns is not None or layout.grid is not None
+    return pd.DataFrame(values, table.index, layout.names()), labelled, table.source.resolution
+
+
+def _check_rows(name: str, value: Any, least: int, most: float, why: str = "") -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        bound = "" if most == np.inf else f" to {most}"
+        raise ValueError(f"{name} must be a whole number of rows from {least}{bound}{why}; got {value!r}.")
+
+
+def _rebalance(
+    past: pd.DataFrame, estimator: Any, least: int, long_only: bool, share: float
+) -> tuple[Array, dict[int, str]]:
+    """Return the weights that one window calls for, and why assets are inactive. It cannot look ahead."""
+    values = past.to_numpy()
+    listed = ~np.isnan(values)
+    enough, recent = listed.sum(axis=0) >= least, listed[-_RECENT:].any(axis=0)
+    eligible = enough & recent & varies(values, share)
+    reasons = {int(j): FROZEN for j in np.flatnonzero(enough & ~eligible)}
+    reasons |= {int(j): STOPPED for j in np.flatnonzero(listed.any(axis=0) & ~recent)}
+    candidates = np.flatnonzero(eligible)
+    reasons |= {int(candidates[j]): why for j, why in inactive(values[:, candidates]).items()}
+    eligible[list(reasons)] = False
+    weights = np.zeros(len(eligible))
+    if estimator is None or eligible.sum() < 2:
+        weights[eligible] = 1 / max(1, eligible.sum())
+        return weights, reasons
+    # Blanking the others keeps the columns in place, for an estimator that has a setting for each.
+    index = past.index if is_time(past.index) else None
+    table = ingest(pd.DataFrame(np.where(eligible, values, np.nan), index, past.columns))
+    # Likelihood scores the precision in every direction, and lets a contest drop weak candidates early.
+    fitted = fit_covariance(estimator, table, "likelihood")
+    weights[eligible] = _least_variance(matrix_of(fitted), long_only)
+    return weights, reasons

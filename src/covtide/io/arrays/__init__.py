@@ -1,0 +1,1 @@
+"""Reading NetCDF, Zarr, NumPy, MATLAB, imaging and signal files."""

@@ -1,0 +1,81 @@
+"""The quick way through a large text file: study its two ends, and hand the middle straight to Arrow's parser.
+
+The parser is strict, so anything untidy in the middle makes it fail, and the file is then read line by line.
+"""
+
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covtide.io.options import ReadOptions
+from covtide.io.tables.columns import RawTable, decimal_of, from_cells, parse
+from covtide.io.tables.detection import TextTable, find_table
+from covtide.io.tables.lines import kind_of, split
+from covtide.io.tables.numbers import GAPS
+from covtide.io.tables.sources import text_lines
+
+_LEAST_SHARE = 0.8  # of the file that must be middle, for this way to pay
+_END_LINES = 20
+_END_BYTES = 1 << 13
+
+
+def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable | None:
+    """Return the table, or None if the file is small or needs a closer look."""
+    start, stop = _middle(raw)
+    if stop - start <= _LEAST_SHARE * len(raw) or options.transpose or options.table != 1:
+        return None
+    first, count = raw.count(b"\n", 0, start) + 1, _line_count(memoryview(raw)[start:stop])
+    found: list[str] = []
+    try:
+        ends = text_lines(raw[:start] + raw[stop:], options.encoding)
+        numbered = [(number + count * (number >= first), line) for number, line in enumerate(ends, 1)]
+        block = find_table(numbered, options, found)
+        if first - 1 not in block.lines or first + count not in block.lines:
+            return None
+        decimal = decimal_of(block, options)
+        above = block.lines.index(first + count)
+        # A table that is separated by spaces has been given tabs, but its middle has not.
+        separator = block.separator if block.separator.encode() in raw[start : raw.find(b"\n", start)] else " "
+        # Each block makes a piece of every column, so a wide table needs large blocks.
+        size, gaps = max(1 << 20, 200 * len(block.rows[-1])), sorted(GAPS.union(options.missing))
+        parser = partial(parse, types=_types(block), size=size, null_values=gaps, decimal_point=decimal)
+        edges = parser("\n".join([*block.rows, ""]).encode(), block.separator)
+        middle = parser(memoryview(raw)[start:stop], separator)
+    except ValueError:
+        return None
+    if len(middle) != count or _hides_other_lines(middle, block):
+        return None
+    notes += found
+    lines = np.concatenate([block.lines[:above], np.arange(first, first + count), block.lines[above:]])
+    return from_cells(block.header, pa.concat_tables([edges[:above], middle, edges[above:]]), lines, decimal, options)
+
+
+def _middle(raw: bytes) -> tuple[int, int]:
+    """Return where the whole lines between the two ends start and stop."""
+    start, stop = _END_BYTES, len(raw) - _END_BYTES
+    for _ in range(_END_LINES):
+        start, stop = raw.find(b"\n", start) + 1 or len(raw), max(raw.rfind(b"\n", 0, max(stop, 0)), 0)
+    return start, stop + 1
+
+
+def _line_count(text: memoryview) -> int:
+    codes = np.frombuffer(text, np.uint8)  # three times as quick as bytes.count
+    return sum(int(np.count_nonzero(codes[i : i + (1 << 18)] == 10)) for i in range(0, len(codes), 1 << 18))
+
+
+def _types(block: TextTable) -> list[pa.DataType]:
+    columns = zip(*(split(row, block.separator) for row in (block.rows[0], block.rows[-1])), strict=True)
+    return [pa.float64() if set(map(kind_of, cells)) <= {"gap", "number"} else pa.string() for cells in columns]
+
+
+def _hides_other_lines(cells: pa.Table, block: TextTable) -> bool:
+    """Whether some rows may be blanks, comments or repeats of the header that happened to parse."""
+    first = cells.column(0)
+    if pa.types.is_string(first.type):
+        name = block.header[0] if block.header else ""
+        return pc.any(pc.or_(pc.starts_with(first, "#"), pc.is_in(first, pa.array(["", name])))).as_py()
+    is_empty = accumulate(map(pc.is_null, cells.itercolumns()), pc.and_)  # in every column so far
+    return all(pc.any(rows).as_py() for rows in is_empty)

@@ -1,0 +1,1 @@
+"""CLIME, by linear programming."""

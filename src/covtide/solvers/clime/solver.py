@@ -1,0 +1,161 @@
+"""CLIME (Cai, Liu and Luo 2011): minimise |Θ|₁ subject to |SΘ − I|∞ ≤ alpha, one linear program a column."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.compute.tasks import run
+from covtide.solvers.checks import checked_covariance
+from covtide.solvers.clime.homotopy import solve_columns
+from covtide.solvers.errors import ConvergenceError, UnboundedError
+
+_TOLERANCE = 1e-7  # of the constraints, and of a column's relative duality gap
+_HUGE = 1e9  # a column that must be this large, in units of 1 / variance, has no solution to working precision
+
+
+@dataclass(frozen=True, eq=False)
+class ClimeSolution:
+    """The result of `clime`.
+
+    Row j of `columns` is the minimiser for variable j, and row j of `dual` the point that certifies it. `gap` is the
+    largest relative duality gap of a column.
+    """
+
+    alpha: float
+    columns: sparse.csr_array
+    dual: sparse.csr_array
+    gap: float
+
+    @property
+    def objective(self) -> float:
+        """|Θ|₁, before Θ is made symmetric."""
+        return float(abs(self.columns.data).sum())
+
+    @property
+    def precision(self) -> Array:
+        """The estimate, with whichever of θ_jk and θ_kj is smaller in size at both. It may be indefinite."""
+        values = self.columns.toarray()
+        upper = np.triu(np.where(abs(values) <= abs(values.T), values, values.T))
+        return upper + np.triu(upper, 1).T
+
+
+def clime(S: ArrayLike, alpha: float, *, ridge: float = 0.0) -> ClimeSolution:
+    """Solve CLIME exactly, and certify each column by its dual.
+
+    Parameters
+    ----------
+    S : array of shape (p, p)
+        A covariance or correlation matrix.
+    alpha : float
+        The bound on the entries of SΘ − I. From 1 up, the solution is zero.
+    ridge : float
+        Added to the diagonal of S. A singular S has no solution at a small alpha, which raises a ValueError.
+
+    Returns
+    -------
+    ClimeSolution
+        With `precision` (symmetrised, not repaired), `objective` and `gap`.
+
+    >>> clime([[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]], 0.1).precision[0].round(4).tolist()
+    [1.1333, -0.4667, 0.0]
+    """
+    return clime_path(S, [alpha], ridge=ridge)[0]
+
+
+def clime_path(S: ArrayLike, alphas: Iterable[float], *, ridge: float = 0.0) -> list[ClimeSolution]:
+    """Return `clime` for each alpha, in the order given, for little more than the cost of the smallest.
+
+    >>> [round(solution.objective, 2) for solution in clime_path(np.eye(2), [0.1, 0.5])]
+    [1.8, 1.0]
+    """
+    alphas = list(alphas)
+    for name, value in [("ridge", ridge), *(("alpha", alpha) for alpha in alphas)]:
+        if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+            raise ValueError(f"{name} must be a finite number, zero or positive; got {value!r}.")
+    values = checked_covariance(S)
+    require(48 * values.size, f"CLIME on {len(values):,} variables", "Try NeighborhoodSelection.")
+    if ridge:
+        values = values + ridge * np.eye(len(values))
+    solutions, last = {}, None
+    for alpha in sorted(set(alphas), reverse=True):
+        solutions[alpha] = last = solve(values, float(alpha), last)
+    return [solutions[alpha] for alpha in alphas]
+
+
+def solve(S: Array, alpha: float, start: ClimeSolution | None = None) -> ClimeSolution:
+    """Solve for a checked S. `start` saves time if it is the solution for the same S at a larger alpha."""
+    p = len(S)
+    if start is not None and start.alpha < alpha:
+        start = None
+    width = int(np.clip(50_000 // p, 4, 128))  # short calls, since Ctrl-C is seen only between them
+    parts = [slice(first, min(first + width, p)) for first in range(0, p, width)]
+    columns, duals, gaps = zip(*run(_solve_part, parts, S, alpha, start, label="CLIME"), strict=True)
+    return ClimeSolution(alpha, sparse.vstack(columns, "csr"), sparse.vstack(duals, "csr"), max(gaps))
+
+
+def _solve_part(
+    part: slice, S: Array, alpha: float, start: ClimeSolution | None
+) -> tuple[sparse.csr_array, sparse.csr_array, float]:
+    variables = np.arange(part.start, part.stop)
+    if start is None:
+        betas, ys = np.zeros((2, len(variables), len(S)))
+    else:
+        betas, ys = start.columns[part].toarray(), start.dual[part].toarray()
+    solve_columns(
+        np.require(S, float, ["C", "W"]), part.start, start.alpha if start else max(1.0, alpha), alpha, betas, ys
+    )
+    gaps = _gaps(S, alpha, variables, betas, ys)
+    doubtful = np.flatnonzero(~(gaps <= _TOLERANCE))
+    for i in doubtful:
+        betas[i], ys[i] = _by_simplex(S, alpha, variables[i])
+        (gaps[i],) = _gaps(S, alpha, variables[[i]], betas[[i]], ys[[i]])
+        if not gaps[i] <= _TOLERANCE:
+            raise ConvergenceError(
+                f"CLIME could not certify column {variables[i]}, as S is nearly singular. Add a ridge, such as 0.05."
+            )
+    return sparse.csr_array(betas), sparse.csr_array(ys), float(gaps.max())
+
+
+def _gaps(S: Array, alpha: float, variables: Array, betas: Array, ys: Array) -> Array:
+    """Return each column's relative duality gap, or infinity if it breaks a constraint."""
+    own = np.arange(len(variables)), variables
+    residuals = betas @ S
+    residuals[own] -= 1
+    loads = abs(ys @ S).max(axis=1)
+    gains = ys[own] - alpha * abs(ys).sum(axis=1)
+    # Any feasible column has a norm of at least gain / load.
+    hopeless = gains * (S.diagonal()[variables] + (loads == 0)) > _HUGE * loads
+    if hopeless.any():
+        raise _infeasible(alpha, variables[hopeless][0])
+    norms = abs(betas).sum(axis=1)
+    gaps = abs(norms - gains / np.maximum(loads, 1)) / np.where(norms > 0, norms, 1)
+    return np.where(abs(residuals).max(axis=1) <= alpha + _TOLERANCE, gaps, np.inf)
+
+
+def _infeasible(alpha: float, variable: int) -> UnboundedError:
+    return UnboundedError(
+        f"CLIME is infeasible at alpha={alpha:g} (column {variable}), because S is singular. "
+        "Raise alpha, or add a ridge such as 0.05 times the variances, as the Clime estimator does."
+    )
+
+
+def _by_simplex(S: Array, alpha: float, j: int) -> tuple[Array, Array]:
+    """Solve with a general solver the rare column on which exact ties or rounding defeat the homotopy."""
+    from scipy.optimize import linprog
+
+    unit = abs(S).max() or 1.0
+    target, split = np.arange(len(S)) == j, np.hstack([S, -S]) / unit
+    precise = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
+    bounds = np.r_[alpha + target, alpha - target]
+    result = linprog(np.ones(2 * len(S)), np.vstack([split, -split]), bounds, options=precise)
+    if result.status == 2:
+        raise _infeasible(alpha, j)
+    if result.x is None:
+        return np.zeros(len(S)), np.zeros(len(S))
+    return np.subtract(*np.split(result.x, 2)) / unit, np.subtract(*np.split(result.ineqlin.marginals, 2)) / unit

@@ -1,0 +1,1 @@
+"""The graphical lasso, on the CPU and on a GPU."""

@@ -1,0 +1,230 @@
+"""The graphical lasso: minimise tr(SΘ) − log det Θ + Σ penalty·|θ_jk|."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from covtide.compute.arrays import Array
+from covtide.compute.device import DeviceArray, namespace, namespace_of, on_gpu, to_host
+from covtide.compute.memory import require
+from covtide.compute.tasks import run
+from covtide.matrices.factorizations import factorize
+from covtide.solvers import scans
+from covtide.solvers.checks import checked_covariance, checked_penalty, checked_stopping, plain
+from covtide.solvers.errors import ConvergenceError, UnboundedError
+from covtide.solvers.glasso import sweeps
+from covtide.solvers.glasso.ascent import Block, Certified, Goal, Start
+from covtide.solvers.glasso.components import assemble, bundles, submatrix
+
+__all__ = ["ConvergenceError", "Solution", "graphical_lasso", "graphical_lasso_path", "solve", "solve_many"]
+
+MAX_ITER = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A certified graphical lasso.
+
+    Attributes:
+        sparse_precision: Θ in CSR form, exactly symmetric and positive definite.
+        log_det: log det Θ.
+        objective: The value that was minimised.
+        gap: A duality gap: `objective` is at most this far above the minimum.
+        n_iter: Sweeps over the columns, in the component that took most.
+    """
+
+    sparse_precision: sparse.csr_array
+    log_det: float
+    objective: float
+    gap: float
+    n_iter: int
+    duals: Sequence[tuple[Array, DeviceArray]] = field(default=(), repr=False)  # W by blocks, for warm starts
+
+    @cached_property
+    def precision(self) -> Array:
+        """Θ as a dense array, with exact zeros."""
+        require(8.0 * self.sparse_precision.shape[0] ** 2, "A dense precision matrix", "Use sparse_precision.")
+        return self.sparse_precision.toarray()
+
+    @cached_property
+    def covariance(self) -> Array:
+        """The inverse of `precision`."""
+        return factorize(self.precision).inverse
+
+
+def graphical_lasso(
+    S: ArrayLike, alpha: ArrayLike, *, penalize_diagonal: bool = False, tol: float = 1e-6, max_iter: int = MAX_ITER
+) -> Solution:
+    """Estimate a sparse precision matrix Θ by minimising tr(SΘ) − log det Θ + Σ alpha·|θ_jk|.
+
+    Args:
+        S: A covariance or correlation matrix, p × p. It may be singular.
+        alpha: The penalty, in the units of S: a number, or a symmetric p × p matrix in which `inf` forces a zero.
+        penalize_diagonal: Whether the sum includes j = k.
+        tol: On return, the duality gap is at most `tol·max(1, |objective|)`.
+        max_iter: The limit on sweeps over the columns.
+
+    Returns:
+        A `Solution`, with `precision`, `covariance`, `sparse_precision`, `gap` and `n_iter`.
+
+    Raises:
+        ValueError: The input is malformed, or the problem has no minimum.
+        ConvergenceError: `max_iter` sweeps did not reach `tol`.
+
+    >>> S = [[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]]
+    >>> graphical_lasso(S, 0.1).precision.round(2)
+    array([[ 1.19, -0.48,  0.  ],
+           [-0.48,  1.38, -0.48],
+           [ 0.  , -0.48,  1.19]])
+    """
+    return graphical_lasso_path(S, [alpha], penalize_diagonal=penalize_diagonal, tol=tol, max_iter=max_iter)[0]
+
+
+def graphical_lasso_path(
+    S: ArrayLike,
+    alphas: Iterable[ArrayLike],
+    *,
+    penalize_diagonal: bool = False,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+) -> list[Solution]:
+    """Return `graphical_lasso(S, alpha)` for each of `alphas`, each started from the last. Falling order is quickest.
+
+    >>> S = [[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]]
+    >>> [fit.sparse_precision.nnz for fit in graphical_lasso_path(S, [0.6, 0.3, 0.01])]
+    [3, 7, 7]
+    """
+    checked_stopping(tol, max_iter)
+    matrix = checked_covariance(S)
+    penalties = [checked_penalty(alpha, len(matrix)) for alpha in alphas]
+    path, last = [], None
+    for penalty in penalties:
+        on_diagonal = np.broadcast_to(penalty, matrix.shape).diagonal() if penalize_diagonal else 0.0
+        last = _solve(_Problem.of(matrix, penalty, on_diagonal), Goal(tol, max_iter), last)
+        path.append(replace(last, duals=()))
+    return path
+
+
+def solve(
+    S: Array, penalty: float | Array, *, tol: float, start: Solution | None = None, max_iter: int = MAX_ITER
+) -> Solution:
+    """Solve without checking the input. A number penalises off the diagonal only; a matrix applies as given.
+
+    `start` is the solution for any other penalty or S of the same size. It changes only the time taken.
+    """
+    return _solve(_Problem.of(S, penalty), Goal(tol, max_iter), start)
+
+
+def solve_many(
+    covariances: Sequence[Array],
+    penalties: Sequence[float | Array],
+    starts: Sequence[Solution | None] | None = None,
+    *,
+    tol: float,
+) -> list[Solution]:
+    """Solve independent problems side by side: on the configured workers, or as one stack on a GPU."""
+    jobs = list(zip(covariances, penalties, starts or [None] * len(penalties), strict=True))
+    if not on_gpu():
+        return run(_solve_job, jobs, tol)
+    problems = [_Problem.of(S, penalty) for S, penalty, _ in jobs]
+    wholes = [np.arange(len(problem.S)) for problem in problems]
+    goal = Goal(tol, MAX_ITER)
+    parts = _certify([x.block(whole, goal, job[2]) for x, whole, job in zip(problems, wholes, jobs, strict=True)])
+    return [x.joined(whole[:0], [whole], [part]) for x, whole, part in zip(problems, wholes, parts, strict=True)]
+
+
+def _solve_job(job: tuple[Array, float | Array, Solution | None], tol: float) -> Solution:
+    return solve(job[0], job[1], tol=tol, start=job[2])
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """S and the penalty in the one layout that the kernels are compiled for, and the diagonal of W."""
+
+    S: Array
+    penalty: Array
+    diagonal: Array
+
+    @classmethod
+    def of(cls, S: Array, penalty: float | Array, on_diagonal: float | Array | None = None) -> "_Problem":
+        S = plain(S)
+        if on_diagonal is None:
+            on_diagonal = np.diagonal(penalty) if np.ndim(penalty) else 0.0
+        diagonal = S.diagonal() + on_diagonal
+        proper = (diagonal > 0) & (diagonal < np.inf)
+        if not proper.all():
+            j = int(proper.argmin())
+            raise UnboundedError(
+                f"Variable {j} has variance {diagonal[j]:g}, with any penalty on it, so the problem is unbounded. "
+                "Every variance must be positive and finite: drop that variable."
+            )
+        rows = plain(penalty) if np.ndim(penalty) else np.full((1, len(S)), penalty, float)
+        return cls(S, rows, diagonal)
+
+    def block(self, members: Array, goal: Goal, start: Solution | None) -> Block:
+        penalty = submatrix(self.penalty, members) if len(self.penalty) > 1 else self.penalty[:, : len(members)].copy()
+        diagonal = self.diagonal[members]
+        guess = _guess(start, members, diagonal) if start else None
+        return Block(submatrix(self.S, members), penalty, diagonal, goal, guess)
+
+    def joined(self, alone: Array, groups: list[Array], parts: list[Certified]) -> Solution:
+        free = float(np.log(self.diagonal[alone]).sum())
+        return Solution(
+            assemble(alone, self.diagonal, groups, [part.precision for part in parts]),
+            sum(part.log_det for part in parts) - free,
+            sum(part.objective for part in parts) + free + len(alone),
+            float(sum(part.gap for part in parts)),
+            max((part.n_iter for part in parts), default=0),
+            [(members, part.dual) for members, part in zip(groups, parts, strict=True)],
+        )
+
+
+def _solve(problem: _Problem, goal: Goal, start: Solution | None) -> Solution:
+    """Split into the components of |S| > penalty, between which Θ is zero, and solve each."""
+    p, labels = len(problem.S), scans.components(problem.S, problem.penalty)
+    alone, groups = bundles(labels, 2048 if on_gpu() else 128)
+    if groups and max(map(len, groups)) > 0.95 * p:  # splitting off a few would not repay a copy of S
+        alone, groups = alone[:0], [np.arange(p)]
+    goals = [replace(goal, floor=len(members) / p) for members in groups]
+    while True:
+        parts = _certify([problem.block(members, own, start) for members, own in zip(groups, goals, strict=True)])
+        start = problem.joined(alone, groups, parts)
+        allowed = goal.gap(start.objective, float(np.log(problem.diagonal).sum()))
+        if start.gap <= allowed:
+            return start
+        # The objectives of the components have cancelled, so each needs a smaller gap than its own would ask.
+        goals = [replace(own, cap=0.5 * allowed * own.floor) for own in goals]
+
+
+def _certify(blocks: list[Block]) -> list[Certified]:
+    if on_gpu():
+        namespace()  # without a GPU, this is the error to give
+        from covtide.solvers.glasso import cuda_sweeps
+
+        return cuda_sweeps.certify(blocks)
+    return sweeps.certify(blocks)
+
+
+def _guess(start: Solution, members: Array, diagonal: Array) -> Start:
+    """Return the part of an earlier solution that concerns `members`, with W scaled to the new `diagonal`."""
+    theta = start.sparse_precision
+    p = theta.shape[0]
+    theta = theta if len(members) == p else theta[members][:, members]
+    dual = next((dual for variables, dual in start.duals if np.array_equal(variables, members)), None)
+    if dual is None:
+        position = np.full(p, -1)
+        position[members] = np.arange(len(members))
+        dual = np.diag(diagonal)
+        for variables, earlier in start.duals:
+            shared = np.flatnonzero(position[variables] >= 0)
+            at = position[variables[shared]]
+            dual[np.ix_(at, at)] = submatrix(to_host(earlier), shared)
+    ratio = diagonal / to_host(dual.diagonal())
+    if abs(ratio - 1).max() > 1e-12:
+        scale = namespace_of(dual).asarray(np.sqrt(ratio))
+        dual = dual * (scale * scale[:, None])
+    return Start(dual, theta)

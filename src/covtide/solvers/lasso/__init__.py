@@ -1,0 +1,1 @@
+"""Lasso regressions, on the CPU and on a GPU."""

@@ -1,0 +1,405 @@
+"""The lasso of one column, and the two sweeps that are built on it.
+
+A column's lasso is: minimise ½ βᵀGβ − bᵀβ + Σ penalty·|β|. It is solved on a working set by Cholesky factors,
+because coordinate descent stalls on the nearly singular G that small penalties give.
+
+The graphical lasso changes G as it goes. Writing a column of a large matrix is slow, so a block of new columns is
+kept as spare rows below G, and `_commit` files them together. `fresh` is (first variable, how many, first spare row).
+"""
+
+import numpy as np
+from numba import uint64
+
+from covtide.compute.arrays import Array
+from covtide.compute.jit import kernel
+from covtide.solvers.lasso.intrinsics import (
+    PANEL_COLUMNS,
+    PANEL_ROWS,
+    atomic_advance,
+    atomic_read,
+    borrowed,
+    eliminate_panel,
+)
+
+PAUSED, SOLVED, FULL, FAILED = 1, 0, -1, -2
+BOLD_ROUNDS = 6
+_PATIENCE = 10**9  # operations between returns to Python, which answers Ctrl-C
+# A dependent variable then has a tiny pivot, and the long step that follows swaps another one out. The ridge is
+# centred on the current coefficients, so it leaves no bias.
+RIDGE = 1e-11
+
+Fresh = tuple[int, int, int]
+Problem = tuple[Array, Array, Array]
+State = tuple[Array, Array, Array, Array, Array, Array]
+Scratch = tuple[Array, Array, Array, Array, Array, Array]
+
+
+def aligned(height: int, width: int) -> Array:
+    """Return a matrix of zeros that begins on a cache line, so that fewer loads straddle two."""
+    flat = np.zeros(height * width + 8)
+    return flat[-flat.ctypes.data % 64 // 8 :][: height * width].reshape(height, width)
+
+
+@kernel
+def _scratch(p: int, room: int) -> Scratch:
+    """Return the factor, trial coefficients, signs, rows of G, violators and their excess."""
+    side = (room // PANEL_COLUMNS + 1 | 1) * PANEL_COLUMNS  # an odd number of cache lines a row avoids conflicts
+    flat = np.empty(side * side + 8)
+    skip = -(np.int64(flat.ctypes.data) // 8) % 8
+    factor = flat[skip : skip + side * side].reshape(side, side)
+    return factor, np.empty(side), np.empty(side), np.empty(side, np.uint32), np.empty(p, np.uint32), np.empty(p)
+
+
+@kernel
+def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array, left: int = 0) -> None:
+    """Set `out` to the weighted sum of `count` rows of `matrix`, from column `left` on."""
+    for c in range(0 if count else len(out)):
+        out[c] = 0.0
+    last, real = count - 1, out.dtype.type
+    for m in range(0, count, 4):
+        r0, r1, r2, r3 = rows[m], rows[min(m + 1, last)], rows[min(m + 2, last)], rows[min(m + 3, last)]
+        w0 = real(weights[m])
+        w1 = real(weights[m + 1] if m + 1 < count else 0.0)
+        w2 = real(weights[m + 2] if m + 2 < count else 0.0)
+        w3 = real(weights[m + 3] if m + 3 < count else 0.0)
+        for c in range(len(out)):
+            at = uint64(left + c)
+            four = w0 * matrix[r0, at] + w1 * matrix[r1, at] + w2 * matrix[r2, at] + w3 * matrix[r3, at]
+            out[c] = out[c] + four if m else four
+
+
+@kernel
+def _eliminate(factor: Array, begin: int, top: int, k: int, left: int, right: int) -> bool:
+    """Turn columns `left` to `right` of the panel at row `top` into those of an upper Cholesky factor of size `k`.
+
+    The diagonal is stored inverted. Rows before `begin` are zero here. False if the matrix is not definite.
+    """
+    for column in range(left, right, PANEL_COLUMNS):
+        eliminate_panel(factor, begin, top, column)
+    for i in range(uint64(top), uint64(min(top + PANEL_ROWS, k))):
+        for m in range(uint64(top), i):
+            weight = factor[m, i]
+            for c in range(uint64(left), uint64(right)):
+                factor[i, c] -= weight * factor[m, c]
+        inverse = factor[i, i]
+        if i >= left:
+            if not inverse > 0.0:
+                return False
+            inverse = 1.0 / np.sqrt(inverse)
+        for c in range(uint64(left), uint64(right)):
+            factor[i, c] *= inverse
+        factor[i, i] = inverse
+    return True
+
+
+@kernel
+def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, factor: Array) -> bool:
+    """Extend the Cholesky factor of the working set from `valid` variables to `k`; False if G is indefinite."""
+    p, right = gram.shape[1], k + -k % PANEL_COLUMNS
+    for top in range(0, k, PANEL_ROWS):
+        left = max(valid, top) // PANEL_COLUMNS * PANEL_COLUMNS
+        for i in range(uint64(top), uint64(top + PANEL_ROWS)):
+            for c in range(uint64(left), uint64(right)):
+                factor[i, c] = 0.0
+            if i < k:
+                row, variable = rows[i], index[i]
+                for c in range(max(i, uint64(left)), uint64(k)):
+                    factor[i, c] = gram[row, index[c]] if rows[c] < p else gram[rows[c], variable]
+                factor[i, i] *= 1.0 + RIDGE if i >= left else 1.0
+        if not _eliminate(factor, np.int64(0), top, k, left, right):
+            return False
+    return True
+
+
+@kernel
+def _substitute(factor: Array, k: int, x: Array) -> None:
+    """Solve UᵀU x = x in place."""
+    for i in range(uint64(k)):
+        x[i] = head = x[i] * factor[i, i]
+        for c in range(i + uint64(1), uint64(k)):
+            x[c] -= head * factor[i, c]
+    for back in range(k):
+        i = uint64(k - 1 - back)
+        total = x[i]
+        for c in range(i + uint64(1), uint64(k)):
+            total -= factor[i, c] * x[c]
+        x[i] = total * factor[i, i]
+
+
+@kernel
+def step(
+    penalty: Array, index: Array, value: Array, k: int, bold: bool, trial: Array, sign: Array, rows: Array
+) -> tuple[int, int]:
+    """Move towards the trial coefficients until one is zero, and drop it; return the first dropped and the new size.
+
+    A bold step drops all that would change sign. That saves factorisations, but the objective may not fall.
+    """
+    length = 1.0
+    for m in range(k):
+        if trial[m] * sign[m] < 0.0 and penalty[index[m]] > 0.0:
+            length = min(length, value[m] / (value[m] - trial[m]))
+    first, kept = k, 0
+    for m in range(k):
+        crosses = trial[m] * sign[m] < 0.0 and penalty[index[m]] > 0.0
+        if crosses and (bold or value[m] / (value[m] - trial[m]) <= length * (1.0 + 1e-12)):
+            first = min(first, m)
+        else:
+            value[kept] = value[m] + length * (trial[m] - value[m])
+            index[kept], sign[kept], rows[kept] = index[m], sign[m], rows[m]
+            kept += 1
+    return first, kept
+
+
+@kernel
+def _worst(excess: Array, most: int, violators: Array) -> int:
+    """List up to `most` of the variables whose `excess` is positive and largest; `excess` is overwritten."""
+    found = 0
+    for c in range(len(excess)):
+        if excess[c] > 0.0:
+            violators[found], excess[found] = c, excess[c]
+            found += 1
+    while found > most:  # keeping those above the mean is much cheaper than sorting
+        mean = 0.0
+        for m in range(found):
+            mean += excess[m] / found
+        kept = 0
+        for m in range(found):
+            above = excess[m] > mean
+            if above:
+                violators[kept], excess[kept] = violators[m], excess[m]
+                kept += 1
+        found = kept if 0 < kept < found else most
+    return found
+
+
+@kernel
+def _lasso(
+    gram: Array,
+    fresh: Fresh,
+    b: Array,
+    penalty: Array,
+    weight: Array,
+    own: int,
+    tol: float,
+    index: Array,
+    value: Array,
+    k: int,
+    w: Array,
+    scratch: Scratch,
+) -> tuple[int, int]:
+    """Solve one lasso from the `k` coefficients in `index` and `value`; return the status and the new `k`.
+
+    The predictors are the first `len(w)` variables, less `own`. On return `w` is Gβ, and the sum of squares of
+    weight·(|b − w| − penalty)₊ is at most `tol`.
+    """
+    factor, trial, sign, rows, violators, excess = scratch
+    first, done, spare = fresh
+    rounding = 4.0 * np.finfo(w.dtype).eps  # a bound that is broken by no more than this share is kept
+    for m in range(k):
+        sign[m] = -1.0 if value[m] < 0.0 else 1.0
+    valid = np.int64(0)
+    for attempt in range(100 + 10 * len(w)):
+        for m in range(valid, k):
+            rows[m] = index[m] - first + spare if first <= index[m] < first + done else index[m]
+        while True:
+            if valid < k and not _factorise(gram, index, rows, valid, k, factor):
+                return FAILED, 0
+            for m in range(k):
+                trial[m] = b[index[m]] - penalty[index[m]] * sign[m] + RIDGE * gram[rows[m], index[m]] * value[m]
+            _substitute(factor, k, trial)
+            before = k
+            valid, k = step(penalty, index, value, k, attempt < BOLD_ROUNDS, trial, sign, rows)
+            if k == before:
+                break
+
+        combine(gram, rows, value, k, w, np.int64(0))
+        for c in range(uint64(done)):
+            total = 0.0
+            for m in range(k):
+                total += value[m] * gram[uint64(spare) + c, index[m]]
+            w[uint64(first) + c] = total
+        for m in range(k):
+            w[index[m]] = b[index[m]] - penalty[index[m]] * sign[m]
+        if own < len(w):
+            w[own] = b[own]
+
+        violation = 0.0
+        for c in range(len(w)):
+            excess[c] = over = (abs(b[c] - w[c]) - penalty[c] - rounding * (abs(b[c]) + penalty[c])) * weight[c]
+            violation += over * over if over > 0.0 else 0.0
+        if violation <= tol:
+            return SOLVED, k
+        if k == len(index):
+            return FULL, k
+        for m in range(_worst(excess[: len(w)], min(max(16, k), len(index) - k), violators)):
+            new = violators[m]
+            index[k], value[k], sign[k] = new, 0.0, -1.0 if b[new] < w[new] else 1.0
+            k += 1
+    return FAILED, 0
+
+
+@kernel
+def regress(arrays: tuple[Array, ...]) -> int:
+    """Solve the lasso of each row of `targets` on the first `limit` variables, less `own`; return the status."""
+    gram, targets, penalty, weight, tol, own, limit, index, value, count = borrowed(arrays)
+    p = gram.shape[1]
+    scratch = _scratch(p, index.shape[1])
+    w = np.empty(p)
+    none = np.int64(0)
+    for j in range(len(targets)):
+        status, count[j] = _lasso(
+            gram, (none, none, none), targets[j], penalty[j % len(penalty)], weight, own[j], tol[j],
+            index[j], value[j], count[j], w[: limit[j]], scratch,
+        )  # fmt: skip
+        if status != SOLVED:
+            return status
+    return SOLVED
+
+
+@kernel
+def _update_block(problem: Problem, state: State, tol: float, relaxation: float, block: Array, scratch: Scratch) -> int:
+    """Update the columns of a block (first, last, spare) in turn, into the spare rows; return the status.
+
+    Each column also gets its residual variance, 1/θ_jj, and its squared change in units of `weight`.
+    """
+    S, penalty, weight = problem
+    dual, index, value, count, residual, change = state
+    p, first, last, spare = len(S), block[0], block[1], block[2]
+    for j in range(first, last):
+        done = j - first
+        s, bound, w, old = S[j], penalty[j % len(penalty)], dual[spare + done], scratch[5]
+        status, count[j] = _lasso(
+            dual, (first, done, spare), s, bound, weight, j, tol / weight[j] ** 2,
+            index[j], value[j], count[j], w, scratch,
+        )  # fmt: skip
+        if status != SOLVED:
+            return status
+        variance = dual[j, j]
+        for m in range(count[j]):
+            variance -= value[j, m] * w[index[j, m]]
+        if not variance > 0.0:
+            return FAILED
+
+        for c in range(p):
+            old[c] = dual[j, c]
+        for c in range(done):
+            old[first + c] = dual[spare + c, j]
+        old[j] = w[j]
+        moved = 0.0
+        for c in range(p):
+            new = old[c] + relaxation * (w[c] - old[c])
+            low, high = s[c] - bound[c], s[c] + bound[c]
+            new = low if new < low else new
+            new = high if new > high else new
+            moved += ((new - old[c]) * weight[c]) ** 2
+            w[c] = new
+        w[j] = dual[j, j]
+        for c in range(done):
+            dual[spare + c, j] = w[first + c]
+        residual[j], change[j] = variance, moved / variance
+    return SOLVED
+
+
+@kernel
+def _commit(dual: Array, blocks: Array, top: int, bottom: int) -> None:
+    """File the spare rows of `blocks` (first, last, spare) in rows `top` to `bottom` of the dual matrix.
+
+    Blocks that were updated side by side both have a value for the entries they share; these get the mean.
+    """
+    p = dual.shape[1]
+    for i in range(uint64(top), uint64(bottom)):
+        source = uint64(0)
+        for lane in range(len(blocks)):
+            if blocks[lane, 0] <= i < blocks[lane, 1]:
+                source = uint64(blocks[lane, 2] - blocks[lane, 0]) + i
+                for c in range(p):
+                    dual[i, c] = dual[source, c]
+        for lane in range(len(blocks)):
+            shift = uint64(blocks[lane, 2] - blocks[lane, 0])
+            for c in range(uint64(blocks[lane, 0]), uint64(blocks[lane, 1])):
+                dual[i, c] = 0.5 * (dual[c + shift, i] + dual[source, c]) if source else dual[c + shift, i]
+
+
+@kernel
+def sweep(
+    problem: Problem, state: State, tol: float, relaxation: float, rounds: Array, ledger: Array, home: int
+) -> int:
+    """Work on a sweep, beside any number of other threads; return its status, or PAUSED to be called again.
+
+    Each of `rounds` is a block for each lane, and two phases: update all, then commit all. Waking a thread takes
+    longer than a phase, so threads instead claim lanes from `ledger`. They begin with their `home` lane, whose rows
+    are in their cache. A thread that gets no processor claims nothing, and so holds nobody up.
+
+    The ledger holds the number of steps finished, then each lane's number of phases claimed, then each one's status.
+    """
+    problem, state = borrowed(problem), borrowed(state)
+    dual, index, count = state[0], state[1], state[3]
+    p, lanes = dual.shape[1], rounds.shape[1]
+    scratch = _scratch(p, index.shape[1])
+    work = 0
+    while work < _PATIENCE:
+        phase = atomic_read(ledger, 0) // lanes
+        if phase == 2 * len(rounds):
+            return SOLVED
+        status, lane = SOLVED, -1
+        for other in range(lanes if phase % 2 else 0):
+            status = min(status, atomic_read(ledger, 1 + lanes + other))
+        if status != SOLVED and atomic_read(ledger, 0) // lanes == phase:
+            return status
+        for other in range(home, home - lanes, -1):
+            if atomic_read(ledger, 1 + other % lanes) == phase and atomic_advance(ledger, 1 + other % lanes, phase):
+                lane = other % lanes
+                break
+        if lane < 0:
+            work += _PATIENCE // 100_000
+            continue
+        blocks = rounds[phase // 2]
+        if phase % 2:
+            _commit(dual, blocks, p * lane // lanes, p * (lane + 1) // lanes)
+        else:
+            ledger[1 + lanes + lane] = _update_block(problem, state, tol, relaxation, blocks[lane], scratch)
+            for j in range(blocks[lane, 0], blocks[lane, 1]):
+                work += (count[j] + 10) * (p + count[j] ** 2)
+        while not atomic_advance(ledger, 0, atomic_read(ledger, 0)):
+            pass
+    return PAUSED
+
+
+@kernel
+def defect(arrays: tuple[Array, ...], top: int, size: int) -> tuple[float, float]:
+    """For E = ΘW − I, with Θ in CSR form, return the parts of tr(E) and tr(E²) that `size` rows from `top` begin.
+
+    Each tile of E is made together with its mirror image, so that E is never stored.
+    """
+    dual, indptr, indices, data = borrowed(arrays)
+    p = dual.shape[1]
+    tiles = np.empty((2, size, size + 8))
+    trace = square = 0.0
+    for left in range(top, p, size):
+        height, width = min(size, p - top), min(size, p - left)
+        mirror = int(left > top)
+        for side in range(1 + mirror):
+            row, rows, column, length = (left, width, top, height) if side else (top, height, left, width)
+            for j in range(rows):
+                at, count = indptr[row + j], np.int64(indptr[row + j + 1] - indptr[row + j])
+                combine(dual, indices[at:], data[at:], count, tiles[side, j, :length], column)
+        for j in range(0 if mirror else height):
+            tiles[0, j, j] -= 1.0
+            trace += tiles[0, j, j]
+        for j in range(height):
+            for k in range(width):
+                square += (1 + mirror) * tiles[0, j, k] * tiles[mirror, k, j]
+    return trace, square
+
+
+@kernel
+def factorise_band(factor: Array, ends: Array) -> bool:
+    """Factorise in place a matrix whose row i is zero from `ends[i]` on, which never falls; False if not definite."""
+    p, begin = len(ends), np.int64(0)
+    for top in range(0, p, PANEL_ROWS):
+        while ends[begin] <= top:
+            begin += 1
+        right = ends[min(top + PANEL_ROWS, p) - 1]
+        if not _eliminate(factor, begin, top, p, top - top % PANEL_COLUMNS, right + -right % PANEL_COLUMNS):
+            return False
+    return True

@@ -1,0 +1,173 @@
+"""The PC algorithm (Spirtes, Glymour and Scheines 2000), with a result that does not depend on the order of columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import run
+from covtide.moments.bands import Bands, is_white
+from covtide.moments.series import Series
+from covtide.solvers.pc.conditioning import Evidence, retest, separate
+from covtide.solvers.pc.orientation import orient
+
+_PART_TESTS = 1e8  # in one call of the kernel; Ctrl-C is seen between calls
+_MOST_TESTS = 6e9  # times the depth, at one depth: a few seconds of one core
+_PRUNED_SHARE = 0.2  # of that, for a search that cannot be exhaustive anyway
+_LEAST_SKEW = 0.02  # of a score; less moves it by under 1%
+_MOST_READ = 3e8  # tests times rows, at one depth
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """A partly directed graph. Each of `pairs` points from its first variable to its second if it is `directed`.
+
+    `weights` are the partial correlations in the tests that came nearest to removing each edge.
+    """
+
+    pairs: Array
+    weights: Array
+    directed: Array
+    depth: int  # the largest number of conditions in a test
+    serial: bool  # whether the tests allowed for dependence that was left in the rows
+    exhaustive: bool  # whether every set of neighbours was a candidate
+
+
+def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
+    """Remove each edge that some set of neighbours explains at the two-sided `level`, and orient the rest."""
+    evidence, p = _evidence(series), series.shape[1]
+    critical = float(-special.ndtri(level / 2))
+    pairs = np.column_stack(np.triu_indices(p, 1))
+    weakest = np.full((len(pairs), 2), np.inf)
+    removed_at = np.zeros((p, p), dtype=np.int16)
+    exhaustive = True
+    for depth in range(p):
+        # The neighbours are frozen within a depth, so no removal depends on another (Colombo and Maathuis 2014).
+        found, _, whole = _search(evidence, pairs, _adjacency(pairs, weakest[:, 0], p), depth, critical)
+        exhaustive &= whole
+        if depth == 0 and not series.independent:
+            found[:, 0] = _allowing_for_skew(found, pairs, series.moments().standardized.rows)
+        weakest = np.where(found[:, :1] < weakest[:, :1], found, weakest)
+        kept = weakest[:, 0] > critical
+        if depth:
+            removed_at[*pairs[~kept].T] = depth
+        pairs, weakest = pairs[kept], weakest[kept]
+        if depth == max_depth or np.bincount(pairs.ravel(), minlength=1).max() < depth + 2:
+            break
+    graph = _adjacency(pairs, weakest[:, 0], p)
+    arrows = orient(graph.astype(bool), _colliders(evidence, graph, removed_at, depth, critical))
+    forwards = np.array([(a, b) in arrows for a, b in pairs.tolist()], dtype=bool)
+    backwards = np.array([(b, a) in arrows for a, b in pairs.tolist()], dtype=bool)
+    pairs[backwards] = pairs[backwards, ::-1]
+    return Pattern(pairs, weakest[:, 1], forwards | backwards, depth, evidence.serial, exhaustive)
+
+
+def _evidence(series: Series) -> Evidence:
+    moments = series.moments()
+    correlations = (moments.definite if series.gappy else moments).standardized.dense
+    bands = Bands.of(series.runs)
+    rows, columns, waves = moments.standardized.rows, np.empty((0, 0)), np.empty((0, 0))
+    if series.gappy:
+        columns = np.ascontiguousarray(np.where(np.isnan(moments.deviations()), np.nan, rows).T)
+    serial = not (series.independent or is_white(rows, correlations))
+    if serial and not series.gappy:
+        waves = np.ascontiguousarray(bands.waves(rows).T)
+    n_rows = moments.n_rows * (1 - series.n_regressors / series.shape[0])
+    return Evidence(np.ascontiguousarray(correlations), n_rows, serial, columns, waves, bands.edges)
+
+
+def _allowing_for_skew(found: Array, pairs: Array, rows: Array) -> Array:
+    """Return the scores of plain correlations, lowered where the skew of both columns makes them likely by chance.
+
+    The tail is that of a Poisson count with the same skewness, which is right for rare events that coincide.
+    """
+    scores, correlations = found[:, 0].copy(), found[:, 1]
+    cubes = np.einsum("ij,ij,ij->j", rows, rows, rows) * np.sqrt(len(rows))
+    # A score over its correlation is the root of the rows that the pair is worth.
+    skew = cubes[pairs].prod(axis=1) * correlations / np.maximum(scores, 1)
+    at = np.flatnonzero(skew > _LEAST_SKEW)
+    mean = skew[at] ** -2
+    tails = special.gammainc(mean + scores[at] / skew[at], mean)
+    scores[at] = np.clip(-special.ndtri(tails), 0, scores[at])
+    return scores
+
+
+def _adjacency(pairs: Array, scores: Array, p: int) -> sparse.csr_array:
+    """Return the graph, with each edge's lowest score so far."""
+    ends = np.r_[pairs, pairs[:, ::-1]].astype(np.int32).T
+    return sparse.csr_array((np.r_[scores, scores], tuple(ends)), shape=(p, p))
+
+
+def _tests(pairs: Array, degrees: Array, depth: int) -> Array:
+    """Return the most tests that each pair can take."""
+    return np.maximum(special.comb(degrees, depth), 1)[pairs].sum(axis=1)
+
+
+def _pruned(graph: sparse.csr_array, pairs: Array, depth: int) -> sparse.csr_array:
+    """Keep as many of each variable's strongest neighbours as there is time to condition on."""
+    degrees = np.diff(graph.indptr)
+    most = depth + 1
+    while _tests(pairs, np.minimum(degrees, most + 1), depth).sum() * depth**2 <= _PRUNED_SHARE * _MOST_TESTS:
+        most += 1
+    rows = np.repeat(np.arange(len(degrees)), degrees)
+    kept = np.lexsort((-graph.data, rows))[np.arange(graph.nnz) - graph.indptr[rows] < most]
+    ends = rows[kept].astype(np.int32), graph.indices[kept]
+    return sparse.csr_array((graph.data[kept], ends), shape=graph.shape)
+
+
+def _search(
+    evidence: Evidence, pairs: Array, graph: sparse.csr_array, depth: int, enough: float
+) -> tuple[Array, Array, bool]:
+    """Run `separate` on parts of similar cost. Also say whether all neighbours took part, or only the strongest.
+
+    Where the sets are too many for each test to read the rows, the correlations alone find each pair's most
+    separating set, and the rows judge that one.
+    """
+    exhaustive = depth < 2 or bool(_tests(pairs, np.diff(graph.indptr), depth).sum() * depth <= _MOST_TESTS)
+    graph = graph if exhaustive else _pruned(graph, pairs, depth)
+    tests = _tests(pairs, np.diff(graph.indptr), depth)
+    length = max(evidence.columns.shape[1], evidence.waves.shape[1])  # reading a row costs about one plain test
+    screened = depth > 0 and tests.sum() * length > _MOST_READ
+    costs = tests + length if screened else tests * max(length, 1)
+    parts = np.split(pairs, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // _PART_TESTS)))
+    found = run(_separate, parts, evidence, graph, depth, enough, screened, label=f"PC, depth {depth}")
+    best, sets = map(np.concatenate, zip(*found, strict=True))
+    return best, sets, exhaustive
+
+
+def _separate(
+    pairs: Array, evidence: Evidence, graph: sparse.csr_array, depth: int, enough: float, screened: bool
+) -> tuple[Array, Array]:
+    pairs = np.ascontiguousarray(pairs, np.int64)
+    first = evidence._replace(serial=False, columns=np.empty((0, 0))) if screened else evidence
+    best, sets = separate(first, pairs, graph.indptr, graph.indices, depth, enough)
+    if screened:
+        retest(evidence, pairs, sets, best)
+    return best, sets
+
+
+def _colliders(
+    evidence: Evidence, scored: sparse.csr_array, removed_at: Array, deepest: int, critical: float
+) -> set[tuple[int, int]]:
+    """Return the arrows of every a → c ← b, with a and b apart and c outside the set that separates them.
+
+    The first such set to be found would depend on the order of the columns. So this takes the one with the largest
+    p-value, among the smallest sets of remaining neighbours that separate the pair. With none, it draws no arrow.
+    """
+    graph = scored.astype(bool)
+    waiting = np.column_stack(sparse.triu((graph @ graph) > graph, 1).nonzero())
+    arrows: set[tuple[int, int]] = set()
+    for depth in range(deepest + 1):
+        due = np.flatnonzero(removed_at[*waiting.T] <= depth)
+        if not len(due):
+            continue
+        best, sets, _ = _search(evidence, waiting[due], scored, depth, -1.0)
+        separated = best[:, 0] <= critical
+        pairs, sets = waiting[due[separated]], sets[separated]
+        which, middles = (graph[pairs[:, 0]] * graph[pairs[:, 1]]).nonzero()
+        outside = (sets[which] != middles[:, None]).all(axis=1)
+        for ends in pairs[which[outside]].T:
+            arrows.update(zip(ends.tolist(), middles[outside].tolist(), strict=True))
+        waiting = np.delete(waiting, due[separated], axis=0)
+    return arrows

@@ -1,0 +1,1 @@
+"""Covariances that change over time: kernel windows, their bandwidth, jumps and streams."""

@@ -1,0 +1,1 @@
+"""Testing whether a covariance is constant, and dating its jumps."""

@@ -1,0 +1,64 @@
+"""The last step of a window's estimate, as `fit` takes it for a static one.
+
+A path has many windows, so a quick look first passes over those that have lost nothing.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from covtide.families.base import Estimate, Family
+from covtide.families.blend import Blend
+from covtide.families.glasso import Glasso
+from covtide.families.restoration import restored
+from covtide.matrices.base import Matrix
+from covtide.matrices.matching import SETTLED, along
+from covtide.moments.base import Moments
+from covtide.preprocess.components import DOMINANT, DOMINANT_SHARE
+from covtide.preprocess.targets import NEGLIGIBLE, TOLERANCE
+from covtide.time_varying.shared_graph import SharedGraph
+
+_POWER_STEPS = 8  # enough for a mode twice the size of the next
+
+
+def finished(recipe: Family, estimate: Estimate, moments: Moments, modes: bool) -> Estimate:
+    """Return the estimate with the variances and strong `modes` of its window."""
+    if isinstance(recipe, Blend) and len(recipe.members) == 1:
+        (winner,) = recipe.members.values()
+        recipe = winner if winner.restores == "graph" else recipe  # so that its edges can be followed through time
+    if moments.weights is None and recipe.restores in ("graph", "any"):
+        matrix = estimate.matrix
+        if _is_likelihood_graph(recipe):
+            if not modes or _lacks_dominant_mode(moments) or _keeps_modes(matrix, moments):
+                return estimate
+        elif _keeps_variances(matrix, moments) and (not modes or _keeps_modes(matrix, moments)):
+            return estimate
+    return restored(recipe, estimate, moments, modes=modes)
+
+
+def _is_likelihood_graph(recipe: Family) -> bool:
+    """Whether a recipe keeps the variances by its optimality conditions, so that nothing need be inverted."""
+    return isinstance(recipe, SharedGraph) or (isinstance(recipe, Glasso) and not recipe.penalize_diagonal)
+
+
+def _keeps_variances(matrix: Matrix, moments: Moments) -> bool:
+    return bool(np.abs(matrix.diagonal() / moments.variances - 1).max() <= SETTLED)
+
+
+def _lacks_dominant_mode(moments: Moments) -> bool:
+    """One factorisation tells whether every eigenvalue of the correlations is below a bound."""
+    bound = max(DOMINANT, DOMINANT_SHARE * moments.size)
+    return linalg.lapack.dpotrf(np.diag(bound * moments.variances) - moments.dense, overwrite_a=True)[1] == 0
+
+
+def _keeps_modes(matrix: Matrix, moments: Moments) -> bool:
+    """Whether the first mode and the mean of all series are plainly within the bounds that `Targets` sets."""
+    correlations, p = moments.standardized.dense, moments.size
+    vector = correlations[np.argmax(np.einsum("ij,ij->i", correlations, correlations))]
+    for _ in range(_POWER_STEPS):
+        vector = correlations @ vector
+    vectors = np.column_stack([vector / np.linalg.norm(vector), np.full(p, p**-0.5)])
+    values = np.maximum(np.einsum("jk,jk->k", vectors, correlations @ vectors), 1e-300)
+    first, average = along(matrix, moments.variances, vectors) / values
+    bias, error = (p / values[0] - 1) / moments.n_effective, np.sqrt(2 / moments.n_effective)
+    least = max(1 - TOLERANCE, 1 / (1 + bias) ** 2 / (1 + NEGLIGIBLE))
+    return bool(least <= first <= 1 + TOLERANCE and abs(average - 1) <= np.clip(3 * error, NEGLIGIBLE, TOLERANCE))

@@ -1,0 +1,188 @@
+"""From the rows around a time to moments that a family can take."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import fft
+
+from covtide.compute.arrays import Array
+from covtide.moments.base import GivenMoments, Moments
+from covtide.moments.columns import mean_observed, over_root_mean_square, read
+from covtide.moments.rows import RowMoments
+from covtide.moments.series import Series
+from covtide.preprocess.dependence import autocorrelation, effective_rows
+from covtide.preprocess.preparation import FEWEST_ROWS
+from covtide.preprocess.rank import MOST_DIMENSIONS, holding
+from covtide.time_varying.kernels import Smoothing, Timeline, Window
+from covtide.time_varying.running_sums import Sums
+
+MOST_DENSE = 1000  # variables; beyond, a window is handed over as rows, for the families that need no p × p matrix
+MEMORY_ROWS = 128  # the rows from which a plain window measures its dependence
+_MEMORY_STEP = 16  # rows that share one such measurement, where it may not look ahead
+_NEGLIGIBLE = 0.003  # the share of a window's variance that a filter may let through its stop band
+_NARROWEST_BAND = 0.25  # of the rows; where no filter is known, fewer dimensions are put down to the variables
+
+
+@dataclass(frozen=True, eq=False)
+class Local:
+    """The `moments` of the `varying` columns of a window, and the `means` of all: NaN for one that is unseen.
+
+    The moments of filtered rows have fewer rows than the window's `n_rows`.
+    """
+
+    moments: Moments
+    varying: Array
+    means: Array
+    n_rows: float
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Rows, and the way to weigh them around any time.
+
+    A tuned recipe needs every variable in every window, so `reference` gives variances to stand in for those that a
+    window lacks. Without it such variables are left out, and nothing depends on rows outside the window.
+    `filtered` says that the rows are band-passed, and is None where they are too few to tell.
+    """
+
+    series: Series
+    timeline: Timeline
+    smoothing: Smoothing
+    reference: Array | None = None
+    filtered: bool | None = False
+    first: int = 0  # the rows that a stream has let go
+
+    @property
+    def values(self) -> Array:
+        return read(self.series.values)
+
+    def window(self, row: int, centre: float | None = None, hole: slice = slice(0, 0)) -> Window:
+        """Return the window at a row. One that was not set by hand is never left with just a handful of rows."""
+        return self.timeline.window(self.smoothing, row, centre, hole, 2 if self.reference is None else 8)
+
+    def as_rows(self, window: Window) -> bool:
+        """Whether `local` has no use for the window's sums."""
+        return self.series.shape[1] > MOST_DENSE and window.weights.min() >= 0
+
+    def local(self, row: int, window: Window, sums: Sums | None = None) -> Local:
+        """Return the moments of a window, from its `sums` if they are at hand."""
+        local = self._local(row, window, sums)
+        if self.filtered is False or not local.varying.any():
+            return local
+        return replace(local, moments=_within_band(local.moments, 0 if self.filtered else _NARROWEST_BAND))
+
+    def _local(self, row: int, window: Window, sums: Sums | None) -> Local:
+        memory = self._memory(row) if self.reference is None else self.series.memory
+        if sums is None and self.as_rows(window):
+            return self._from_rows(window, memory)
+        sums = sums or Sums.of(self.values[window.rows], window.weights)
+        means, values = sums.statistics(self.series.centered)
+        coverage = sums.coverage
+        indefinite = bool(len(sums.gappy)) and bool((np.abs(coverage[values.diagonal() > 0] - 1) > 1e-12).any())
+        if window.weights.min() < 0 and not _is_definite(values):
+            means, values, coverage = self._less_tilted(row, window, means, values)
+            indefinite = True
+        if self.reference is not None:
+            _stand_in(values, coverage, sums.n_rows, self.reference)
+            means = np.where(coverage > 0, means, 0)
+        varying = values.diagonal() > 0
+        if not varying.all():
+            values = values[np.ix_(varying, varying)]
+        moments = GivenMoments(values, means[varying], sums.n_rows, memory, indefinite)
+        return Local(moments, varying, np.where(coverage > 0, means, np.nan), moments.n_rows)
+
+    def effective_share(self, window: Window, columns: Array, memory: float) -> float:
+        """Return what each row of a window is worth, given its gaps in some `columns` and the raw rows' `memory`."""
+        series, (n, p) = self.series, self.series.shape
+        if not series.gappy:
+            return min(1 / memory, 1 - series.n_regressors / n)
+        values, weights = self.values[window.rows], np.abs(window.weights)
+        values = values if len(columns) == p else values[:, columns]
+        part = replace(series, values=values, weights=weights, memory=memory)
+        part = replace(part, n_regressors=round(series.n_regressors * len(values) / n))
+        return effective_rows(part) / part.n_rows
+
+    def _from_rows(self, window: Window, memory: float) -> Local:
+        block, weights = self.values[window.rows][window.weights > 0], window.weights[window.weights > 0]
+        low, high = np.fmin.reduce(block), np.fmax.reduce(block)
+        varying, floor = low < high, np.zeros(1)
+        if self.reference is not None:
+            varying, floor = np.ones_like(varying), ~varying * np.where(np.isnan(low), 1, 0.02) * self.reference
+        block = block if varying.all() else block[:, varying]
+        location = np.zeros(block.shape[1]) if self.series.centered else None
+        moments = RowMoments(block, weights, location, bool(np.isnan(block).any()), memory, floor)
+        return Local(moments, varying, low, moments.n_rows)
+
+    def _less_tilted(self, row: int, window: Window, means: Array, values: Array) -> tuple[Array, Array, Array]:
+        """Move local-linear moments towards local-constant ones, just until every variance is safely positive."""
+        level = Smoothing(window.bandwidth, self.smoothing.kernel, 0, self.smoothing.causal)
+        weights = self.timeline.window(level, row, window.centre).weights * (window.weights != 0)
+        sums = Sums.of(self.values[window.rows], weights)
+        flat_means, flat = sums.statistics(self.series.centered)
+        varying = flat.diagonal() > 0
+        share = 0.9 / (1 - values.diagonal()[varying] / flat.diagonal()[varying]).max(initial=0.9)
+        values = (flat + share * (values - flat)) * np.outer(varying, varying)
+        return flat_means + share * varying * (means - flat_means), values, sums.coverage
+
+    def _memory(self, row: int) -> float:
+        """Return the memory of the rows near `row`."""
+        segment, stop = self.timeline.segment(row), row + 1
+        if not self.smoothing.causal:  # neighbouring rows may then share one measurement
+            stop = min(segment.stop, row - (row - segment.start) % MEMORY_ROWS + MEMORY_ROWS)
+        rows = max(segment.start, stop - MEMORY_ROWS), stop
+        if self.smoothing.causal and stop - segment.start >= MEMORY_ROWS:
+            stop -= (self.first + stop) % _MEMORY_STEP
+            rows = stop - MEMORY_ROWS + _MEMORY_STEP, stop
+        if (memory := self._latest.get(rows)) is None:
+            memory = 1.0 if self.series.independent else _memory_of_rows(self.values[slice(*rows)])
+            self._latest.clear()
+            self._latest[rows] = memory
+        return memory
+
+    @cached_property
+    def _latest(self) -> dict[tuple[int, int], float]:
+        return {}
+
+
+def _within_band(moments: Moments, narrowest: float) -> Moments:
+    """Return the moments as one independent row for each dimension that a filter has left, with the same variances.
+
+    The other eigenvalues are leakage, and an estimate that believed them would be nearly singular.
+    """
+    values, vectors = moments.standardized.spectrum
+    count = holding(values, _NEGLIGIBLE)
+    if not max(2, narrowest * moments.n_rows) <= count <= MOST_DIMENSIONS * min(moments.n_rows - 1, moments.size):
+        return moments
+    rows = fft.idct(vectors[:, :count] * np.sqrt(values[:count]), norm="ortho").T  # so that all rows are alike
+    return RowMoments(over_root_mean_square(rows) * moments.scale + moments.location, np.ones(count), moments.location)
+
+
+def _memory_of_rows(block: Array) -> float:
+    """Return the memory of some consecutive rows, from a few of the columns that vary."""
+    block = block[:, np.flatnonzero(np.fmin.reduce(block) < np.fmax.reduce(block))[:24]]
+    if len(block) < FEWEST_ROWS or not block.size:
+        return 1.0
+    scores = over_root_mean_square(block - mean_observed(block))
+    return autocorrelation(scores, np.zeros(len(block), dtype=int)).memory
+
+
+def _is_definite(values: Array) -> bool:
+    try:
+        np.linalg.cholesky(values)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _stand_in(values: Array, coverage: Array, n_rows: float, reference: Array) -> None:
+    """Give constant and rarely seen variables a usable variance, and damp the noisy covariances of the latter."""
+    variances = np.where(values.diagonal() > 0, values.diagonal(), 0.02 * reference)
+    if coverage.min() < 0.5:
+        trust = np.sqrt(np.minimum(2 * coverage, 1))
+        values *= np.outer(trust, trust)
+        seen, prior = np.maximum(coverage * n_rows - 1, 0), 3 * (1 - trust)
+        variances = np.where(
+            prior > 0, (seen * variances + prior * reference) / np.maximum(seen + prior, 1e-9), variances
+        )
+    np.fill_diagonal(values, variances)
