@@ -142,9 +142,9 @@ def test_dependence_is_measured_and_removed_at_any_lag(denominator, rng):
     response = signal.lfilter([1], taps, np.eye(1, 1000)[0])
     correlations = np.correlate(response, response, "full") / (response @ response)
     result = prepared(rows)
-    assert result.raw.memory == pytest.approx(correlations @ correlations, rel=0.2)
+    assert result.raw.variance_inflation == pytest.approx(correlations @ correlations, rel=0.2)
     np.testing.assert_allclose(result.settings["autoregression"], -taps[1:], atol=0.05)
-    assert result.series.memory < 1.05
+    assert result.series.variance_inflation < 1.05
 
 
 @pytest.mark.parametrize(("n", "p", "size"), [(400, 10, 2), (600, 30, 3), (5000, 6, 1)])

@@ -93,13 +93,13 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
             afford(self.family(layout), n_rows, len(layout.kept))
 
     def _robust(self, table: Table) -> bool | str:
-        return switch("robust", self.robust, automatic=not self.family(table.layout).given)
+        return switch("robust", self.robust, automatic=not self.family(table.layout).fixed_by_user)
 
     def options(self, family: Family, table: Table) -> Options:
         """Check the shared parameters. A given main setting turns the automatic steps off."""
         return Options(
-            prewhiten=switch("prewhiten", self.prewhiten, automatic=not family.given),
-            robust=switch("robust", self.robust, automatic=not family.given),
+            prewhiten=switch("prewhiten", self.prewhiten, automatic=not family.fixed_by_user),
+            robust=switch("robust", self.robust, automatic=not family.fixed_by_user),
             cv=splits(self.cv, table),
             loss=self.loss if callable(self.loss) else one_of("loss", self.loss, ("auto", *LOSSES)),
             common_units=table is not None and table.layout.grid is not None and len(table.layout.grid.dims) > 1,

@@ -77,23 +77,23 @@ class Family(ABC):
         return replace(estimate, matrix=estimate.matrix.scaled(moments.scale)) if self.standardize else estimate
 
     @property
-    def tuned(self) -> bool:
+    def is_fixed(self) -> bool:
         """Whether nothing is left to choose."""
         return self.value is not None
 
     @property
-    def given(self) -> bool:
+    def fixed_by_user(self) -> bool:
         """Whether the user fixed the main setting, and so asked for the textbook estimate."""
-        return self.tuned
+        return self.is_fixed
 
     @property
-    def provisional(self) -> bool:
+    def is_pilot(self) -> bool:
         """Whether this is only a step towards its followers, and may not be chosen itself."""
         return False
 
     def path(self, moments: Moments) -> list[Self]:
         """Return the recipes to validate, in order."""
-        return [self] if self.tuned else [replace(self, value=value) for value in self.grid(self.view(moments))]
+        return [self] if self.is_fixed else [replace(self, value=value) for value in self.grid(self.view(moments))]
 
     def followers(self, moments: Moments) -> list["Family"]:
         """Return what to search next, given that this recipe was the best on its path: a refit, another rule."""
@@ -101,7 +101,7 @@ class Family(ABC):
 
     def by_formula(self, moments: Moments) -> "Family":
         """Return a complete recipe without validating."""
-        return self if self.tuned else replace(self, value=self.formula(self.view(moments)))
+        return self if self.is_fixed else replace(self, value=self.formula(self.view(moments)))
 
     def for_share(self, share: float) -> Self:
         """Return the matching recipe for `share` times as many rows, such as a fold has."""
@@ -127,7 +127,7 @@ class Family(ABC):
         """Return the choices that this recipe stands for, under the names users know."""
         return {self.setting: self.value}
 
-    def memory(self, n_rows: int, size: int) -> float:
+    def bytes_needed(self, n_rows: int, size: int) -> float:
         """Return the bytes that one estimate needs, beyond the data."""
         return 6 * 8.0 * size**2
 

@@ -40,13 +40,13 @@ class Blend(Family):
 
     def path(self, moments: Moments) -> list[Self]:
         """Inside another family there is no contest: each member is tried once, as its formula sets it."""
-        if self.tuned:
+        if self.is_fixed:
             return [self]
         return [self.alone(label, self.members[label].by_formula(moments)) for label in self.grid(moments)]
 
     def by_formula(self, moments: Moments) -> Family:
         label = self.formula(moments)
-        return self if self.tuned else self.alone(label, self.members[label].by_formula(moments))
+        return self if self.is_fixed else self.alone(label, self.members[label].by_formula(moments))
 
     def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
         # Each member takes its own view of the moments.
@@ -73,5 +73,5 @@ class Blend(Family):
             "members": {label: member.settings() for label, member in self.members.items()},
         }
 
-    def memory(self, n_rows: int, size: int) -> float:
-        return min(member.memory(n_rows, size) for member in self.members.values())
+    def bytes_needed(self, n_rows: int, size: int) -> float:
+        return min(member.bytes_needed(n_rows, size) for member in self.members.values())

@@ -155,7 +155,9 @@ class BandedCholesky(Family):
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         band = min(self.value, moments.size - 1)
-        require(self.memory(0, moments.size), f"A band of {band} on {moments.size:,} variables", "Narrow the band.")
+        require(
+            self.bytes_needed(0, moments.size), f"A band of {band} on {moments.size:,} variables", "Narrow the band."
+        )
         count = min(moments.size, 1 << max(3, band.bit_length()))  # doubling, so that a path reads few tiles
         diagonals = moments.memo(("diagonals", count), lambda: _diagonals(moments, count, moments.size))
         # The moments keep the widest lattice so far, and the next step of a path carries on from it.
@@ -170,7 +172,7 @@ class BandedCholesky(Family):
         lattice.append(current)
         return estimate
 
-    def memory(self, n_rows: int, size: int) -> float:
+    def bytes_needed(self, n_rows: int, size: int) -> float:
         return 16 * 8.0 * size * min(size, 1 + (8 if self.value is None else self.value))
 
 

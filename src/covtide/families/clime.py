@@ -47,7 +47,7 @@ class ClimeFamily(Family):
         return float(min(0.5, np.sqrt(np.log(moments.size + 1) / moments.n_effective)))
 
     def path(self, moments: Moments) -> list[Self]:
-        if self.tuned or self.ridge is not None:
+        if self.is_fixed or self.ridge is not None:
             return super().path(moments)
         # Folds have fewer rows than the whole, and all must solve the same kind of problem.
         view = self.view(moments)

@@ -85,5 +85,7 @@ def by_components(
 
 def _solve_part(members: Array, moments: Moments, solve: Callable[[Moments], Estimate]) -> Estimate:
     values = symmetrized(moments.tile(members, members))
-    part = GivenMoments(values, moments.location[members], moments.n_rows, moments.memory, moments.indefinite)
+    part = GivenMoments(
+        values, moments.location[members], moments.n_rows, moments.variance_inflation, moments.indefinite
+    )
     return replace(solve(part.definite if part.indefinite and part.size <= MOST_REPAIRED else part), state=None)

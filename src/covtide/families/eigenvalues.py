@@ -31,9 +31,9 @@ def _cauchy_sums(values: Array, weights: Array, points: Array) -> Array:
     return result.reshape(points.shape)
 
 
-def _resolvent_trace(transform: Array, memory: float) -> Array:
+def _resolvent_trace(transform: Array, variance_inflation: float) -> Array:
     """Return tr Σ(z − S)⁻¹ / n from T(z) = tr S(z − S)⁻¹ / n: T / (1 + T), if the rows are independent."""
-    return transform / (np.sqrt(1 + (memory**2 - 1) * transform**2) + memory * transform)
+    return transform / (np.sqrt(1 + (variance_inflation**2 - 1) * transform**2) + variance_inflation * transform)
 
 
 def _bandwidths(values: Array, n: float, share: float) -> Array:
@@ -51,7 +51,7 @@ def _bandwidths(values: Array, n: float, share: float) -> Array:
     return widths
 
 
-def _kernel_means(values: Array, widths: Array, n: float, memory: float) -> tuple[Array, Array]:
+def _kernel_means(values: Array, widths: Array, n: float, variance_inflation: float) -> tuple[Array, Array]:
     """Return the mean of uᵀΣu around each eigenvalue, and the total weight behind it.
 
     With Θ(z) = tr Σ(z − S)⁻¹ / n, Im zΘ / Im T is such a mean under a Cauchy kernel, so a flat spectrum has no
@@ -60,29 +60,29 @@ def _kernel_means(values: Array, widths: Array, n: float, memory: float) -> tupl
     points = values - 1j * _MULTIPLES * widths
     transform = _cauchy_sums(values, values / n, points)
     density = _MIX @ transform.imag
-    return _MIX @ (points * _resolvent_trace(transform, memory)).imag / density, density
+    return _MIX @ (points * _resolvent_trace(transform, variance_inflation)).imag / density, density
 
 
 @lru_cache
-def _lone_bias(share: float, n: float, memory: float) -> float:
+def _lone_bias(share: float, n: float, variance_inflation: float) -> float:
     """Return the kernel mean of an eigenvalue of 1 that is far from all others."""
-    return max(_LEAST_LONE, _kernel_means(np.ones(1), np.array([share]), n, memory)[0][0])
+    return max(_LEAST_LONE, _kernel_means(np.ones(1), np.array([share]), n, variance_inflation)[0][0])
 
 
-def shrunk_eigenvalues(values: Array, size: int, n_rows: float, memory: float) -> tuple[Array, float]:
+def shrunk_eigenvalues(values: Array, size: int, n_rows: float, variance_inflation: float) -> tuple[Array, float]:
     """Estimate uᵀΣu for each sample eigenvector u, and for the null space of S, from the nonzero eigenvalues.
 
-    For `memory` = 1 the limit is that of Ledoit and Wolf's (2022) quadratic-inverse shrinkage. Otherwise the
+    For `variance_inflation` = 1 the limit is that of Ledoit and Wolf's (2022) quadratic-inverse shrinkage. Otherwise the
     Marchenko–Pastur relation gives way to that of rows with exponentially decaying dependence (Burda and Jarosz 2022).
     """
     rank, n_rows, unit = len(values), round(n_rows, 6), values[0]
     n, values = rank if size >= n_rows else max(n_rows, rank), values / unit
-    share = min(_WIDEST, _WIDTH * np.sqrt(memory / n))
+    share = min(_WIDEST, _WIDTH * np.sqrt(variance_inflation / n))
     widths = _bandwidths(values, n, share)
-    means, density = _kernel_means(values, widths, n, memory)
+    means, density = _kernel_means(values, widths, n, variance_inflation)
     own = _MIX @ (values / (n * _MULTIPLES * widths)) / density  # each eigenvalue's share of its own mean
     # An eigenvalue far from all others is unbiased. Undo what the kernel takes from one, as far as each is alone.
-    means /= _lone_bias(share, n, memory) ** own
+    means /= _lone_bias(share, n, variance_inflation) ** own
     # Where p is near n the least eigenvalues lie too far apart to give a density, so they follow their neighbours.
     sparse = min(max(0, int(n**0.5 - abs(size - n_rows) / 2)), rank // 3)
     means[rank - sparse :] = means[rank - sparse - 1]
@@ -97,6 +97,6 @@ def shrunk_eigenvalues(values: Array, size: int, n_rows: float, memory: float) -
         return unit * shrunk, unit * 0.01 * shrunk[-1]
     # Just below zero, Θ is a mean of uᵀΣu over the null space and the least eigenvalues.
     below = -widths[-1]
-    trace = n * _resolvent_trace(np.sum(values / (below - values)) / n, memory)
+    trace = n * _resolvent_trace(np.sum(values / (below - values)) / n, variance_inflation)
     rest = trace / (np.sum(1 / (below - values)) + (size - rank) / below)
     return unit * np.maximum(shrunk, rest), float(unit * rest)

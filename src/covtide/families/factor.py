@@ -75,13 +75,13 @@ def remainder(moments: Moments, loadings: Array) -> Moments:
     if weights is None:
         values = moments.dense - loadings @ loadings.T
         np.fill_diagonal(values, floor)
-        return GivenMoments(values, zeros, moments.n_rows, moments.memory)
+        return GivenMoments(values, zeros, moments.n_rows, moments.variance_inflation)
     # With F = ZᵀA, the rows (I − AAᵀ)^½ Z have the moments ZᵀZ − FFᵀ.
     values, vectors = moments.spectrum
     scores, shares, _ = np.linalg.svd(moments.rows @ (vectors @ (vectors.T @ loadings / values[:, None])), False)
     taken = 1 - np.sqrt(np.maximum(1 - shares**2, 0))
     rows = moments.rows - (scores * taken) @ (scores.T @ moments.rows)
-    return RowMoments(rows / np.sqrt(weights)[:, None], weights, zeros, False, moments.memory, floor)
+    return RowMoments(rows / np.sqrt(weights)[:, None], weights, zeros, False, moments.variance_inflation, floor)
 
 
 def count_by_gaps(values: Array) -> int:
@@ -169,21 +169,21 @@ class Factor(Family):
         return Estimate(matrix, {"n_factors": loadings.shape[1]}, inner)
 
     @property
-    def tuned(self) -> bool:
-        return self.value is not None and (self.residual is None or self.residual.tuned)
+    def is_fixed(self) -> bool:
+        return self.value is not None and (self.residual is None or self.residual.is_fixed)
 
     @property
-    def given(self) -> bool:
+    def fixed_by_user(self) -> bool:
         return self.value is not None
 
     @property
-    def provisional(self) -> bool:
-        return self.residual is not None and self.residual.provisional
+    def is_pilot(self) -> bool:
+        return self.residual is not None and self.residual.is_pilot
 
     def path(self, moments: Moments) -> list[Self]:
-        if self.residual is None or (self.residual.tuned and not self.given):
+        if self.residual is None or (self.residual.is_fixed and not self.fixed_by_user):
             return [replace(recipe, recount=False) for recipe in super().path(moments)]
-        counted = self if self.given else replace(self, value=self.formula(self.view(moments)), recount=True)
+        counted = self if self.fixed_by_user else replace(self, value=self.formula(self.view(moments)), recount=True)
         return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._rest(moments))]
 
     def followers(self, moments: Moments) -> list[Family]:
@@ -195,7 +195,7 @@ class Factor(Family):
         return [replace(self, residual=follower, recount=False) for follower in inner]
 
     def by_formula(self, moments: Moments) -> Family:
-        counted = self if self.given else replace(self, value=self.formula(self.view(moments)))
+        counted = self if self.fixed_by_user else replace(self, value=self.formula(self.view(moments)))
         return replace(counted, residual=self.residual and self.residual.by_formula(counted._rest(moments)))
 
     def for_share(self, share: float) -> Self:
@@ -209,5 +209,5 @@ class Factor(Family):
             return {"n_factors": self.value, "residual": "diagonal"}
         return {"n_factors": self.value, "residual": self.residual.name, **self.residual.settings()}
 
-    def memory(self, n_rows: int, size: int) -> float:
-        return 9 * 8.0 * size * min(size, n_rows) + (self.residual.memory(n_rows, size) if self.residual else 0)
+    def bytes_needed(self, n_rows: int, size: int) -> float:
+        return 9 * 8.0 * size * min(size, n_rows) + (self.residual.bytes_needed(n_rows, size) if self.residual else 0)

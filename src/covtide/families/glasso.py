@@ -93,7 +93,7 @@ class Glasso(Family):
         return (top * 0.65 ** np.arange(np.log(least / top) / np.log(0.65))).tolist()
 
     def path(self, moments: Moments) -> list[Self]:
-        if self.tuned or moments.size <= _MOST_DENSE:
+        if self.is_fixed or moments.size <= _MOST_DENSE:
             return super().path(moments)
         # Where real edges join most variables, clusters would cut them. All the rows decide this for every fold.
         view = self.view(moments)
@@ -127,7 +127,7 @@ class Glasso(Family):
 
     def _splits(self, size: int) -> bool:
         """Whether to find the components from tiles, and never form S."""
-        too_large = size > _MOST_DENSE or (self.tuned and Family.memory(self, 0, size) > budget())
+        too_large = size > _MOST_DENSE or (self.is_fixed and Family.bytes_needed(self, 0, size) > budget())
         return too_large and not np.ndim(self.value)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
@@ -159,7 +159,7 @@ class Glasso(Family):
         return [self.in_units(estimate, job[1]) for estimate, job in zip(estimates, jobs, strict=True)]
 
     @property
-    def provisional(self) -> bool:
+    def is_pilot(self) -> bool:
         return self.refit == "insist"
 
     def followers(self, moments: Moments) -> list[Family]:
@@ -169,7 +169,7 @@ class Glasso(Family):
         return [replace(ReweightedGlasso(**shared, pilot=self.value), value=None, refit=False)]
 
     def by_formula(self, moments: Moments) -> Family:
-        chosen = replace(self, refit="support") if self.provisional else self
+        chosen = replace(self, refit="support") if self.is_pilot else self
         return Family.by_formula(chosen, moments)
 
     def rough(self) -> Self:
@@ -178,9 +178,9 @@ class Glasso(Family):
     def settings(self) -> dict[str, Any]:
         return {"alpha": self.value, "refit": self.refit == "support"}
 
-    def memory(self, n_rows: int, size: int) -> float:
+    def bytes_needed(self, n_rows: int, size: int) -> float:
         # Each component is checked against the limit once its size is known.
-        return 200.0 * size if self._splits(size) else super().memory(n_rows, size)
+        return 200.0 * size if self._splits(size) else super().bytes_needed(n_rows, size)
 
 
 def _usual_pilot(moments: Moments) -> float:
@@ -317,5 +317,5 @@ class SizedGlasso(Family):
     def settings(self) -> dict[str, Any]:
         return {"n_edges": self.value, "refit": self.plain.refit == "support"}
 
-    def memory(self, n_rows: int, size: int) -> float:
-        return self.plain.memory(n_rows, size)
+    def bytes_needed(self, n_rows: int, size: int) -> float:
+        return self.plain.bytes_needed(n_rows, size)

@@ -119,7 +119,12 @@ class Neighborhoods(Family):
             return seen
         # Too many variables to repair pairwise moments, so the gaps are filled with the mean.
         rows = seen.rows
-        return RowMoments(rows * np.sqrt(len(rows)), np.ones(len(rows)), np.zeros(seen.size), memory=seen.memory)
+        return RowMoments(
+            rows * np.sqrt(len(rows)),
+            np.ones(len(rows)),
+            np.zeros(seen.size),
+            variance_inflation=seen.variance_inflation,
+        )
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         if _from_rows(moments):
@@ -186,7 +191,7 @@ class Neighborhoods(Family):
     def settings(self) -> dict[str, Any]:
         return {"alpha": self.value, "rule": self.rule, "refit": self.refit}
 
-    def memory(self, n_rows: int, size: int) -> float:
+    def bytes_needed(self, n_rows: int, size: int) -> float:
         return (16.0 * n_rows + 4000) * size if is_wide(size) else float(_DENSE_BYTES * size**2)
 
 

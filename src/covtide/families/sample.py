@@ -37,5 +37,5 @@ class Sample(Family):
     def settings(self) -> dict[str, Any]:
         return {}
 
-    def memory(self, n_rows: int, size: int) -> float:
+    def bytes_needed(self, n_rows: int, size: int) -> float:
         return 2 * 8.0 * size * min(size, 2 * n_rows)

@@ -44,7 +44,7 @@ class LinearShrinkage(Family):
         return "any" if self.standardize else "nothing"
 
     @property
-    def given(self) -> bool:
+    def fixed_by_user(self) -> bool:
         return not isinstance(self.value, str)
 
     def grid(self, moments: Moments) -> list[Any]:
@@ -56,7 +56,7 @@ class LinearShrinkage(Family):
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         variances, scale = moments.variances, moments.scale
         correlation = _mean_correlation(moments) if self.target == "constant-correlation" else 0.0
-        intensity = self.value if self.given else self._intensity(moments, correlation)
+        intensity = self.value if self.fixed_by_user else self._intensity(moments, correlation)
         level = np.full(moments.size, variances.mean()) if self.target == "identity" else variances
         base = intensity * (1 - correlation) * level
         matrix: Matrix
@@ -79,7 +79,7 @@ class LinearShrinkage(Family):
         if correlation:
             aligned = np.square(moments.rows @ scale).sum() - diagonal
             distance += correlation**2 * (variances.sum() ** 2 - diagonal) - 2 * correlation * aligned
-        noise = self._noise(moments, total, correlation) * moments.memory
+        noise = self._noise(moments, total, correlation) * moments.variance_inflation
         if moments.n_rows < 3 or distance <= 1e-12 * total:
             return 1.0
         return float(np.clip(noise / distance, _LEAST_INTENSITY, 1))
@@ -106,7 +106,7 @@ class LinearShrinkage(Family):
     def settings(self) -> dict[str, Any]:
         return {"target": self.target, "shrinkage": self.value}
 
-    def memory(self, n_rows: int, size: int) -> float:
+    def bytes_needed(self, n_rows: int, size: int) -> float:
         return _low_rank_memory(n_rows, size)
 
 
@@ -128,11 +128,11 @@ class NonlinearShrinkage(Family):
     spectral = True
 
     @property
-    def given(self) -> bool:
+    def fixed_by_user(self) -> bool:
         return False  # users never set the inflation
 
     def grid(self, moments: Moments) -> list[float]:
-        least = 1 / moments.memory
+        least = 1 / moments.variance_inflation
         return [least * 1.5**step for step in range(30) if least * 1.5**step < moments.n_effective / 2 or not step]
 
     def formula(self, moments: Moments) -> float:
@@ -145,8 +145,8 @@ class NonlinearShrinkage(Family):
             return replace(LinearShrinkage(), standardize=False).estimate(moments)
         if moments.weights is None:  # filling gaps adds small eigenvalues that no row has measured
             values, vectors = values[: round(moments.n_rows) - 1], vectors[:, : round(moments.n_rows) - 1]
-        memory = max(1.0, self.value * moments.memory)
-        shrunk, rest = shrunk_eigenvalues(values, p, moments.n_rows - 1, memory)
+        variance_inflation = max(1.0, self.value * moments.variance_inflation)
+        shrunk, rest = shrunk_eigenvalues(values, p, moments.n_rows - 1, variance_inflation)
         level = total / (shrunk.sum() + rest * (p - len(values)))
         rest = max(rest if len(values) < p else shrunk[-1], 1e-10 * total / p / level)
         matrix = LowRank(vectors * np.sqrt(np.maximum(shrunk - rest, 0) * level), Diagonal(np.full(p, rest * level)))
@@ -158,5 +158,5 @@ class NonlinearShrinkage(Family):
         matrix = matrix.scaled(np.sqrt(ratios))
         return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
 
-    def memory(self, n_rows: int, size: int) -> float:
+    def bytes_needed(self, n_rows: int, size: int) -> float:
         return _low_rank_memory(n_rows, size)

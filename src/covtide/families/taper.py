@@ -156,11 +156,11 @@ class Taper(Family):
         return frobenius_curve(self.geometry, self._kernel, widths, train, test, scale)
 
     def settings(self) -> dict[str, Any]:
-        whole = self.kernel in ("band", "triangular") and self.tuned and float(self.value).is_integer()
+        whole = self.kernel in ("band", "triangular") and self.is_fixed and float(self.value).is_integer()
         return {"width": int(self.value) if whole else self.value, "kernel": self.kernel}
 
-    def memory(self, n_rows: int, size: int) -> float:
-        if not self.tuned:
+    def bytes_needed(self, n_rows: int, size: int) -> float:
+        if not self.is_fixed:
             return _VARIABLE_BYTES * size
         neighbours = self.geometry.least_entries(self._kernel.reach(self.value)) / self.geometry.size
         return size * (_VARIABLE_BYTES + self._entry_bytes(self.value) * min(neighbours, size))

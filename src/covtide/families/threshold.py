@@ -64,7 +64,7 @@ class Threshold(Family):
         return 4 if self.rule == "hard" else 2
 
     @property
-    def provisional(self) -> bool:
+    def is_pilot(self) -> bool:
         return self.stage == "surveyed" and self.repair is not None
 
     def rough(self) -> Self:
@@ -96,7 +96,7 @@ class Threshold(Family):
         return float(2 * level * np.sqrt(np.log(moments.size + 1) / moments.n_effective))
 
     def survey(self, moments: Moments, loss: str) -> list[Self]:
-        if loss != "frobenius" or self.stage != "given" or self.tuned or self.threshold_diagonal:
+        if loss != "frobenius" or self.stage != "given" or self.is_fixed or self.threshold_diagonal:
             return []
         kinds = [self.adaptive is True]
         if self.adaptive == "auto" and (not self.standardize or is_uneven(moments.standardized)):
@@ -143,7 +143,7 @@ class Threshold(Family):
         if self.stage == "rechecked":
             shares = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0) if self.value and not self.cautious else (1,)
             return [replace(self, value=self.value * share) for share in shares]
-        if self.tuned:
+        if self.is_fixed:
             return [self]
         floor = _WALKING_FLOOR if self.repair == "auto" else None
         walker = replace(self, adaptive=self.adaptive is True, floor=floor, stage="walked")
@@ -154,7 +154,7 @@ class Threshold(Family):
         cheap = moments.size <= _MOST_RECHECKED or self.stage == "rechecked"
         if self.stage in _FLOORS and self.repair == "auto" and cheap:
             return [replace(self, floors=_FLOORS[self.stage])]
-        if self.provisional and self._can_recheck(self.view(moments)):
+        if self.is_pilot and self._can_recheck(self.view(moments)):
             return [replace(self, stage="rechecked")]
         return []
 
@@ -262,11 +262,11 @@ class Threshold(Family):
         if self.floor is not None:
             settings["floor"] = self.floor
         if self.repair is not None and self.stage != "given":
-            settings["scored"] = "before repair" if self.provisional else "after repair"
+            settings["scored"] = "before repair" if self.is_pilot else "after repair"
         return settings
 
-    def memory(self, n_rows: int, size: int) -> float:
-        if (self._is_checked or not self.tuned) and size <= MOST_WHOLE:  # choices and checks read all of S
+    def bytes_needed(self, n_rows: int, size: int) -> float:
+        if (self._is_checked or not self.is_fixed) and size <= MOST_WHOLE:  # choices and checks read all of S
             return WHOLE_BYTES * size**2
         # What is kept depends on the data, and is checked as soon as a sample can predict it.
         return 40.0 * size**2 if self.repair == "floor" else 500.0 * size

@@ -100,7 +100,7 @@ class Reference:
 
     def _squared_error(self, moments: Moments) -> float:
         noise = moments.memo("sampled noise", lambda: noise_tile(moments, self.some, self.some, self.values))
-        return 2 * np.triu(np.maximum(noise**2, moments.memory), 1).sum() / moments.n_rows
+        return 2 * np.triu(np.maximum(noise**2, moments.variance_inflation), 1).sum() / moments.n_rows
 
 
 def _strong_directions(values: Array, n_rows: float) -> Array:

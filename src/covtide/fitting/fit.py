@@ -34,7 +34,7 @@ class Options:
     confounds: Array | None = None  # an orthonormal basis of those that were regressed out
 
     def prepare_for(self, family: Family, series: Series) -> Prepared:
-        reduce = not family.given and isinstance(self.cv, str | int)  # no split of the user's names a row
+        reduce = not family.fixed_by_user and isinstance(self.cv, str | int)  # no split of the user's names a row
         entrywise, keep_mode = family.loss == "frobenius", family.restores in ("variances", "graph")
         return prepare(
             series,
@@ -71,9 +71,9 @@ class Fit:
 
 def afford(family: Family, n_rows: int, size: int) -> None:
     """Refuse a job that cannot fit in memory, saying what would."""
-    need = family.memory(n_rows, size)
+    need = family.bytes_needed(n_rows, size)
     if need > budget():
-        most = bisect_right(range(size), False, key=lambda fewer: family.memory(n_rows, fewer) > budget()) - 1
+        most = bisect_right(range(size), False, key=lambda fewer: family.bytes_needed(n_rows, fewer) > budget()) - 1
         require(
             need,
             f"The {family.name} method on {size:,} variables",
@@ -88,21 +88,21 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
     prepared = prepared or options.prepare_for(family, series)
     whole, loss = prepared.moments, options.loss_for(family)
     uses_em = prepared.raw.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
-    if uses_em or not family.given:
+    if uses_em or not family.fixed_by_user:
         whole = with_short_histories(whole, prepared.series.centered)
-    if family.tuned or p == 1 or whole.n_rows < FEWEST_ROWS:
-        choice = Choice(family.by_formula(whole), {"selection": "given" if family.tuned else "formula"})
+    if family.is_fixed or p == 1 or whole.n_rows < FEWEST_ROWS:
+        choice = Choice(family.by_formula(whole), {"selection": "given" if family.is_fixed else "formula"})
     else:
         choice = validated(family, prepared, whole, options.cv, loss, uses_em)
         afford(choice.family, n, p)
     try:
         whole, estimate = choice.estimate(prepared, whole, uses_em)
     except ConvergenceError:
-        if family.tuned:
+        if family.is_fixed:
             raise
         choice = choice.rough()  # nobody asked for this setting, so it must not make the fit fail
         whole, estimate = choice.estimate(prepared, whole, uses_em)
-    if not family.given:
+    if not family.fixed_by_user:
         estimate = restored(choice.family, estimate, whole, prepared.bias, is_general(loss), options.common_units)
         if series.n_regressors:
             estimate = replace(estimate, matrix=estimate.matrix.scaled(np.full(p, series.residual_scale)))

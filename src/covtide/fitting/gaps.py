@@ -71,7 +71,7 @@ class Completion:
         values *= np.outer(scale, scale)
         if self.regressions is not None:
             return RegressedMoments(values, self.location, self.pairwise, self.regressions)
-        return GivenMoments(values, self.location, self.pairwise.n_rows, self.pairwise.memory)
+        return GivenMoments(values, self.location, self.pairwise.n_rows, self.pairwise.variance_inflation)
 
     def _correction(self, precision: Array, conditional: Conditional) -> Array:
         """Return the step to the conditional mean: conjugate gradients, which ends at once if rows are independent."""

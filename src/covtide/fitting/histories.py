@@ -59,7 +59,7 @@ class RegressedMoments(GivenMoments):
     def __init__(
         self, values: Array, location: Array, like: Moments, regressions: Regressions, indefinite: bool = False
     ) -> None:
-        super().__init__(values, location, like.n_rows, like.memory, indefinite)
+        super().__init__(values, location, like.n_rows, like.variance_inflation, indefinite)
         self.regressions = regressions
 
 
@@ -93,13 +93,13 @@ def _extended(
     population = Population.of(known, places[:long], size)
     for j in range(long, size):
         if j > _GROWTH * len(population.weights):
-            known = GivenMoments(values[:j, :j], np.zeros(j), known.n_rows, known.memory)
+            known = GivenMoments(values[:j, :j], np.zeros(j), known.n_rows, known.variance_inflation)
             population = Population.of(known, places[:j], size)
         rows = ~np.isnan(scores[:, j])
         window, shares = scores[rows, : j + 1], weights[rows] / max(weights[rows].sum(), 1e-300)
         center = np.zeros(j + 1) if centered else shares @ window
         free = max(counts[j] - (not centered), 1e-9)
-        freedom = max(free / known.memory, min(free, _FEWEST_ROWS)) * bool(rows.any())
+        freedom = max(free / known.variance_inflation, min(free, _FEWEST_ROWS)) * bool(rows.any())
         window = (window - center) * np.sqrt(shares * freedom * counts[j] / free)[:, None]
         offsets = np.abs(places[:j] - places[j])
         slope, variances[j] = regress(window[:, :j], window[:, j], freedom, values[:j, :j], population, offsets)
@@ -118,7 +118,9 @@ def with_short_histories(pairwise: Moments, centered: bool, whole: Moments | Non
     if not (isinstance(pairwise, RowMoments) and pairwise.indefinite and pairwise.size <= MOST_REPAIRED):
         return pairwise
     counts = _counts(pairwise)
-    enough = min(_SHORT_SHARE * counts.max(), pairwise.memory * (_AMPLE_ROWS + _AMPLE_PER_VARIABLE * pairwise.size))
+    enough = min(
+        _SHORT_SHARE * counts.max(), pairwise.variance_inflation * (_AMPLE_ROWS + _AMPLE_PER_VARIABLE * pairwise.size)
+    )
     if counts.min() >= enough:
         return pairwise
 
@@ -131,7 +133,7 @@ def with_short_histories(pairwise: Moments, centered: bool, whole: Moments | Non
     scores = np.where(unseen, np.nan, pairwise.deviations()[:, order] / scale)
     before = pairwise.dense[np.ix_(order, order)] / np.outer(scale, scale)
     gappy, needed = bool(np.isnan(scores[:, :long]).any()), ~np.isnan(scores[:, long:]).all(axis=1)
-    known = GivenMoments(before[:long, :long], np.zeros(long), pairwise.n_rows, pairwise.memory)
+    known = GivenMoments(before[:long, :long], np.zeros(long), pairwise.n_rows, pairwise.variance_inflation)
     definite, scores = known.definite if gappy else known, scores[needed]
     scores[:, :long] = _filled(scores[:, :long], definite)
     after, slopes, variances, means = _extended(definite, scores, pairwise.weights[needed], counts, order, centered)

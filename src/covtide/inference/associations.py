@@ -95,10 +95,10 @@ def _across_gaps(serial: Array, seen: Array, sampling: Sampling) -> Array:
     return serial + np.maximum(serial - 1 / sampling.freedom, 0) * (shared - 1)
 
 
-def partial_correlations(rows: Array, sampling: Sampling, memory: float) -> Associations:
-    """For centred, complete rows, of which `memory` are worth one independent row."""
+def partial_correlations(rows: Array, sampling: Sampling, variance_inflation: float) -> Associations:
+    """For centred, complete rows, of which `variance_inflation` are worth one independent row."""
     rows = unit(rows)
-    found = _regress(rows.T @ rows, rows, sampling, memory)
+    found = _regress(rows.T @ rows, rows, sampling, variance_inflation)
     turn = found.turn()
     serial = sampling.serial(found.residuals, turn, found.own)
     columns = Margins.of(found.residuals, len(rows)), sampling.gaussian(found.residuals)
@@ -122,7 +122,7 @@ def completed_partial_correlations(prepared: Prepared, options: Options, samplin
     precision = model.dense("precision")
     fitted = -precision / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
     coverage = 1 - completion.gaps.missing.mean()
-    found = _regress(moments.standardized.dense, rows, sampling, prepared.series.memory / coverage)
+    found = _regress(moments.standardized.dense, rows, sampling, prepared.series.variance_inflation / coverage)
     turn = found.turn()
 
     seen = 1.0 - completion.gaps.missing
@@ -142,13 +142,13 @@ def completed_partial_correlations(prepared: Prepared, options: Options, samplin
     )
 
 
-def conditions_on_all(p: int, sampling: Sampling, memory: float) -> bool:
+def conditions_on_all(p: int, sampling: Sampling, variance_inflation: float) -> bool:
     """Whether the rows are enough to condition each pair on all the other variables."""
-    return p <= max(2, _MOST_CONDITIONED * sampling.freedom / memory)
+    return p <= max(2, _MOST_CONDITIONED * sampling.freedom / variance_inflation)
 
 
-def _regress(gram: Array, rows: Array, sampling: Sampling, memory: float) -> _Regressions:
-    if conditions_on_all(len(gram), sampling, memory):
+def _regress(gram: Array, rows: Array, sampling: Sampling, variance_inflation: float) -> _Regressions:
+    if conditions_on_all(len(gram), sampling, variance_inflation):
         with suppress(NotDefiniteError):
             return _on_all(gram, rows, sampling.bands)
         return _on_neighbors(gram, rows, sampling)

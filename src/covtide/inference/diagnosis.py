@@ -227,7 +227,7 @@ def diagnose(
     found, alpha = examine(scores, series.runs, bool(timed)), np.inf
     if found.wandering.mean() >= 0.5:
         alpha = 0.0
-    elif timed and series.memory > 1 and np.nanstd(found.irregular) > 1e-6:
+    elif timed and series.variance_inflation > 1 and np.nanstd(found.irregular) > 1e-6:
         alpha = decay.memory_exponent(autocorrelation(found.irregular, series.runs).values)
     tail_index = decay.tail_index(found.residuals)
     following = np.zeros(len(names), dtype=bool)
@@ -242,7 +242,7 @@ def diagnose(
         independent=bool(independent),
         missing=float(1 - counts.mean() / n),
         autocorrelation=float(found.phi.mean()),
-        memory=series.memory,
+        memory=series.variance_inflation,
         effective_sample_size=prepared.n_effective,
         filtered_rows=prepared.settings.get("filtered_rows"),
         alpha=alpha,

@@ -122,21 +122,25 @@ def _associations(
         left = measured.correlations if prepared.whitener is None else None
         seasonal = left is not None and not left.significant.all()  # the autocorrelation fades, and then comes back
         sampling = Sampling.of(series.runs, design, series.independent, prepared.tails is not None, seasonal)
-        memory = prepared.series.memory
+        variance_inflation = prepared.series.variance_inflation
     else:
         sampling = Sampling.within(series.runs, basis)
-        memory = max(1, series.memory * sampling.freedom / len(basis))
+        variance_inflation = max(1, series.variance_inflation * sampling.freedom / len(basis))
 
     if kind == "partial-correlation":
         refuse_constant_sum(read(series.values))
-        if conditions_on_all(len(names), sampling, memory):
+        if conditions_on_all(len(names), sampling, variance_inflation):
             refuse_relations(read(series.values), names)
     if kind == "partial-correlation" and series.gappy:
         found = completed_partial_correlations(prepared, options, sampling)
     else:
         # Filtering changes which fit to the confounds is best, so they are regressed out again.
         rows = design.residuals(read(prepared.series.values))
-        found = correlations(rows, sampling) if kind == "correlation" else partial_correlations(rows, sampling, memory)
+        found = (
+            correlations(rows, sampling)
+            if kind == "correlation"
+            else partial_correlations(rows, sampling, variance_inflation)
+        )
     if found.n_factors:
         done["n_factors"] = found.n_factors
 

@@ -36,7 +36,7 @@ class Moments(ABC):
 
     size: int  # variables
     n_rows: float  # 1 / Σ wₜ²
-    memory: float  # rows that are worth one independent row
+    variance_inflation: float  # rows that are worth one independent row
     indefinite: bool  # pairwise or negatively weighted moments may be
     floored: bool = False  # the variances may exceed the diagonal of ZᵀZ
     weights: Array | None = None  # of the rows of `block`, where those are the rows of the data
@@ -44,7 +44,7 @@ class Moments(ABC):
     @property
     def n_effective(self) -> float:
         """The number of independent rows that would estimate S as well."""
-        return self.n_rows / self.memory
+        return self.n_rows / self.variance_inflation
 
     @property
     @abstractmethod
@@ -70,7 +70,7 @@ class Moments(ABC):
 
     def part(self, columns: Index) -> "Moments":
         """Return the moments of some variables. They travel to a cluster without the data of the others."""
-        return GivenMoments(self.tile(columns, columns), self.location[columns], self.n_rows, self.memory)
+        return GivenMoments(self.tile(columns, columns), self.location[columns], self.n_rows, self.variance_inflation)
 
     def _dense(self) -> Array:
         return self.rows.T @ self.rows
@@ -103,7 +103,9 @@ class Moments(ABC):
     @lazy
     def definite(self) -> "Moments":
         """Indefinite moments, repaired so that a solver may see them. Variances are kept."""
-        return GivenMoments(keep_variances(self.dense, 0.1 / self.n_rows**0.5), self.location, self.n_rows, self.memory)
+        return GivenMoments(
+            keep_variances(self.dense, 0.1 / self.n_rows**0.5), self.location, self.n_rows, self.variance_inflation
+        )
 
     @lazy
     def spectrum(self) -> tuple[Array, Array]:
@@ -141,10 +143,15 @@ class GivenMoments(Moments):
     """Moments that exist only as a matrix: repaired, completed, or kept up to date as rows stream in."""
 
     def __init__(
-        self, values: Array, location: Array, n_rows: float, memory: float = 1.0, indefinite: bool = False
+        self, values: Array, location: Array, n_rows: float, variance_inflation: float = 1.0, indefinite: bool = False
     ) -> None:
         self._values, self._location = values, location
-        self.size, self.n_rows, self.memory, self.indefinite = len(values), n_rows, memory, indefinite
+        self.size, self.n_rows, self.variance_inflation, self.indefinite = (
+            len(values),
+            n_rows,
+            variance_inflation,
+            indefinite,
+        )
 
     @property
     def location(self) -> Array:
@@ -170,7 +177,11 @@ class Standardized(Moments):
     def __init__(self, source: Moments, divisor: Array) -> None:
         self.source, self._divisor = source, divisor
         self.size, self.n_rows, self.weights = source.size, source.n_rows, source.weights
-        self.memory, self.indefinite, self.floored = source.memory, source.indefinite, source.floored
+        self.variance_inflation, self.indefinite, self.floored = (
+            source.variance_inflation,
+            source.indefinite,
+            source.floored,
+        )
 
     @property
     def location(self) -> Array:

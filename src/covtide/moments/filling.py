@@ -46,7 +46,7 @@ def _filled(moments: Moments) -> Moments:
     columns /= roots
     columns += moments.location[:, None]
     floor = moments.variances if moments.floored else 0.0
-    return RowMoments(columns.T, moments.weights, moments.location, False, moments.memory, floor)
+    return RowMoments(columns.T, moments.weights, moments.location, False, moments.variance_inflation, floor)
 
 
 def _common_part(columns: Array, seen: Array, coverage: float, n_effective: float) -> Array:

@@ -62,6 +62,6 @@ def is_uneven(moments: Moments) -> bool:
         return moments.weights is not None
     noise = Noise.of(moments.vectors(sample((len(moments.weights), moments.size), 200)), moments.weights)
     kurtosis = float(squared_norms(noise.squares.rows).mean())
-    memory = to_host(1 + 2 * squared_norms(noise.echoes))
+    variance_inflation = to_host(1 + 2 * squared_norms(noise.echoes))
     chance = np.sqrt(8 * noise.echoes.shape[1]) / moments.n_rows
-    return kurtosis > 3.5 or float(np.std(np.log(memory))) > 0.05 + chance
+    return kurtosis > 3.5 or float(np.std(np.log(variance_inflation))) > 0.05 + chance

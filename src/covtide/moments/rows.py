@@ -38,14 +38,14 @@ class RowMoments(Moments):
         weights: Array,
         location: Array | None = None,
         gappy: bool = False,
-        memory: float = 1.0,
+        variance_inflation: float = 1.0,
         floor: Array | float = 0.0,
     ) -> None:
         self.values, self._location, self._floor = values, location, floor
         self.used = slice(None) if weights.all() else np.flatnonzero(weights)
         self.weights = weights[self.used] / weights.sum()
         self.size, self.n_rows = values.shape[1], float(1 / (self.weights @ self.weights))
-        self.memory, self.indefinite, self.floored = memory, gappy, bool(np.any(floor))
+        self.variance_inflation, self.indefinite, self.floored = variance_inflation, gappy, bool(np.any(floor))
 
     def _cells(self, columns: Index) -> DeviceArray:
         """Return the used rows of some columns, on whichever device holds the table."""
@@ -118,7 +118,9 @@ class RowMoments(Moments):
         table = self.values
         values = DeviceTable(table.array[:, columns]) if isinstance(table, DeviceTable) else part(table, columns)
         floor = self._floor[columns] if isinstance(self._floor, np.ndarray) else self._floor
-        result = RowMoments(values, self.weights, self.location[columns], self.indefinite, self.memory, floor)
+        result = RowMoments(
+            values, self.weights, self.location[columns], self.indefinite, self.variance_inflation, floor
+        )
         result.used = self.used
         return result
 

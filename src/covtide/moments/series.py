@@ -20,7 +20,7 @@ class Series:
     independent: bool = False  # rows are exchangeable
     centered: bool = False  # the mean is known to be zero
     gappy: bool = False
-    memory: float = 1.0  # rows that are worth one independent row, for second moments
+    variance_inflation: float = 1.0  # rows that are worth one independent row, for second moments
     reach: int = 0  # the lag beyond which rows are nearly independent
     n_regressors: int = 0  # degrees of freedom lost to the means of groups and to confounds, beyond one overall mean
     has_events: bool = False  # a column mostly took one value before that regression, which its residuals hide
@@ -50,7 +50,7 @@ class Series:
         if location is None and self.centered:
             location = np.zeros(self.shape[1])
         floor = 0.0 if whole is None else 0.02 * whole.variances
-        return RowMoments(self.values, self.weights * weights, location, self.gappy, self.memory, floor)
+        return RowMoments(self.values, self.weights * weights, location, self.gappy, self.variance_inflation, floor)
 
     def lags(self) -> Array:
         """Return how many earlier rows each row has in its run."""

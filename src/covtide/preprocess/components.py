@@ -63,11 +63,11 @@ def _noise(moments: Moments, vectors: Array) -> tuple[Array, Array]:
     rest = np.maximum(np.einsum("tj,tj,j->t", rows, rows, 1 / moments.variances) - squares.sum(axis=1), 1e-300)
     squares /= np.maximum(squares.sum(axis=0), 1e-300)
     among = squares.T @ squares  # it grows where large rows coincide
-    if moments.memory > 1:
+    if moments.variance_inflation > 1:
         bands = Bands.of(np.zeros(n, dtype=int))
         shares = bands.shares(scores)
         among *= np.maximum(n * shares.T @ (shares / bands.widths[:, None]), 1)
-    return among, moments.memory * (rest @ squares) / rest.sum()
+    return among, moments.variance_inflation * (rest @ squares) / rest.sum()
 
 
 def variance_along(moments: Moments, vector: Array) -> Array:

@@ -37,14 +37,14 @@ class Autocorrelation:
         kept = np.arange(len(sizes)) < end
         if (far := (scores := sizes * np.sqrt(self.pairs))[end:]).size and sizes[end:].max() > LEAST_LAG:
             # Most far lags are noise, so their median size shows its level, however alike the columns are.
-            noise = max(np.median(far) / 0.6745, self.error * np.sqrt(memory_of(self.values[:end])))
+            noise = max(np.median(far) / 0.6745, self.error * np.sqrt(variance_inflation_of(self.values[:end])))
             kept |= (sizes > LEAST_LAG) & (scores > FAR_LAG_ERRORS * noise)
         return (self.values * kept)[: np.flatnonzero(kept)[-1] + 1]
 
     @property
-    def memory(self) -> float:
+    def variance_inflation(self) -> float:
         """The rows that are worth one independent row, for second moments."""
-        return memory_of(self.significant)
+        return variance_inflation_of(self.significant)
 
 
 def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) -> Autocorrelation:
@@ -86,13 +86,13 @@ def lagged_correlations(scores: Array, lag: int = 1) -> Array:
     return np.clip(products / np.maximum(squares, 1e-300), -1, 1)
 
 
-def memory_of(correlations: Array) -> float:
+def variance_inflation_of(correlations: Array) -> float:
     """Return 1 + 2 Σ ρₖ², by which dependence inflates the variance of a covariance (Bartlett's formula)."""
     return float(2 * correlations @ correlations - 1)
 
 
 class Measured:
-    """A series with its `memory` and `reach` filled in, and what was worked out on the way, for other steps to share.
+    """A series with its `variance_inflation` and `reach` filled in, and what was worked out on the way, for other steps to share.
 
     `scores` is its `probe`, and `correlations` their autocorrelation, unless the rows are independent.
     """
@@ -105,13 +105,13 @@ class Measured:
         if not series.independent:
             self.correlations = found = autocorrelation(self.scores, series.runs, series.weights)
             reach = int(np.flatnonzero(np.abs(found.significant) > _REACHED)[-1])
-            moments.memory = min(found.memory, max(1, series.n_rows / 3))
-            series = replace(series, memory=moments.memory, reach=reach)
+            moments.variance_inflation = min(found.variance_inflation, max(1, series.n_rows / 3))
+            series = replace(series, variance_inflation=moments.variance_inflation, reach=reach)
         self.series = series
 
 
 def measured(series: Series) -> Series:
-    """Return the series with its `memory` and `reach` filled in."""
+    """Return the series with its `variance_inflation` and `reach` filled in."""
     return series if series.independent else Measured(series).series
 
 
@@ -123,4 +123,8 @@ def effective_rows(series: Series) -> float:
         counts, p = seen.sum(axis=1), seen.shape[1]
         share = float(np.average(counts * (counts - 1) / (p * (p - 1)) if p > 1 else counts, weights=series.weights))
     # Gaps thin the rows out, which also weakens their dependence. Regressors cost rows, but that shows as dependence.
-    return series.n_rows * share * min(1 / (1 + (series.memory - 1) * share), 1 - series.n_regressors / series.shape[0])
+    return (
+        series.n_rows
+        * share
+        * min(1 / (1 + (series.variance_inflation - 1) * share), 1 - series.n_regressors / series.shape[0])
+    )

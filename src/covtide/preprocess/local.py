@@ -69,7 +69,9 @@ def peel(
     known = prepare(head(replace(series, values=values), smoother.known), prewhiten, False, reduce=True)
     settings = known.settings | settings
     if known.whitener is not None:
-        values = _same_energy(known.whitener.matrix(series.lags()) @ values, values, smoother, known.raw.memory)
+        values = _same_energy(
+            known.whitener.matrix(series.lags()) @ values, values, smoother, known.raw.variance_inflation
+        )
 
     # Rows that are still correlated would predict each other's size at a constant variance.
     timed = known.source if known.is_reduced else known.series
@@ -82,21 +84,25 @@ def peel(
         values = values * heavy.factors[:, None]
         settings |= {"robust": True, "tail_freedom": heavy.freedom, "tail_weighting": heavy.share}
     paired = np.mean(~np.isnan(values[: smoother.known])) ** 2  # the share of the rows that a pair of variables has
-    memory = known.source.n_rows / known.raw.n_rows if known.is_reduced else known.series.memory
-    series = replace(series, values=values, memory=memory / paired, reach=gap - 1)
-    settings["memory"] = max(memory, known.source.memory) if known.is_reduced else known.source.memory
+    variance_inflation = known.source.n_rows / known.raw.n_rows if known.is_reduced else known.series.variance_inflation
+    series = replace(series, values=values, variance_inflation=variance_inflation / paired, reach=gap - 1)
+    settings["memory"] = (
+        max(variance_inflation, known.source.variance_inflation)
+        if known.is_reduced
+        else known.source.variance_inflation
+    )
     if not fast_variances:
         return Layers(series, known, outliers, means, settings=settings)
     return Layers(series, known, outliers, means, predicted, scales, settings | half_lives)
 
 
-def _same_energy(filtered: Array, values: Array, smoother: Smoother, memory: float) -> Array:
+def _same_energy(filtered: Array, values: Array, smoother: Smoother, variance_inflation: float) -> Array:
     """Rescale filtered rows so that they keep the variance of the raw `values`, even if the dynamics change."""
     variances = np.maximum(mean_observed(values[: smoother.known] ** 2), np.finfo(float).tiny)
     energies = np.column_stack(
         [mean_observed(np.where(np.isnan(filtered), np.nan, table) ** 2 / variances, 1) for table in (values, filtered)]
     )
-    before, after = smoother(energies, 60 * memory, 0, np.ones(1), 1e-6).T
+    before, after = smoother(energies, 60 * variance_inflation, 0, np.ones(1), 1e-6).T
     return filtered * np.sqrt(before / after)[:, None]
 
 

@@ -71,7 +71,7 @@ class Prepared:
 def _bias(raw: Moments, prepared: Moments, tails: Tails | None) -> Bias:
     noise, inflation = (tails.noise, tails.inflation) if tails else (0.0, 1.0)
     # The prepared estimate is efficient, so the variance of the difference is that of the raw one less its own.
-    excess = max(raw.memory - prepared.memory, 0) + raw.memory * noise
+    excess = max(raw.variance_inflation - prepared.variance_inflation, 0) + raw.variance_inflation * noise
     return Bias(raw, prepared, float(np.sqrt(2 * max(excess, 1e-6) / raw.n_rows)), inflation)
 
 
@@ -92,7 +92,10 @@ def _survives_gaps(raw: Series, filtered: Series) -> bool:
         np.concatenate([np.isfinite(read(series.values, part)).sum(axis=0) for part in blocks(series.shape)])
         for series in (raw, filtered)
     )
-    return bool((after >= np.maximum(2, before / 4)).all() and np.mean(after / before) * raw.memory > filtered.memory)
+    return bool(
+        (after >= np.maximum(2, before / 4)).all()
+        and np.mean(after / before) * raw.variance_inflation > filtered.variance_inflation
+    )
 
 
 def prepare(

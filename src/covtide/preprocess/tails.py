@@ -105,7 +105,7 @@ def _harmless_share(rows: Array, squares: Array, series: Series) -> float:
     squares = squares * (weights @ lengths) / (weights @ (squares * lengths))
     changes, shift = weights * (squares - 1), weights * factors @ rows
     difference = (rows.T * changes) @ rows - np.outer(shift, shift)
-    noise = series.memory * np.square(changes * lengths).sum()
+    noise = series.variance_inflation * np.square(changes * lengths).sum()
     return float(min(1.0, _TRUST * noise / max(np.vdot(difference, difference), 1e-300)))
 
 
@@ -118,11 +118,11 @@ def _differ_only_in_size(rows: Array, squares: Array, series: Series) -> bool:
     if p < 2:
         return False
     sizes = (stats.rankdata(half.sum(axis=1)) for half in np.array_split(abs(rows), 2, axis=1))
-    if not np.corrcoef(*sizes)[0, 1] > _ERRORS * np.sqrt(series.memory / n):
+    if not np.corrcoef(*sizes)[0, 1] > _ERRORS * np.sqrt(series.variance_inflation / n):
         return False
     shifts = (squares - squares.mean())[:, None] * (rows - rows.mean(axis=0))
     scores = shifts.sum(axis=0) ** 2 / np.maximum(np.square(shifts).sum(axis=0), 1e-300)
-    return bool(scores.mean() < series.memory * (1 + _ERRORS * np.sqrt(2 / p)))
+    return bool(scores.mean() < series.variance_inflation * (1 + _ERRORS * np.sqrt(2 / p)))
 
 
 def heavy_tails(
@@ -149,7 +149,7 @@ def heavy_tails(
         # The variance of a log distance is that of a chi-square plus that of the row's own scale.
         gaussian = special.polygamma(1, freedom / 2)
         spread = np.cov(np.log(np.maximum(distances, 0.02)), aweights=series.weights, bias=True)
-        excess = float(spread) - gaussian * (1.2 + 6 * np.sqrt(series.memory / n))
+        excess = float(spread) - gaussian * (1.2 + 6 * np.sqrt(series.variance_inflation / n))
         if excess < 0.02:
             return None
         tails = max(
@@ -170,7 +170,7 @@ def heavy_tails(
     share = _harmless_share(filled if entrywise else np.c_[whitened, filled[:, tied]], squares, series)
     if not series.independent:
         # Such bias lies in the few persistent components, where that check hardly sees it but an entrywise loss does.
-        allowed = (0.2 if entrywise else 0.7) * np.sqrt(series.memory / n)
+        allowed = (0.2 if entrywise else 0.7) * np.sqrt(series.variance_inflation / n)
         share = min(share, allowed / max(_inherited_bias(whitened, squares, distances, series), allowed))
     if keep_mode:
         share = min(share, _MOST_CHANGE / max(_leading_change(filled, squares, series), _MOST_CHANGE))

@@ -15,7 +15,7 @@ from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import FAR_LAG_ERRORS, LEAST_LAG, Measured, memory_of
+from covtide.preprocess.dependence import FAR_LAG_ERRORS, LEAST_LAG, Measured, variance_inflation_of
 
 _NEAR_LAGS = 4  # taken in order; beyond, only lags that stand out, such as a season's
 _MOST_FAR_LAGS = 4
@@ -43,7 +43,7 @@ class Filter:
         """The coefficient of every lag from 1 to the last."""
         return np.bincount(self.lags, self._regression(self.lags)[0])[1:]
 
-    def memory(self, n_rows: int) -> float:
+    def variance_inflation(self, n_rows: int) -> float:
         """Return the memory of a series that this autoregression describes, over so many rows."""
         spectrum = np.abs(fft.fft(np.r_[1, -self.coefficients], min(n_rows, 8192))) ** -2
         return float(np.mean(spectrum**2) / np.mean(spectrum) ** 2)
@@ -147,7 +147,7 @@ class _Comparison:
 def common_filter(measured: Measured, insist: bool = False) -> Filter | None:
     """Return one filter for all series, or None if they are white or, unless `insist`, differ in their dynamics."""
     series, scores, found = measured.series, measured.scores, measured.correlations
-    if found is None or series.memory == 1:
+    if found is None or series.variance_inflation == 1:
         return None
     n = series.n_rows
     correlations, lasting = found.values, found.significant
@@ -166,8 +166,11 @@ def common_filter(measured: Measured, insist: bool = False) -> Filter | None:
     comparison = _Comparison(scores, filtered, matrix, series.weights)
     counts = np.isfinite(scores).sum(axis=0) * (n / len(scores))
     # Dependence that the filter does not explain, such as a step's, is no excuse for a difference.
-    memory = max(min(found.memory, whitener.memory(len(scores))), memory_of(correlations[np.r_[0, whitener.lags]]))
-    noise = 2 * (memory - 1) * np.mean(1 / counts)
+    variance_inflation = max(
+        min(found.variance_inflation, whitener.variance_inflation(len(scores))),
+        variance_inflation_of(correlations[np.r_[0, whitener.lags]]),
+    )
+    noise = 2 * (variance_inflation - 1) * np.mean(1 / counts)
     if not insist and (comparison.is_distorted(noise) or comparison.slow_waves_align(series)):
         return None
     return replace(whitener, gain=np.sqrt(comparison.level() / (1 - lost)))

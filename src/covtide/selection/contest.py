@@ -64,7 +64,7 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
 def _objection(search: Search, member: Family, need: str | None) -> str | None:
     """Return why a candidate is not worth validating, if it is not."""
     whole = search.whole
-    size = member.memory(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
+    size = member.bytes_needed(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
     if size > budget():
         return f"needs about {size / 1e9:.3g} GB of memory"
     if need in ("factors", "factors and order") and not count_by_gaps(member.view(whole).spectrum[0]):

@@ -68,13 +68,13 @@ class Search:
         simplest = None
         waiting: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
         while waiting:
-            standing = min((trial.loss for trial in trials if not trial.family.provisional), default=np.inf)
+            standing = min((trial.loss for trial in trials if not trial.family.is_pilot), default=np.inf)
             first, trial = self._walk(*waiting.pop(0), min(rival, standing))
             simplest = simplest or first
             trials.append(trial)
-            if trial.loss < min(rival, standing + self.chance(family)) or trial.family.provisional:
+            if trial.loss < min(rival, standing + self.chance(family)) or trial.family.is_pilot:
                 waiting += [(follower, trial.estimates) for follower in trial.family.followers(self.whole)]
-        best = min(trials, key=lambda trial: (trial.family.provisional, trial.loss))
+        best = min(trials, key=lambda trial: (trial.family.is_pilot, trial.loss))
         if for_graph:
             best = next(trial for trial in reversed(trials) if trial is best or self._is_as_good(trial, best))
         assert simplest is not None
@@ -83,7 +83,7 @@ class Search:
         if self.shared_noise:  # each false edge gains half of it, in nats for each row
             margin += self.chance(family) / 4 * self.whole.n_effective * self.shared_noise * _edge_count(best)
         by_chance = simplest.loss - best.loss < margin or (for_graph and self._is_as_good(simplest, best))
-        return simplest if by_chance and not simplest.family.provisional else best
+        return simplest if by_chance and not simplest.family.is_pilot else best
 
     def _is_as_good(self, sparser: Trial, best: Trial) -> bool:
         """Whether a graph loses to the best by mere chance, to which each edge that it lacks adds its own noise."""
@@ -103,7 +103,7 @@ class Search:
         """Fit and score one recipe on every fold. One that fails on any has an infinite loss, and a note says why."""
         jobs = [(self.on_fold(family, fold), fold, start) for fold, start in zip(self.folds, starts, strict=True)]
         try:
-            if (need := family.memory(round(self.whole.n_rows), self.whole.size)) > budget():
+            if (need := family.bytes_needed(round(self.whole.n_rows), self.whole.size)) > budget():
                 require(need, f"Validating the {family.name} method", family.advice())
             if on_gpu():
                 stack = jobs[0][0].estimate_together([(recipe, fold.train, start) for recipe, fold, start in jobs])
@@ -139,7 +139,7 @@ class Search:
         noise, slight = None, self.chance(family)
         if family.from_empty_graph:
             # A step or a trend makes the rows worth few, although they still show the edges among the fast series.
-            noise, slight = family.formula(family.view(self.whole)), slight / self.whole.memory
+            noise, slight = family.formula(family.view(self.whole)), slight / self.whole.variance_inflation
         for recipe in family.path(self.whole):
             trial = self.attempt(recipe, starts)
             starts = trial.estimates

@@ -41,7 +41,7 @@ class Planner:
     def __init__(self, family: Family, rows: Rows, options: Options, changing: bool) -> None:
         loss = options.loss_for(family)
         self.family, self.rows, self.loss, self.changing = family, rows, loss, changing
-        self.validation = Validation(rows, loss, match_share=not family.tuned)
+        self.validation = Validation(rows, loss, match_share=not family.is_fixed)
         known, p = self.validation.known, rows.layers.series.shape[1]
         runs = rows.runs[: rows.known]
         self.withins = ["jumps"] * int(known.runs[-1] != runs[-1]) + ["runs"] + ["all"] * int(runs[-1] != runs[0])
@@ -52,7 +52,7 @@ class Planner:
         self.ranking: list[dict[str, Any]] = []
         # Filtered rows lie in the span of their neighbours, so held-out blocks would reward a singular estimate.
         self.settled: Family | None = None
-        if rows.layers.known.is_reduced and not family.tuned:
+        if rows.layers.known.is_reduced and not family.is_fixed:
             result = fit(family, rows.layers.known.raw, options)
             self.settled, self.ranking = result.family, result.ranking
 
@@ -83,7 +83,7 @@ class Planner:
         return self._plan(windowing, None if self._is_static(windowing) else recipe)
 
     def _plan(self, windowing: Windowing, recipe: Family | None) -> Plan:
-        n_rows = None if self.family.tuned else self.validation.known.moments().n_rows
+        n_rows = None if self.family.is_fixed else self.validation.known.moments().n_rows
         return Plan(windowing, recipe, n_rows, self.validation.curve, self.ranking)
 
     def _rung(self, windowing: Windowing) -> int:
@@ -142,7 +142,7 @@ class Planner:
         return best
 
     def _tune(self, family: Family, windowing: Windowing) -> Family:
-        if family.tuned or self.settled:
+        if family.is_fixed or self.settled:
             return self.settled or family
         search = self.validation.search(windowing, self.validation.level(windowing), few=True)
         if search.whole.size == 1:
@@ -163,7 +163,7 @@ class Planner:
         members = [self.family]
         if isinstance(self.family, Blend):
             members = [self.family.members[row["candidate"]] for row in self.ranking if row.get("behind", 1) < 0.02]
-        refitted = any(isinstance(each, Glasso) and each.refit and not each.tuned for each in members)
+        refitted = any(isinstance(each, Glasso) and each.refit and not each.is_fixed for each in members)
         return refitted and not self.rows.smoothing.causal and 1 < self.validation.known.shape[1] <= MOST_DENSE
 
     def _with_shared_graph(self, recipe: Family, windowing: Windowing) -> tuple[Family, Windowing]:

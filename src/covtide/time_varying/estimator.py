@@ -120,7 +120,7 @@ class TimeVarying(SeriesEstimator):
         smoothing = Smoothing(np.inf, kernel, degree, bool(one_of("causal", self.causal, (True, False))))
         jumps, fast = (bool(one_of(name, getattr(self, name), ("auto", False))) for name in ("jumps", "fast_variances"))
         insists = any(switch(name, getattr(inner, name), automatic=False) for name in ("prewhiten", "robust"))
-        plain = bandwidth is not None and family.tuned and not insists
+        plain = bandwidth is not None and family.is_fixed and not insists
         fast = fast and isinstance(inner, CovarianceEstimator)  # a graph alone has no variances
         return Request(clone(inner), bandwidth, timed, smoothing, jumps, fast, plain, self._separates_groups())
 

@@ -101,8 +101,8 @@ class Walk:
             if track.series.n_regressors:
                 matrix = matrix.scaled(np.full(matrix.size, track.series.residual_scale))
         settings = {"method": recipe.name, **recipe.settings(), **estimate.details}
-        memory = stage.settings.get("memory", local.n_rows / moments.n_effective)
-        n_effective = local.n_rows * track.effective_share(window, np.flatnonzero(varying), memory)
+        variance_inflation = stage.settings.get("memory", local.n_rows / moments.n_effective)
+        n_effective = local.n_rows * track.effective_share(window, np.flatnonzero(varying), variance_inflation)
         ranking = stage.plan.ranking
         return Fit(matrix, moments.location, recipe, n_effective, settings, ranking=ranking, rank=stage.rank)
 
@@ -112,7 +112,7 @@ class Walk:
         request = self.tracker.request
         assert self.layout is not None
         family = request.estimator.family(self.layout)
-        return family.given, is_general(request.options(family).loss_for(family))
+        return family.fixed_by_user, is_general(request.options(family).loss_for(family))
 
     def _without_rounding(self, local: Local, rows: Array, weights: Array) -> tuple[Moments, Array]:
         """Return the moments of the variables that vary by more than rounding error in a window, and which do."""

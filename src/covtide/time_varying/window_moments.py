@@ -73,9 +73,9 @@ class Track:
         return replace(local, moments=_within_band(local.moments, 0 if self.filtered else _NARROWEST_BAND))
 
     def _local(self, row: int, window: Window, sums: Sums | None) -> Local:
-        memory = self._memory(row) if self.reference is None else self.series.memory
+        variance_inflation = self._memory(row) if self.reference is None else self.series.variance_inflation
         if sums is None and self.as_rows(window):
-            return self._from_rows(window, memory)
+            return self._from_rows(window, variance_inflation)
         sums = sums or Sums.of(self.values[window.rows], window.weights)
         means, values = sums.statistics(self.series.centered)
         coverage = sums.coverage
@@ -89,21 +89,21 @@ class Track:
         varying = values.diagonal() > 0
         if not varying.all():
             values = values[np.ix_(varying, varying)]
-        moments = GivenMoments(values, means[varying], sums.n_rows, memory, indefinite)
+        moments = GivenMoments(values, means[varying], sums.n_rows, variance_inflation, indefinite)
         return Local(moments, varying, np.where(coverage > 0, means, np.nan), moments.n_rows)
 
-    def effective_share(self, window: Window, columns: Array, memory: float) -> float:
-        """Return what each row of a window is worth, given its gaps in some `columns` and the raw rows' `memory`."""
+    def effective_share(self, window: Window, columns: Array, variance_inflation: float) -> float:
+        """Return what each row of a window is worth, given its gaps in some `columns` and the raw rows' `variance_inflation`."""
         series, (n, p) = self.series, self.series.shape
         if not series.gappy:
-            return min(1 / memory, 1 - series.n_regressors / n)
+            return min(1 / variance_inflation, 1 - series.n_regressors / n)
         values, weights = self.values[window.rows], np.abs(window.weights)
         values = values if len(columns) == p else values[:, columns]
-        part = replace(series, values=values, weights=weights, memory=memory)
+        part = replace(series, values=values, weights=weights, variance_inflation=variance_inflation)
         part = replace(part, n_regressors=round(series.n_regressors * len(values) / n))
         return effective_rows(part) / part.n_rows
 
-    def _from_rows(self, window: Window, memory: float) -> Local:
+    def _from_rows(self, window: Window, variance_inflation: float) -> Local:
         block, weights = self.values[window.rows][window.weights > 0], window.weights[window.weights > 0]
         low, high = np.fmin.reduce(block), np.fmax.reduce(block)
         varying, floor = low < high, np.zeros(1)
@@ -111,7 +111,7 @@ class Track:
             varying, floor = np.ones_like(varying), ~varying * np.where(np.isnan(low), 1, 0.02) * self.reference
         block = block if varying.all() else block[:, varying]
         location = np.zeros(block.shape[1]) if self.series.centered else None
-        moments = RowMoments(block, weights, location, bool(np.isnan(block).any()), memory, floor)
+        moments = RowMoments(block, weights, location, bool(np.isnan(block).any()), variance_inflation, floor)
         return Local(moments, varying, low, moments.n_rows)
 
     def _less_tilted(self, row: int, window: Window, means: Array, values: Array) -> tuple[Array, Array, Array]:
@@ -134,11 +134,13 @@ class Track:
         if self.smoothing.causal and stop - segment.start >= MEMORY_ROWS:
             stop -= (self.first + stop) % _MEMORY_STEP
             rows = stop - MEMORY_ROWS + _MEMORY_STEP, stop
-        if (memory := self._latest.get(rows)) is None:
-            memory = 1.0 if self.series.independent else _memory_of_rows(self.values[slice(*rows)])
+        if (variance_inflation := self._latest.get(rows)) is None:
+            variance_inflation = (
+                1.0 if self.series.independent else _variance_inflation_of_rows(self.values[slice(*rows)])
+            )
             self._latest.clear()
-            self._latest[rows] = memory
-        return memory
+            self._latest[rows] = variance_inflation
+        return variance_inflation
 
     @cached_property
     def _latest(self) -> dict[tuple[int, int], float]:
@@ -158,13 +160,13 @@ def _within_band(moments: Moments, narrowest: float) -> Moments:
     return RowMoments(over_root_mean_square(rows) * moments.scale + moments.location, np.ones(count), moments.location)
 
 
-def _memory_of_rows(block: Array) -> float:
+def _variance_inflation_of_rows(block: Array) -> float:
     """Return the memory of some consecutive rows, from a few of the columns that vary."""
     block = block[:, np.flatnonzero(np.fmin.reduce(block) < np.fmax.reduce(block))[:24]]
     if len(block) < FEWEST_ROWS or not block.size:
         return 1.0
     scores = over_root_mean_square(block - mean_observed(block))
-    return autocorrelation(scores, np.zeros(len(block), dtype=int)).memory
+    return autocorrelation(scores, np.zeros(len(block), dtype=int)).variance_inflation
 
 
 def _is_definite(values: Array) -> bool:

@@ -136,7 +136,9 @@ def validated_pairs(x: Array, y: Array, count: int, series: Series) -> tuple[Arr
     correlations = np.array([paired_correlations(left, right) for left, right in zip(*held_out, strict=True)])
     curve["correlation"] = correlations[:, 0]
     variables = np.minimum(curve.n_variables, x.shape[1]) + np.minimum(curve.n_variables, y.shape[1])
-    best = _choice(correlations, variables.to_numpy(), min(len(x) / series.memory, len(x) - series.n_regressors))
+    best = _choice(
+        correlations, variables.to_numpy(), min(len(x) / series.variance_inflation, len(x) - series.n_regressors)
+    )
     curve["chosen"] = curve.index == best
     a, b = _Ridge(x, y).directions(curve.n_variables[best], (curve.ridge[best],), count)[0]
     return np.maximum(correlations[best], 0), a, b, curve

@@ -29,7 +29,7 @@ def effective_rows(scores: Array, series: Series) -> Array:
     if not series.independent:
         for mode in np.flatnonzero(scores.any(axis=0)):
             column = scores[:, [mode]]
-            counts[mode] /= autocorrelation(column / column.std(), series.runs).memory
+            counts[mode] /= autocorrelation(column / column.std(), series.runs).variance_inflation
     return np.maximum(np.minimum(counts, n - series.n_regressors), 2)
 
 

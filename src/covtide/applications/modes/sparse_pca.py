@@ -91,7 +91,7 @@ class SparsePCA(Decomposition):
         matrix = LowRank(data.block().T / np.sqrt(n), Diagonal(np.zeros(p))) if fitted is None else matrix_of(fitted)
         # The thresholds of Benjamini and Hochberg, by rank
         cuts = -special.ndtri(self.level * np.arange(1, p + 1) / (2 * p))
-        problem = _Problem(matrix, matrix.diagonal(), n / measured(table.series).memory, cuts)
+        problem = _Problem(matrix, matrix.diagonal(), n / measured(table.series).variance_inflation, cuts)
         vectors = problem.best(_starts(data, count, problem.n_effective))
 
         vectors = vectors[:, linalg.qr(data.times(vectors), mode="r", pivoting=True)[1]]

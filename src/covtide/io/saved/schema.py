@@ -88,7 +88,7 @@ _TRACK: Fields = {
             "values": "rows",
             "centered": "assume_centered",
             "gappy": "has_missing",
-            "memory": Fixed(1.0),
+            "variance_inflation": Fixed(1.0),
             "reach": Fixed(0),
             "n_regressors": "n_regressors",
             "has_events": Fixed(False),

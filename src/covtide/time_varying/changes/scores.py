@@ -50,7 +50,7 @@ def scores_of(series: Series) -> Scores:
     deviations = _capped(rows - means, centered)
     prepared = prepare(replace(series, values=deviations, weights=np.ones(n)), True, False)
     # On band-passed rows a filter only amplifies the stop band, and its own start.
-    band_passed = prepared.series.memory > _STILL_DEPENDENT
+    band_passed = prepared.series.variance_inflation > _STILL_DEPENDENT
     series = prepared.raw if band_passed else prepared.series
     values, leading = _uncorrelated(series, own_lags=not (series.independent or band_passed))
     values = _capped(values, centered)
@@ -61,7 +61,7 @@ def scores_of(series: Series) -> Scores:
     offsets = np.zeros(values.shape)
     if run_means:
         offsets = _DOUBT * _level_noise(values, smoother)
-    elif prepared.raw.memory > 1:
+    elif prepared.raw.variance_inflation > 1:
         lags = np.ones(1, dtype=int) if prepared.whitener is None else prepared.whitener.lags
         predicted = _by_earlier_rows(values, deviations, lags, series)
         levels = _without_jump(_capped(rows, False), values)
@@ -111,7 +111,7 @@ def _uncorrelated(series: Series, own_lags: bool) -> tuple[Array, Array]:
     if np.isnan(values).any() or not variances[-1] > 0:  # mixing would turn the pattern of gaps into a change
         return values, vectors[:, -1]
     components = _less_own_lag(values @ vectors, series) if own_lags else values @ vectors
-    values = components / np.sqrt(components.var(axis=0) + max(0.05, p * series.memory / n)) @ vectors.T
+    values = components / np.sqrt(components.var(axis=0) + max(0.05, p * series.variance_inflation / n)) @ vectors.T
     return values / _common_scale(values)[:, None], vectors[:, -1]
 
 
