@@ -14,13 +14,13 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, svds
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
 
 _BLOCK_CELLS = 2**21
-_MOST_DECOMPOSED = 300  # variables; Lanczos is quicker beyond
 _LEAST_EIGENVALUE = 1e-12  # of a matrix with variances near 1; a smaller one is rounding error about zero
 
 
@@ -235,9 +235,9 @@ class _Sum:
             return float(self.column_norms(1 / (1 - 1 / r), transpose=True).max())
         if not r == s == 2:
             raise ValueError(f"The ({r}, {s}) norm cannot be computed; choose (2, 2), (1, s) or (r, inf), from 1 up.")
-        if self.written_out and min(self.shape) <= _MOST_DECOMPOSED:
+        if self.written_out and min(self.shape) <= cutoffs.MOST_ALWAYS_DECOMPOSED:
             return float(np.linalg.norm(np.zeros(self.shape) + self.explicit, 2))
-        if min(self.shape) <= _MOST_DECOMPOSED:
+        if min(self.shape) <= cutoffs.MOST_ALWAYS_DECOMPOSED:
             return float(np.linalg.norm(self.dense(), 2))
         operator = (
             self.explicit

@@ -86,7 +86,7 @@ def test_without_a_gpu_there_is_no_falling_back(rng):
 @pytest.mark.parametrize("gaps", [0, 0.1])
 @pytest.mark.parametrize("options", [{}, {"adaptive": True, "rule": "scad"}, {"standardize": False}])
 def test_thresholding_by_tiles(options, gaps, cuda, rng, monkeypatch):
-    monkeypatch.setattr(pairs, "MOST_WHOLE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
     monkeypatch.setattr(pairs, "free_memory", lambda: 3 * 10**6)  # several panels, and tiles in each
     rows = ct.simulate.wide_chain(301, 150, 43, random_state=0) * rng.uniform(0.7, 1.5, 301) + 50
     rows[rng.random(rows.shape) < gaps] = np.nan
@@ -156,7 +156,7 @@ def test_the_table_goes_over_once_and_is_still_checked(cuda, rng):
 @pytest.mark.parametrize("gaps", [0, 0.05])
 @pytest.mark.parametrize("most_dense", [0, 3000])
 def test_a_tuned_threshold_on_a_smooth_field(gaps, most_dense, cuda, rng, monkeypatch):
-    monkeypatch.setattr(pairs, "MOST_WHOLE", most_dense)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", most_dense)
     rows = rng.standard_normal((40, 60)).cumsum(axis=1)
     assert_same_on_both(cuda, ct.ThresholdedCovariance(), np.where(rng.random(rows.shape) < gaps, np.nan, rows))
 
@@ -164,7 +164,7 @@ def test_a_tuned_threshold_on_a_smooth_field(gaps, most_dense, cuda, rng, monkey
 def test_work_beyond_its_memory_is_tiled_or_refused(cuda, monkeypatch):
     for module in (device, pairs):
         monkeypatch.setattr(module, "free_memory", lambda: 500_000)
-    monkeypatch.setattr(pairs, "MOST_WHOLE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
     rows = ct.simulate.wide_chain(500, 50, 10, random_state=0)
     assert_same_on_both(cuda, ct.ThresholdedCovariance(0.5), rows)
     with cuda(), pytest.raises(TooLargeError, match="on the GPU"):

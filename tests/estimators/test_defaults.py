@@ -8,7 +8,6 @@ import xarray as xr
 from skfolio.datasets import load_sp500_dataset
 
 import covtide as ct
-from covtide.families import restoration
 from covtide.matrices.low_rank import LowRank
 from covtide.moments.base import Moments
 from covtide.norms import scorecard, stein_loss
@@ -35,7 +34,7 @@ def test_every_figure_is_about_as_good_as_the_samples(name, rng):
 @pytest.mark.parametrize("candidate", [ct.TaperedCovariance(), ct.CholeskyPrecision(), ct.GraphicalLasso(0.6)])
 @pytest.mark.parametrize("most_dense", [2000, 10])
 def test_a_mode_that_the_winner_lacks_is_restored_at_any_size(candidate, most_dense, rng, monkeypatch):
-    monkeypatch.setattr(restoration, "_MOST_DENSE", most_dense)
+    monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_FOLD", most_dense)
     rows = ct.simulate.lifelike("wide_factor", rng, p=300).rows * rng.lognormal(size=300)
     fitted = ct.BestCovariance([candidate]).fit(rows)
     scores, estimate = (

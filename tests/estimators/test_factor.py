@@ -3,7 +3,6 @@ import pytest
 from sklearn.decomposition import FactorAnalysis
 
 import covtide as ct
-from covtide.families import factor
 from covtide.norms import stein_loss
 
 
@@ -45,13 +44,13 @@ def test_weak_factors_are_counted_beside_a_strong_one_at_any_size(rng, monkeypat
     sigma = ct.simulate.design("chain", 150) + loadings @ loadings.T
     rows, losses = ct.simulate.series(sigma, 150, random_state=rng), []
     for most in (150, 149):
-        monkeypatch.setattr(factor, "MOST_ENTANGLED", most)
+        monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_TRIAL", most)
         losses.append(stein_loss(ct.FactorCovariance(residual=ct.GraphicalLasso()).fit(rows).covariance_, sigma))
     assert losses[1] < 1.05 * losses[0]
 
 
 def test_only_a_strong_factor_rules_out_a_plain_graph(rng, monkeypatch):
-    monkeypatch.setattr(factor, "MOST_ENTANGLED", 119)
+    monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_TRIAL", 119)
     noise, common = rng.standard_normal((100, 120)), rng.standard_normal((100, 1))
     for strength, skipped in ((0.4, False), (2.0, True)):
         notes = ct.BestCovariance().fit(noise + strength * common).ranking_.note

@@ -87,7 +87,7 @@ def test_components_go_below_the_chance_level_where_they_are_joined_already(rng,
     sigma = 0.8 ** abs(np.subtract.outer(range(200), range(200)))
     tables = [ct.simulate.series(sigma, 60, random_state=rng) for _ in range(4)]
     below = np.mean([f1(ct.GraphicalLasso().fit(rows), sigma) for rows in tables])
-    monkeypatch.setattr(glasso, "_MOST_DENSE", 199)
+    monkeypatch.setattr("covtide.cutoffs.MOST_DENSE", 199)
     above = [ct.GraphicalLasso().fit(rows) for rows in tables]
     assert all(fitted.settings_["pilot_alpha"] < 0.25 for fitted in above)  # chance reaches 0.44
     assert np.mean([f1(fitted, sigma) for fitted in above]) > below - 0.1
@@ -100,7 +100,7 @@ def test_weak_edges_are_found_as_well_just_above_the_dense_size(most_clustered, 
     monkeypatch.setattr(glasso, "_MOST_CLUSTERED", most_clustered)
     scores = []
     for most_dense in (300, 299):
-        monkeypatch.setattr(glasso, "_MOST_DENSE", most_dense)
+        monkeypatch.setattr("covtide.cutoffs.MOST_DENSE", most_dense)
         fits = [ct.GraphicalLasso().fit(rows) for rows in tables]
         scores.append(np.mean([f1(fitted, sigma) for fitted in fits]))
     assert scores[1] > scores[0] - 0.03
@@ -110,7 +110,7 @@ def test_weak_edges_are_found_as_well_just_above_the_dense_size(most_clustered, 
 def test_a_given_alpha_is_never_solved_in_clusters(rng, monkeypatch):
     rows = rng.standard_normal((60, 200))
     expected = ct.GraphicalLasso(0.3).fit(rows).precision_
-    monkeypatch.setattr(glasso, "_MOST_DENSE", 199)
+    monkeypatch.setattr("covtide.cutoffs.MOST_DENSE", 199)
     monkeypatch.setattr(glasso, "_MOST_CLUSTERED", 10)
     np.testing.assert_allclose(ct.GraphicalLasso(0.3).fit(rows).precision_, expected, atol=1e-4)
 

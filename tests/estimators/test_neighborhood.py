@@ -78,14 +78,14 @@ def test_working_from_the_rows_gives_the_dense_answer(design, alpha, standardize
     estimator = ct.NeighborhoodSelection(alpha, rule="or", standardize=standardize)
     dense, weights = estimator.fit(rows).coef_, estimator.matrix_.graph()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(neighborhood, "_MOST_DENSE", 0)
+        patch.setattr("covtide.cutoffs.MOST_DENSE", 0)
         np.testing.assert_allclose(estimator.fit(rows).coef_.toarray(), dense.toarray(), atol=1e-7)
     np.testing.assert_allclose(estimator.matrix_.graph().toarray(), weights.toarray(), atol=1e-7)
 
 
 def test_a_neighbour_without_any_correlation_is_found_from_the_rows(monkeypatch, rng):
     """Two causes of one effect are uncorrelated, so no screen of S joins them."""
-    monkeypatch.setattr(neighborhood, "_MOST_DENSE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_DENSE", 0)
     rows = rng.standard_normal((2000, 60))
     rows[:, 2] = rows[:, 0] + rows[:, 1] + 0.2 * rows[:, 2]
     assert ct.NeighborhoodSelection(0.2).fit(rows).adjacency_[0, 1]
@@ -109,14 +109,14 @@ def test_a_sample_of_the_regressions_chooses_as_well_as_all(rule, gaps, rng, mon
     rows, estimator = draw("chain", 400, 150), ct.NeighborhoodSelection(rule=rule)
     rows[rng.random(rows.shape) < gaps] = np.nan
     below = chain_f1(estimator.fit(rows).edges(), 400)
-    monkeypatch.setattr(neighborhood, "_MOST_DENSE", 399)
+    monkeypatch.setattr("covtide.cutoffs.MOST_DENSE", 399)
     monkeypatch.setattr(neighborhood, "_SAMPLED", 100)
-    monkeypatch.setattr("covtide.families.base.MOST_REPAIRED", 399)
+    monkeypatch.setattr("covtide.cutoffs.MOST_PAIRWISE", 399)
     assert chain_f1(estimator.fit(rows).edges(), 400) > below - 0.03 > 0.85
 
 
 def test_a_few_edges_that_the_sample_misses_are_found(rng, monkeypatch):
-    monkeypatch.setattr(neighborhood, "_MOST_DENSE", 299)
+    monkeypatch.setattr("covtide.cutoffs.MOST_DENSE", 299)
     monkeypatch.setattr(neighborhood, "_SAMPLED", 30)
     rows, (first, second) = rng.standard_normal((200, 300)), np.setdiff1d(range(300), neighborhood._sample(300))[:2]
     rows[:, first] += rows[:, second]

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import covtide as ct
-from covtide.moments import pairs
 
 
 def error(fitted, sigma):
@@ -102,7 +101,7 @@ def test_the_inverse_beats_that_of_the_sample_covariance(loss):
 def test_tiles_and_the_dense_path_agree(threshold, monkeypatch):
     rows = ct.simulate.wide_chain(600, 200, 30, random_state=0)
     dense = ct.ThresholdedCovariance(threshold).fit(rows)
-    monkeypatch.setattr(pairs, "MOST_WHOLE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
     tiled = ct.ThresholdedCovariance(threshold).fit(rows)
     assert dense.settings_["repaired"]
     assert tiled.threshold_ == pytest.approx(dense.threshold_, rel=0.1)

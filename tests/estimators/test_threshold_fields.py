@@ -55,7 +55,7 @@ def test_a_column_that_a_fold_never_sees_is_no_obstacle(rng):
 
 def test_a_wide_estimate_with_no_threshold_still_lists_its_entries(rng, monkeypatch):
     rows = smooth_field(rng, 40, 30)
-    monkeypatch.setattr("covtide.moments.pairs.MOST_WHOLE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
     fitted = ct.ThresholdedCovariance().fit(rows)
     assert fitted.threshold_ == 0 and fitted.matrix_.held_sparse("covariance") is None
     np.testing.assert_array_equal(fitted.sparse_covariance_.toarray(), fitted.covariance_)

@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist
 
 import covtide as ct
 from covtide.families.taper import Taper
-from covtide.families.tapering import geometry
 from covtide.families.tapering.geometry import Given, Points
 from covtide.families.tapering.kernels import KERNELS
 from covtide.moments.rows import RowMoments
@@ -54,7 +53,7 @@ def test_cells_find_the_pairs_that_a_tree_finds(dimensions, radius, periodic, cl
     coords[:10] = coords[10:20]
     tree = cKDTree(coords, boxsize=1 if periodic else None)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(geometry, "MOST_DENSE", 0)
+        patch.setattr("covtide.cutoffs.MOST_CUBIC_PER_FOLD", 0)
         found = Points.at(coords, 1 if periodic else None).taper(KERNELS["band"], radius).matrix
     expected = tree.query_ball_point(coords, radius, return_sorted=True)
     assert [row.tolist() for row in np.split(found.indices, found.indptr[1:-1])] == expected.tolist()
@@ -84,7 +83,7 @@ def test_a_variable_that_is_constant_in_a_fold_keeps_a_variance(rng):
 
 
 def test_a_huge_gappy_taper_is_definite_without_a_repair(rng, monkeypatch):
-    monkeypatch.setattr("covtide.families.taper._MOST_PAIRWISE", 300)
+    monkeypatch.setattr("covtide.cutoffs.MOST_PAIRWISE_TAPERED", 300)
     monkeypatch.setattr("covtide.families.taper.repaired", None)
     rows = rng.standard_normal((12, 1)) + 0.1 * rng.standard_normal((12, 400))
     rows[rng.random(rows.shape) < 0.3] = np.nan
@@ -115,7 +114,7 @@ def test_patches_give_about_the_curve_of_all_pairs(rng, monkeypatch, kernel, len
     exact = Taper(geometry=Points.at(grid(40, 40), 40), kernel=kernel)
     path = exact.path(train)
     expected = exact.curve(path, train, test, train.scale, "frobenius")
-    monkeypatch.setattr(geometry, "MOST_DENSE", 1000)
+    monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_FOLD", 1000)
     sampled = Taper(geometry=Points.at(grid(40, 40), 40), kernel=kernel).curve(
         path, train, test, train.scale, "frobenius"
     )

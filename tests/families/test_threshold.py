@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 import covtide as ct
 from covtide.families import threshold_rules
 from covtide.families.threshold import Threshold
-from covtide.moments import pairs
 from covtide.moments.base import GivenMoments
 from covtide.moments.rows import RowMoments
 
@@ -46,7 +45,7 @@ def test_a_sample_of_tiles_predicts_the_whole_curve(monkeypatch):
     train, test = (RowMoments(part, np.ones(len(part))) for part in (table[:100], table[100:]))
     path = [replace(Threshold(adaptive=kind), value=u) for kind in (False, True) for u in (0.2, 0.3, 0.4, 0.5, 0.7)]
     exact = path[0].curve(path, train, test, np.ones(2600), "frobenius")
-    monkeypatch.setattr(pairs, "MOST_WHOLE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
     sampled = path[0].curve(path, train, test, np.ones(2600), "frobenius")
     np.testing.assert_allclose(sampled, exact, rtol=0.01)
     np.testing.assert_allclose(sampled - sampled[4], exact - exact[4], rtol=0.1, atol=0.03)

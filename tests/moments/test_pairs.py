@@ -22,7 +22,7 @@ def test_tiles_give_the_entries_of_the_dense_matrix(kind, least, gappy, rng, mon
     if kind != "adaptive":
         plain = moments.dense - np.diag(moments.variances)
         assert np.array_equal(expected.toarray(), plain * (abs(plain) >= least))
-    monkeypatch.setattr(pairs, "MOST_WHOLE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
     with ct.config(threads=2):
         assert len(pairs._panels(moments, False)) > 1
         found = pairs.upper_pairs(moments, least, kind == "adaptive").matrix(700)
@@ -36,7 +36,7 @@ def test_a_path_takes_two_passes(monkeypatch):
     levels = [0.7, 0.5, 0.4, 0.3, 0.6]
     expected = [pairs.strong_pairs(moments, least).toarray() for least in levels]
     passes = []
-    monkeypatch.setattr(pairs, "MOST_WHOLE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
     monkeypatch.setattr(pairs, "_refuse_if_too_many", lambda *job: passes.append(job))
     np.testing.assert_allclose([pairs.strong_pairs(moments, least).toarray() for least in levels], expected)
     assert len(passes) == 2

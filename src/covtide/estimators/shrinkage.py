@@ -2,14 +2,12 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+from covtide import cutoffs
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator
 from covtide.estimators.parameters import auto_or_number, one_of
 from covtide.families.base import Family
 from covtide.families.shrinkage import TARGETS, LinearShrinkage, NonlinearShrinkage
-
-# Variables. Beyond, the measured memory is taken as it is, since each fold would hold several copies of the data.
-_MOST_VALIDATED = 5000
 
 
 @dataclass(repr=False, eq=False)
@@ -51,5 +49,5 @@ class ShrinkageCovariance(CovarianceEstimator):
         if intensity is not None or target != "identity":
             raise ValueError('target and shrinkage belong to the linear method: pass method="linear".')
         return NonlinearShrinkage(
-            value=1.0 if len(layout.kept) > _MOST_VALIDATED else None, standardize=self.standardize
+            value=1.0 if len(layout.kept) > cutoffs.MOST_DENSE else None, standardize=self.standardize
         )

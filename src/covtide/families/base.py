@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
 from covtide.moments.filling import filled
-
-# Repairing pairwise moments costs O(p³). Beyond this size a family works from filled rows, which need no repair.
-MOST_REPAIRED = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +56,7 @@ class Family(ABC):
 
     def view(self, moments: Moments) -> Moments:
         """Return the moments as `grid`, `formula` and `_estimate` see them."""
-        if moments.indefinite and not self.takes_indefinite and moments.size <= MOST_REPAIRED:
+        if moments.indefinite and not self.takes_indefinite and moments.size <= cutoffs.MOST_PAIRWISE:
             moments = moments.definite
         elif self.spectral:
             moments = filled(moments)

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 from covtide.compute.memory import require
 from covtide.compute.tasks import run
-from covtide.families.base import MOST_REPAIRED, Estimate
+from covtide.families.base import Estimate
 from covtide.matrices.base import symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import GivenMoments, Moments
@@ -88,4 +89,4 @@ def _solve_part(members: Array, moments: Moments, solve: Callable[[Moments], Est
     part = GivenMoments(
         values, moments.location[members], moments.n_rows, moments.variance_inflation, moments.indefinite
     )
-    return replace(solve(part.definite if part.indefinite and part.size <= MOST_REPAIRED else part), state=None)
+    return replace(solve(part.definite if part.indefinite and part.size <= cutoffs.MOST_PAIRWISE else part), state=None)

@@ -72,7 +72,7 @@ def _lone_bias(share: float, n: float, variance_inflation: float) -> float:
 def shrunk_eigenvalues(values: Array, size: int, n_rows: float, variance_inflation: float) -> tuple[Array, float]:
     """Estimate uᵀΣu for each sample eigenvector u, and for the null space of S, from the nonzero eigenvalues.
 
-    For `variance_inflation` = 1 the limit is that of Ledoit and Wolf's (2022) quadratic-inverse shrinkage. Otherwise the
+    For independent rows the limit is that of Ledoit and Wolf's (2022) quadratic-inverse shrinkage. Otherwise the
     Marchenko–Pastur relation gives way to that of rows with exponentially decaying dependence (Burda and Jarosz 2022).
     """
     rank, n_rows, unit = len(values), round(n_rows, 6), values[0]

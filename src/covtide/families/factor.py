@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
 from covtide.matrices.explicit import Diagonal
@@ -16,7 +17,6 @@ from covtide.moments.rows import RowMoments
 _ITERATIONS = 6
 _INVERTIBLE, _PLENTY = 2, 10  # rows for each variable with which the inverse of S means something, and S itself may win
 _NEAR_COPY = 0.1  # of the share of its variance that the others leave unexplained in a typical variable
-MOST_ENTANGLED = 1000  # variables for which a graph is still sought with a strong factor left in
 _STRONG = 50  # mean variances in the first component; a weaker one slows a graph no more than a smooth field does
 
 
@@ -98,7 +98,7 @@ def count_by_gaps(values: Array) -> int:
 
 def is_entangled(moments: Moments) -> bool:
     """Whether a graph would be too slow to fit with the factors left in."""
-    if moments.size <= MOST_ENTANGLED:
+    if moments.size <= cutoffs.MOST_CUBIC_PER_TRIAL:
         return False
     values = moments.spectrum[0]
     return bool(values[0] > _STRONG * moments.variances.mean() and count_by_gaps(values))

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family
@@ -19,7 +20,6 @@ from covtide.solvers.glasso.solver import Solution, solve, solve_many
 
 TOL = 1e-8  # at 1e-6 about one edge in a hundred is still wrong
 FOLD_TOL = 1e-4
-_MOST_DENSE = 5000  # variables; beyond, S is never formed whole
 _MOST_CLUSTERED = 500  # variables; clusters this large cost about 5% in Stein loss on random graphs, and are quick
 _CHANCE_LINKS = 4  # for each variable, among the entries that form clusters; weaker edges are lost in any case
 _CLEAR = 4.0  # standard errors, which chance gives to one partial correlation in 16,000
@@ -93,7 +93,7 @@ class Glasso(Family):
         return (top * 0.65 ** np.arange(np.log(least / top) / np.log(0.65))).tolist()
 
     def path(self, moments: Moments) -> list[Self]:
-        if self.is_fixed or moments.size <= _MOST_DENSE:
+        if self.is_fixed or moments.size <= cutoffs.MOST_DENSE:
             return super().path(moments)
         # Where real edges join most variables, clusters would cut them. All the rows decide this for every fold.
         view = self.view(moments)
@@ -101,7 +101,7 @@ class Glasso(Family):
         return [replace(recipe, clustered=not joined) for recipe in super().path(moments)]
 
     def formula(self, moments: Moments) -> float:
-        if moments.size > _MOST_DENSE:
+        if moments.size > cutoffs.MOST_DENSE:
             return _chance_level(moments)
         return float(np.median(moments.variances) * min(0.9, np.sqrt(np.log(moments.size + 1) / moments.n_effective)))
 
@@ -127,7 +127,7 @@ class Glasso(Family):
 
     def _splits(self, size: int) -> bool:
         """Whether to find the components from tiles, and never form S."""
-        too_large = size > _MOST_DENSE or (self.is_fixed and Family.bytes_needed(self, 0, size) > budget())
+        too_large = size > cutoffs.MOST_DENSE or (self.is_fixed and Family.bytes_needed(self, 0, size) > budget())
         return too_large and not np.ndim(self.value)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
@@ -201,7 +201,7 @@ def _linking_level(moments: Moments) -> float:
 
 def _top(moments: Moments) -> float:
     """Return a penalty that leaves no edge."""
-    if moments.size <= _MOST_DENSE:
+    if moments.size <= cutoffs.MOST_DENSE:
         return largest_covariance(moments)
     chance = _chance_level(moments)
     return float(np.abs(upper_pairs(moments, chance).values).max(initial=chance))
@@ -299,7 +299,7 @@ class SizedGlasso(Family):
         return self.value
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        high = float(moments.variances.max()) if moments.size > _MOST_DENSE else largest_covariance(moments)
+        high = float(moments.variances.max()) if moments.size > cutoffs.MOST_DENSE else largest_covariance(moments)
         least, low, alpha = 1e-6 * high, 0.0, high
         tried = []
         for _ in range(60):

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 from covtide.compute.memory import budget, require
@@ -21,7 +22,6 @@ from covtide.solvers.lasso.path import neighborhood_path
 from covtide.solvers.lasso.solver import neighborhoods
 from covtide.solvers.lasso.wide import as_variables, least_squares, partners, some_neighborhoods, wide_neighborhoods
 
-_MOST_DENSE = 6000  # variables; beyond, S is never formed, and only a sample of the regressions is validated
 _SAMPLED = 400  # regressions, whose mean loss tells neighbouring penalties apart
 _PARTNERS = 4  # of a sampled variable: those most correlated with it, which may choose it without being chosen
 _DENSE_BYTES = 48  # for each entry of S
@@ -66,7 +66,7 @@ def pseudo_likelihood(matrix: Matrix, test: RowMoments, scale: Array) -> float:
 
 def is_wide(size: int) -> bool:
     """Whether the regressions must work from the rows, since S is too large."""
-    return size > _MOST_DENSE or _DENSE_BYTES * size**2 > budget()
+    return size > cutoffs.MOST_DENSE or _DENSE_BYTES * size**2 > budget()
 
 
 def _from_rows(moments: Moments) -> bool:
@@ -75,7 +75,7 @@ def _from_rows(moments: Moments) -> bool:
 
 def _sample(size: int) -> Array:
     """Return the variables whose regressions are validated."""
-    count = min(size, _SAMPLED) if size > _MOST_DENSE else size
+    count = min(size, _SAMPLED) if size > cutoffs.MOST_DENSE else size
     return np.sort(np.random.default_rng(0).choice(size, count, replace=False))
 
 
@@ -103,7 +103,7 @@ class Neighborhoods(Family):
             top = largest_covariance(moments)
         else:
             top = max(partners(as_variables(moments), _sample(moments.size), 1)[1], 1e-3 * moments.variances.min())
-            if moments.size > _MOST_DENSE:  # a few clear edges that the sample misses must still be found
+            if moments.size > cutoffs.MOST_DENSE:  # a few clear edges that the sample misses must still be found
                 top = max(top, self.formula(moments))
         least = 1e-4 * min(top, np.median(moments.variances))
         return (top * 0.8 ** np.arange(np.log(least / top) / np.log(0.8))).tolist()
@@ -150,7 +150,7 @@ class Neighborhoods(Family):
         return sparse.csr_array(ends.multiply(ends.T) if self.rule == "and" else ends + ends.T)
 
     def survey(self, moments: Moments, loss: str) -> list[Self]:
-        return self.path(moments) if moments.size > _MOST_DENSE and moments.weights is not None else []
+        return self.path(moments) if moments.size > cutoffs.MOST_DENSE and moments.weights is not None else []
 
     def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
         """Score a sample of the regressions, each on all the variables. Penalties well past the best are left out."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
 from covtide.matrices.base import Matrix
@@ -17,7 +18,6 @@ from covtide.moments.base import Moments
 from covtide.preprocess.components import DOMINANT
 from covtide.preprocess.targets import Bias, Targets
 
-_MOST_DENSE = 2000  # variables; beyond, nothing is inverted, and the estimate keeps its structured form
 _HARMLESS = 0.1  # of p / n, the Stein loss that even the best estimate of the variances has
 _SOFTNESS = 1e-3  # the relative error that a unit change of the precision may leave
 _LOST = 0.99  # of the total variance
@@ -65,7 +65,7 @@ def _is_precision(matrix: Matrix) -> bool:
 def _is_projected(matrix: Matrix, moments: Moments) -> bool:
     """Whether to spend O(p³). Factors on a diagonal, from fewer rows than variables, have no fine structure to keep."""
     p = matrix.size
-    return p <= _MOST_DENSE and not (p > moments.n_rows and isinstance(_base(matrix), Diagonal))
+    return p <= cutoffs.MOST_CUBIC_PER_FOLD and not (p > moments.n_rows and isinstance(_base(matrix), Diagonal))
 
 
 def _by_projection(matrix: Matrix, variances: Array, targets: Targets, modes: bool) -> tuple[Matrix, int]:
@@ -98,7 +98,9 @@ def _by_low_rank(matrix: Matrix, variances: Array, targets: Targets, modes: bool
         vectors, aims = directions.violated(along(matrix, diagonal, directions.vectors))
         if len(aims):
             (matrix, diagonal), count = with_modes(matrix, diagonal, vectors, aims), count + len(aims)
-    if count and matrix.size <= _MOST_DENSE:  # where they conflict, only a joint solution meets them all
+    if (
+        count and matrix.size <= cutoffs.MOST_CUBIC_PER_FOLD
+    ):  # where they conflict, only a joint solution meets them all
         presents = [(each, along(matrix, diagonal, each.vectors)) for each in targets.dominant()]
         if any(len(each.violated(present)[1]) for each, present in presents):
             return _by_projection(start, variances, targets, modes)

@@ -8,12 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family
 from covtide.families.plateaus import without_plateaus
 from covtide.families.tapering.curves import band_l1_curve, frobenius_curve, predicted_curve
-from covtide.families.tapering.geometry import ENTRY_BYTES, MOST_DENSE, Geometry, exceeds
+from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry, exceeds
 from covtide.families.tapering.kernels import KERNELS, TaperKernel
 from covtide.families.tapering.products import tapered
 from covtide.matrices.explicit import Explicit
@@ -24,7 +25,6 @@ _STEP = 1.25
 _PLENTY = 4  # rows for each variable, beyond which the widths go on further
 _CROWDED = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
 _NUGGET = 1e-6  # what all covariances then lose, to keep the estimate invertible
-_MOST_PAIRWISE = 250_000  # with more variables, gaps count as the mean, which needs no repair
 _REPAIR_BYTES = 100  # for each entry
 _VARIABLE_BYTES = 120.0
 _MOST_CHOSEN = 2**27  # entries, in an estimate whose width is automatic
@@ -78,7 +78,7 @@ class Taper(Family):
         if self.kernel != "band":  # what the widest takes from S must shrink faster than its sampling error
             widest *= max(1, moments.n_effective / (_PLENTY * moments.size))
         if self.every_band:
-            spans = np.arange(1, min(np.ceil(farthest / spacing), 2 * MOST_DENSE) + 1)
+            spans = np.arange(1, min(np.ceil(farthest / spacing), 2 * cutoffs.MOST_CUBIC_PER_FOLD) + 1)
         else:
             spans = _rising(narrowest, farthest / spacing, widest * farthest / spacing)
             spans = np.unique(np.ceil(spans - 1e-6)) if self.kernel == "band" else spans
@@ -112,7 +112,7 @@ class Taper(Family):
             if moments.indefinite and self.repair == "auto":
                 values = capped(values, moments.n_rows)
             values = repaired(values, self.repair, floor, n_rows=moments.n_effective)
-        elif crowded and not (moments.size <= MOST_DENSE and exceeds(values.toarray(), _NUGGET)):
+        elif crowded and not (moments.size <= cutoffs.MOST_CUBIC_PER_FOLD and exceeds(values.toarray(), _NUGGET)):
             variances = values.diagonal()
             values.data *= 1 - _NUGGET
             values.setdiag(variances)
@@ -120,7 +120,7 @@ class Taper(Family):
 
     def _is_repaired(self, moments: Moments) -> bool:
         """A definite taper of definite moments is definite (Schur), and needs no repair."""
-        pairwise = moments.indefinite and (moments.size <= _MOST_PAIRWISE or moments.weights is None)
+        pairwise = moments.indefinite and (moments.size <= cutoffs.MOST_PAIRWISE_TAPERED or moments.weights is None)
         definite = not pairwise and self.geometry.is_definite(self._kernel, self.value)
         return self.repair == "floor" or (self.repair == "auto" and not definite)
 
@@ -128,7 +128,7 @@ class Taper(Family):
         if loss != "frobenius" and (loss, self.kernel) != ("l1", "band"):
             return []
         path = super().path(moments)
-        if self.every_band or moments.size > MOST_DENSE:
+        if self.every_band or moments.size > cutoffs.MOST_CUBIC_PER_FOLD:
             return path
         # A width that may need a repair is scored after it, one at a time, by a follower.
         return list(takewhile(lambda recipe: not recipe._is_repaired(moments), path))
@@ -146,7 +146,11 @@ class Taper(Family):
                 "variables allow unasked. Give a width, or taper the residual of a FactorCovariance.",
                 stacklevel=2,
             )
-        following = [] if self.geometry.size > MOST_DENSE or self._is_repaired(moments) else wider.path(moments)
+        following = (
+            []
+            if self.geometry.size > cutoffs.MOST_CUBIC_PER_FOLD or self._is_repaired(moments)
+            else wider.path(moments)
+        )
         return [wider] if following and following[0]._is_repaired(moments) else []
 
     def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:

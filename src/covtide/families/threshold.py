@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
 from covtide.families.threshold_checks import SAMPLED, Reference, pilot, unthresholded, with_near_copies
@@ -15,9 +16,8 @@ from covtide.matrices.explicit import Explicit
 from covtide.matrices.repair import capped, is_crowded, is_decomposed, repaired
 from covtide.moments.base import Moments
 from covtide.moments.noise import LEAST_NOISE, is_uneven
-from covtide.moments.pairs import MOST_WHOLE, WHOLE_BYTES, Pairs, is_dense, kept_share, sampled_sizes, upper_pairs
+from covtide.moments.pairs import WHOLE_BYTES, Pairs, is_dense, kept_share, sampled_sizes, upper_pairs
 
-_MOST_RECHECKED = 1000  # variables; beyond this, eigendecompositions on every fold would take minutes
 # Hard thresholds of middling size leave nearly singular matrices. Under a low floor a walk would turn back at them.
 _WALKING_FLOOR = 0.3
 _FLOORS = {"walked": (0.55, 0.16, 0.07, 0.02, 0.004), "rechecked": (0.2, 0.4)}  # to try after each stage
@@ -151,7 +151,7 @@ class Threshold(Family):
 
     def followers(self, moments: Moments) -> list[Family]:
         # A large matrix has been rechecked only if its repair is cheap.
-        cheap = moments.size <= _MOST_RECHECKED or self.stage == "rechecked"
+        cheap = moments.size <= cutoffs.MOST_CUBIC_PER_TRIAL or self.stage == "rechecked"
         if self.stage in _FLOORS and self.repair == "auto" and cheap:
             return [replace(self, floors=_FLOORS[self.stage])]
         if self.is_pilot and self._can_recheck(self.view(moments)):
@@ -159,7 +159,7 @@ class Threshold(Family):
         return []
 
     def _can_recheck(self, moments: Moments) -> bool:
-        if moments.size <= _MOST_RECHECKED:
+        if moments.size <= cutoffs.MOST_CUBIC_PER_TRIAL:
             return is_dense(moments) or not (self._is_checked and self._is_hopeless(moments))
         if not is_dense(moments) or self.repair == "floor":
             return False
@@ -197,7 +197,7 @@ class Threshold(Family):
             return False
         subject = self._subject(moments)
         share = kept_share(subject, self.value, self.adaptive is True)
-        if share > _MOST_KEPT and (moments.size > _MOST_RECHECKED or not is_dense(moments)):
+        if share > _MOST_KEPT and (moments.size > cutoffs.MOST_CUBIC_PER_TRIAL or not is_dense(moments)):
             return True
         crowded = moments.size > 2 * SAMPLED and is_crowded(moments.size, share * moments.size**2)
         return crowded and self._checked(pilot(moments)) is None
@@ -266,7 +266,7 @@ class Threshold(Family):
         return settings
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
-        if (self._is_checked or not self.is_fixed) and size <= MOST_WHOLE:  # choices and checks read all of S
+        if (self._is_checked or not self.is_fixed) and size <= cutoffs.MOST_SCANNED:  # choices and checks read all of S
             return WHOLE_BYTES * size**2
         # What is kept depends on the data, and is checked as soon as a sample can predict it.
         return 40.0 * size**2 if self.repair == "floor" else 500.0 * size

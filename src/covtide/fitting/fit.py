@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
-from covtide.families.base import MOST_REPAIRED, Estimate, Family
+from covtide.families.base import Estimate, Family
 from covtide.families.restoration import restored
 from covtide.fitting.choice import Choice, Splitting, validated
 from covtide.fitting.histories import with_short_histories
@@ -87,7 +88,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
     afford(family, n, p)
     prepared = prepared or options.prepare_for(family, series)
     whole, loss = prepared.moments, options.loss_for(family)
-    uses_em = prepared.raw.gappy and family.loss == "likelihood" and p <= MOST_REPAIRED
+    uses_em = prepared.raw.gappy and family.loss == "likelihood" and p <= cutoffs.MOST_PAIRWISE
     if uses_em or not family.fixed_by_user:
         whole = with_short_histories(whole, prepared.series.centered)
     if family.is_fixed or p == 1 or whole.n_rows < FEWEST_ROWS:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
-from covtide.families.base import MOST_REPAIRED
 from covtide.families.shrinkage import NonlinearShrinkage
 from covtide.fitting.regression import Population, regress
 from covtide.matrices.gaussian import Conditional, Gaps
@@ -115,7 +115,7 @@ def with_short_histories(pairwise: Moments, centered: bool, whole: Moments | Non
 
     For a part of the rows, the moments of the `whole` give the mean and scale of a series that the part hardly sees.
     """
-    if not (isinstance(pairwise, RowMoments) and pairwise.indefinite and pairwise.size <= MOST_REPAIRED):
+    if not (isinstance(pairwise, RowMoments) and pairwise.indefinite and pairwise.size <= cutoffs.MOST_PAIRWISE):
         return pairwise
     counts = _counts(pairwise)
     enough = min(

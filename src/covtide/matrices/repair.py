@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace, namespace_of, sparse_to_device, to_device, to_host
 from covtide.compute.memory import require
@@ -21,8 +22,6 @@ from covtide.matrices.krylov import extremes, filtered, lower_bound
 from covtide.matrices.products import paired_products
 
 REPAIRS = ("auto", "floor", None)
-_ALWAYS_DECOMPOSED = 200  # variables
-_MOST_DECOMPOSED = 5000
 _STIFFNESS, _RELAXATION = 10.0, 1.8  # of the alternating directions; tuned on sea temperatures and smooth fields
 _MOST_WORK = 3e11  # multiply-adds in sparse products, after which a repair stops refining
 _LEAST_FLOOR = 2e-4  # which keeps exact copies invertible
@@ -155,7 +154,7 @@ def is_crowded(size: int, entries: float) -> bool:
 
 def is_decomposed(size: int, entries: float) -> bool:
     """Whether the repair of a matrix with so many off-diagonal entries takes eigendecompositions, at O(size³) each."""
-    return size <= _ALWAYS_DECOMPOSED or (size <= _MOST_DECOMPOSED and is_crowded(size, entries))
+    return size <= cutoffs.MOST_ALWAYS_DECOMPOSED or (size <= cutoffs.MOST_DENSE and is_crowded(size, entries))
 
 
 def _exceeds(links: DeviceArray, least: Array) -> bool:

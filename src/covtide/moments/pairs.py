@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.device import free_memory, on_gpu, require_on_device, to_host
 from covtide.compute.memory import budget, require
@@ -19,7 +20,7 @@ from covtide.matrices.products import Vectors, large_products
 from covtide.moments.base import Moments
 from covtide.moments.noise import LEAST_NOISE, Noise, noise_tile
 
-MOST_WHOLE, WHOLE_BYTES = 3000, 64  # variables for which S is kept whole, and the bytes for each entry
+WHOLE_BYTES = 64  # for each entry, where S is kept whole
 _PAIR_BYTES = 160  # at the peak, while a kept pair is stored twice and repaired
 _CELL_BYTES = 64  # for each cell of a panel, in a task with two
 _NEIGHBOURS_AHEAD = 40
@@ -48,7 +49,7 @@ class Pairs:
 
 def is_dense(moments: Moments) -> bool:
     """Whether S is small enough to be kept whole, so that each step of a path can read it again."""
-    return moments.weights is None or moments.size <= MOST_WHOLE
+    return moments.weights is None or moments.size <= cutoffs.MOST_SCANNED
 
 
 def strong_pairs(moments: Moments, least: float) -> sparse.csr_array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.base import Moments
@@ -12,7 +13,6 @@ from covtide.moments.filling import filled
 _MOST_COMPONENTS, _SPARE, _DOUBLE_STEPS = 12, 8, 2  # of the subspace iteration
 MOST_BIAS = 1.0  # of a sample eigenvalue; beyond, its eigenvector is more noise than mode
 DOMINANT, DOMINANT_SHARE = 4.0, 0.08  # the variance of such a mode: in variables, and as a share of the total
-_MOST_PAIRWISE = 4000  # variables; beyond, gaps are filled from the strong modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Components:
 
 def times_correlations(moments: Moments, vectors: Array) -> Array:
     """Multiply by the sample correlation matrix, in whichever form is at hand."""
-    scale, pairwise = moments.scale[:, None], moments.indefinite and moments.size <= _MOST_PAIRWISE
+    scale, pairwise = moments.scale[:, None], moments.indefinite and moments.size <= cutoffs.MOST_PAIRWISE
     if moments.weights is None or pairwise or len(moments.weights) > 2 * moments.size:
         return moments.dense @ (vectors / scale) / scale
     rows = filled(moments).rows

@@ -92,7 +92,7 @@ def variance_inflation_of(correlations: Array) -> float:
 
 
 class Measured:
-    """A series with its `variance_inflation` and `reach` filled in, and what was worked out on the way, for other steps to share.
+    """A series with its dependence measured, and what was worked out on the way, for other steps to share.
 
     `scores` is its `probe`, and `correlations` their autocorrelation, unless the rows are independent.
     """

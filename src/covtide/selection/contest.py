@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import TooLargeError, budget
 from covtide.compute.tasks import run
@@ -17,7 +18,6 @@ from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, is_general, likelihood
 from covtide.selection.search import Search, Trial
 
-_MOST_BLENDED = 2000  # variables; a blend is dense
 _MARGIN = 0.05  # in nats for each variable: how far behind a candidate may be and still help a blend
 _WEIGHTS = (0.15, 0.3, 0.5, 0.7)
 
@@ -110,7 +110,7 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
 
     winner, *others = trials
     weights = {winner: 1.0}
-    if search.whole.size > _MOST_BLENDED or not ready(winner):
+    if search.whole.size > cutoffs.MOST_CUBIC_PER_FOLD or not ready(winner):
         return Trial(family.alone(winner, trials[winner].family), trials[winner].loss, [None] * len(search.folds))
     best = alone = attempt(weights)
     for label in filter(ready, others[:4]):

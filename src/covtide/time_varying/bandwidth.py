@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.families.base import Family
 from covtide.families.blend import Blend
 from covtide.families.glasso import Glasso
@@ -14,7 +15,6 @@ from covtide.selection.contest import choose
 from covtide.selection.folds import membership
 from covtide.selection.losses import Loss, likelihood
 from covtide.time_varying.shared_graph import shared_graph
-from covtide.time_varying.window_moments import MOST_DENSE
 from covtide.time_varying.windows import Rows, Validation, Windowing
 
 _STEP = 1.5  # between neighbouring bandwidths
@@ -164,7 +164,11 @@ class Planner:
         if isinstance(self.family, Blend):
             members = [self.family.members[row["candidate"]] for row in self.ranking if row.get("behind", 1) < 0.02]
         refitted = any(isinstance(each, Glasso) and each.refit and not each.is_fixed for each in members)
-        return refitted and not self.rows.smoothing.causal and 1 < self.validation.known.shape[1] <= MOST_DENSE
+        return (
+            refitted
+            and not self.rows.smoothing.causal
+            and 1 < self.validation.known.shape[1] <= cutoffs.MOST_CUBIC_PER_TRIAL
+        )
 
     def _with_shared_graph(self, recipe: Family, windowing: Windowing) -> tuple[Family, Windowing]:
         """Try keeping one graph through time, so that each window has only to weigh its edges."""

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.columns import mean_observed, over_root_mean_square, read
@@ -17,7 +18,6 @@ from covtide.preprocess.rank import MOST_DIMENSIONS, holding
 from covtide.time_varying.kernels import Smoothing, Timeline, Window
 from covtide.time_varying.running_sums import Sums
 
-MOST_DENSE = 1000  # variables; beyond, a window is handed over as rows, for the families that need no p × p matrix
 MEMORY_ROWS = 128  # the rows from which a plain window measures its dependence
 _MEMORY_STEP = 16  # rows that share one such measurement, where it may not look ahead
 _NEGLIGIBLE = 0.003  # the share of a window's variance that a filter may let through its stop band
@@ -63,7 +63,7 @@ class Track:
 
     def as_rows(self, window: Window) -> bool:
         """Whether `local` has no use for the window's sums."""
-        return self.series.shape[1] > MOST_DENSE and window.weights.min() >= 0
+        return self.series.shape[1] > cutoffs.MOST_CUBIC_PER_TRIAL and window.weights.min() >= 0
 
     def local(self, row: int, window: Window, sums: Sums | None = None) -> Local:
         """Return the moments of a window, from its `sums` if they are at hand."""
@@ -93,7 +93,7 @@ class Track:
         return Local(moments, varying, np.where(coverage > 0, means, np.nan), moments.n_rows)
 
     def effective_share(self, window: Window, columns: Array, variance_inflation: float) -> float:
-        """Return what each row of a window is worth, given its gaps in some `columns` and the raw rows' `variance_inflation`."""
+        """Return each row's worth in a window, given its gaps in some `columns` and the variance inflation."""
         series, (n, p) = self.series, self.series.shape
         if not series.gappy:
             return min(1 / variance_inflation, 1 - series.n_regressors / n)

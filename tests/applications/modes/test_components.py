@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy import linalg
 
 import covtide as ct
-from covtide.applications.modes import canonical
 
 
 def spiked(rng, spikes, support=12, n=150, p=600):
@@ -93,7 +92,7 @@ def linked(rng, n, p, q, count):
 @pytest.mark.parametrize("most_dense", [0, 300])
 @pytest.mark.parametrize(("p", "q"), [(9, 14), (14, 9)])
 def test_cca_on_the_sample_covariance_is_classical(rng, monkeypatch, p, q, most_dense):
-    monkeypatch.setattr(canonical, "_MOST_DENSE", most_dense)
+    monkeypatch.setattr("covtide.cutoffs.MOST_ALWAYS_DECOMPOSED", most_dense)
     X, Y = linked(rng, 200, p, q, 3)
     model = ct.CCA(2, ct.SampleCovariance()).fit(X * rng.uniform(1, 1e3, p), Y)
     expected = np.cos(linalg.subspace_angles(X - X.mean(axis=0), Y - Y.mean(axis=0)))[::-1][:2]

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigs
 
+from covtide import cutoffs
 from covtide.applications.modes.projection import subset_sizes
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix, symmetrized
@@ -18,7 +19,6 @@ from covtide.selection.folds import FEWEST_ROWS, blocked_splits
 
 _RIDGES = (1e-6, 0.01, 0.1, 1.0, 10.0, 1000.0)  # added to the diagonal of each side's correlations
 _MOST_PAIRS = 1e8  # of variables, whose correlations the screen looks at
-_MOST_DENSE = 300
 _FOLDS = 5
 _SURE = 4.2  # over √n: three standard errors of a held-out correlation, whose folds share their errors
 
@@ -44,7 +44,7 @@ def canonical_pairs(matrix: Matrix, split: int, count: int) -> tuple[Array, Arra
     def both(values: Array) -> Array:
         return matrix.solve(padded(matrix.dot(padded(values))[near]))
 
-    if size <= max(_MOST_DENSE, 4 * count):
+    if size <= max(cutoffs.MOST_ALWAYS_DECOMPOSED, 4 * count):
         within = symmetrized(matrix.dot(padded(np.eye(size)))[near])
         inverse = symmetrized(matrix.solve(padded(np.eye(size)))[near])
         values, vectors = linalg.eigh(inverse, within, type=2)

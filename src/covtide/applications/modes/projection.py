@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.applications.iterative import conditional_mean
 from covtide.applications.modes.anomalies import Anomalies
@@ -16,8 +17,6 @@ from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
 from covtide.moments.rows import RowMoments
-
-_MOST_DIRECT = 2000  # variables, up to which every setting on every fold can afford its own modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +75,7 @@ def principal_axes(
         return data.axes(count + spare, weights), None
     weights = np.maximum(weights, 1e-12 * weights.max())  # an estimate held as a precision cannot be scaled by zero
     # Never likelihood: it attends to the smallest eigenvalues, and a matrix tuned by it has poor leading vectors.
-    direct = 2 * count <= len(weights) <= _MOST_DIRECT
+    direct = 2 * count <= len(weights) <= cutoffs.MOST_CUBIC_PER_FOLD
     fitted = fit_covariance(covariance, table, Missed(count, weights) if direct else "frobenius")
     return matrix_of(fitted).scaled(weights).eigenpairs(count + spare)[1], fitted
 

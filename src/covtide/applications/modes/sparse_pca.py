@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg, special
 
+from covtide import cutoffs
 from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.applications.modes.anomalies import Anomalies, anomalies
 from covtide.applications.modes.decomposition import Decomposition
@@ -20,7 +21,6 @@ from covtide.matrices.low_rank import LowRank
 from covtide.preprocess.dependence import measured
 
 _TRIAL, _STEPS = 3, 60
-_MOST_SCREENED = 3000  # variables whose correlations are all looked at
 _STRIP = 128
 _FADE = 0.15  # a loading fades in over this share of the threshold above it, which lets the iteration settle
 
@@ -113,7 +113,7 @@ def _starts(data: Anomalies, count: int, n_effective: float) -> list[Array]:
     subsets = [by_variance[: max(np.count_nonzero(data.variances > bar), 5 * count)]]
     # Looking at every pair is the dear step, and is needed only where noise could have swamped a plain component.
     if data.times(plain[:, -1:]).var() < 1.1 * noise_edge(data.variances, np.ones(round(n_effective))):
-        screened = by_variance[:_MOST_SCREENED]
+        screened = by_variance[: cutoffs.MOST_SCANNED]
         subsets.append(screened[_most_correlated(data.subset(screened))[: 25 * count]])
     starts = [plain]
     for subset in subsets:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import run_here
@@ -19,7 +20,6 @@ from covtide.moments.columns import Index
 
 EARTH_RADIUS = 6371.0  # km
 ENTRY_BYTES = 12  # a value and its column
-MOST_DENSE = 2048  # up to this many variables, all their distances are kept
 _KEPT_ENTRIES = 2**25  # the most entries of earlier tapers that a geometry remembers
 _BIN_BITS = 10  # distances that agree to this many bits, or 0.1%, share a bin
 _PATCHES, _PATCH_ROWS = 32, 48
@@ -72,7 +72,7 @@ class Geometry(ABC):
 
     def is_definite(self, kernel: TaperKernel, width: float) -> bool:
         """Whether this taper is known to be positive semidefinite: here, by trying it where it is small."""
-        if self.size > MOST_DENSE or not kernel.dimensions:
+        if self.size > cutoffs.MOST_CUBIC_PER_FOLD or not kernel.dimensions:
             return False
         known = vars(self).setdefault("_definite", {})
         if (kernel, width) not in known:
@@ -88,7 +88,7 @@ class Geometry(ABC):
     @lazy
     def patches(self) -> list[Patch]:
         """All the pairs; or, of many variables, those in a fixed random sample of neighbourhoods."""
-        if self.size <= MOST_DENSE:
+        if self.size <= cutoffs.MOST_CUBIC_PER_FOLD:
             return [Patch(slice(None), slice(None), self.between(slice(None), slice(None)))]
         anchors = np.random.default_rng(0).choice(self.size, _PATCHES, replace=False)
         return run_here(self._patch, anchors, label="Sampling pairs")
@@ -126,7 +126,7 @@ class Geometry(ABC):
 
     def least_entries(self, radius: float) -> float:
         """Return a number that the ordered pairs within a radius almost surely exceed, from a sample of them."""
-        if self.size <= MOST_DENSE:
+        if self.size <= cutoffs.MOST_CUBIC_PER_FOLD:
             return int(np.count_nonzero(self.patches[0].distances <= radius))
         left, right = np.split(np.random.default_rng(0).integers(self.size, size=256 + 2048), [256])
         hits = np.count_nonzero(self.between(left, right) <= radius)
@@ -157,7 +157,11 @@ class Geometry(ABC):
 
     def _within(self, radius: float) -> Weights:
         """Return the distances up to a radius, zeros included."""
-        distances = self.patches[0].distances if self.size <= MOST_DENSE else self.between(slice(None), slice(None))
+        distances = (
+            self.patches[0].distances
+            if self.size <= cutoffs.MOST_CUBIC_PER_FOLD
+            else self.between(slice(None), slice(None))
+        )
         near = distances <= radius
         columns = np.broadcast_to(np.arange(self.size, dtype=np.int32), near.shape)[near]
         starts = np.cumsum(np.r_[0, near.sum(axis=1)], dtype=sparse.get_index_dtype(maxval=len(columns)))
@@ -214,7 +218,7 @@ class Points(Geometry):
 
     def _within(self, radius: float) -> Weights:
         p = self.size
-        if p <= MOST_DENSE:
+        if p <= cutoffs.MOST_CUBIC_PER_FOLD:
             return super()._within(radius)
         cells = sort_into_cells(self.points, self.periods, radius)
         starts = np.zeros(p + 1, np.int64)

@@ -17,13 +17,10 @@ from covtide.moments.filling import filled
 from covtide.moments.rows import RowMoments
 from covtide.norms import scorecard
 
-# Each switch, by every name under which it is read.
-RECHECKED = ["families.threshold._MOST_RECHECKED"]
-WHOLE = [*RECHECKED, "moments.pairs.MOST_WHOLE", "families.threshold.MOST_WHOLE"]
-PAIRWISE = ["preprocess.components._MOST_PAIRWISE"]
-REPAIRED = [f"{each}.MOST_REPAIRED" for each in ("families.base", "fitting.fit", "fitting.histories")] + PAIRWISE
-DISTANCES = ["families.taper.MOST_DENSE", "families.tapering.geometry.MOST_DENSE"]
-RESTORED = ["families.restoration._MOST_DENSE"]
+RECHECKED = ["cutoffs.MOST_CUBIC_PER_TRIAL"]
+WHOLE = [*RECHECKED, "cutoffs.MOST_SCANNED"]
+PAIRWISE = ["cutoffs.MOST_PAIRWISE"]
+PER_FOLD = ["cutoffs.MOST_CUBIC_PER_FOLD"]
 
 
 @pytest.fixture
@@ -59,34 +56,33 @@ def assert_alike(below, above, sigma, stein=1.3, mode=0.15):
         (WHOLE, ct.ThresholdedCovariance, "chain", (100, 150), 0, {}),
         (WHOLE, ct.ThresholdedCovariance, "factor", (60, 240), 0, {"stein": 2}),
         (WHOLE, ct.ThresholdedCovariance, "spatial", (60, 240), 0, {}),
-        (["matrices.repair._ALWAYS_DECOMPOSED"], ct.ThresholdedCovariance, "banded", (100, 150), 0, {}),
-        (PAIRWISE, ct.ShrinkageCovariance, "factor", (60, 100), 0.3, {}),
-        (REPAIRED, ct.ShrinkageCovariance, "factor", (60, 120), 0.3, {"stein": 1.7}),
-        (REPAIRED, ct.ShrinkageCovariance, "spatial", (60, 120), 0.3, {"stein": 1.7}),
-        (REPAIRED, ct.ShrinkageCovariance, "banded", (60, 120), 0.3, {}),
-        (REPAIRED, ct.FactorCovariance, "factor", (60, 120), 0.3, {"stein": 1.7}),
-        (["estimators.shrinkage._MOST_VALIDATED"], ct.ShrinkageCovariance, "spatial", (60, 150), 0, {}),
-        (RESTORED, ct.ShrinkageCovariance, "spatial", (150, 100), 0, {}),
-        (RESTORED, ct.GraphicalLasso, "spatial", (100, 50), 0, {}),
-        (["selection.contest._MOST_BLENDED"], ct.BestCovariance, "factor", (100, 60), 0, {}),
-        (DISTANCES, ct.TaperedCovariance, "banded", (60, 400), 0, {}),
+        (["cutoffs.MOST_ALWAYS_DECOMPOSED"], ct.ThresholdedCovariance, "banded", (100, 150), 0, {}),
+        (PAIRWISE, ct.ShrinkageCovariance, "factor", (60, 120), 0.3, {"stein": 1.7}),
+        (PAIRWISE, ct.ShrinkageCovariance, "spatial", (60, 120), 0.3, {"stein": 1.7}),
+        (PAIRWISE, ct.ShrinkageCovariance, "banded", (60, 120), 0.3, {}),
+        (PAIRWISE, ct.FactorCovariance, "factor", (60, 120), 0.3, {"stein": 1.7}),
+        (["cutoffs.MOST_DENSE"], ct.ShrinkageCovariance, "spatial", (60, 150), 0, {}),
+        (PER_FOLD, ct.ShrinkageCovariance, "spatial", (150, 100), 0, {}),
+        (PER_FOLD, ct.GraphicalLasso, "spatial", (100, 50), 0, {}),
+        (["cutoffs.MOST_CUBIC_PER_FOLD"], ct.BestCovariance, "factor", (100, 60), 0, {}),
+        (PER_FOLD, ct.TaperedCovariance, "banded", (60, 400), 0, {}),
         # With a tenth of the cells missing, correlations shrink by a tenth.
-        (["families.taper._MOST_PAIRWISE"], partial(ct.TaperedCovariance, width=8), "banded", (60, 400), 0.1, {}),
+        (["cutoffs.MOST_PAIRWISE_TAPERED"], partial(ct.TaperedCovariance, width=8), "banded", (60, 400), 0.1, {}),
     ],
     ids=lambda value: value[0].rpartition(".")[2] if isinstance(value, list) else None,
 )
 def test_an_estimate_keeps_its_quality(switches, estimator, design, shape, gaps, slack, both_sides, monkeypatch, rng):
     if switches is RECHECKED:  # a sparse matrix of that size is never decomposed
-        monkeypatch.setattr("covtide.matrices.repair._ALWAYS_DECOMPOSED", 0)
+        monkeypatch.setattr("covtide.cutoffs.MOST_ALWAYS_DECOMPOSED", 0)
     rows, sigma = problem(design, *shape, rng, gaps)
     assert_alike(*both_sides(switches, shape[1], lambda: estimator().fit(rows).covariance_), sigma, **slack)
 
 
 def test_a_repair_by_sparse_products_is_as_good_on_a_band(both_sides, monkeypatch, rng):
-    monkeypatch.setattr("covtide.matrices.repair._ALWAYS_DECOMPOSED", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_ALWAYS_DECOMPOSED", 0)
     rows, sigma = problem("banded", 100, 150, rng)
     band = ct.TaperedCovariance(width=12, kernel="band")
-    below, above = both_sides(["matrices.repair._MOST_DECOMPOSED"], 150, lambda: band.fit(rows).covariance_)
+    below, above = both_sides(["cutoffs.MOST_DENSE"], 150, lambda: band.fit(rows).covariance_)
     assert not np.allclose(below, above)
     assert_alike(below, above, sigma)
 
@@ -94,21 +90,21 @@ def test_a_repair_by_sparse_products_is_as_good_on_a_band(both_sides, monkeypatc
 def test_a_window_keeps_its_quality(both_sides, rng):
     rows, sigma = problem("factor", 120, 40, rng)
     tracker = ct.TimeVarying(ct.ShrinkageCovariance(), bandwidth=40)
-    switches = ["fitting.track.MOST_DENSE", "fitting.bandwidth.MOST_DENSE"]
+    switches = RECHECKED
     assert_alike(*both_sides(switches, 40, lambda: tracker.fit(rows).at(60).covariance_), sigma)
 
 
 @pytest.mark.parametrize(
     ("switch", "model"),
     [
-        ("modes._MOST_DIRECT", ct.EOF(2, covariance=ct.ThresholdedCovariance())),
-        ("anomalies._LARGEST_GRAM", ct.EOF(2)),
-        ("sparse_pca._MOST_SCREENED", ct.SparsePCA(2)),
+        ("cutoffs.MOST_CUBIC_PER_FOLD", ct.EOF(2, covariance=ct.ThresholdedCovariance())),
+        ("applications.modes.anomalies._LARGEST_GRAM", ct.EOF(2)),
+        ("cutoffs.MOST_SCANNED", ct.SparsePCA(2)),
     ],
 )
 def test_modes_hold_as_much_variance(switch, model, both_sides, rng):
     rows, sigma = problem("banded", 100, 100, rng)
-    sides = both_sides([f"applications.{switch}"], 100, lambda: np.asarray(model.fit(rows).components_))
+    sides = both_sides([switch], 100, lambda: np.asarray(model.fit(rows).components_))
     below, above = (np.trace(modes @ sigma @ modes.T) for modes in sides)
     assert above > 0.9 * below
 
@@ -121,7 +117,7 @@ def test_modes_hold_as_much_variance(switch, model, both_sides, rng):
     ],
 )
 def test_cutting_the_work_changes_nothing(switches, estimator, both_sides, monkeypatch, rng):
-    monkeypatch.setattr("covtide.moments.pairs.MOST_WHOLE", 0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
     rows, _ = problem("banded", 60, 320, rng)
     np.testing.assert_allclose(*both_sides(switches, 320, lambda: estimator.fit(rows).covariance_), atol=1e-10)
 
