@@ -98,7 +98,7 @@ class Geometry(ABC):
         distances = self.between(np.array([anchor]), slice(None))[0]
         near = np.argpartition(distances, most - 1)[:most]
         near = near[np.argsort(distances[near])]
-        ranks = np.unique(np.r_[1:_NEAR, np.geomspace(_NEAR, most, _FAR).round().astype(int)])
+        ranks = np.unique(np.r_[1:_NEAR, np.geomspace(_NEAR, most, _FAR).round().astype(int)].clip(max=most))
         order = np.argsort(near[ranks - 1])
         left, right = np.sort(near[:_PATCH_ROWS]), near[ranks - 1][order]
         return Patch(left, right, self.between(left, right), np.diff(ranks, prepend=0)[order].astype(float))
