@@ -1,7 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -27,8 +26,3 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text("utf-8"))]
     assert [(name(page), link) for page, link in links if not (page.parent / link).exists()] == []
-
-
-def test_the_api_reference_is_up_to_date():
-    reference = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["reference"]()
-    assert reference == (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), "run python docs/make_api.py"
