@@ -15,7 +15,7 @@ from scipy import sparse
 import covtide as ct
 from covtide.cli.options import Method
 from covtide.cli.terminal import compile_notice
-from covtide.io.results import writing as results
+from covtide.io.results import writing
 from covtide.io.results.writing import MOST_CSV_VARIABLES, write_estimate
 
 
@@ -128,7 +128,7 @@ def test_a_singular_estimate_and_a_constant_column_are_explained(run, table):
 
 @pytest.mark.parametrize("method", ["glasso", "taper", "factor", "sample"])
 def test_a_large_estimate_is_written_in_the_form_it_is_held(run, table, monkeypatch, method):
-    monkeypatch.setattr(results, "MOST_CSV_VARIABLES", 5)
+    monkeypatch.setattr(writing, "MOST_CSV_VARIABLES", 5)
     run("fit", "table.csv", "--method", method)
     out = Path("out")
     assert not (out / "covariance.csv").exists()

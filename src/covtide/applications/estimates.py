@@ -42,7 +42,7 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
         centered, independent = (getattr(fitted.estimator, name, False) for name in ("assume_centered", "independent"))
         table = replace(table, series=replace(series, centered=centered, independent=independent))
         rows = np.arange(series.shape[0])
-        return fitted.fit_table(table, Clock(rows, rows, series.runs, len(rows), as_times(table.index)), table.layout)
+        return fitted._fit_table(table, Clock(rows, rows, series.runs, len(rows), as_times(table.index)), table.layout)
     if not isinstance(fitted, CovarianceEstimator):
         raise ValueError(_no_covariance(fitted))
     series = replace(
@@ -52,9 +52,9 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
     )
     table = replace(table, series=series)
     if not is_auto(fitted.loss) or "loss" not in vars(fitted):
-        return fitted.fit_table(table)
+        return fitted._fit_table(table)
     fitted.loss = loss
-    fitted.fit_table(table)
+    fitted._fit_table(table)
     fitted.loss = "auto"  # a function could not be saved; settings_ names the loss that was used
     return fitted
 

@@ -20,7 +20,7 @@ from covtide.data.rows import split_confounds
 from covtide.data.transforms import CHANGES
 from covtide.inference.diagnosis import Diagnosis
 from covtide.io.reading import read_with_notes
-from covtide.io.results import writing as results
+from covtide.io.results import writing
 from covtide.io.results.folders import ResultFolder
 from covtide.io.results.writing import SAVED_FIT
 from covtide.io.wording import brief, counted, listing, moment
@@ -88,7 +88,7 @@ class Job:
 
     def write_estimate(self, fitted: Any, folder: Path) -> None:
         """Write the matrices and edges of an estimate, and the graph unless every pair is linked."""
-        self.summary["n_edges"] = count = results.write_estimate(fitted, folder, self.notes)
+        self.summary["n_edges"] = count = writing.write_estimate(fitted, folder, self.notes)
         p = len(fitted.layout_.kept)
         if count is not None and (count < p * (p - 1) / 2 or not hasattr(fitted, "solve")):
             self.write_graph(fitted, p + count, folder)

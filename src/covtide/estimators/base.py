@@ -83,19 +83,19 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
     cv: Any = "auto"
     loss: Any = "auto"
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         """Check the parameters, and return the family that they describe for the kept variables."""
         raise NotImplementedError
 
     def _admit(self, layout: Layout, n_rows: int) -> None:
         # A parameter may suit only the variables that are kept, which are not known yet; if it is wrong, fit says so.
         with suppress(ValueError):
-            afford(self.family(layout), n_rows, len(layout.kept))
+            afford(self._family(layout), n_rows, len(layout.kept))
 
     def _robust(self, table: Table) -> bool | str:
-        return switch("robust", self.robust, automatic=not self.family(table.layout).fixed_by_user)
+        return switch("robust", self.robust, automatic=not self._family(table.layout).fixed_by_user)
 
-    def options(self, family: Family, table: Table) -> Options:
+    def _options(self, family: Family, table: Table) -> Options:
         """Check the shared parameters. A given main setting turns the automatic steps off."""
         return Options(
             prewhiten=switch("prewhiten", self.prewhiten, automatic=not family.fixed_by_user),
@@ -126,16 +126,16 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         -----
         Labelled weights, groups and confounds are matched to the rows of X by label.
         """
-        self.fit_table(self._ingest(X, sample_weight, groups, confounds))
+        self._fit_table(self._ingest(X, sample_weight, groups, confounds))
         warn_of_outliers(self._records["outliers"])
         return self
 
-    def fit_table(self, table: Table) -> Self:
+    def _fit_table(self, table: Table) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already."""
-        family, table = self.family(table.layout), without_empty_rows(table)
-        return self.adopt(fit(family, table.series, self.options(family, table)), table.layout, table)
+        family, table = self._family(table.layout), without_empty_rows(table)
+        return self._adopt(fit(family, table.series, self._options(family, table)), table.layout, table)
 
-    def adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
+    def _adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
         """Become the fitted estimator for a result. `table` names the rows of its outliers, and has its means."""
         self._store_layout(layout)
         if table is not None:
@@ -183,4 +183,4 @@ def family_of(estimator: Any, layout: Layout, parameter: str) -> Family:
         raise TypeError(
             f"{parameter} takes a covtide covariance estimator, such as GraphicalLasso(); got {estimator!r}."
         )
-    return estimator.family(layout)
+    return estimator._family(layout)

@@ -54,7 +54,7 @@ class BestCovariance(CovarianceEstimator):
     coords: Any = None
     metric: str = "euclidean"
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         candidates = self._defaults(layout) if self.candidates is None else self.candidates
         needs = {}
         if self.candidates is None:

@@ -39,7 +39,7 @@ class CholeskyPrecision(CovarianceEstimator):
     _: KW_ONLY
     alpha: float | str | None = None
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         band = auto_or_number("band", self.band, whole=True)
         if self.alpha is None:
             return BandedCholesky(value=band, standardize=self.standardize)

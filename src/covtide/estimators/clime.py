@@ -45,7 +45,7 @@ class Clime(PenaltyPath, CovarianceEstimator):
     ridge: float | str = "auto"
     repair: str | None = "auto"
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         alpha = auto_or_number("alpha", self.alpha, most=1)
         return ClimeFamily(
             value=alpha,

@@ -35,7 +35,7 @@ class FactorCovariance(CovarianceEstimator):
     _: KW_ONLY
     residual: CovarianceEstimator | None = None
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         return Factor(
             value=auto_or_number("n_factors", self.n_factors, whole=True),
             residual=None if self.residual is None else family_of(self.residual, layout, "residual"),

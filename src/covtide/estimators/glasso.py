@@ -48,7 +48,7 @@ class GraphicalLasso(PenaltyPath, CovarianceEstimator):
     refit: bool | str = "auto"
     n_edges: int | None = None
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         alpha = self._penalty_matrix(layout) if np.ndim(self.alpha) else auto_or_number("alpha", self.alpha)
         given = alpha is not None or self.n_edges is not None
         refit = switch("refit", self.refit, automatic=not given)

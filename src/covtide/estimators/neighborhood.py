@@ -64,7 +64,7 @@ class NeighborhoodSelection(PenaltyPath):
         self.robust = robust
         self.cv = cv
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         alpha = auto_or_number("alpha", self.alpha)
         return Neighborhoods(
             value=alpha,
@@ -73,8 +73,8 @@ class NeighborhoodSelection(PenaltyPath):
             standardize=self.standardize,
         )
 
-    def options(self, family: Family, table: Table) -> Options:
-        return replace(super().options(family, table), loss=pseudo_likelihood)
+    def _options(self, family: Family, table: Table) -> Options:
+        return replace(super()._options(family, table), loss=pseudo_likelihood)
 
     def _estimates(self, families: Sequence[Any], moments: Moments) -> Iterator[Estimate]:
         if is_wide(moments.size) or on_gpu():

@@ -49,14 +49,14 @@ class PenaltyPath(FamilyEstimator):
 
     def _fit_all(self, copies: list[Self], table: Table) -> list[Self]:
         if table.series.gappy:  # the moments may then depend on the estimate
-            return [each.fit_table(table) for each in copies]
+            return [each._fit_table(table) for each in copies]
         falling = sorted(copies, key=lambda each: -each.alpha)
-        families = [each.family(table.layout) for each in falling]
+        families = [each._family(table.layout) for each in falling]
         afford(families[0], *table.series.shape)
-        prepared = self.options(families[0], table).prepare_for(families[0], table.series)
+        prepared = self._options(families[0], table).prepare_for(families[0], table.series)
         moments = prepared.moments
         for each, family, estimate in zip(falling, families, self._estimates(families, moments), strict=True):
-            each.adopt(as_fit(family, estimate, prepared, moments, {"selection": "given"}), table.layout, table)
+            each._adopt(as_fit(family, estimate, prepared, moments, {"selection": "given"}), table.layout, table)
         return copies
 
     def _estimates(self, families: Sequence[Any], moments: Moments) -> Iterator[Estimate]:

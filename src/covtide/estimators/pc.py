@@ -78,9 +78,9 @@ class PCAlgorithm(SeriesEstimator):
 
         `sample_weight`, `groups` and `confounds` are as for every estimator; see the manual.
         """
-        return self.fit_table(self._ingest(X, sample_weight, groups, confounds))
+        return self._fit_table(self._ingest(X, sample_weight, groups, confounds))
 
-    def fit_table(self, table: Table) -> Self:
+    def _fit_table(self, table: Table) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already."""
         if not isinstance(self.level, Real) or not 0 < self.level < 1:
             raise ValueError(f"level must be a number between 0 and 1; got {self.level!r}.")

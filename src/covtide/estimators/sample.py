@@ -39,5 +39,5 @@ class SampleCovariance(CovarianceEstimator):
         self.prewhiten = prewhiten
         self.robust = robust
 
-    def family(self, layout: Layout) -> Sample:
+    def _family(self, layout: Layout) -> Sample:
         return Sample()

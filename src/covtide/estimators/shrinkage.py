@@ -40,7 +40,7 @@ class ShrinkageCovariance(CovarianceEstimator):
     target: str = "identity"
     shrinkage: float | str = "auto"
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         intensity = auto_or_number("shrinkage", self.shrinkage, most=1)
         target = one_of("target", self.target, TARGETS)
         if one_of("method", self.method, ("nonlinear", "linear")) == "linear":

@@ -59,7 +59,7 @@ class TaperedCovariance(CovarianceEstimator):
     period: Any = None
     repair: str | None = "auto"
 
-    def family(self, layout: Layout) -> Taper:
+    def _family(self, layout: Layout) -> Taper:
         kernel = one_of("kernel", self.kernel, KERNELS)
         # The triangle reaches to k + 1, so one that is narrower than a unit of distance has a negative k.
         narrow = kernel == "triangular" and isinstance(self.width, Real) and -1 < float(self.width) < 0

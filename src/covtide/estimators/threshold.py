@@ -56,7 +56,7 @@ class ThresholdedCovariance(CovarianceEstimator):
     threshold_diagonal: bool = False
     repair: str | None = "auto"
 
-    def family(self, layout: Layout) -> Family:
+    def _family(self, layout: Layout) -> Family:
         value = auto_or_number("threshold", self.threshold)
         return Threshold(
             value=value,

@@ -109,8 +109,8 @@ def stability(
 
 def _recipe(estimator: FamilyEstimator, table: Table) -> tuple[Family, Prepared]:
     """Return the chosen recipe, and the rows that it was chosen on."""
-    family = estimator.family(table.layout)
-    options = estimator.options(family, table)
+    family = estimator._family(table.layout)
+    options = estimator._options(family, table)
     afford(family, *table.series.shape)
     prepared = options.prepare_for(family, table.series)
     result = fit(family, table.series, options, prepared)
@@ -131,6 +131,6 @@ def _by_refitting(mask: Array, estimator: Any, series: Series) -> sparse.coo_arr
     half = ingest(rows, mask, series.runs, independent=series.independent, group_means=False)  # the means are out
     spent = round(series.n_regressors * mask.mean())
     half = replace(half, series=replace(half.series, n_regressors=spent, has_events=series.has_events))
-    edges = clone(estimator).fit_table(half).edges()
+    edges = clone(estimator)._fit_table(half).edges()
     ends = np.sort(edges[["source", "target"]].to_numpy(dtype=int), axis=1).T
     return sparse.coo_array((edges["weight"].to_numpy(), tuple(ends)), shape=(rows.shape[1],) * 2)

@@ -118,10 +118,7 @@ def _is_columnar(path: Path) -> bool:
 
 def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable":
     """Return every column of a text table, a workbook or a Parquet file."""
-    from covtide.io.tables import columns as tables
-    from covtide.io.tables import detection as finder
-    from covtide.io.tables import large_text as plain
-    from covtide.io.tables import sources
+    from covtide.io.tables import columns, detection, large_text, sources
 
     suffix = path.suffix.lower()
     if _is_columnar(path):
@@ -130,12 +127,12 @@ def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable"
         table = from_arrow(path, options)
         if not options.transpose:
             return table
-        lines = tables.as_lines(table)
+        lines = columns.as_lines(table)
     elif suffix in _WORKBOOKS:
         lines = sources.sheet_lines(path, options.sheet, notes)
     else:
         raw = sources.text_bytes(path)
-        if (quick := plain.plain_table(raw, options, notes)) is not None:
+        if (quick := large_text.plain_table(raw, options, notes)) is not None:
             return quick
         lines = sources.text_lines(raw, options.encoding)
-    return tables.from_text(finder.find_table(enumerate(lines, 1), options, notes), options)
+    return columns.from_text(detection.find_table(enumerate(lines, 1), options, notes), options)

@@ -51,8 +51,8 @@ def _score(matrix: Matrix, deviations: Array) -> float:
 
 def _refit(fitted: Any, table: Table, series: Series) -> Fit:
     """Fit some of a table's rows as the estimator would, choosing every setting again on those rows alone."""
-    family = fitted.family(table.layout)
-    options = fitted.options(family, table)
+    family = fitted._family(table.layout)
+    options = fitted._options(family, table)
     n, p = series.shape
     if not isinstance(options.cv, str | int):  # its splits name rows that are not here
         options = replace(options, cv="auto")

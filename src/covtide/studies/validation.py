@@ -65,7 +65,7 @@ def oracle(fitted: ThresholdedCovariance, rows: np.ndarray, sigma: np.ndarray) -
     """Return the best threshold for the moments and rule that a fit used, and its squared Frobenius loss."""
     table, p = ingest(rows), len(sigma)
     whole = prepare(table.series, fitted.prewhiten, fitted.robust, entrywise=True).series.moments()
-    family: Any = fitted.family(table.layout)
+    family: Any = fitted._family(table.layout)
     family = replace(family, adaptive=fitted.settings_["adaptive"], floor=fitted.settings_.get("floor"))
     grid = family.survey(whole, "frobenius")
     unrepaired = family.curve(grid, whole, GivenMoments(sigma, np.zeros(p), len(rows)), np.ones(p), "frobenius")

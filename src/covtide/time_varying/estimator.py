@@ -104,7 +104,7 @@ class TimeVarying(SeriesEstimator):
         size = layout.size
         require(12 * 8 * n_rows * size, f"Tracking {n_rows:,} rows of {size:,} variables", "Use fewer of either.")
         with suppress(ValueError):  # a wrong parameter is reported once the kept variables are known
-            afford(self._request(layout).estimator.family(layout), n_rows, size)
+            afford(self._request(layout).estimator._family(layout), n_rows, size)
 
     def _request(self, layout: Layout) -> Request:
         inner = BestCovariance() if self.estimator is None else self.estimator
@@ -112,7 +112,7 @@ class TimeVarying(SeriesEstimator):
             raise TypeError(
                 f"estimator takes a covtide covariance estimator or NeighborhoodSelection; got {self.estimator!r}."
             )
-        family = inner.family(layout)
+        family = inner._family(layout)
         if not is_auto(inner.cv):
             raise ValueError('TimeVarying holds out its own blocks of time, so its estimator must have cv="auto".')
         bandwidth, timed = _bandwidth(self.bandwidth)
@@ -132,7 +132,7 @@ class TimeVarying(SeriesEstimator):
         shared = {name: getattr(self.estimator, name, False) for name in ("independent", "assume_centered")}
         table = self._table(X, sample_weight, groups, confounds, adjust=False, **shared)
         layout = warn_if_nonstationary(without_design(table)).layout
-        return self.fit_table(table, Clock.of(groups_of(X, groups), table), layout)._warned()
+        return self._fit_table(table, Clock.of(groups_of(X, groups), table), layout)._warned()
 
     def _warned(self, first: int = 0) -> Self:
         """Warn of the outliers from the row numbered `first` on."""
@@ -141,7 +141,7 @@ class TimeVarying(SeriesEstimator):
             warn_of_outliers({name: column[cells["row"] >= first] for name, column in cells.items()})
         return self
 
-    def fit_table(self, table: Table, clock: Clock, layout: Layout) -> Self:
+    def _fit_table(self, table: Table, clock: Clock, layout: Layout) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already. Its `design` may still be in it.
 
         `layout` keeps the variables that the design does not explain.

@@ -51,7 +51,7 @@ class Request:
     group_means: bool = False
 
     def options(self, family: Family) -> Options:
-        return self.estimator.options(family, None)  # type: ignore[arg-type]
+        return self.estimator._options(family, None)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,7 @@ class Tracker:
         values = read(series.values)
         layout = layout_of(self.layout, varies(values[:known], resolution(values)), np.fmin.reduce(values[:known]))
         series = head(replace(series, values=values[:, layout.kept]), len(values))
-        family = request.estimator.family(layout)
+        family = request.estimator._family(layout)
         options, automatic = request.options(family), request.bandwidth is None
         if known < FIRST_TUNING:  # too few rows to tell a change from chance
             self.plans[known] = Plan(Windowing())
@@ -240,6 +240,6 @@ class Tracker:
                 stretches = [together[start : start + length] for start in range(0, len(together), length)]
                 results = chain.from_iterable(stream(stretch, stretches, self, stage))
             for (result, layout), moment in zip(results, together, strict=True):
-                estimate = copy.copy(self.request.estimator).adopt(result, layout)
+                estimate = copy.copy(self.request.estimator)._adopt(result, layout)
                 estimate._records["outliers"] = self.outliers(stage, moment[0])
                 yield estimate

@@ -111,7 +111,7 @@ class Walk:
         """Whether the user asked for the textbook estimate, and whether the loss is one that wants modes restored."""
         request = self.tracker.request
         assert self.layout is not None
-        family = request.estimator.family(self.layout)
+        family = request.estimator._family(self.layout)
         return family.fixed_by_user, is_general(request.options(family).loss_for(family))
 
     def _without_rounding(self, local: Local, rows: Array, weights: Array) -> tuple[Moments, Array]:
@@ -136,4 +136,4 @@ class Walk:
             return
         previous, self.layout = self.layout, layout_of(self.tracker.layout, varying, means)
         if previous is None or not np.array_equal(previous.kept, self.layout.kept):
-            self.family, self.estimate = self.tracker.request.estimator.family(self.layout), None
+            self.family, self.estimate = self.tracker.request.estimator._family(self.layout), None

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import covtide as ct
-from covtide.io.tables import large_text as plain
+from covtide.io.tables import large_text
 
 VALUES = np.random.default_rng(2).normal(size=(60, 6)).round(3)
 DAYS = pd.date_range("2024-01-01", periods=60, name="Date")
@@ -17,7 +17,7 @@ QUOTES = pd.DataFrame(VALUES, DAYS, FIELDS)
 def read(tmp_path, request, monkeypatch):
     if request.param == "as a large file":
         for name, value in {"_LEAST_SHARE": 0, "_END_LINES": 12, "_END_BYTES": 1}.items():
-            monkeypatch.setattr(plain, name, value)
+            monkeypatch.setattr(large_text, name, value)
 
     def read(text, **options):
         (tmp_path / "table.txt").write_text(text, encoding="utf-8")

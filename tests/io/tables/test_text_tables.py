@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import covtide as ct
 from covtide.compute.memory import TooLargeError
 from covtide.io.options import ReadOptions
-from covtide.io.tables import large_text as plain
+from covtide.io.tables import large_text
 
 VALUES = (np.random.default_rng(1).normal(size=(40, 3)) * [1, 10, 3000]).round(2)
 VALUES[7, 1] = np.nan
@@ -29,7 +29,7 @@ BARE = CLEAN.to_csv(index=False, lineterminator="\n")
 def read(tmp_path, request, monkeypatch):
     if request.param == "as a large file":
         for name, value in {"_LEAST_SHARE": 0, "_END_LINES": 4, "_END_BYTES": 1}.items():
-            monkeypatch.setattr(plain, name, value)
+            monkeypatch.setattr(large_text, name, value)
 
     def read(content, name="table.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -321,7 +321,7 @@ def test_text_that_cannot_fit_is_refused_before_it_is_unpacked(read):
 def test_a_large_tidy_file_takes_the_quick_way_and_keeps_its_line_numbers(dialect):
     long = pd.DataFrame(np.tile(VALUES, (200, 1)), pd.date_range("1990", periods=8000, name="date"), CLEAN.columns)
     notes = []
-    table = plain.plain_table((long.to_csv(**dialect) + "The end").encode(), ReadOptions(), notes)
+    table = large_text.plain_table((long.to_csv(**dialect) + "The end").encode(), ReadOptions(), notes)
     np.testing.assert_array_equal(table.values[:, 1:], long)
     assert list(table.lines) == list(range(2, 8002))
     assert "line 8002" in notes[0]
