@@ -13,9 +13,9 @@ from scipy import sparse
 
 from covtide.compute.device import DeviceTable, resident
 from covtide.data import geography
+from covtide.data.disk_cache import is_lazy, lazy_table, unmasked
 from covtide.data.layout import Grid
 from covtide.data.recordings import is_recording, recording_frame
-from covtide.data.spool import is_lazy, spooled, unmasked
 from covtide.moments.columns import Columns
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def _from_array(X: Any) -> Columns:
         )
     if values.dtype.kind not in "fiub":
         return _numbers(pd.DataFrame(np.asarray(values)))
-    return spooled(values) if is_lazy(values) else values
+    return lazy_table(values) if is_lazy(values) else values
 
 
 def _numbers(frame: pd.DataFrame) -> np.ndarray:
@@ -136,7 +136,7 @@ def _from_field(field: xr.DataArray, time: str | None) -> Unpacked:
     time = time if time in field.dims else time_dimension(field)
     grid = _grid(field, str(time))
     if not field._in_memory and field.dtype.kind in "fiub":
-        values = spooled(field.variable, field.get_axis_num(time))
+        values = lazy_table(field.variable, field.get_axis_num(time))
     else:
         values = _from_array(field.transpose(time, ...).to_numpy().reshape(field.sizes[time], len(grid.cells)))
     return Unpacked(values, field.indexes.get(time), grid=grid)

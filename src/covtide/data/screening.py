@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from covtide.data.table import Table
-from covtide.preprocess.symptoms import screen
+from covtide.preprocess.nonstationarity import screen
 
 _PACKAGE = str(Path(__file__).parents[1])
 

@@ -16,10 +16,10 @@ from covtide.data.overlap import refuse_interleaved
 from covtide.data.recordings import groups_of
 from covtide.data.rounding import resolution
 from covtide.data.rows import confound_rows, group_codes, positions, row_order, row_weights, split_confounds
-from covtide.data.survey import admit_unread, refuse_infinity, survey, warn_if_square
+from covtide.data.scanning import check_size_before_reading, refuse_infinity, scan_columns, warn_if_square
 from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
-from covtide.preprocess.means import Design, Means, adjusted
+from covtide.preprocess.means import Design, Means, regress_out
 from covtide.preprocess.outliers import Outliers, outliers_within_groups
 
 _QUICK_CELLS = 2**24  # this many are surveyed before anyone could notice
@@ -119,11 +119,11 @@ def ingest(
         labels, codes = labels[np.unique(codes)], _renumbered(codes)
 
     if admit is not None and n * source.values.shape[1] > _QUICK_CELLS:
-        admit_unread(source, len(order), admit)
+        check_size_before_reading(source, len(order), admit)
     series = Series(np.empty((len(order), 0)), weights[order], runs, bool(independent), bool(assume_centered))
     design = Design(codes, confounds[order], series.weights, series.centered)
     index = None if source.index is None else source.index[_as_index(order, n)]
-    series, layout = _surveyed(source, order, series)
+    series, layout = _informative_columns(source, order, series)
     if series.gappy:
         refuse_interleaved(series.values, layout, index)
     table = Table(
@@ -134,7 +134,7 @@ def ingest(
     result = without_design(table)
     robust = robust(result) if callable(robust) else robust
     # A regression would spread an outlier over all the rows of its group.
-    if robust and (found := outliers_within_groups(series, design.groups, result.series, eager=robust is True)):
+    if robust and (found := outliers_within_groups(series, design.groups, result.series, fixed_cutoff=robust is True)):
         cleaned = replace(series, values=found.removed_from(series.values))
         return without_design(
             replace(table, series=cleaned, replaced=table.cells(found.rows, found.columns, found.values))
@@ -142,13 +142,13 @@ def ingest(
     return result
 
 
-def beside(table: Table, Y: Any, name: str) -> Table:
+def ingest_paired(table: Table, Y: Any, name: str) -> Table:
     """Check a second input over the rows of a table, and treat its rows alike. They are matched by label."""
     source = unpack(Y)
     rows = np.arange(source.values.shape[0])[positions(name, source.index, table.source.index)]
     if len(rows) != table.source.count:
         raise ValueError(f"X and {name} must have the same rows, but they have {table.source.count} and {len(rows)}.")
-    series, layout = _surveyed(source, rows[table.order], table.series)
+    series, layout = _informative_columns(source, rows[table.order], table.series)
     given = replace(table.source, resolution=resolution(source.values))
     return without_design(replace(table, series=series, layout=layout, source=given, means=None))
 
@@ -161,10 +161,10 @@ def _as_index(order: Array, n: int) -> Index:
     return slice(None) if np.array_equal(order, np.arange(n)) else order
 
 
-def _surveyed(source: Unpacked, order: Array, like: Series) -> tuple[Series, Layout]:
+def _informative_columns(source: Unpacked, order: Array, like: Series) -> tuple[Series, Layout]:
     """Return a series like another that holds the informative columns of some rows, and their layout."""
     rows = _as_index(order, source.values.shape[0])
-    layout, gappy, kept = survey(source, rows)
+    layout, gappy, kept = scan_columns(source, rows)
     warn_if_square(source.values)
     return replace(like, values=_subset(source.values, rows, kept), gappy=gappy), layout
 
@@ -173,7 +173,7 @@ def without_design(table: Table) -> Table:
     """Take the design out of a table. A column that it explains counts as constant."""
     if table.design is None or table.design.is_trivial:
         return table
-    series, means, varies = adjusted(table.series, table.design, table.source.resolution)
+    series, means, varies = regress_out(table.series, table.design, table.source.resolution)
     layout = table.layout
     overall, groups = layout.restored(means.overall[None])[0], layout.restored(means.groups)
     means = Means(overall, groups, layout.expand(means.coefficients, axes=(1,)), means.origin)
@@ -181,10 +181,10 @@ def without_design(table: Table) -> Table:
         raise ValueError(
             "No column of X varies within groups and beyond the confounds, so there is no covariance to estimate."
         )
-    return replace(table, series=series, layout=explained(layout, varies, overall), means=means)
+    return replace(table, series=series, layout=without_explained(layout, varies, overall), means=means)
 
 
-def explained(layout: Layout, varies: Array, levels: Array) -> Layout:
+def without_explained(layout: Layout, varies: Array, levels: Array) -> Layout:
     """Return the layout that keeps only the kept variables that still vary. `levels` has one for every variable."""
     constant = np.union1d(layout.constant, layout.kept[~varies])
     return replace(layout, kept=layout.kept[varies], constant=constant, levels=levels[constant])

@@ -16,7 +16,7 @@ from covtide.estimators.means import MeanResults
 from covtide.estimators.parameters import one_of, splits, switch
 from covtide.estimators.results import CovarianceResults, GraphResults
 from covtide.families.base import Family
-from covtide.fitting.fit import Fit, Options, afford, fit
+from covtide.fitting.fit import Fit, Options, fit, require_memory
 from covtide.preprocess.null_space import null_space
 from covtide.selection.losses import LOSSES
 
@@ -90,7 +90,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
     def _admit(self, layout: Layout, n_rows: int) -> None:
         # A parameter may suit only the variables that are kept, which are not known yet; if it is wrong, fit says so.
         with suppress(ValueError):
-            afford(self._family(layout), n_rows, len(layout.kept))
+            require_memory(self._family(layout), n_rows, len(layout.kept))
 
     def _robust(self, table: Table) -> bool | str:
         return switch("robust", self.robust, automatic=not self._family(table.layout).fixed_by_user)

@@ -14,7 +14,7 @@ from covtide.data.table import Table
 from covtide.estimators.base import FamilyEstimator
 from covtide.estimators.parameters import auto_or_number
 from covtide.families.base import Estimate
-from covtide.fitting.fit import afford, as_fit
+from covtide.fitting.fit import as_fit, require_memory
 from covtide.moments.base import Moments
 
 _SMALL = 2**20  # cells
@@ -52,7 +52,7 @@ class PenaltyPath(FamilyEstimator):
             return [each._fit_table(table) for each in copies]
         falling = sorted(copies, key=lambda each: -each.alpha)
         families = [each._family(table.layout) for each in falling]
-        afford(families[0], *table.series.shape)
+        require_memory(families[0], *table.series.shape)
         prepared = self._options(families[0], table).prepare_for(families[0], table.series)
         moments = prepared.moments
         for each, family, estimate in zip(falling, families, self._estimates(families, moments), strict=True):

@@ -15,7 +15,7 @@ from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.matching import SETTLED, along, projected, strengthened, with_modes
 from covtide.moments.base import Moments
-from covtide.preprocess.components import DOMINANT
+from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.targets import Bias, Targets
 
 _HARMLESS = 0.1  # of p / n, the Stein loss that even the best estimate of the variances has
@@ -113,7 +113,9 @@ def _within_graph(matrix: Matrix, variances: Array, targets: Targets) -> Matrix:
     """Raise the first mode of a sparse precision, unless the rows themselves then fit it clearly worse."""
     present = along(matrix, variances, targets.leading.vectors)
     vector, aim = targets.leading.violated(present)
-    if not len(aim) or present[0] < DOMINANT:  # a graph with no dominant mode of its own would raise many small ones
+    if (
+        not len(aim) or present[0] < DOMINANT_EIGENVALUE
+    ):  # a graph with no dominant mode of its own would raise many small ones
         return matrix
     raised, diagonal = strengthened(matrix, variances, vector, aim[0])
     raised, rows = raised.scaled(np.sqrt(variances / diagonal)), targets.moments.rows

@@ -70,7 +70,7 @@ class Fit:
     rank: int | None = None
 
 
-def afford(family: Family, n_rows: int, size: int) -> None:
+def require_memory(family: Family, n_rows: int, size: int) -> None:
     """Refuse a job that cannot fit in memory, saying what would."""
     need = family.bytes_needed(n_rows, size)
     if need > budget():
@@ -85,7 +85,7 @@ def afford(family: Family, n_rows: int, size: int) -> None:
 def fit(family: Family, series: Series, options: Options, prepared: Prepared | None = None) -> Fit:
     """Estimate the covariance of a series, choosing whatever the family leaves open. It may be `prepared` already."""
     n, p = series.shape
-    afford(family, n, p)
+    require_memory(family, n, p)
     prepared = prepared or options.prepare_for(family, series)
     whole, loss = prepared.moments, options.loss_for(family)
     uses_em = prepared.raw.gappy and family.loss == "likelihood" and p <= cutoffs.MOST_PAIRWISE
@@ -95,7 +95,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
         choice = Choice(family.by_formula(whole), {"selection": "given" if family.is_fixed else "formula"})
     else:
         choice = validated(family, prepared, whole, options.cv, loss, uses_em)
-        afford(choice.family, n, p)
+        require_memory(choice.family, n, p)
     try:
         whole, estimate = choice.estimate(prepared, whole, uses_em)
     except ConvergenceError:

@@ -16,7 +16,7 @@ from covtide.inference.sampling import Sampling, coincidence, unit
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
 from covtide.moments.bands import Bands
-from covtide.preprocess.components import DOMINANT
+from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.preparation import Prepared
 from covtide.solvers.lasso.solver import neighborhoods
 from covtide.solvers.pc.conditioning import given_neighbors
@@ -196,7 +196,7 @@ def _factors(rows: Array, freedom: float) -> tuple[Array, int]:
     values, vectors = np.linalg.eigh(rows @ rows.T if n < p else rows.T @ rows)
     values, vectors = values[::-1], vectors[:, ::-1]
     leading = values[: int(min(freedom, p)) // _DIMENSIONS_PER_FACTOR + 1]
-    gaps = (leading[:-1] > _FACTOR_GAP * leading[1:]) & (leading[:-1] > DOMINANT * values.sum() / p)
+    gaps = (leading[:-1] > _FACTOR_GAP * leading[1:]) & (leading[:-1] > DOMINANT_EIGENVALUE * values.sum() / p)
     clear = int(np.flatnonzero(gaps).max(initial=-1) + 1)
     # The Marchenko–Pastur edge of what the earlier components leave.
     before = np.arange(len(leading) - 1)

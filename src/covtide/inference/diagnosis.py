@@ -11,9 +11,9 @@ from covtide.data.table import ingest
 from covtide.inference import decay
 from covtide.moments.columns import read, sample
 from covtide.preprocess.dependence import autocorrelation
+from covtide.preprocess.nonstationarity import FEWEST_ROWS, Nonstationarity, flag_columns, shared_trend
 from covtide.preprocess.outliers import find_outliers
 from covtide.preprocess.preparation import prepare
-from covtide.preprocess.symptoms import FEWEST_ROWS, Findings, examine, shared_trend
 from covtide.theory.regime import Regime
 
 _MOST_CELLS = 2**20
@@ -128,7 +128,7 @@ class Diagnosis:
         return " ".join(sentences)
 
     def _few_affected(self) -> list[str]:
-        """Say what to do about the symptoms that `Findings` passes over, as they are not those of the whole table."""
+        """Say what to do about the symptoms that `Nonstationarity` passes over, as they are not those of the whole table."""
         said = " ".join(self._findings.sentences())
         symptoms = [
             (self.wandering, "a random walk", "diff"),
@@ -142,9 +142,9 @@ class Diagnosis:
         ]
 
     @property
-    def _findings(self) -> Findings:
+    def _findings(self) -> Nonstationarity:
         sampled = self.n_examined < self.n_variables - len(self.excluded)
-        return Findings(
+        return Nonstationarity(
             self.wandering, self.trending, self.seasonal, self.period, self.n_examined, sampled, self.shared_trend
         )
 
@@ -224,7 +224,7 @@ def diagnose(
     counts = np.isfinite(scores).sum(axis=0)
 
     timed = not independent and n >= FEWEST_ROWS and np.bincount(series.runs).max() > 1
-    found, alpha = examine(scores, series.runs, bool(timed)), np.inf
+    found, alpha = flag_columns(scores, series.runs, bool(timed)), np.inf
     if found.wandering.mean() >= 0.5:
         alpha = 0.0
     elif timed and series.variance_inflation > 1 and np.nanstd(found.irregular) > 1e-6:

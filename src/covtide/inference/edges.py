@@ -26,11 +26,11 @@ from covtide.inference.sampling import Sampling
 from covtide.moments.bands import has_stop_band
 from covtide.moments.columns import read
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import Measured
+from covtide.preprocess.dependence import MeasuredSeries
 from covtide.preprocess.means import Design
+from covtide.preprocess.nonstationarity import FEWEST_ROWS
 from covtide.preprocess.preparation import Prepared, prepare
-from covtide.preprocess.rank import Span
-from covtide.preprocess.symptoms import FEWEST_ROWS
+from covtide.preprocess.rank import RankSpectrum
 
 _SHORTEST_RUNS = 15  # on average; shorter ones, less their means, are too far from any autoregression to filter
 
@@ -111,8 +111,8 @@ def _associations(
 ) -> tuple[Associations, Prepared, dict[str, Any]]:
     """Return the estimates, the prepared rows behind them, and what else was done."""
     done: dict[str, Any] = {}
-    measured = Measured(series)
-    basis = Span(measured).time_basis() if series.shape[0] >= FEWEST_ROWS else None
+    measured = MeasuredSeries(series)
+    basis = RankSpectrum(measured).time_basis() if series.shape[0] >= FEWEST_ROWS else None
     if basis is not None:  # any change to single rows or cells would take them out of the filter's span
         options, done["filtered_rows"] = Options(False, False), basis.shape[1]
     prepared = prepare(series, options.prewhiten, options.robust, testing=True)

@@ -17,12 +17,12 @@ from covtide.estimators.base import FamilyEstimator, SeriesEstimator
 from covtide.estimators.parameters import auto_or_number
 from covtide.estimators.results import edge_frame
 from covtide.families.base import Family
-from covtide.fitting.fit import afford, fit
+from covtide.fitting.fit import fit, require_memory
 from covtide.matrices.base import edge_weights
 from covtide.moments.base import Moments
 from covtide.moments.columns import read
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import measured
+from covtide.preprocess.dependence import with_dependence
 from covtide.preprocess.preparation import Prepared
 from covtide.selection import resampling
 from covtide.selection.folds import FEWEST_ROWS
@@ -85,7 +85,7 @@ def stability(
         raise ValueError(f"stability needs at least {FEWEST_ROWS} rows, but X has {n}.")
     length = auto_or_number("block_length", block_length, whole=True, most=n // 2)
     recipe, prepared = _recipe(estimator, table) if isinstance(estimator, FamilyEstimator) else (None, None)
-    rows = measured(table.series) if prepared is None else prepared.raw
+    rows = with_dependence(table.series) if prepared is None else prepared.raw
     if length is None or (prepared is not None and prepared.is_reduced):
         length = resampling.block_length(rows)
     length = max(length, 1)
@@ -111,7 +111,7 @@ def _recipe(estimator: FamilyEstimator, table: Table) -> tuple[Family, Prepared]
     """Return the chosen recipe, and the rows that it was chosen on."""
     family = estimator._family(table.layout)
     options = estimator._options(family, table)
-    afford(family, *table.series.shape)
+    require_memory(family, *table.series.shape)
     prepared = options.prepare_for(family, table.series)
     result = fit(family, table.series, options, prepared)
     matrix = result.matrix

@@ -12,7 +12,10 @@ from covtide.moments.filling import filled
 
 _MOST_COMPONENTS, _SPARE, _DOUBLE_STEPS = 12, 8, 2  # of the subspace iteration
 MOST_BIAS = 1.0  # of a sample eigenvalue; beyond, its eigenvector is more noise than mode
-DOMINANT, DOMINANT_SHARE = 4.0, 0.08  # the variance of such a mode: in variables, and as a share of the total
+DOMINANT_EIGENVALUE, DOMINANT_SHARE = (
+    4.0,
+    0.08,
+)  # the variance of such a mode: in variables, and as a share of the total
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,7 @@ class Components:
     def is_dominant(self) -> bool:
         """Whether people would read the first component off the data itself."""
         value, bias = self.values[0], self.bias[0]
-        return bool(value > max(DOMINANT, DOMINANT_SHARE * len(self.vectors)) and bias < MOST_BIAS)
+        return bool(value > max(DOMINANT_EIGENVALUE, DOMINANT_SHARE * len(self.vectors)) and bias < MOST_BIAS)
 
 
 def times_correlations(moments: Moments, vectors: Array) -> Array:

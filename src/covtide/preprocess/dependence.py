@@ -91,7 +91,7 @@ def variance_inflation_of(correlations: Array) -> float:
     return float(2 * correlations @ correlations - 1)
 
 
-class Measured:
+class MeasuredSeries:
     """A series with its dependence measured, and what was worked out on the way, for other steps to share.
 
     `scores` is its `probe`, and `correlations` their autocorrelation, unless the rows are independent.
@@ -110,9 +110,9 @@ class Measured:
         self.series = series
 
 
-def measured(series: Series) -> Series:
+def with_dependence(series: Series) -> Series:
     """Return the series with its `variance_inflation` and `reach` filled in."""
-    return series if series.independent else Measured(series).series
+    return series if series.independent else MeasuredSeries(series).series
 
 
 def effective_rows(series: Series) -> float:

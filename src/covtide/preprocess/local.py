@@ -12,7 +12,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.moments.columns import mean_observed, read
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import Measured
+from covtide.preprocess.dependence import MeasuredSeries
 from covtide.preprocess.levels import LARGE_SQUARE, Smoother, moving_mean, moving_variances, persistence
 from covtide.preprocess.outliers import Outliers, find_outliers, with_later_outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
@@ -20,7 +20,7 @@ from covtide.preprocess.tails import heavy_tails
 
 
 @dataclass(frozen=True, eq=False)
-class Layers:
+class LocalDecomposition:
     """`series` holds the rows less their `means`. Where variances move, each row of z is one of those over `predicted`,
     and the estimate at a row is scaled back by `scales`. `known` is the preparation of the known rows.
     """
@@ -41,22 +41,24 @@ def head(series: Series, count: int) -> Series:
     return replace(series, values=values, weights=series.weights[:count], runs=series.runs[:count], gappy=gappy)
 
 
-def outliers_of(series: Series, known: int, robust: Switch) -> Outliers | None:
+def sequential_outliers(series: Series, known: int, robust: Switch) -> Outliers | None:
     """Return the outliers of the known rows, and those of each later row given the rows before it."""
     if not robust:
         return None
-    eager = robust is True
-    return with_later_outliers(find_outliers(head(series, known), eager), read(series.values), known, eager)
+    fixed_cutoff = robust is True
+    return with_later_outliers(
+        find_outliers(head(series, known), fixed_cutoff), read(series.values), known, fixed_cutoff
+    )
 
 
-def peel(
+def standardize_locally(
     series: Series,
     outliers: Outliers | None,
     smoother: Smoother,
     prewhiten: Switch,
     robust: Switch,
     fast_variances: bool,
-) -> Layers:
+) -> LocalDecomposition:
     """Split a series into its layers. Its runs are the smoother's segments."""
     means = None
     values = read(series.values if outliers is None else outliers.removed_from(series.values))
@@ -80,7 +82,7 @@ def peel(
     scaled = replace(series, values=values if predicted is None else values / predicted)
     # Heavy tails are judged after scaling, since a calm spell and a stormy one would pass for them.
     weighs_rows = robust and not smoother.causal and not known.is_reduced
-    if weighs_rows and (heavy := heavy_tails(Measured(scaled))):
+    if weighs_rows and (heavy := heavy_tails(MeasuredSeries(scaled))):
         values = values * heavy.factors[:, None]
         settings |= {"robust": True, "tail_freedom": heavy.freedom, "tail_weighting": heavy.share}
     paired = np.mean(~np.isnan(values[: smoother.known])) ** 2  # the share of the rows that a pair of variables has
@@ -92,8 +94,8 @@ def peel(
         else known.source.variance_inflation
     )
     if not fast_variances:
-        return Layers(series, known, outliers, means, settings=settings)
-    return Layers(series, known, outliers, means, predicted, scales, settings | half_lives)
+        return LocalDecomposition(series, known, outliers, means, settings=settings)
+    return LocalDecomposition(series, known, outliers, means, predicted, scales, settings | half_lives)
 
 
 def _same_energy(filtered: Array, values: Array, smoother: Smoother, variance_inflation: float) -> Array:

@@ -152,7 +152,7 @@ def _is_tied(block: Array) -> Array:
     return np.count_nonzero(steps == 0, axis=0) > _TIED * np.count_nonzero(steps == steps, axis=0)
 
 
-def adjusted(series: Series, design: Design, resolution: float = 0.0) -> tuple[Series, Means, Array]:
+def regress_out(series: Series, design: Design, resolution: float = 0.0) -> tuple[Series, Means, Array]:
     """Return the residuals plus the overall mean, the regression, and the columns that have any variance left.
 
     The series holds only those columns. Residuals below `resolution` times a column's size are rounding error.

@@ -28,10 +28,10 @@ class Outliers:
     rows: Array
     columns: Array
     values: Array
-    stand_ins: Array
+    replacements: Array
 
     def __getitem__(self, chosen: Index) -> "Outliers":
-        return Outliers(self.rows[chosen], self.columns[chosen], self.values[chosen], self.stand_ins[chosen])
+        return Outliers(self.rows[chosen], self.columns[chosen], self.values[chosen], self.replacements[chosen])
 
     def removed_from(self, table: Columns) -> Columns:
         return derive(table, partial(_replace, self)) if len(self.rows) else table
@@ -43,7 +43,7 @@ def _replace(outliers: Outliers, table: Columns, columns: Index) -> Array:
     order = np.argsort(wanted)
     cells = np.flatnonzero(np.isin(outliers.columns, wanted))
     places = order[np.searchsorted(wanted, outliers.columns[cells], sorter=order)]
-    block[outliers.rows[cells], places] = outliers.stand_ins[cells]
+    block[outliers.rows[cells], places] = outliers.replacements[cells]
     return block
 
 
@@ -91,7 +91,7 @@ def _beyond_tail(scores: Array, values: Array) -> Array:
     return falling[:0]
 
 
-def _are_lone(rows: Array, columns: Array, values: Array, large: sparse.csr_array, scales: Array) -> Array:
+def _are_isolated(rows: Array, columns: Array, values: Array, large: sparse.csr_array, scales: Array) -> Array:
     """Say which far cells are no part of an event: of a row that is large throughout, or of columns that jump together.
 
     `large` marks all large cells. One value repeated across a row is a code for a missing record, and no event.
@@ -119,7 +119,7 @@ def _scales(series: Series) -> Array:
     return row_scales(robust_scores(read(series.values, sample(series.shape)))[0])
 
 
-def _candidates(block: Array) -> tuple[Array, Array, Array]:
+def _tail_candidates(block: Array) -> tuple[Array, Array, Array]:
     """Return the rows and columns of the cells beyond their column's tail, and the medians of those columns."""
     suspects = _suspects(block)
     scores, medians = robust_scores(block[:, suspects])
@@ -130,36 +130,36 @@ def _candidates(block: Array) -> tuple[Array, Array, Array]:
     return rows, suspects[columns], medians[columns]
 
 
-def _beyond_six(scales: Array, block: Array) -> tuple[Array, Array, Array]:
-    """Like `_candidates`, for every rare cell that is large beside its column and its row."""
+def _beyond_cutoff(scales: Array, block: Array) -> tuple[Array, Array, Array]:
+    """Like `_tail_candidates`, for every rare cell that is large beside its column and its row."""
     scores, medians = robust_scores(block)
     far = scores > _LARGE * (1 + 10 / len(block)) * np.where(scales > FAR / 2, 1, scales)[:, None]
     rows, columns = np.nonzero(far & (far.sum(axis=0) <= max(2, _MOST_CODES * len(block))))
     return rows, columns, medians[columns]
 
 
-def with_later_outliers(found: Outliers, values: Array, known: int, eager: bool = False) -> Outliers:
+def with_later_outliers(found: Outliers, values: Array, known: int, fixed_cutoff: bool = False) -> Outliers:
     """Add the outliers after the first `known` rows to those `found` in them. No cell is judged by a later row."""
     if known == len(values):
         return found
-    scores, parts = robust_scores(values, known)[0], [(found.rows, found.columns, found.values, found.stand_ins)]
+    scores, parts = robust_scores(values, known)[0], [(found.rows, found.columns, found.values, found.replacements)]
     scales = row_scales(scores)
-    for row in known + np.flatnonzero((scores[known:] > (_LARGE if eager else FAR)).any(axis=1)):
+    for row in known + np.flatnonzero((scores[known:] > (_LARGE if fixed_cutoff else FAR)).any(axis=1)):
         recent, large = slice(max(0, row + 1 - _RECENT), row + 1), np.flatnonzero(scores[row] > _LARGE)
         block = values[recent, large]
-        rows, columns, medians = _beyond_six(scales[recent], block) if eager else _candidates(block)
+        rows, columns, medians = _beyond_cutoff(scales[recent], block) if fixed_cutoff else _tail_candidates(block)
         chosen = rows == len(block) - 1
-        if chosen.any() and not eager:
+        if chosen.any() and not fixed_cutoff:
             marks = sparse.csr_array(scores[recent, large] > _LARGE, dtype=float)
-            chosen &= _are_lone(rows, columns, block[rows, columns], marks, scales[recent])
+            chosen &= _are_isolated(rows, columns, block[rows, columns], marks, scales[recent])
         columns = large[columns[chosen]]
         parts.append((np.full(len(columns), row), columns, values[row, columns], medians[chosen]))
     return Outliers(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def find_outliers(series: Series, eager: bool = False) -> Outliers:
-    """Find the outliers. `eager` cuts at six robust standard deviations, whatever the tails."""
-    search = partial(_beyond_six, _scales(series)) if eager else _candidates
+def find_outliers(series: Series, fixed_cutoff: bool = False) -> Outliers:
+    """Find the outliers. `fixed_cutoff` cuts at six robust standard deviations, whatever the tails."""
+    search = partial(_beyond_cutoff, _scales(series)) if fixed_cutoff else _tail_candidates
     found = []
     for part in blocks(series.shape):
         block = read(series.values, part)
@@ -168,8 +168,8 @@ def find_outliers(series: Series, eager: bool = False) -> Outliers:
     rows, columns, values, medians = map(np.concatenate, zip(*found, strict=True))
     lone = (
         slice(None)
-        if eager or not len(rows)
-        else _are_lone(rows, columns, values, _large_cells(series), _scales(series))
+        if fixed_cutoff or not len(rows)
+        else _are_isolated(rows, columns, values, _large_cells(series), _scales(series))
     )
     return Outliers(rows[lone], columns[lone], values[lone], medians[lone])
 
@@ -179,21 +179,21 @@ def _about_medians(groups: Array, table: Columns, columns: Index) -> Array:
     return block - pd.DataFrame(block).groupby(groups).transform("median").to_numpy()
 
 
-def apart_from_events(found: Outliers, table: Columns, groups: Array) -> Outliers:
+def except_rare_events(found: Outliers, table: Columns, groups: Array) -> Outliers:
     """Drop the cells, `found` in residuals, of columns that mostly took one value before the regression."""
     columns, places = np.unique(found.columns, return_inverse=True)
     scores, _ = robust_scores(_about_medians(groups, table, columns))
     return found[np.count_nonzero(scores > 0, axis=0)[places] > 0]
 
 
-def outliers_within_groups(series: Series, groups: Array, residuals: Series, eager: bool) -> Outliers | None:
+def outliers_within_groups(series: Series, groups: Array, residuals: Series, fixed_cutoff: bool) -> Outliers | None:
     """Find any outliers about the medians of the groups, unless the `residuals` of a regression show no sign of one."""
     suspects = (_suspects(read(residuals.values, part), _MOST_CODES / 2) for part in blocks(residuals.shape))
-    if not eager and not any(map(len, suspects)):
+    if not fixed_cutoff and not any(map(len, suspects)):
         return None
-    found = find_outliers(replace(series, values=derive(series.values, partial(_about_medians, groups))), eager)
+    found = find_outliers(replace(series, values=derive(series.values, partial(_about_medians, groups))), fixed_cutoff)
     if not len(found.rows):
         return None
     columns, places = np.unique(found.columns, return_inverse=True)
     values = read(series.values, columns)[found.rows, places]
-    return replace(found, values=values, stand_ins=values - found.values + found.stand_ins)
+    return replace(found, values=values, replacements=values - found.values + found.replacements)

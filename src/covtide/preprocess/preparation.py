@@ -14,11 +14,11 @@ from covtide.compute.arrays import Array
 from covtide.moments.base import Moments
 from covtide.moments.columns import Columns, Index, blocks, derive, read
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import Measured, effective_rows
+from covtide.preprocess.dependence import MeasuredSeries, effective_rows
+from covtide.preprocess.nonstationarity import FEWEST_ROWS
 from covtide.preprocess.outliers import Outliers, find_outliers
-from covtide.preprocess.rank import Span, in_basis, uncorrelated_residuals
-from covtide.preprocess.symptoms import FEWEST_ROWS
-from covtide.preprocess.tails import Tails, heavy_tails
+from covtide.preprocess.rank import RankSpectrum, in_basis, uncorrelated_residuals
+from covtide.preprocess.tails import TailWeights, heavy_tails
 from covtide.preprocess.targets import Bias
 from covtide.preprocess.whitening import Filter, common_filter
 
@@ -41,7 +41,7 @@ class Prepared:
     rank: int  # the number of dimensions that the variables span
     outliers: Outliers | None = None
     whitener: Filter | None = None
-    tails: Tails | None = None
+    tails: TailWeights | None = None
     mixing: sparse.csr_array | None = None
     bias: Bias | None = None
     is_reduced: bool = False  # `raw` stands for filtered rows, and has no order in time
@@ -68,7 +68,7 @@ class Prepared:
         return settings
 
 
-def _bias(raw: Moments, prepared: Moments, tails: Tails | None) -> Bias:
+def _bias(raw: Moments, prepared: Moments, tails: TailWeights | None) -> Bias:
     noise, inflation = (tails.noise, tails.inflation) if tails else (0.0, 1.0)
     # The prepared estimate is efficient, so the variance of the difference is that of the raw one less its own.
     excess = max(raw.variance_inflation - prepared.variance_inflation, 0) + raw.variance_inflation * noise
@@ -79,9 +79,9 @@ def _mix(mixing: sparse.csr_array, location: Array, table: Columns, columns: Ind
     return mixing @ (read(table, columns) - location[columns])
 
 
-def _mixed(raw: Measured, mixing: sparse.csr_array) -> Measured:
+def _mixed(raw: MeasuredSeries, mixing: sparse.csr_array) -> MeasuredSeries:
     values = derive(raw.series.values, partial(_mix, mixing, raw.moments.location))
-    return Measured(replace(raw.series, values=values))
+    return MeasuredSeries(replace(raw.series, values=values))
 
 
 def _survives_gaps(raw: Series, filtered: Series) -> bool:
@@ -119,16 +119,16 @@ def prepare(
     enough = series.shape[0] >= FEWEST_ROWS
     # In residuals, rare events would look like outliers.
     seek = robust is True or (robust and enough and not series.has_events)
-    outliers = find_outliers(series, eager=robust is True) if seek else None
+    outliers = find_outliers(series, fixed_cutoff=robust is True) if seek else None
     if outliers is not None:
         series = replace(series, values=outliers.removed_from(series.values))
-    source = raw = Measured(series)
-    span = Span(source)
+    source = raw = MeasuredSeries(series)
+    span = RankSpectrum(source)
     basis = span.time_basis() if reduce and enough else None
     if basis is not None:
-        raw = Measured(in_basis(source.series, basis))
+        raw = MeasuredSeries(in_basis(source.series, basis))
     elif reduce and enough and confounds is not None and confounds.size and not series.gappy:
-        raw = Measured(uncorrelated_residuals(source.series, confounds))
+        raw = MeasuredSeries(uncorrelated_residuals(source.series, confounds))
 
     latest, mixing, whitener, tails = raw, None, None, None
     if enough and prewhiten and (found := common_filter(raw, insist=prewhiten is True)):

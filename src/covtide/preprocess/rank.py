@@ -16,7 +16,7 @@ from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.columns import Columns, Index, derive, mean_observed, read
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import Measured
+from covtide.preprocess.dependence import MeasuredSeries
 
 _ROUNDING = 1e-7  # an eigenvalue of the correlations below this is rounding, in single precision or in a text file
 _FEW = 10  # columns, which show the frequencies in use
@@ -25,10 +25,10 @@ _NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped,
 MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads validation
 
 
-class Span:
+class RankSpectrum:
     """The spectrum of a series' correlations, on a bounded sample of its columns and without its gaps."""
 
-    def __init__(self, measured: Measured) -> None:
+    def __init__(self, measured: MeasuredSeries) -> None:
         series, moments = measured.series, measured.moments
         self.series, self.scores, self.rows = series, measured.scores, np.ones(series.shape[0], dtype=bool)
         self.roots = np.sqrt(series.weights / series.weights.sum())[:, None]
@@ -66,15 +66,15 @@ class Span:
             return None
         most = int(MOST_DIMENSIONS * min(n - 1, p))
         steps = values[:most] / np.maximum(values[1 : most + 1], _ROUNDING)
-        cliffs = np.flatnonzero((steps > _CLIFF) & (np.arange(1, most + 1) >= holding(values, _MINOR))) + 1
-        count = min(holding(values, _NEGLIGIBLE), cliffs.min(initial=n))
+        cliffs = np.flatnonzero((steps > _CLIFF) & (np.arange(1, most + 1) >= count_explaining(values, _MINOR))) + 1
+        count = min(count_explaining(values, _NEGLIGIBLE), cliffs.min(initial=n))
         if count > most:
             return None
 
         # Variables can be dependent too. Blame time only if the rank is near the number of frequencies in use.
         bands = Bands.of(self.series.runs)
         power = np.sort(np.square(bands.waves(np.nan_to_num(self._least_gappy) * self.roots)).sum(axis=1))[::-1]
-        passed = [holding(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
+        passed = [count_explaining(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
         stop_band = any(more <= min(0.75 * len(power), 1.5 * fewer) for fewer, more in pairwise(passed))
         if not (4 * count >= passed[0] if len(cliffs) else stop_band and 2 * count >= passed[0]):
             return None
@@ -101,7 +101,7 @@ def _complete_block(missing: Array) -> tuple[Array, Array]:
     return complete[:, count - 1], order[:count]
 
 
-def holding(falling: Array, rest: float) -> int:
+def count_explaining(falling: Array, rest: float) -> int:
     """Return how many of some falling values hold all of their sum but the share `rest`."""
     return int(np.searchsorted(np.cumsum(falling), (1 - rest) * falling.sum())) + 1
 

@@ -14,7 +14,7 @@ from covtide.moments.columns import quantiles
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.components import components, variance_along
-from covtide.preprocess.dependence import Measured, lagged_correlations
+from covtide.preprocess.dependence import MeasuredSeries, lagged_correlations
 
 _TRUST = 1.5  # as for the James–Stein estimator, any factor up to 2 has less error than the unweighted rows
 _HEAVIEST = 3.0  # the fewest degrees of freedom that the weights assume
@@ -24,7 +24,7 @@ _ERRORS = 3.0  # standard errors beyond which a shared scale, or a skew, is take
 
 
 @dataclass(frozen=True, eq=False)
-class Tails:
+class TailWeights:
     """The `factors` on the rows, the Student-t `freedom` behind them, and the `share` of full weighting that they do.
 
     `noise` is the mean square of what they take from the size of a row. The unweighted rows have `inflation` times the
@@ -126,8 +126,8 @@ def _differ_only_in_size(rows: Array, squares: Array, series: Series) -> bool:
 
 
 def heavy_tails(
-    measured: Measured, entrywise: bool = False, keep_mode: bool = False, testing: bool = False
-) -> Tails | None:
+    measured: MeasuredSeries, entrywise: bool = False, keep_mode: bool = False, testing: bool = False
+) -> TailWeights | None:
     """Return the factors that make Student-t rows nearly Gaussian at the same covariance.
 
     None means that the rows are no more unequal in size than Gaussian ones, or that weights would bias the result:
@@ -178,4 +178,4 @@ def heavy_tails(
         return None
     noise = np.average(np.square(share * (1 / squares - 1)), weights=series.weights)
     inflation = total / (total + share * (capped - total))
-    return Tails(np.sqrt(1 + share * (squares - 1)), float(tails), share, float(noise), float(inflation))
+    return TailWeights(np.sqrt(1 + share * (squares - 1)), float(tails), share, float(noise), float(inflation))

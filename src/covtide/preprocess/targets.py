@@ -7,7 +7,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.moments.base import Moments, lazy
 from covtide.preprocess.components import (
-    DOMINANT,
+    DOMINANT_EIGENVALUE,
     DOMINANT_SHARE,
     MOST_BIAS,
     Components,
@@ -19,10 +19,10 @@ from covtide.preprocess.components import (
 
 _LEAST_SHORTFALL = 0.2  # of a mode; the theory of its bias is no more exact than this
 # People read a dominant mode off the data itself, so it is held near the sample's even where chance could explain more.
-TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
+MODE_TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
 _MOST_APART = 0.25  # in logs, however noisy a sample variance is: an eighth of a standard deviation
 _POWER_STEPS = 20
-NEGLIGIBLE = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
+NEGLIGIBLE_MODE_ERROR = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
 _ERRORS, _ERRORS_OF_MANY = 3.0, 4.0  # standard errors beyond chance: for one difference, and for one of each variable
 
 
@@ -98,7 +98,9 @@ class Targets:
             mode /= (share := np.linalg.norm(mode))
         # A mode no larger than chance gives from so few rows is no mode.
         vectors = (
-            [scale * mode] if share > max(DOMINANT_SHARE, DOMINANT * max(1 / raw.n_rows, scale.max() ** 2)) else []
+            [scale * mode]
+            if share > max(DOMINANT_SHARE, DOMINANT_EIGENVALUE * max(1 / raw.n_rows, scale.max() ** 2))
+            else []
         )
         return [self._near_sample(vector / np.linalg.norm(vector)) for vector in (*vectors, scale)]
 
@@ -136,10 +138,12 @@ class Targets:
             vector = vectors @ np.linalg.eigh(vectors.T @ times_correlations(self.bias.raw, vectors))[1][:, -1:]
         value = self._unprepared(vector)
         error = self.bias.error if self.bias else 0.0
-        low = value * np.maximum(1 - TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(NEGLIGIBLE, _ERRORS * error)))
-        raised = value * np.maximum(1 - TOLERANCE / 2, 1 / (1 + bias) / (1 + error))
-        lowered = value * (1 + min(error, TOLERANCE / 2))
-        return Directions(vector, low, value * (1 + TOLERANCE), raised, lowered)[bias < MOST_BIAS]
+        low = value * np.maximum(
+            1 - MODE_TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(NEGLIGIBLE_MODE_ERROR, _ERRORS * error))
+        )
+        raised = value * np.maximum(1 - MODE_TOLERANCE / 2, 1 / (1 + bias) / (1 + error))
+        lowered = value * (1 + min(error, MODE_TOLERANCE / 2))
+        return Directions(vector, low, value * (1 + MODE_TOLERANCE), raised, lowered)[bias < MOST_BIAS]
 
     @lazy
     def average(self) -> Directions:
@@ -149,9 +153,9 @@ class Targets:
     def _near_sample(self, vector: Array) -> Directions:
         value = self._unprepared(vector)
         error = error_along(self.bias.raw if self.bias else self.moments, vector)
-        slack = max(NEGLIGIBLE, _ERRORS * error)
-        if abs(np.log(value[0])) > max(np.log(DOMINANT), slack):
-            slack = min(slack, TOLERANCE)
+        slack = max(NEGLIGIBLE_MODE_ERROR, _ERRORS * error)
+        if abs(np.log(value[0])) > max(np.log(DOMINANT_EIGENVALUE), slack):
+            slack = min(slack, MODE_TOLERANCE)
         # Less is a constraint, as on shares that sum to one, and no definite matrix could follow it.
         step = min(slack / 2, self.bias.error if self.bias else 0.0)
         return Directions(vector, *np.outer([1 - slack, 1 + slack, 1 - step, 1 + step], value))[value > 1e-4]

@@ -15,7 +15,7 @@ from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import FAR_LAG_ERRORS, LEAST_LAG, Measured, variance_inflation_of
+from covtide.preprocess.dependence import FAR_LAG_ERRORS, LEAST_LAG, MeasuredSeries, variance_inflation_of
 
 _NEAR_LAGS = 4  # taken in order; beyond, only lags that stand out, such as a season's
 _MOST_FAR_LAGS = 4
@@ -144,7 +144,7 @@ class _Comparison:
         return bool(agreement > max(3.5 * chance, count * noise))
 
 
-def common_filter(measured: Measured, insist: bool = False) -> Filter | None:
+def common_filter(measured: MeasuredSeries, insist: bool = False) -> Filter | None:
     """Return one filter for all series, or None if they are white or, unless `insist`, differ in their dynamics."""
     series, scores, found = measured.series, measured.scores, measured.correlations
     if found is None or series.variance_inflation == 1:

@@ -21,7 +21,7 @@ from covtide.data.table import Source, Table, align, without_design
 from covtide.estimators.base import CovarianceEstimator, FamilyEstimator, SeriesEstimator
 from covtide.estimators.best import BestCovariance
 from covtide.estimators.parameters import is_auto, one_of, switch
-from covtide.fitting.fit import afford
+from covtide.fitting.fit import require_memory
 from covtide.moments.columns import read
 from covtide.time_varying.clock import Clock
 from covtide.time_varying.history import History, history_of
@@ -104,7 +104,7 @@ class TimeVarying(SeriesEstimator):
         size = layout.size
         require(12 * 8 * n_rows * size, f"Tracking {n_rows:,} rows of {size:,} variables", "Use fewer of either.")
         with suppress(ValueError):  # a wrong parameter is reported once the kept variables are known
-            afford(self._request(layout).estimator._family(layout), n_rows, size)
+            require_memory(self._request(layout).estimator._family(layout), n_rows, size)
 
     def _request(self, layout: Layout) -> Request:
         inner = BestCovariance() if self.estimator is None else self.estimator

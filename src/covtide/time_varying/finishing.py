@@ -13,8 +13,8 @@ from covtide.families.restoration import restored
 from covtide.matrices.base import Matrix
 from covtide.matrices.matching import SETTLED, along
 from covtide.moments.base import Moments
-from covtide.preprocess.components import DOMINANT, DOMINANT_SHARE
-from covtide.preprocess.targets import NEGLIGIBLE, TOLERANCE
+from covtide.preprocess.components import DOMINANT_EIGENVALUE, DOMINANT_SHARE
+from covtide.preprocess.targets import MODE_TOLERANCE, NEGLIGIBLE_MODE_ERROR
 from covtide.time_varying.shared_graph import SharedGraph
 
 _POWER_STEPS = 8  # enough for a mode twice the size of the next
@@ -46,7 +46,7 @@ def _keeps_variances(matrix: Matrix, moments: Moments) -> bool:
 
 def _lacks_dominant_mode(moments: Moments) -> bool:
     """One factorisation tells whether every eigenvalue of the correlations is below a bound."""
-    bound = max(DOMINANT, DOMINANT_SHARE * moments.size)
+    bound = max(DOMINANT_EIGENVALUE, DOMINANT_SHARE * moments.size)
     return linalg.lapack.dpotrf(np.diag(bound * moments.variances) - moments.dense, overwrite_a=True)[1] == 0
 
 
@@ -60,5 +60,8 @@ def _keeps_modes(matrix: Matrix, moments: Moments) -> bool:
     values = np.maximum(np.einsum("jk,jk->k", vectors, correlations @ vectors), 1e-300)
     first, average = along(matrix, moments.variances, vectors) / values
     bias, error = (p / values[0] - 1) / moments.n_effective, np.sqrt(2 / moments.n_effective)
-    least = max(1 - TOLERANCE, 1 / (1 + bias) ** 2 / (1 + NEGLIGIBLE))
-    return bool(least <= first <= 1 + TOLERANCE and abs(average - 1) <= np.clip(3 * error, NEGLIGIBLE, TOLERANCE))
+    least = max(1 - MODE_TOLERANCE, 1 / (1 + bias) ** 2 / (1 + NEGLIGIBLE_MODE_ERROR))
+    return bool(
+        least <= first <= 1 + MODE_TOLERANCE
+        and abs(average - 1) <= np.clip(3 * error, NEGLIGIBLE_MODE_ERROR, MODE_TOLERANCE)
+    )

@@ -7,10 +7,10 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.data.layout import Layout
 from covtide.data.rounding import resolution
-from covtide.data.table import explained
+from covtide.data.table import without_explained
 from covtide.moments.columns import read
 from covtide.moments.series import Series
-from covtide.preprocess.means import Design, Means, adjusted, recursive_residuals
+from covtide.preprocess.means import Design, Means, recursive_residuals, regress_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +39,8 @@ def regression(series: Series, design: Design, layout: Layout) -> tuple[Means | 
     """Return the regression of all variables on a design, and a layout in which those it explains are constant."""
     if design.is_trivial:
         return None, layout
-    _, means, varies = adjusted(series, design, resolution(series.values))
-    return means, explained(layout, varies[layout.kept], means.overall)
+    _, means, varies = regress_out(series, design, resolution(series.values))
+    return means, without_explained(layout, varies[layout.kept], means.overall)
 
 
 def residuals(series: Series, design: Design, causal: bool, windowed: bool) -> Residuals:
@@ -49,7 +49,7 @@ def residuals(series: Series, design: Design, causal: bool, windowed: bool) -> R
         return Residuals(series)
     values = read(series.values)
     if not causal:
-        rest, means, varies = adjusted(series, design, resolution(values))
+        rest, means, varies = regress_out(series, design, resolution(values))
         result = np.where(np.isnan(values), np.nan, means.overall)
         result[:, varies] = read(rest.values)
         return Residuals(replace(rest, values=result, gappy=series.gappy), means.groups[design.groups] - means.overall)

@@ -19,9 +19,9 @@ from covtide.fitting.fit import Fit, Options, fit
 from covtide.moments.columns import read
 from covtide.moments.series import Series
 from covtide.preprocess.levels import Smoother
-from covtide.preprocess.local import head, outliers_of, peel
+from covtide.preprocess.local import head, sequential_outliers, standardize_locally
 from covtide.preprocess.means import Design, Means
-from covtide.preprocess.outliers import Outliers, apart_from_events
+from covtide.preprocess.outliers import Outliers, except_rare_events
 from covtide.preprocess.preparation import Switch
 from covtide.time_varying.bandwidth import Plan, Planner
 from covtide.time_varying.changes.detection import find_changes
@@ -169,10 +169,10 @@ class Tracker:
 
     def _outliers(self, series: Series, layout: Layout, known: int, robust: Switch) -> Outliers | None:
         """Return the outliers among residuals, whose columns are those that `layout` keeps."""
-        found, design = outliers_of(series, known, robust), self._design()
+        found, design = sequential_outliers(series, known, robust), self._design()
         if found is None or not len(found.rows) or robust is True or design.is_trivial:
             return found
-        return apart_from_events(found, read(self.series.values)[:known, layout.kept], design.groups[:known])
+        return except_rare_events(found, read(self.series.values)[:known, layout.kept], design.groups[:known])
 
     def _tuned_stage(self, known: int) -> Stage:
         request, causal = self.request, self.request.smoothing.causal
@@ -192,7 +192,7 @@ class Tracker:
             self.static = self.static or fit(family, series, options)
             outliers = outliers or self.static.outliers
             if outliers is None and self.static.settings.get("robust"):  # a saved fit does not hold them
-                outliers = outliers_of(series, known, options.robust)
+                outliers = sequential_outliers(series, known, options.robust)
             return Stage(self.plans[known], False, layout=layout, static=self.static, outliers=outliers)
 
         changing = causal
@@ -203,7 +203,9 @@ class Tracker:
         smoother = Smoother(series.weights, segments, causal, known)
         fast = automatic and request.fast_variances
         outliers = self._outliers(series, layout, known, options.robust)
-        layers = peel(replace(series, runs=segments), outliers, smoother, options.prewhiten, options.robust, fast)
+        layers = standardize_locally(
+            replace(series, runs=segments), outliers, smoother, options.prewhiten, options.robust, fast
+        )
         timed = self.clock.is_irregular(known) if automatic else request.timed
         rows = Rows(layers, self._clock(timed)[: len(values)], series.runs, known, request.smoothing)
         if known not in self.plans:

@@ -14,7 +14,7 @@ from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import autocorrelation, effective_rows
 from covtide.preprocess.preparation import FEWEST_ROWS
-from covtide.preprocess.rank import MOST_DIMENSIONS, holding
+from covtide.preprocess.rank import MOST_DIMENSIONS, count_explaining
 from covtide.time_varying.kernels import Smoothing, Timeline, Window
 from covtide.time_varying.running_sums import Sums
 
@@ -153,7 +153,7 @@ def _within_band(moments: Moments, narrowest: float) -> Moments:
     The other eigenvalues are leakage, and an estimate that believed them would be nearly singular.
     """
     values, vectors = moments.standardized.spectrum
-    count = holding(values, _NEGLIGIBLE)
+    count = count_explaining(values, _NEGLIGIBLE)
     if not max(2, narrowest * moments.n_rows) <= count <= MOST_DIMENSIONS * min(moments.n_rows - 1, moments.size):
         return moments
     rows = fft.idct(vectors[:, :count] * np.sqrt(values[:count]), norm="ortho").T  # so that all rows are alike

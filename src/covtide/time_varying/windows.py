@@ -10,7 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.families.base import Family
 from covtide.moments.columns import mean_observed, read
 from covtide.moments.rows import RowMoments
-from covtide.preprocess.local import Layers, head
+from covtide.preprocess.local import LocalDecomposition, head
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, likelihood
 from covtide.selection.search import Search
@@ -38,7 +38,7 @@ class Windowing:
 class Rows:
     """Layers of rows on a clock. Only the first `known` may inform a choice. `runs` have no cuts at jumps."""
 
-    layers: Layers
+    layers: LocalDecomposition
     clock: Array
     runs: Array
     known: int

@@ -15,8 +15,8 @@ from covtide.applications.modes.projection import Projection, checked_count, fac
 from covtide.compute.arrays import Array
 from covtide.data.rows import as_table, positions
 from covtide.data.screening import warn_if_nonstationary
-from covtide.data.table import align, beside
-from covtide.preprocess.dependence import measured
+from covtide.data.table import align, ingest_paired
+from covtide.preprocess.dependence import with_dependence
 
 
 class CCA(Decomposition):
@@ -84,7 +84,7 @@ class CCA(Decomposition):
         if y is None:
             raise ValueError("CCA requires y to be passed, but the target y is None.")
         left = self._table(X, groups=groups, confounds=confounds)
-        right = beside(left, as_table(y), "y")
+        right = ingest_paired(left, as_table(y), "y")
         table = warn_if_nonstationary(joined({"X": left, "y": right}))
         (n, p), q = left.series.shape, right.series.shape[1]
         most = min(n - 1, p, q)
@@ -97,7 +97,7 @@ class CCA(Decomposition):
         if self.covariance is None:
             x_scale, y_scale = np.sqrt(x.variances), np.sqrt(y_data.variances)
             correlations, a, b, curve = validated_pairs(
-                x.block() / x_scale, y_data.block() / y_scale, count, measured(table.series)
+                x.block() / x_scale, y_data.block() / y_scale, count, with_dependence(table.series)
             )
             a, b = a / x_scale[:, None], b / y_scale[:, None]
         else:

@@ -18,7 +18,7 @@ from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
-from covtide.preprocess.dependence import measured
+from covtide.preprocess.dependence import with_dependence
 
 _TRIAL, _STEPS = 3, 60
 _STRIP = 128
@@ -91,7 +91,7 @@ class SparsePCA(Decomposition):
         matrix = LowRank(data.block().T / np.sqrt(n), Diagonal(np.zeros(p))) if fitted is None else matrix_of(fitted)
         # The thresholds of Benjamini and Hochberg, by rank
         cuts = -special.ndtri(self.level * np.arange(1, p + 1) / (2 * p))
-        problem = _Problem(matrix, matrix.diagonal(), n / measured(table.series).variance_inflation, cuts)
+        problem = _Problem(matrix, matrix.diagonal(), n / with_dependence(table.series).variance_inflation, cuts)
         vectors = problem.best(_starts(data, count, problem.n_effective))
 
         vectors = vectors[:, linalg.qr(data.times(vectors), mode="r", pivoting=True)[1]]

@@ -14,7 +14,7 @@ from covtide.compute.arrays import Array
 from covtide.estimators.parameters import auto_or_number
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import measured
+from covtide.preprocess.dependence import with_dependence
 from covtide.selection.folds import FEWEST_ROWS, blocked_splits
 
 
@@ -88,7 +88,7 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
         strengths = _strengths(rows, y - y.mean())
         curve = pd.DataFrame(columns=["n_variables", "loss"])
         if threshold is None and n >= FEWEST_ROWS:
-            curve = _validated(rows, y, count, measured(table.series))
+            curve = _validated(rows, y, count, with_dependence(table.series))
             size = int(curve.n_variables[curve.loss.idxmin()])
         else:
             size = max(count, int(np.count_nonzero(strengths > (threshold or 0))))

@@ -7,7 +7,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.moments.columns import mean_observed, over_root_mean_square, quantiles, read, sample
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import lagged_correlations, measured
+from covtide.preprocess.dependence import lagged_correlations, with_dependence
 from covtide.preprocess.levels import LARGE_SQUARE, Smoother, moving_mean
 from covtide.preprocess.outliers import find_outliers
 from covtide.preprocess.preparation import prepare
@@ -68,7 +68,7 @@ def scores_of(series: Series) -> Scores:
         doubt = max(_DOUBT, _MISFIT * _swing(levels))
         offsets = predicted + _by_slow_level(values, predicted, levels) + doubt * _level_noise(values, smoother)
     # A filter can leave the squares dependent, as where a spike rings. Beyond the rows' own reach, that is a change.
-    of_values, of_squares = (measured(replace(series, values=each)).reach for each in (values, values**2 - 1))
+    of_values, of_squares = (with_dependence(replace(series, values=each)).reach for each in (values, values**2 - 1))
     reach = max(of_values, min(of_squares, prepared.raw.reach))
     return Scores(np.nan_to_num(values), ~np.isnan(values), series.runs, offsets, leading, reach)
 

@@ -30,12 +30,12 @@ def is_lazy(values: Any) -> bool:
     return hasattr(values, "dtype") and (hasattr(values, "chunks") or hasattr(values, "chunking"))
 
 
-def spooled(source: Any, time_axis: int = 0) -> Columns:
+def lazy_table(source: Any, time_axis: int = 0) -> Columns:
     """Return a lazy array of any number of dimensions as a table. A large one is not read until it is indexed."""
     if math.isnan(sum(source.shape)):
         source = source.copy().compute_chunk_sizes()
     if math.prod(source.shape) * source.dtype.itemsize > min(_LOADED_BYTES, budget() / 8):
-        return Spool(source, time_axis)
+        return DiskCache(source, time_axis)
     values = _load(source, (slice(None),) * len(source.shape), time_axis)
     return values.reshape(len(values), math.prod(values.shape[1:]))
 
@@ -74,7 +74,7 @@ def piece_shape(source: Any) -> list[int]:
     return piece
 
 
-class Spool:
+class DiskCache:
     """A table whose pieces lie end to end in a temporary file, each as cells × times."""
 
     stays_here = True  # tasks that hold one are not sent to a cluster
@@ -89,7 +89,7 @@ class Spool:
         self._boxes: list[list[tuple[int, np.dtype, slice]]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Spool, (self._source, self._time_axis)
+        return DiskCache, (self._source, self._time_axis)
 
     def __getitem__(self, key: tuple[slice, Index]) -> Array:
         rows, columns = key

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import covtide as ct
 from covtide.compute.memory import TooLargeError
 from covtide.data.containers import unpack
-from covtide.data.spool import Spool
+from covtide.data.disk_cache import DiskCache
 
 
 class Counted:
@@ -41,7 +41,7 @@ def test_any_chunks_are_read_once_and_give_any_columns(data, shape, dtype):
     expected = np.moveaxis(values, axis, 0).reshape(shape[axis], -1)
     columns = np.array(data.draw(st.lists(st.integers(0, expected.shape[1] - 1), min_size=1)))
     with ct.config(memory_limit=data.draw(st.integers(1, 5000))):
-        table = Spool(source, axis)
+        table = DiskCache(source, axis)
         for key in (columns, slice(None), slice(1, 4), slice(0, 0)):
             np.testing.assert_array_equal(table[:, key], expected[:, key])
         assert (source.reads == 1).all()
@@ -61,8 +61,8 @@ def field():
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.parametrize("kind", ["netcdf", "time-last", "zarr", "dask"])
 def test_a_field_on_disk_gives_the_same_fit(field, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("covtide.data.spool._LOADED_BYTES", 0)
-    monkeypatch.setattr("covtide.data.spool._PIECE_BYTES", 2000)
+    monkeypatch.setattr("covtide.data.disk_cache._LOADED_BYTES", 0)
+    monkeypatch.setattr("covtide.data.disk_cache._PIECE_BYTES", 2000)
     if kind == "dask":
         pytest.importorskip("dask")
         lazy = field.chunk(time=7, lat=5)
@@ -74,7 +74,7 @@ def test_a_field_on_disk_gives_the_same_fit(field, tmp_path, monkeypatch, kind):
         stored.to_netcdf(tmp_path / "f.nc", encoding={"heat": {"zlib": True, "chunksizes": (1, 12, 15)}})
         lazy = xr.open_dataarray(tmp_path / "f.nc")
     with lazy:
-        assert isinstance(unpack(lazy).values, Spool)
+        assert isinstance(unpack(lazy).values, DiskCache)
         fitted, expected = ct.TaperedCovariance().fit(lazy), ct.TaperedCovariance().fit(field)
         np.testing.assert_allclose(fitted.covariance_, expected.covariance_, atol=1e-10)
         assert fitted.score(lazy) == pytest.approx(expected.score(field))
@@ -118,5 +118,5 @@ def test_a_full_disk_is_reported_before_reading(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=10))
     source = Counted(np.ones((4, 4)), (2, 2))
     with pytest.raises(TooLargeError, match="TMPDIR"):
-        Spool(source, 0)[:, :]
+        DiskCache(source, 0)[:, :]
     assert not source.reads.any()

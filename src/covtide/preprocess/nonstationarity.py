@@ -32,7 +32,7 @@ _CHANCE_POWER = 20  # over n, a share that one frequency of white noise seldom h
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class Nonstationarity:
     """The names of the variables with each symptom, among `n_examined`, which may be a sample of all."""
 
     wandering: list[Any]
@@ -75,7 +75,7 @@ class Findings:
 
 
 @dataclass(frozen=True, eq=False)
-class Symptoms:
+class ColumnFlags:
     """For each column its lag-1 autocorrelation `phi` and three flags.
 
     `residuals` are what `phi` leaves unexplained, and `irregular` is what trends and cycles do.
@@ -90,16 +90,16 @@ class Symptoms:
     irregular: Array
     lines: Array | float = 0.0  # the trends
 
-    def named(self, names: Any, sampled: bool) -> Findings:
+    def named(self, names: Any, sampled: bool) -> Nonstationarity:
         wandering, trending, seasonal = (names[of].tolist() for of in (self.wandering, self.trending, self.seasonal))
-        return Findings(wandering, trending, seasonal, self.period, len(names), sampled)
+        return Nonstationarity(wandering, trending, seasonal, self.period, len(names), sampled)
 
 
-def examine(scores: Array, runs: Array, timed: bool = True, cycles: bool = True) -> Symptoms:
+def flag_columns(scores: Array, runs: Array, timed: bool = True, cycles: bool = True) -> ColumnFlags:
     """Look for symptoms within runs: for none unless `timed`, and for seasons only with `cycles`."""
     none = np.zeros(scores.shape[1], dtype=bool)
     if not timed:
-        return Symptoms(np.zeros(len(none)), none, none, none, None, scores, scores)
+        return ColumnFlags(np.zeros(len(none)), none, none, none, None, scores, scores)
     lags = np.arange(len(runs)) - np.searchsorted(runs, runs)
     if runs[0] != runs[-1]:  # a step between runs is no symptom
         scores = over_root_mean_square(Design(runs, scores[:, :0], np.ones(len(runs))).residuals(scores))
@@ -107,10 +107,10 @@ def examine(scores: Array, runs: Array, timed: bool = True, cycles: bool = True)
     trending, lines = trends(scores, lags, phi)
     walks = wandering(scores, phi, lags) & ~trending
     period, seasonal, waves = season(scores - lines, residuals) if cycles else (None, none, 0.0)
-    return Symptoms(phi, walks, trending, seasonal, period, residuals, scores - lines - waves, lines)
+    return ColumnFlags(phi, walks, trending, seasonal, period, residuals, scores - lines - waves, lines)
 
 
-def screen(series: Series) -> tuple[Symptoms, Array] | None:
+def screen(series: Series) -> tuple[ColumnFlags, Array] | None:
     """Examine a few columns and return them too, if one spectrum of the longest run shows any reason to."""
     n, p = series.shape
     start, stop = 0, n
@@ -130,7 +130,7 @@ def screen(series: Series) -> tuple[Symptoms, Array] | None:
     if not (slow or line):
         return None
     scores = replace(series, values=block).probe()
-    found = examine(scores, series.runs, cycles=line)
+    found = flag_columns(scores, series.runs, cycles=line)
     # In so few columns, one that is flagged may be chance.
     trending, seasonal = (flags & (flags.mean() >= _WALK_SHARE) for flags in (found.trending & slow, found.seasonal))
     return replace(found, trending=trending, seasonal=seasonal), columns

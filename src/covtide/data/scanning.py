@@ -28,7 +28,7 @@ def _unread(source: Unpacked, kept: Array | None = None) -> Layout:
     return Layout(p, np.arange(p) if kept is None else kept, nothing, np.zeros(0), nothing, source.columns, source.grid)
 
 
-def admit_unread(source: Unpacked, n_rows: int, admit: Callable[[Layout, int], None]) -> None:
+def check_size_before_reading(source: Unpacked, n_rows: int, admit: Callable[[Layout, int], None]) -> None:
     try:
         admit(_unread(source), n_rows)
     except TooLargeError:
@@ -40,7 +40,7 @@ def admit_unread(source: Unpacked, n_rows: int, admit: Callable[[Layout, int], N
             admit(_unread(source, observed), n_rows)
 
 
-def survey(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
+def scan_columns(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
     """Read every cell once. Return the layout, whether there are gaps, and the columns of the source to estimate."""
     p, layout = source.values.shape[1], _unread(source)
     levels = np.full(p, np.nan)
