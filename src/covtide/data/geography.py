@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from covtide.data.layout import Grid
 
+EARTH_RADIUS = 6371.0  # km
 # For each standard name: its units in sections 4.1 and 4.2 of CF, and the names that files without attributes use.
 _SIGNS = {
     "latitude": (r"degrees?[_ ]?n(orth)?", ("lat", "latitude", "lats", "nav_lat")),
@@ -71,7 +72,8 @@ def degrees(angles: xr.DataArray, units: object) -> xr.DataArray:
 def unit_vectors(latitude: Array, longitude: Array) -> Array:
     """Return unit vectors, along a new last axis."""
     north, east = np.deg2rad(latitude, dtype=float), np.deg2rad(longitude, dtype=float)
-    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
+    ring = np.where(np.abs(latitude) == 90, 0, np.cos(north))  # all longitudes of a pole are one point
+    return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(north)], axis=-1)
 
 
 def polygon_areas(latitudes: Array, longitudes: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
+from covtide.data.geography import EARTH_RADIUS, unit_vectors
 from covtide.data.layout import Layout
 from covtide.estimators.parameters import one_of
 from covtide.families.tapering.geometry import Geometry, Given, Points
@@ -93,7 +94,7 @@ def _points(layout: Layout, table: Array, sphere: bool, period: Any) -> Points:
         return Points.at(table, _periods(period, table.shape[1]))
     if table.shape[1] != 2 or np.abs(table[:, 0]).max() > 90:
         raise ValueError("On the sphere, coords has two columns: latitude (−90 to 90) and then longitude, in degrees.")
-    return Points.on_sphere(table)
+    return Points.at(EARTH_RADIUS * unit_vectors(*table.T)[:, [2, 0, 1]])  # the polar axis first; distances are chords
 
 
 def _periods(period: Any, axes: int) -> Array:

@@ -1,18 +1,17 @@
-"""Minimum-variance portfolios, and a walk-forward test of them."""
+"""A walk-forward test of minimum-variance portfolios."""
 
 import warnings
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
-from covtide.applications.estimates import fit_covariance, latest, matrix_of
+from covtide.applications.estimates import fit_covariance, matrix_of
+from covtide.applications.portfolios.weights import describe_excluded, optimal_weights
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
 from covtide.data.containers import is_time, unpack
@@ -20,89 +19,10 @@ from covtide.data.inactive import FROZEN, STOPPED, inactive
 from covtide.data.rounding import varies
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import ingest
-from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.moments.columns import read
 from covtide.preprocess.dependence import lagged_correlations
-from covtide.time_varying.estimator import TimeVarying
 
 _RECENT = 5  # an asset with no return in this many rows has stopped trading
-_MOST_NAMED = 10
-
-
-def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
-    """Return the weights, summing to 1, of the portfolio with the least variance under a fitted estimate.
-
-    Parameters
-    ----------
-    fitted : a fitted covariance estimator
-        One that varies in time gives its forecast. Assets that it excluded get no weight. Nor do those that only
-        look safe, which a warning names: with no return in the last ten rows, a frozen price, or nearly no risk.
-    long_only : bool
-        Allow no negative weight.
-
-    Returns
-    -------
-    A Series if the assets had names, and otherwise an array of shape (p,).
-
-    Examples
-    --------
-    >>> import covtide as ct
-    >>> returns = [[0.01, 0.02], [-0.01, 0.02], [0.01, -0.02], [-0.01, -0.02]]
-    >>> ct.minimum_variance(ct.SampleCovariance().fit(returns)).round(6)
-    array([0.8, 0.2])
-    """
-    given, fitted = fitted, latest(fitted)
-    matrix, layout = matrix_of(fitted), getattr(fitted, "layout_", None)
-    reasons = getattr(fitted, "_inactive", None) or {}
-    if isinstance(given, TimeVarying):
-        tracker = given.tracker_
-        followed = {tracker.layout.kept[j]: why for j, why in inactive(read(tracker.series.values)).items()}
-        reasons = {j: followed[variable] for j, variable in enumerate(fitted.layout_.kept) if variable in followed}
-    if reasons:
-        named = _described(fitted.layout_.names(fitted.layout_.kept[list(reasons)]), reasons.values())
-        if len(reasons) == matrix.size:
-            raise ValueError(f"No asset can be held: {named}.")
-        warnings.warn(f"Not held: {named}.", stacklevel=2)
-    weights = _least_variance(matrix, long_only, list(reasons))
-    if layout is None:
-        return pd.Series(weights, fitted.feature_names_in_) if hasattr(fitted, "feature_names_in_") else weights
-    weights = np.nan_to_num(layout.expand(weights))
-    return weights if layout.columns is None and layout.grid is None else pd.Series(weights, layout.names())
-
-
-def _described(assets: Iterable[Any], reasons: Iterable[str]) -> str:
-    named = list(dict.fromkeys(f"{asset} ({reason})" for asset, reason in zip(assets, reasons, strict=True)))
-    return ", ".join(named[:_MOST_NAMED]) + f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
-
-
-def _least_variance(matrix: Matrix, long_only: bool, barred: Sequence[int] = ()) -> Array:
-    held = np.ones(matrix.size, dtype=bool)
-    held[list(barred)] = False
-    weights = _long_only(matrix, held) if long_only else matrix.solve(1.0 * held)
-    if barred and not long_only:  # a Lagrange multiplier for each brings its weight to zero
-        units = np.zeros((matrix.size, len(barred)))
-        units[~held] = np.diag(np.sqrt(matrix.diagonal()[~held]))
-        solved = matrix.solve(units)
-        weights = np.where(held, weights - solved @ np.linalg.solve(units.T @ solved, units.T @ weights), 0)
-    return weights / weights.sum()
-
-
-def _long_only(matrix: Matrix, held: Array) -> Array:
-    """Minimise ½wᵀΣw − Σwⱼ over w ≥ 0, whose solution is a multiple of the portfolio, from products with Σ alone."""
-    scale = np.sqrt(matrix.diagonal())
-    gains = held * scale[held].min() / scale
-
-    def objective(risks: Array) -> tuple[float, Array]:  # of weight × volatility, which takes the units out
-        pull = matrix.dot(risks / scale) / scale
-        return risks @ (pull / 2 - gains), pull - gains
-
-    options = {"ftol": 0.0, "gtol": 1e-10, "maxcor": 20}
-    bounds = optimize.Bounds(0, np.where(held, np.inf, 0))
-    result = optimize.minimize(objective, 0 * gains, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
-    # A matrix that lets some portfolio have no risk leaves the problem without a minimum.
-    if not np.abs(np.minimum(result.x, result.jac)[held]).max() < 1e-4:
-        raise NotDefiniteError
-    return result.x / scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +98,7 @@ def backtest(
     if not weights.any():
         raise ValueError(f"No asset ever has {least} varying returns in a window. Lower min_history.")
     if passed:
-        warnings.warn(f"Not held at times: {_described(excluded['asset'], excluded['reason'])}.", stacklevel=2)
+        warnings.warn(f"Not held at times: {describe_excluded(excluded['asset'], excluded['reason'])}.", stacklevel=2)
     held = weights[np.arange(n - window) // step]
     earned = np.nansum(frame.to_numpy()[window:] * held, axis=1)
     trades = np.abs(np.diff(weights, axis=0)).sum(axis=1)
@@ -233,5 +153,5 @@ def _rebalance(
     table = ingest(pd.DataFrame(np.where(eligible, values, np.nan), index, past.columns))
     # Likelihood scores the precision in every direction, and lets a contest drop weak candidates early.
     fitted = fit_covariance(estimator, table, "likelihood")
-    weights[eligible] = _least_variance(matrix_of(fitted), long_only)
+    weights[eligible] = optimal_weights(matrix_of(fitted), long_only)
     return weights, reasons

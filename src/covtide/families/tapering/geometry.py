@@ -18,7 +18,6 @@ from covtide.matrices.factorizations import Cholesky
 from covtide.moments.base import lazy
 from covtide.moments.columns import Index
 
-EARTH_RADIUS = 6371.0  # km
 ENTRY_BYTES = 12  # a value and its column
 _KEPT_ENTRIES = 2**25  # the most entries of earlier tapers that a geometry remembers
 _BIN_BITS = 10  # distances that agree to this many bits, or 0.1%, share a bin
@@ -183,14 +182,6 @@ class Points(Geometry):
         for axis in np.flatnonzero(np.isfinite(periods)):
             points[axis] %= periods[axis]
         return cls(points, periods)
-
-    @classmethod
-    def on_sphere(cls, degrees: Array) -> Self:
-        """Place variables on the Earth by latitude and longitude. Distances are chords, in km."""
-        latitude, longitude = np.radians(np.asarray(degrees, dtype=float).T)
-        ring = np.where(np.abs(degrees[:, 0]) == 90, 0, np.cos(latitude))
-        points = np.array([np.sin(latitude), ring * np.cos(longitude), ring * np.sin(longitude)])
-        return cls(EARTH_RADIUS * points, np.full(3, np.inf))
 
     @property
     def size(self) -> int:

@@ -14,7 +14,6 @@ from covtide.io.arrays.calendars import as_dates, counts_time
 from covtide.io.arrays.lazy import Key, derived
 
 _PLACES = ("latitude", "longitude")
-_EARTH_RADIUS = 6371.0  # km
 _SAME_AREA = 1e-3  # bounds in single precision give areas to about this
 
 
@@ -163,7 +162,7 @@ def with_areas(field: xr.DataArray, dataset: xr.Dataset) -> xr.DataArray:
     else:
         return field
     return field.assign_coords(
-        cell_area=(dims, areas * _EARTH_RADIUS**2, {"standard_name": "cell_area", "units": "km2"})
+        cell_area=(dims, areas * EARTH_RADIUS**2, {"standard_name": "cell_area", "units": "km2"})
     )
 
 
