@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage, signal, sparse
 
 import covtide as ct
-from covtide.matrices.repair import rejoined, repaired
+from covtide.matrices.repair import model_near_copies, repaired
 
 
 def correlation(fitted, i, j):
@@ -86,7 +86,7 @@ def test_rejoined_correlations_are_definite_and_leave_the_rest_alone(p, seed):
     links = np.triu(rng.uniform(0.9, 1.05, (p, p)) * rng.choice([-1, 0, 1], (p, p), p=[0.07, 0.86, 0.07]), 1)
     links[:2], links[:, :2] = 0, 0
     links[0, 1] = -0.99
-    result = rejoined(sparse.csr_array(values), sparse.csr_array(links + links.T)).toarray()
+    result = model_near_copies(sparse.csr_array(values), sparse.csr_array(links + links.T)).toarray()
     alone = np.ix_(*[~(links + links.T).any(axis=0)] * 2)
     assert np.array_equal(result, result.T) and (result.diagonal() == 1).all() and np.linalg.eigvalsh(result)[0] > 0
     assert result[0, 1] == pytest.approx(-0.99)

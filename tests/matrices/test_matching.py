@@ -9,7 +9,7 @@ from covtide.matrices import base, strongest
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
-from covtide.matrices.matching import projected, strengthened, with_modes
+from covtide.matrices.matching import match_modes, project_to_variances, strengthen_mode
 
 
 def correlations(sigma):
@@ -64,7 +64,7 @@ def test_a_projection_is_the_nearest_matrix_that_a_general_optimiser_finds(rng):
         return np.vdot(precision, values) - np.log(np.maximum(np.linalg.eigvalsh(values), 1e-9)).sum()
 
     best = optimize.minimize(divergence, np.full(6, 0.5), constraints=mode, tol=1e-12)
-    found = projected(Explicit(sigma), variances, 0.0, vector, np.array([2.6]))
+    found = project_to_variances(Explicit(sigma), variances, 0.0, vector, np.array([2.6]))
     np.testing.assert_allclose(found.dense(), candidate(best.x), atol=1e-4)
     assert found.log_det == pytest.approx(np.linalg.slogdet(found.dense())[1], abs=1e-5)
 
@@ -72,7 +72,7 @@ def test_a_projection_is_the_nearest_matrix_that_a_general_optimiser_finds(rng):
 def test_a_projection_keeps_a_graph(rng):
     precision = np.linalg.inv(ct.simulate.design("chain", 20)).round(12)
     variances = rng.uniform(0.8, 1.3, 20)
-    found = projected(Explicit(sparse.csr_array(precision), "precision"), variances, 1e-6)
+    found = project_to_variances(Explicit(sparse.csr_array(precision), "precision"), variances, 1e-6)
     np.testing.assert_array_equal(found.held_sparse("precision").toarray() != 0, precision != 0)
     np.testing.assert_allclose(found.diagonal(), variances, rtol=1e-5)
 
@@ -83,7 +83,7 @@ def test_a_low_rank_term_sets_the_modes_of_the_correlations(seed, change):
     units, vectors = rng.lognormal(size=60), unit_vectors(60, 2, rng)
     sigma = ct.simulate.design("chain", 60)
     aims = np.diag(vectors.T @ sigma @ vectors) * [change, 2]
-    found, diagonal = with_modes(Explicit(sigma * np.outer(units, units)), units**2, vectors, aims)
+    found, diagonal = match_modes(Explicit(sigma * np.outer(units, units)), units**2, vectors, aims)
     np.testing.assert_allclose(diagonal, found.dense().diagonal())
     np.testing.assert_allclose(np.diag(vectors.T @ correlations(found.dense()) @ vectors), aims, rtol=0.01)
     assert np.linalg.eigvalsh(found.dense())[0] > 0
@@ -93,6 +93,6 @@ def test_a_graph_is_strengthened_without_a_new_edge(rng):
     rows = ct.simulate.series(ct.simulate.design("factor", 60, rng), 300, random_state=rng)
     matrix, vector = ct.GraphicalLasso(0.2).fit(rows).matrix_, unit_vectors(60, 1, rng)
     aim = 1.4 * correlations(matrix.dense()).sum() / 60
-    found, _ = strengthened(matrix, matrix.diagonal(), vector, aim)
+    found, _ = strengthen_mode(matrix, matrix.diagonal(), vector, aim)
     assert correlations(found.dense()).sum() / 60 == pytest.approx(aim, rel=0.05)
     np.testing.assert_array_equal(found.dense("precision") != 0, matrix.dense("precision") != 0)

@@ -7,14 +7,16 @@ from covtide.matrices.products import (
     Vectors,
     _reaching,
     _shortened,
-    joined,
+    concatenate_entries,
     large_products,
     rounding_margin,
 )
 
 
 def products_above(left, right, least):
-    return joined(large_products(*(Vectors(np.ascontiguousarray(side.T, float)) for side in (left, right)), least))
+    return concatenate_entries(
+        large_products(*(Vectors(np.ascontiguousarray(side.T, float)) for side in (left, right)), least)
+    )
 
 
 def as_table(entries, shape):
@@ -61,7 +63,7 @@ def test_vectors_with_themselves_give_each_pair_once(gaps, rng):
     rows = rng.standard_normal((75, 12)) * masks
     vectors = Vectors(rows, masks if gaps else None)
     exact = np.triu(rows @ rows.T / np.maximum(masks @ masks.T, 1e-9), 1)
-    found = as_table(joined(large_products(vectors, vectors, 0.4, width=16)), exact.shape)
+    found = as_table(concatenate_entries(large_products(vectors, vectors, 0.4, width=16)), exact.shape)
     np.testing.assert_allclose(found, exact * (abs(exact) >= 0.4))
 
 

@@ -7,7 +7,7 @@ import pytest
 import covtide as ct
 from covtide.compute.memory import TooLargeError
 from covtide.moments import pairs
-from covtide.moments.noise import is_uneven, noise_tile
+from covtide.moments.noise import has_unequal_noise, noise_tile
 from covtide.moments.rows import RowMoments
 
 
@@ -81,5 +81,5 @@ def test_noise_predicts_the_spread_of_chance_correlations(rng):
     for a, b, expected in ((0, 0, np.sqrt(1.64 / 0.36)), (half, half, np.exp(0.5)), (0, half, 1)):
         assert noise[i + a, j + b].mean() == pytest.approx(expected, rel=0.1)
         assert np.std((moments.dense / noise)[i + a, j + b]) * n**0.5 == pytest.approx(1, abs=0.1)
-    assert is_uneven(moments)
-    assert not is_uneven(RowMoments(rng.standard_normal((n, half)), np.ones(n)).standardized)
+    assert has_unequal_noise(moments)
+    assert not has_unequal_noise(RowMoments(rng.standard_normal((n, half)), np.ones(n)).standardized)

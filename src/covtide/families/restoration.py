@@ -13,7 +13,13 @@ from covtide.families.base import Estimate, Family
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
-from covtide.matrices.matching import SETTLED, along, projected, strengthened, with_modes
+from covtide.matrices.matching import (
+    MATCH_TOLERANCE,
+    match_modes,
+    project_to_variances,
+    strengthen_mode,
+    variances_along,
+)
 from covtide.moments.base import Moments
 from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.targets import Bias, Targets
@@ -75,17 +81,17 @@ def _by_projection(matrix: Matrix, variances: Array, targets: Targets, modes: bo
     vectors, aims = np.zeros((matrix.size, 0)), np.zeros(0)
     if modes:
         # Variance that an estimate has lost is sought in the modes first, so they are judged in the units of the rows.
-        vectors, aims = targets.modes.violated(along(matrix, variances, targets.modes.vectors))
+        vectors, aims = targets.modes.violated(variances_along(matrix, variances, targets.modes.vectors))
     ratios = matrix.diagonal() / variances
-    if len(aims) or np.abs(ratios - 1).max() > SETTLED:
-        matrix = projected(matrix, variances, tolerance, vectors, aims, softness)
+    if len(aims) or np.abs(ratios - 1).max() > MATCH_TOLERANCE:
+        matrix = project_to_variances(matrix, variances, tolerance, vectors, aims, softness)
     # Members of a blend that disagree have cost it variance, most of all in its first mode, dominant or not.
     for directions in targets.dominant(first=ratios.mean() < _LOST) if modes else ():
-        vector, aim = directions.violated(along(matrix, variances, directions.vectors))
+        vector, aim = directions.violated(variances_along(matrix, variances, directions.vectors))
         if len(aim):
             others = np.abs(vector[:, 0] @ vectors) < _SAME_DIRECTION
             vectors, aims = np.c_[vectors[:, others], vector], np.r_[aims[others], aim]
-            matrix = projected(matrix, variances, tolerance, vectors, aims, softness)
+            matrix = project_to_variances(matrix, variances, tolerance, vectors, aims, softness)
     return matrix, len(aims)
 
 
@@ -95,13 +101,13 @@ def _by_low_rank(matrix: Matrix, variances: Array, targets: Targets, modes: bool
     start, diagonal, count = matrix, targets.moments.variances if _is_precision(matrix) else matrix.diagonal(), 0
     # The first mode and the mean overlap, so setting one moves the other.
     for directions in (targets.modes, *targets.dominant() * _ALTERNATIONS) if modes else ():
-        vectors, aims = directions.violated(along(matrix, diagonal, directions.vectors))
+        vectors, aims = directions.violated(variances_along(matrix, diagonal, directions.vectors))
         if len(aims):
-            (matrix, diagonal), count = with_modes(matrix, diagonal, vectors, aims), count + len(aims)
+            (matrix, diagonal), count = match_modes(matrix, diagonal, vectors, aims), count + len(aims)
     if (
         count and matrix.size <= cutoffs.MOST_CUBIC_PER_FOLD
     ):  # where they conflict, only a joint solution meets them all
-        presents = [(each, along(matrix, diagonal, each.vectors)) for each in targets.dominant()]
+        presents = [(each, variances_along(matrix, diagonal, each.vectors)) for each in targets.dominant()]
         if any(len(each.violated(present)[1]) for each, present in presents):
             return _by_projection(start, variances, targets, modes)
     return (
@@ -111,13 +117,13 @@ def _by_low_rank(matrix: Matrix, variances: Array, targets: Targets, modes: bool
 
 def _within_graph(matrix: Matrix, variances: Array, targets: Targets) -> Matrix:
     """Raise the first mode of a sparse precision, unless the rows themselves then fit it clearly worse."""
-    present = along(matrix, variances, targets.leading.vectors)
+    present = variances_along(matrix, variances, targets.leading.vectors)
     vector, aim = targets.leading.violated(present)
     if (
         not len(aim) or present[0] < DOMINANT_EIGENVALUE
     ):  # a graph with no dominant mode of its own would raise many small ones
         return matrix
-    raised, diagonal = strengthened(matrix, variances, vector, aim[0])
+    raised, diagonal = strengthen_mode(matrix, variances, vector, aim[0])
     raised, rows = raised.scaled(np.sqrt(variances / diagonal)), targets.moments.rows
     before, after = ((each.quadratic(rows).sum() + each.log_det) / (2 * each.size) for each in (matrix, raised))
     return raised if after < before + _MOST_COST else matrix

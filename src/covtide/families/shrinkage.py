@@ -10,7 +10,7 @@ from covtide.families.eigenvalues import shrunk_eigenvalues
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
-from covtide.matrices.matching import projected, rescaling_loss
+from covtide.matrices.matching import project_to_variances, rescaling_loss
 from covtide.matrices.products import squared_norms
 from covtide.moments.base import Moments
 
@@ -154,7 +154,7 @@ class NonlinearShrinkage(Family):
         ratios, tolerance = moments.variances / matrix.diagonal(), _HARMLESS * p**2 / moments.n_effective
         # With fewer rows than variables, no relation among them is known well enough for rescaling to harm it.
         if p < moments.n_rows and rescaling_loss(ratios, precisions * moments.variances) > tolerance:
-            return Estimate(projected(matrix, moments.variances, tolerance))
+            return Estimate(project_to_variances(matrix, moments.variances, tolerance))
         matrix = matrix.scaled(np.sqrt(ratios))
         return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
 

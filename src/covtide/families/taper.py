@@ -18,7 +18,7 @@ from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry, exceeds
 from covtide.families.tapering.kernels import KERNELS, TaperKernel
 from covtide.families.tapering.products import tapered
 from covtide.matrices.explicit import Explicit
-from covtide.matrices.repair import capped, repaired
+from covtide.matrices.repair import clip_correlations, repaired
 from covtide.moments.base import Moments
 
 _STEP = 1.25
@@ -110,7 +110,7 @@ class Taper(Family):
             unit = float(moments.variances.mean()) if self.repair == "floor" else 1.0
             floor = unit * min(0.25, moments.n_effective**-0.5)
             if moments.indefinite and self.repair == "auto":
-                values = capped(values, moments.n_rows)
+                values = clip_correlations(values, moments.n_rows)
             values = repaired(values, self.repair, floor, n_rows=moments.n_effective)
         elif crowded and not (moments.size <= cutoffs.MOST_CUBIC_PER_FOLD and exceeds(values.toarray(), _NUGGET)):
             variances = values.diagonal()

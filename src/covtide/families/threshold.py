@@ -13,9 +13,9 @@ from covtide.families.base import Estimate, Family
 from covtide.families.threshold_checks import SAMPLED, Reference, pilot, unthresholded, with_near_copies
 from covtide.families.threshold_rules import frobenius_curve, shrunk
 from covtide.matrices.explicit import Explicit
-from covtide.matrices.repair import capped, is_crowded, is_decomposed, repaired
+from covtide.matrices.repair import clip_correlations, has_many_entries, is_decomposed, repaired
 from covtide.moments.base import Moments
-from covtide.moments.noise import LEAST_NOISE, is_uneven
+from covtide.moments.noise import LEAST_NOISE, has_unequal_noise
 from covtide.moments.pairs import WHOLE_BYTES, Pairs, is_dense, kept_share, sampled_sizes, upper_pairs
 
 # Hard thresholds of middling size leave nearly singular matrices. Under a low floor a walk would turn back at them.
@@ -99,7 +99,7 @@ class Threshold(Family):
         if loss != "frobenius" or self.stage != "given" or self.is_fixed or self.threshold_diagonal:
             return []
         kinds = [self.adaptive is True]
-        if self.adaptive == "auto" and (not self.standardize or is_uneven(moments.standardized)):
+        if self.adaptive == "auto" and (not self.standardize or has_unequal_noise(moments.standardized)):
             kinds.append(True)
         variants = [replace(self, adaptive=kind, stage="surveyed") for kind in kinds]
         return [replace(each, value=value) for each in variants for value in each._grid(self.view(moments), 0.97)]
@@ -199,7 +199,7 @@ class Threshold(Family):
         share = kept_share(subject, self.value, self.adaptive is True)
         if share > _MOST_KEPT and (moments.size > cutoffs.MOST_CUBIC_PER_TRIAL or not is_dense(moments)):
             return True
-        crowded = moments.size > 2 * SAMPLED and is_crowded(moments.size, share * moments.size**2)
+        crowded = moments.size > 2 * SAMPLED and has_many_entries(moments.size, share * moments.size**2)
         return crowded and self._checked(pilot(moments)) is None
 
     def _checked(self, moments: Moments) -> Estimate | None:
@@ -224,7 +224,7 @@ class Threshold(Family):
         values = self._pairs(moments).matrix(moments.size, diagonal)
         values.eliminate_zeros()
         if moments.indefinite and self._is_checked:
-            values = capped(values, moments.n_rows)
+            values = clip_correlations(values, moments.n_rows)
         result = values
         if self.repair == "floor":  # Chen, Xu and Wu (2013) suggest u·√(m/p), for m entries that reach u
             reached = values.nnz - np.count_nonzero(diagonal) + np.count_nonzero(moments.variances >= self.value * unit)

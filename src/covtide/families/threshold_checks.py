@@ -14,7 +14,7 @@ from covtide.matrices.base import Matrix, entry_rows
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
-from covtide.matrices.repair import floor_limits, rejoined, surely_above
+from covtide.matrices.repair import floor_limits, lower_confidence_bounds, model_near_copies
 from covtide.moments.base import Moments
 from covtide.moments.noise import noise_tile
 from covtide.moments.pairs import is_dense
@@ -60,7 +60,7 @@ def with_near_copies(before: sparse.csr_array, after: sparse.csr_array, n_rows: 
         return after
     rows = entry_rows(before)
     near = np.flatnonzero((sizes > _NEAR_COPY) & (rows != before.indices))
-    sure = surely_above(sizes[near], n_rows)
+    sure = lower_confidence_bounds(sizes[near], n_rows)
     near, sure = near[sure > _NEAR_COPY], sure[sure > _NEAR_COPY]
     if not len(near):
         return after
@@ -71,7 +71,7 @@ def with_near_copies(before: sparse.csr_array, after: sparse.csr_array, n_rows: 
 
     if not len(lost(after)):
         return after
-    mended = rejoined(after, sparse.csr_array((before.data[near], (i, j)), shape=before.shape))
+    mended = model_near_copies(after, sparse.csr_array((before.data[near], (i, j)), shape=before.shape))
     return None if (lost(mended) > _NEARER_COPY).any() else mended
 
 

@@ -220,7 +220,7 @@ def diagnose(
         outliers = outliers[:0]
     prepared = prepare(replace(series, values=outliers.removed_from(series.values)), False, False, reduce=True)
     series, outliers = prepared.source, replace(outliers, columns=np.arange(p)[columns][outliers.columns])
-    scores = series.probe()
+    scores = series.sampled_scores()
     counts = np.isfinite(scores).sum(axis=0)
 
     timed = not independent and n >= FEWEST_ROWS and np.bincount(series.runs).max() > 1

@@ -73,7 +73,7 @@ class Sampling:
         `own` is the leverage in each band of the regressors that each column has to itself, as bands × columns.
         """
         p = rows.shape[1]
-        waves = np.ascontiguousarray(self.bands.waves(unit(rows)))
+        waves = np.ascontiguousarray(self.bands.coefficients(unit(rows)))
         power = np.add.reduceat(np.square(waves), self.bands.edges[:-1])
         leverage = self.spent[:, None] / 2 + (np.zeros(power.shape) if own is None else own)
         variances = np.zeros((p, p)) if turn is None else turn.copy()

@@ -12,11 +12,11 @@ from covtide.matrices.explicit import Explicit
 from covtide.matrices.factorizations import Cholesky
 from covtide.matrices.low_rank import LowRank
 
-SETTLED = 0.005  # the relative error at which a variance counts as matched
+MATCH_TOLERANCE = 0.005  # the relative error at which a variance counts as matched
 _NEWTON_STEPS, _HALVINGS, _ROUNDS = 15, 10, 25
 
 
-def along(matrix: Matrix, variances: Array, vectors: Array) -> Array:
+def variances_along(matrix: Matrix, variances: Array, vectors: Array) -> Array:
     """Return the variance along each of some vectors, with the variables in units of these `variances`."""
     if not vectors.size:
         return np.zeros(0)
@@ -30,7 +30,7 @@ def rescaling_loss(ratios: Array, precisions: Array) -> float:
     return float(np.square(np.sqrt(ratios) - 1) @ precisions)
 
 
-def projected(
+def project_to_variances(
     matrix: Matrix,
     variances: Array,
     tolerance: float,
@@ -66,7 +66,7 @@ def projected(
         checkpoint()
         crossed = covariance @ vectors
         excess = np.r_[covariance.diagonal(), (vectors * crossed).sum(axis=0)] - 1 - softness * multipliers
-        if np.abs(excess).max() < 1e-6 or (is_harmless() and np.abs(excess[p:]).max(initial=0) < SETTLED):
+        if np.abs(excess).max() < 1e-6 or (is_harmless() and np.abs(excess[p:]).max(initial=0) < MATCH_TOLERANCE):
             break
         joint = np.empty((len(excess),) * 2)  # its lower triangle is enough
         np.square(covariance, out=joint[:p, :p])
@@ -94,7 +94,7 @@ def projected(
     return result.scaled(covariance.diagonal() ** -0.5) if is_harmless() else result
 
 
-def with_modes(matrix: Matrix, variances: Array, vectors: Array, aims: Array) -> tuple[Matrix, Array]:
+def match_modes(matrix: Matrix, variances: Array, vectors: Array, aims: Array) -> tuple[Matrix, Array]:
     """Add a low-rank term so that the correlations have `aims` along `vectors`. Return the matrix and its diagonal.
 
     `variances` is the present diagonal. With A = VᵀΣV and G = ΣVA⁻¹, Σ + G(T − A)Gᵀ gives the components the covariance
@@ -108,30 +108,30 @@ def with_modes(matrix: Matrix, variances: Array, vectors: Array, aims: Array) ->
         values, rotation = np.linalg.eigh(np.diag(wanted) - present)
         factors, signs = slopes @ (rotation * np.sqrt(np.abs(values))), np.where(values < 0, -1.0, 1.0)
         result, diagonal = LowRank(factors, matrix, signs), variances + np.square(factors) @ signs
-        shortfall = aims / along(result, diagonal, vectors)
-        if np.abs(shortfall - 1).max() < SETTLED:
+        shortfall = aims / variances_along(result, diagonal, vectors)
+        if np.abs(shortfall - 1).max() < MATCH_TOLERANCE:
             break
         wanted = wanted * shortfall
     return result.flattened(), diagonal
 
 
-def strengthened(matrix: Matrix, variances: Array, vector: Array, aim: float) -> tuple[Matrix, Array]:
-    """Like `with_modes` for one mode of a sparse precision, by scaling its partial correlations up. The graph stays.
+def strengthen_mode(matrix: Matrix, variances: Array, vector: Array, aim: float) -> tuple[Matrix, Array]:
+    """Like `match_modes` for one mode of a sparse precision, by scaling its partial correlations up. The graph stays.
 
     A strong mode is a small eigenvalue of the precision, so a slightly lower diagonal raises it and little else.
     """
-    present, damping = along(matrix, variances, vector)[0], 1.0
+    present, damping = variances_along(matrix, variances, vector)[0], 1.0
     for _ in range(_HALVINGS):
         precision = matrix.held_sparse("precision")
-        if precision is None or present > (1 - 2 * SETTLED) * aim or precision.nnz == matrix.size:
+        if precision is None or present > (1 - 2 * MATCH_TOLERANCE) * aim or precision.nnz == matrix.size:
             break
         slope = np.square(matrix.dot(vector[:, 0] / np.sqrt(variances))) @ precision.diagonal()
         step = damping * (1 - present / aim) * present / slope  # Newton's, on the reciprocal of the variance
         trial = Explicit(sparse.csr_array(precision - sparse.diags_array(step * precision.diagonal())), "precision")
         damping /= 2
         with suppress(NotDefiniteError):
-            reached = along(trial, diagonal := trial.diagonal(), vector)[0]
+            reached = variances_along(trial, diagonal := trial.diagonal(), vector)[0]
             # Where the graph cannot carry the mode, a step would inflate the variances and little else.
-            if np.mean(diagonal / variances) * present < reached < (1 + 10 * SETTLED) * aim:
+            if np.mean(diagonal / variances) * present < reached < (1 + 10 * MATCH_TOLERANCE) * aim:
                 matrix, variances, present, damping = trial, diagonal, reached, 2 * damping
     return matrix, variances

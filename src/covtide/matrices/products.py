@@ -207,7 +207,7 @@ def _screened(left: Vectors, right: Vectors, least: float, width: int) -> Iterat
                 yield top + found // shape[1], first + found % shape[1]
 
 
-def joined(batches: Any) -> Entries:
+def concatenate_entries(batches: Any) -> Entries:
     """Return batches of entries as one, in main memory."""
     parts = [tuple(map(to_host, batch)) for batch in batches]
     nothing = np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0)

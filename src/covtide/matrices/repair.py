@@ -51,7 +51,7 @@ def keep_variances(values: Array, floor: float) -> Array:
     return floored * np.outer(scale, scale)
 
 
-def surely_above(sizes: Array, n_rows: float) -> Array:
+def lower_confidence_bounds(sizes: Array, n_rows: float) -> Array:
     """Return lower confidence bounds on correlations of these sizes from so many independent rows, by Fisher's z."""
     error = _STANDARD_ERRORS / np.sqrt(max(n_rows - 3, 1e-6))
     return np.tanh(np.arctanh(np.minimum(sizes, 1 - 1e-12)) - error).clip(0)
@@ -59,17 +59,17 @@ def surely_above(sizes: Array, n_rows: float) -> Array:
 
 def floor_limits(strongest: Array, n_rows: float) -> Array:
     """Return the highest floor for each variable, from its strongest correlation: a floor f caps it at 1 − f."""
-    return np.maximum(1 - strongest, (1 - surely_above(strongest, n_rows)) / 2).clip(_LEAST_FLOOR)
+    return np.maximum(1 - strongest, (1 - lower_confidence_bounds(strongest, n_rows)) / 2).clip(_LEAST_FLOOR)
 
 
-def capped(values: sparse.csr_array, n_rows: float) -> sparse.csr_array:
+def clip_correlations(values: sparse.csr_array, n_rows: float) -> sparse.csr_array:
     """Limit the correlations of pairwise moments, which chance alone can carry to 1 and beyond."""
     rows, scale = entry_rows(values), np.sqrt(values.diagonal())
     most = np.where(rows == values.indices, np.inf, scale[rows] * scale[values.indices] * (1 - _PAIRWISE / n_rows**0.5))
     return sparse.csr_array((values.data.clip(-most, most), values.indices, values.indptr), shape=values.shape)
 
 
-def rejoined(values: sparse.csr_array, copies: sparse.csr_array) -> sparse.csr_array:
+def model_near_copies(values: sparse.csr_array, copies: sparse.csr_array) -> sparse.csr_array:
     """Return definite correlations in which each group of near copies is one shared signal plus noise.
 
     `copies` holds the correlations that link them. A group is left alone unless some member is linked to all the rest.
@@ -147,14 +147,14 @@ def repaired(
     return result if sparse.issparse(values) else result.toarray()
 
 
-def is_crowded(size: int, entries: float) -> bool:
+def has_many_entries(size: int, entries: float) -> bool:
     """Whether a matrix has so many off-diagonal entries that sparse products repair it slowly and badly."""
     return entries > size * max(20, size / 100)
 
 
 def is_decomposed(size: int, entries: float) -> bool:
     """Whether the repair of a matrix with so many off-diagonal entries takes eigendecompositions, at O(size³) each."""
-    return size <= cutoffs.MOST_ALWAYS_DECOMPOSED or (size <= cutoffs.MOST_DENSE and is_crowded(size, entries))
+    return size <= cutoffs.MOST_ALWAYS_DECOMPOSED or (size <= cutoffs.MOST_DENSE and has_many_entries(size, entries))
 
 
 def _exceeds(links: DeviceArray, least: Array) -> bool:

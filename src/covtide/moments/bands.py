@@ -43,7 +43,7 @@ class Bands:
     def widths(self) -> Array:
         return np.diff(self.edges)
 
-    def waves(self, rows: Array) -> Array:
+    def coefficients(self, rows: Array) -> Array:
         """Return the cosine coefficients of each column, which have the same inner products as the columns."""
         if len(self.edges) == 2:
             return rows
@@ -52,7 +52,7 @@ class Bands:
 
     def shares(self, rows: Array) -> Array:
         """Return the share of each column's sum of squares that lies in each band, as bands × columns."""
-        power = np.add.reduceat(np.square(self.waves(rows)), self.edges[:-1])
+        power = np.add.reduceat(np.square(self.coefficients(rows)), self.edges[:-1])
         return power / np.maximum(power.sum(axis=0), 1e-300)
 
 

@@ -56,7 +56,7 @@ def noise_tile(moments: Moments, left: Index, right: Index, values: Array) -> Ar
     return to_host(a.between(b, to_device(values)))
 
 
-def is_uneven(moments: Moments) -> bool:
+def has_unequal_noise(moments: Moments) -> bool:
     """Whether the tails, the memory or the gaps of standardised series could make some entries noisier than others."""
     if moments.weights is None or moments.indefinite:
         return moments.weights is not None

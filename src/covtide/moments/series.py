@@ -60,7 +60,7 @@ class Series:
         """Return the frequency of each of the runs' cosine coefficients, from 0 up to 1 at the fastest."""
         return self.lags() / np.bincount(self.runs)[self.runs]
 
-    def probe(self) -> Array:
+    def sampled_scores(self) -> Array:
         """Return a bounded sample of the columns as z-scores, with their gaps."""
         block = read(self.values, sample(self.shape))
         moments = RowMoments(block, self.weights, np.zeros(block.shape[1]) if self.centered else None, self.gappy)

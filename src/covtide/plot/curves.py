@@ -38,7 +38,7 @@ def spectrum(fitted: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     if series.shape[1] != p:
         raise ValueError(f"X has {series.shape[1]} usable variables, but the fit had {p}. Pass the fitted data.")
     variables = np.arange(p)[sample(series.shape)]
-    raw = RowMoments(series.probe(), series.weights, gappy=series.gappy).spectrum[0]
+    raw = RowMoments(series.sampled_scores(), series.weights, gappy=series.gappy).spectrum[0]
     estimated = np.linalg.eigvalsh(correlation_among(fitted.matrix_, variables))[::-1]
     ax = axes(ax)
     for values, name, colour in ((raw, "sample", MUTED), (estimated[estimated > 1e-10], "estimate", NEGATIVE)):

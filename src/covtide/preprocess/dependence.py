@@ -100,7 +100,7 @@ class MeasuredSeries:
     def __init__(self, series: Series) -> None:
         self.moments = moments = series.moments()
         self.is_whole = isinstance(series.values, np.ndarray) and isinstance(sample(series.shape), slice)
-        self.scores = moments.deviations() / moments.scale if self.is_whole else series.probe()
+        self.scores = moments.deviations() / moments.scale if self.is_whole else series.sampled_scores()
         self.correlations = None
         if not series.independent:
             self.correlations = found = autocorrelation(self.scores, series.runs, series.weights)

@@ -129,7 +129,7 @@ def screen(series: Series) -> tuple[ColumnFlags, Array] | None:
     slow, line = _strong_frequencies(block[start:stop:stride], series.gappy)
     if not (slow or line):
         return None
-    scores = replace(series, values=block).probe()
+    scores = replace(series, values=block).sampled_scores()
     found = flag_columns(scores, series.runs, cycles=line)
     # In so few columns, one that is flagged may be chance.
     trending, seasonal = (flags & (flags.mean() >= _WALK_SHARE) for flags in (found.trending & slow, found.seasonal))

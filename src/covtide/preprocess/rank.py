@@ -73,7 +73,7 @@ class RankSpectrum:
 
         # Variables can be dependent too. Blame time only if the rank is near the number of frequencies in use.
         bands = Bands.of(self.series.runs)
-        power = np.sort(np.square(bands.waves(np.nan_to_num(self._least_gappy) * self.roots)).sum(axis=1))[::-1]
+        power = np.sort(np.square(bands.coefficients(np.nan_to_num(self._least_gappy) * self.roots)).sum(axis=1))[::-1]
         passed = [count_explaining(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
         stop_band = any(more <= min(0.75 * len(power), 1.5 * fewer) for fewer, more in pairwise(passed))
         if not (4 * count >= passed[0] if len(cliffs) else stop_band and 2 * count >= passed[0]):
@@ -85,7 +85,7 @@ class RankSpectrum:
             vectors if self.wide else self.scores * self.roots[self.rows] @ vectors / values[:count] ** 0.5
         )
         # The singular vectors are fitted to these very rows. Sorting their span by frequency undoes that.
-        waves = bands.waves(basis)
+        waves = bands.coefficients(basis)
         return basis @ np.linalg.eigh((waves.T * self.series.frequencies()) @ waves)[1]
 
 

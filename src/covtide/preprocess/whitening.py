@@ -116,7 +116,7 @@ class _Comparison:
         """
         p, frequencies = min(_MOST_COMPONENTS, len(self.white) // 8, self.white.shape[1]), series.frequencies()
         slowest = np.argsort(np.where(frequencies > 0, frequencies, 1), kind="stable")[: min(64, len(frequencies) // 4)]
-        waves = Bands.of(series.runs).waves(self.white[:, :p])[slowest]
+        waves = Bands.of(series.runs).coefficients(self.white[:, :p])[slowest]
         waves /= np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-300)
         totals = np.tril(np.square(waves @ waves.T), -1).sum(axis=1).cumsum()
         counts = 2 ** np.arange(2, len(slowest).bit_length() * (p > 1))

@@ -67,7 +67,7 @@ def shared_noise(series: Series, folds: int) -> float:
     if count == folds:
         return 0.0
     starts = np.unique(_cut(series.weights, count), return_index=True)[1]
-    sums = np.add.reduceat(np.nan_to_num(series.probe()) * series.weights[:, None], starts)
+    sums = np.add.reduceat(np.nan_to_num(series.sampled_scores()) * series.weights[:, None], starts)
     between = sums.T @ (sums / np.add.reduceat(series.weights, starts)[:, None]) / series.weights.sum()
     share = between.diagonal().mean() ** 2 / count * series.n_rows / series.variance_inflation
     if share <= _MOST_SHARED or len(between) < 2:

@@ -11,7 +11,7 @@ from covtide.families.blend import Blend
 from covtide.families.glasso import Glasso
 from covtide.families.restoration import restored
 from covtide.matrices.base import Matrix
-from covtide.matrices.matching import SETTLED, along
+from covtide.matrices.matching import MATCH_TOLERANCE, variances_along
 from covtide.moments.base import Moments
 from covtide.preprocess.components import DOMINANT_EIGENVALUE, DOMINANT_SHARE
 from covtide.preprocess.targets import MODE_TOLERANCE, NEGLIGIBLE_MODE_ERROR
@@ -41,7 +41,7 @@ def _is_likelihood_graph(recipe: Family) -> bool:
 
 
 def _keeps_variances(matrix: Matrix, moments: Moments) -> bool:
-    return bool(np.abs(matrix.diagonal() / moments.variances - 1).max() <= SETTLED)
+    return bool(np.abs(matrix.diagonal() / moments.variances - 1).max() <= MATCH_TOLERANCE)
 
 
 def _lacks_dominant_mode(moments: Moments) -> bool:
@@ -58,7 +58,7 @@ def _keeps_modes(matrix: Matrix, moments: Moments) -> bool:
         vector = correlations @ vector
     vectors = np.column_stack([vector / np.linalg.norm(vector), np.full(p, p**-0.5)])
     values = np.maximum(np.einsum("jk,jk->k", vectors, correlations @ vectors), 1e-300)
-    first, average = along(matrix, moments.variances, vectors) / values
+    first, average = variances_along(matrix, moments.variances, vectors) / values
     bias, error = (p / values[0] - 1) / moments.n_effective, np.sqrt(2 / moments.n_effective)
     least = max(1 - MODE_TOLERANCE, 1 / (1 + bias) ** 2 / (1 + NEGLIGIBLE_MODE_ERROR))
     return bool(

@@ -118,7 +118,7 @@ def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool, float]:
     layout, values = table.layout, read(unpack(returns).values)[table.order]
     if layout.grid is not None:
         values = values[:, layout.grid.cells]
-    if np.nanmin(values) > 0 and np.median(lagged_correlations(table.series.probe())) > 0.8:
+    if np.nanmin(values) > 0 and np.median(lagged_correlations(table.series.sampled_scores())) > 0.8:
         raise ValueError('These look like prices, not returns. Convert them with covtide.transform(X, "returns").')
     warn_if_nonstationary(table)
     labelled = layout.columns is not None or layout.grid is not None

@@ -11,7 +11,14 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.settings import config
 from covtide.compute.tasks import checkpoint, run_here
-from covtide.matrices.products import Entries, Vectors, joined, large_products, paired_products, squared_norms
+from covtide.matrices.products import (
+    Entries,
+    Vectors,
+    concatenate_entries,
+    large_products,
+    paired_products,
+    squared_norms,
+)
 from covtide.moments.base import Moments
 from covtide.moments.columns import blocks
 from covtide.moments.pairs import sampled_sizes, strong_pairs
@@ -89,14 +96,16 @@ def _regress(
         while len(waiting):
             sizes = 1 + np.diff(candidates.indptr)[waiting]
             parts = np.split(waiting, 1 + np.flatnonzero(np.diff(np.cumsum(sizes) // _PART)))
-            solved = _matrix(joined(run_here(_solve, parts, variables, candidates, alpha, label="Regressing")), p)
+            solved = _matrix(
+                concatenate_entries(run_here(_solve, parts, variables, candidates, alpha, label="Regressing")), p
+            )
             coefficients = sparse.diags_array(1.0 - np.isin(np.arange(p), waiting)) @ coefficients + solved
             covered = cut * (1 + abs(coefficients).sum(axis=1)[waiting]) <= alpha
             jobs = [(batch, strong) for batch in _batches(waiting[covered])]
             jobs += [(batch, None) for batch in _batches(waiting[~covered])]
             found = run_here(_violators, jobs, variables, coefficients, alpha, noise, label="Checking optimality")
             # A candidate cannot truly violate, so each round adds a new one or is the last.
-            added = _matrix(joined(found), p).astype(bool) > candidates.astype(bool)
+            added = _matrix(concatenate_entries(found), p).astype(bool) > candidates.astype(bool)
             candidates = candidates + abs(solved) + added
             waiting = np.flatnonzero(np.diff(added.indptr))
     coefficients.eliminate_zeros()
@@ -146,9 +155,9 @@ def _violators(
     else:
         i, k = (strong[targets] + abs(own) @ strong).nonzero()
         batches = iter([(i, k, paired_products(residuals, variables, i, k))])
-    worst = joined([])
+    worst = concatenate_entries([])
     for i, k, gradients in batches:
         checkpoint()
         other = targets[i] != k
-        worst = _worst(*joined([worst, (targets[i[other]], k[other], abs(gradients[other]))]), least)
+        worst = _worst(*concatenate_entries([worst, (targets[i[other]], k[other], abs(gradients[other]))]), least)
     return worst

@@ -72,7 +72,7 @@ def _evidence(series: Series) -> Evidence:
         columns = np.ascontiguousarray(np.where(np.isnan(moments.deviations()), np.nan, rows).T)
     serial = not (series.independent or is_white(rows, correlations))
     if serial and not series.gappy:
-        waves = np.ascontiguousarray(bands.waves(rows).T)
+        waves = np.ascontiguousarray(bands.coefficients(rows).T)
     n_rows = moments.n_rows * (1 - series.n_regressors / series.shape[0])
     return Evidence(np.ascontiguousarray(correlations), n_rows, serial, columns, waves, bands.edges)
 

@@ -40,7 +40,7 @@ class Scores:
 def scores_of(series: Series) -> Scores:
     """Return the scores of a bounded sample of the columns."""
     n, centered = series.shape[0], series.centered
-    rows, smoother = series.probe(), Smoother(np.ones(n), series.runs, False, n)
+    rows, smoother = series.sampled_scores(), Smoother(np.ones(n), series.runs, False, n)
     rows = rows[:, sample((1, rows.shape[1]), _MOST_COLUMNS)]
     run_means = not centered and 0 < np.count_nonzero(np.diff(series.runs)) <= series.n_regressors
     if run_means:
