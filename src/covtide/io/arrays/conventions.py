@@ -10,6 +10,7 @@ from netCDF4 import default_fillvals
 
 from covtide.compute.arrays import Array
 from covtide.data import geography
+from covtide.data.geography import EARTH_RADIUS
 from covtide.io.arrays.calendars import as_dates, counts_time
 from covtide.io.arrays.lazy import Key, derived
 
