@@ -14,7 +14,7 @@ from .applications.modes.sparse_pca import SparsePCA as SparsePCA
 from .applications.modes.supervised_pca import SupervisedPCA as SupervisedPCA
 from .applications.portfolios.backtesting import backtest as backtest
 from .applications.portfolios.weights import minimum_variance as minimum_variance
-from .compute.settings import config as config
+from .compute.configuration import config as config
 from .data.screening import NonstationaryWarning as NonstationaryWarning
 from .data.screening import OutlierWarning as OutlierWarning
 from .data.transforms import transform as transform

@@ -27,12 +27,12 @@ def client():
 @pytest.fixture
 def sent(client, monkeypatch):
     """The bytes of each parcel that leaves for the cluster."""
-    from covtide.compute.cluster import Parcel
+    from covtide.compute.cluster import Payload
 
     sizes, submit = [], client.submit
 
     def counting(function, *arguments, **options):
-        sizes.extend(each.__sizeof__() for each in arguments if isinstance(each, Parcel))
+        sizes.extend(each.__sizeof__() for each in arguments if isinstance(each, Payload))
         return submit(function, *arguments, **options)
 
     monkeypatch.setattr(client, "submit", counting)

@@ -131,7 +131,7 @@ def test_prepared_rows_stay_on_the_device_if_they_fit(room, kind, cuda, small_bl
     rows, options = awkward_rows(kind, 200, 150)
     expected = prepare(ingest(rows, **options).series, "auto", "auto").series.moments().variances
     if not room:
-        monkeypatch.setattr(columns, "has_room", lambda size: False)
+        monkeypatch.setattr(columns, "fits_on_device", lambda size: False)
     with cuda():
         series = prepare(ingest(rows, **options).series, "auto", "auto").series
         strict_cupy.tally.clear()

@@ -45,9 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         say("Interrupted.", error=True)
         sys.exit(130)
     except MemoryError as error:
-        from covtide.compute.memory import refusal
+        from covtide.compute.memory import memory_error_message
 
-        say(f"Error: {refusal(error)}", error=True)
+        say(f"Error: {memory_error_message(error)}", error=True)
         sys.exit(2)
     except (CycloptsError, ValueError, OSError, ImportError, ConvergenceError) as error:
         say(f"Error: {error}", error=True)

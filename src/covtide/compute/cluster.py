@@ -22,25 +22,25 @@ _KEPT_BYTES = 2**26  # for each worker: arguments that are left on the cluster f
 _PATIENCE = 60  # seconds to wait for a first worker
 
 
-class _StaysHereError(Exception):
+class _LocalArgumentError(Exception):
     """An argument rests on a file or a device of this machine."""
 
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if getattr(type(value), "stays_here", False):
-            raise _StaysHereError
+        if getattr(type(value), "is_local", False):
+            raise _LocalArgumentError
         return super().reducer_override(value)
 
 
-class Parcel:
+class Payload:
     """A pickled value. Dask neither searches it for task keys nor misjudges its size, and arrays are not copied."""
 
     def __init__(self, frames: list[Array]) -> None:
         self.frames = frames
 
     @classmethod
-    def of(cls, value: Any) -> "Parcel":
+    def of(cls, value: Any) -> "Payload":
         header = io.BytesIO()
         buffers: list[pickle.PickleBuffer] = []
         _Pickler(header, protocol=5, buffer_callback=buffers.append).dump(value)
@@ -55,20 +55,20 @@ class Parcel:
         return pickle.loads(self.frames[0].data, buffers=self.frames[1:])
 
 
-def _deliver(parcel: Parcel) -> Parcel:
-    return parcel
+def _deliver(payload: Payload) -> Payload:
+    return payload
 
 
-def _execute(common: Parcel, own: Parcel, *recurring: Parcel) -> Parcel:
+def _execute(common: Payload, own: Payload, *recurring: Payload) -> Payload:
     call, shared = common.open()
     item, places = own.open()
     if places:
         members = dict(zip(places, recurring, strict=True))
         item = tuple(members[place].open() if place in members else member for place, member in enumerate(item))
-    return Parcel.of(call(item, shared))
+    return Payload.of(call(item, shared))
 
 
-class Dispatch:
+class ClusterRun:
     """One run of `call(item, shared)` for each item from position `first` on."""
 
     def __init__(self, call: Callable[..., Any], items: list[Any], first: int, shared: tuple, client: Any) -> None:
@@ -83,17 +83,17 @@ class Dispatch:
                 uses[key].append(position)
         self.uses = {key: deque(positions) for key, positions in uses.items() if len(positions) > 1}
         self.uses[id(self.common)] = deque(range(first, len(items)))
-        self.packed: dict[int, Parcel] = {}
+        self.packed: dict[int, Payload] = {}
         self.sent: dict[int, tuple[distributed.Future, int]] = {}
         self.running: dict[distributed.Future, int] = {}
         self.finished = distributed.as_completed(loop=client.loop)
 
-    def travels(self) -> bool:
+    def can_send(self) -> bool:
         """Whether a worker can take the first task's arguments, with room left to work."""
         try:
-            self.packed[id(self.common)] = Parcel.of(self.common)
-            size = self.packed[id(self.common)].__sizeof__() + Parcel.of(self.items[self.first]).__sizeof__()
-        except _StaysHereError:
+            self.packed[id(self.common)] = Payload.of(self.common)
+            size = self.packed[id(self.common)].__sizeof__() + Payload.of(self.items[self.first]).__sizeof__()
+        except _LocalArgumentError:
             return False
         return all(3 * size * worker["nthreads"] <= (worker["memory_limit"] or np.inf) for worker in self.workers)
 
@@ -103,7 +103,7 @@ class Dispatch:
         if recurring:
             item = tuple(None if place in recurring else member for place, member in enumerate(item))
         common, *members = (self._on_cluster(value) for value in (self.common, *recurring.values()))
-        self.running[future := self._send(_execute, common, Parcel.of((item, list(recurring))), *members)] = position
+        self.running[future := self._send(_execute, common, Payload.of((item, list(recurring))), *members)] = position
         self.finished.add(future)
         for key in {id(self.common), *map(id, recurring.values())}:
             self.uses[key].popleft()
@@ -120,14 +120,14 @@ class Dispatch:
         for future in (*self.running, *(future for future, _ in self.sent.values())):
             future.release()
 
-    def _send(self, function: Callable[..., Parcel], *arguments: Any) -> distributed.Future:
+    def _send(self, function: Callable[..., Payload], *arguments: Any) -> distributed.Future:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             return self.client.submit(function, *arguments, key=f"covtide{function.__name__}-{uuid4().hex}")
 
     def _on_cluster(self, value: Any) -> distributed.Future:
         if id(value) not in self.sent:
-            parcel = self.packed.pop(id(value), None) or Parcel.of(value)
-            self.sent[id(value)] = self._send(_deliver, parcel), parcel.__sizeof__()
+            payload = self.packed.pop(id(value), None) or Payload.of(value)
+            self.sent[id(value)] = self._send(_deliver, payload), payload.__sizeof__()
         return self.sent[id(value)][0]
 
     def _release(self, position: int) -> None:

@@ -106,7 +106,7 @@ class DeviceTable:
     """A table that lies on the GPU. Device code reads `array`; indexing gives all other code a copy in main memory."""
 
     array: DeviceArray
-    stays_here = True  # it is never sent to a cluster
+    is_local = True  # it is never sent to a cluster
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -126,14 +126,14 @@ class DeviceTable:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(to_host(self.array), dtype=dtype)
 
-    def plain(self) -> Array:
+    def finite_and_varying(self) -> Array:
         """Say of each column whether it is surely finite and not constant."""
         table = self.array
         sums = namespace().ones(len(table), table.dtype) @ table
         return to_host(namespace().isfinite(sums) & (table[0] != table[len(table) // 2]))
 
 
-def has_room(size: float) -> bool:
+def fits_on_device(size: float) -> bool:
     """Whether a table of `size` bytes may stay on the configured GPU, and leave enough for the work on it."""
     return on_gpu() and size <= free_memory() / 3
 
@@ -147,7 +147,7 @@ def resident(X: Any) -> Any:
     elif not isinstance(X, np.ndarray) or isinstance(X, np.ma.MaskedArray):
         return X
     large = X.ndim == 2 and X.dtype in (np.float32, np.float64) and X.size >= _FEWEST_RESIDENT
-    if not (on_gpu() and large) or (isinstance(X, np.ndarray) and not has_room(X.nbytes)):
+    if not (on_gpu() and large) or (isinstance(X, np.ndarray) and not fits_on_device(X.nbytes)):
         return to_host(X)
     staged = isinstance(X, np.ndarray) and X.flags.forc and not simulated()
     return DeviceTable(_upload(X) if staged else to_device(X))

@@ -70,7 +70,7 @@ def require(size: float, what: str, remedy: str) -> None:
         raise TooLargeError(f"{what} needs about {gigabytes(size)}, and the limit is {gigabytes(budget())}. {remedy}")
 
 
-def refusal(error: MemoryError) -> str:
+def memory_error_message(error: MemoryError) -> str:
     """Return the message for work that was refused, or that ran out of memory all the same."""
     if isinstance(error, TooLargeError):
         return str(error)

@@ -1,20 +1,15 @@
 """The resources that a fit may use."""
 
 import os
-import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
-from numbers import Integral, Real
 from threading import Event
 from typing import Any
 
-from covtide.compute import blas
-from covtide.compute.progress import Reporter, bar
-
-_SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+from covtide.compute.progress import Reporter
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,8 @@ _current: ContextVar[Settings | None] = ContextVar("covtide_settings", default=N
 
 
 @cache
-def _defaults() -> Settings:
+def defaults() -> Settings:
+    """Return the settings outside any `config` block."""
     import joblib  # its count allows for CPU affinity and container quotas
 
     # Batch systems, joblib and Dask all tell their processes their share through this variable.
@@ -45,7 +41,7 @@ def _defaults() -> Settings:
 
 def current() -> Settings:
     """Return the settings in force."""
-    return _current.get() or _defaults()
+    return _current.get() or defaults()
 
 
 @contextmanager
@@ -56,89 +52,3 @@ def using(settings: Settings) -> Iterator[Settings]:
         yield settings
     finally:
         _current.reset(token)
-
-
-def config(
-    *, threads: Any = ..., client: Any = ..., device: Any = ..., memory_limit: Any = ..., progress: Any = ...
-) -> AbstractContextManager[Settings]:
-    """Set the resources of the fits within a `with` block, in this thread.
-
-    A parameter that is left out keeps its present value, and None restores its default.
-
-    Parameters
-    ----------
-    threads : int
-        The most threads to use, those of BLAS included. By default, or if -1, the cores that this process may use, up
-        to OMP_NUM_THREADS.
-    client : dask.distributed.Client
-        Spread tiles, components, columns, folds and time points over its workers.
-    device : "cpu" or "cuda"
-    memory_limit : bytes, or a size such as "4GB" or "512MiB"
-        Work that would need more is refused before it starts. By default, the least that the machine, a
-        container, a batch system or `ulimit -v` allows.
-    progress : bool, or a function of (label, done, total)
-        True shows a bar on standard error.
-
-    Examples
-    --------
-    >>> import covtide as ct
-    >>> with ct.config(threads=1, memory_limit="4GB") as settings:
-    ...     settings.memory_limit
-    4000000000
-    """
-    given = {"threads": threads, "client": client, "device": device, "memory_limit": memory_limit, "progress": progress}
-    return _applied({name: _CHECKS[name](value) for name, value in given.items() if value is not ...})
-
-
-@contextmanager
-def _applied(changes: dict[str, Any]) -> Iterator[Settings]:
-    with ExitStack() as stack:
-        if "threads" in changes:
-            stack.enter_context(blas.capped(changes["threads"]))
-        if changes.get("progress") is True:
-            changes["progress"] = stack.enter_context(bar())
-        if "client" in changes:
-            changes["durations"] = {}
-        settings = stack.enter_context(using(replace(current(), **changes)))
-        if changes.get("device") == "cuda":
-            from covtide.compute import device
-
-            device.namespace()  # raises now if there is no GPU
-        yield settings
-
-
-def _threads(value: Any) -> int:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value == 0 or value < -1):
-        raise ValueError(f"threads must be a whole number from 1, or None for all cores; got {value!r}.")
-    return _defaults().threads if value in (None, -1) else int(value)
-
-
-def _client(value: Any) -> Any:
-    if value is not None and not (hasattr(value, "submit") and hasattr(value, "nthreads")):
-        raise ValueError(f"client must be a dask.distributed.Client, such as Client(address); got {value!r}.")
-    return value
-
-
-def _device(value: Any) -> str:
-    if value not in (None, "cpu", "cuda"):
-        raise ValueError(f'device must be "cpu" or "cuda"; got {value!r}.')
-    return value or "cpu"
-
-
-def _bytes(value: Any) -> int | None:
-    size = value
-    if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
-        number, prefix, binary = match.groups()
-        size = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())
-    if size is not None and (isinstance(size, bool) or not isinstance(size, Real) or not 1 <= float(size) < 2**63):
-        raise ValueError(f'memory_limit must be a number of bytes, or a size such as "4GB"; got {value!r}.')
-    return None if size is None else int(float(size))
-
-
-def _progress(value: Any) -> Any:
-    if not (value is None or isinstance(value, bool) or callable(value)):
-        raise ValueError(f"progress must be True, False or a function of (label, done, total); got {value!r}.")
-    return None if value is False else value
-
-
-_CHECKS = {"threads": _threads, "client": _client, "device": _device, "memory_limit": _bytes, "progress": _progress}

@@ -115,10 +115,12 @@ def _outcomes(
         if first == len(items):
             return
         if spreads:
-            from covtide.compute.cluster import Dispatch
+            from covtide.compute.cluster import ClusterRun
 
-            dispatch = Dispatch(partial(_on_worker, task, settings.memory_limit), items, first, shared, settings.client)
-            if dispatch.travels():
+            dispatch = ClusterRun(
+                partial(_on_worker, task, settings.memory_limit), items, first, shared, settings.client
+            )
+            if dispatch.can_send():
                 with closing(dispatch):
                     yield from _pump(dispatch, range(first, len(items)), horizon)
                 return

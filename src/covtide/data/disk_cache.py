@@ -77,7 +77,7 @@ def piece_shape(source: Any) -> list[int]:
 class DiskCache:
     """A table whose pieces lie end to end in a temporary file, each as cells × times."""
 
-    stays_here = True  # tasks that hold one are not sent to a cluster
+    is_local = True  # tasks that hold one are not sent to a cluster
 
     def __init__(self, source: Any, time_axis: int) -> None:
         self._source, self._time_axis = source, time_axis

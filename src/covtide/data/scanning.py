@@ -46,7 +46,7 @@ def scan_columns(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
     levels = np.full(p, np.nan)
     empty, gappy = np.zeros(p, dtype=bool), np.zeros(p, dtype=bool)
     on_device = isinstance(source.values, DeviceTable) and isinstance(rows, slice)
-    cleared = source.values.plain() if on_device else np.zeros(p, dtype=bool)  # type: ignore[attr-defined]
+    cleared = source.values.finite_and_varying() if on_device else np.zeros(p, dtype=bool)  # type: ignore[attr-defined]
     share = resolution(source.values)
     if on_device:
         cleared &= surely_differ(source.values[0], source.values[source.values.shape[0] // 2], share)

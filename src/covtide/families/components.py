@@ -16,7 +16,7 @@ from covtide.matrices.base import symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.pairs import strong_pairs, upper_pairs
-from covtide.solvers.glasso.components import assemble, bundles
+from covtide.solvers.glasso.components import assemble, group_components
 
 
 def component_labels(moments: Moments, alpha: float) -> Array:
@@ -69,7 +69,7 @@ def by_components(
 
     A variable on its own gets its entry of `variances`.
     """
-    alone, groups = bundles(labels)
+    alone, groups = group_components(labels)
     groups.sort(key=len, reverse=True)
     largest = len(groups[0]) if groups else 1
     require(3 * 8 * largest**2, f"At alpha = {alpha:.3g}, a component of {largest:,} variables", "Raise alpha.")

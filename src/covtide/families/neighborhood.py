@@ -20,7 +20,13 @@ from covtide.moments.base import Moments
 from covtide.moments.rows import RowMoments
 from covtide.solvers.lasso.path import neighborhood_path
 from covtide.solvers.lasso.solver import neighborhoods
-from covtide.solvers.lasso.wide import as_variables, least_squares, partners, some_neighborhoods, wide_neighborhoods
+from covtide.solvers.lasso.wide import (
+    as_variables,
+    least_squares,
+    some_neighborhoods,
+    strongest_covariates,
+    wide_neighborhoods,
+)
 
 _SAMPLED = 400  # regressions, whose mean loss tells neighbouring penalties apart
 _PARTNERS = 4  # of a sampled variable: those most correlated with it, which may choose it without being chosen
@@ -102,7 +108,9 @@ class Neighborhoods(Family):
         if not _from_rows(moments):
             top = largest_covariance(moments)
         else:
-            top = max(partners(as_variables(moments), _sample(moments.size), 1)[1], 1e-3 * moments.variances.min())
+            top = max(
+                strongest_covariates(as_variables(moments), _sample(moments.size), 1)[1], 1e-3 * moments.variances.min()
+            )
             if moments.size > cutoffs.MOST_DENSE:  # a few clear edges that the sample misses must still be found
                 top = max(top, self.formula(moments))
         least = 1e-4 * min(top, np.median(moments.variances))
@@ -158,7 +166,7 @@ class Neighborhoods(Family):
         variables, targets, held_out = as_variables(view), _sample(p), as_variables(test)
         units = train.scale if self.standardize else np.ones(p)
         held_out /= units[:, None]
-        near = partners(variables, targets, _PARTNERS)[0].ravel() if self.rule == "or" else targets[:0]
+        near = strongest_covariates(variables, targets, _PARTNERS)[0].ravel() if self.rule == "or" else targets[:0]
         sampled = sparse.diags_array(np.isin(np.arange(p), targets), dtype=float)
         losses, chosen = np.full(len(path), np.inf), sparse.csr_array((p, p))
         for step, recipe in enumerate(path):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.compute.device import DeviceTable, has_room, namespace, to_device
+from covtide.compute.device import DeviceTable, fits_on_device, namespace, to_device
 from covtide.compute.memory import budget
 from covtide.compute.tasks import checkpoint, stream
 
@@ -92,7 +92,7 @@ def derive(source: Columns, function: Callable[[Columns, Index], Array], shape: 
     small = shape[0] * shape[1] <= min(_EAGER_CELLS, max(_BLOCK_CELLS, budget() / 128))
     if small:
         return function(source, slice(None))
-    if not (isinstance(source, DeviceTable) and has_room(8 * shape[0] * shape[1])):
+    if not (isinstance(source, DeviceTable) and fits_on_device(8 * shape[0] * shape[1])):
         return Derived(source, function, shape)
     # On demand, every fold and every pass would bring the source back to main memory and send the result over again.
     table, parts = namespace().empty(shape), blocks(shape)

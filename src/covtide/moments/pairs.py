@@ -12,9 +12,10 @@ from scipy import sparse
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
+from covtide.compute.configuration import config
 from covtide.compute.device import free_memory, on_gpu, require_on_device, to_host
 from covtide.compute.memory import budget, require
-from covtide.compute.settings import config, current
+from covtide.compute.settings import current
 from covtide.compute.tasks import run, workers
 from covtide.matrices.products import Vectors, large_products
 from covtide.moments.base import Moments

@@ -9,7 +9,7 @@ from covtide.compute.arrays import Array
 from covtide.solvers import scans
 
 
-def bundles(labels: Array, size: int = 128) -> tuple[Array, list[Array]]:
+def group_components(labels: Array, size: int = 128) -> tuple[Array, list[Array]]:
     """Return the isolated variables, and sorted groups of the rest that are each made of whole components.
 
     `labels` numbers each variable's component. Small components share a group of about `size` variables, since a

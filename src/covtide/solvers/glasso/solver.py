@@ -18,7 +18,7 @@ from covtide.solvers.checks import checked_covariance, checked_penalty, checked_
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 from covtide.solvers.glasso import sweeps
 from covtide.solvers.glasso.ascent import Block, Certified, Goal, Start
-from covtide.solvers.glasso.components import assemble, bundles, submatrix
+from covtide.solvers.glasso.components import assemble, group_components, submatrix
 
 __all__ = ["ConvergenceError", "Solution", "graphical_lasso", "graphical_lasso_path", "solve", "solve_many"]
 
@@ -186,7 +186,7 @@ class _Problem:
 def _solve(problem: _Problem, goal: Goal, start: Solution | None) -> Solution:
     """Split into the components of |S| > penalty, between which Θ is zero, and solve each."""
     p, labels = len(problem.S), scans.components(problem.S, problem.penalty)
-    alone, groups = bundles(labels, 2048 if on_gpu() else 128)
+    alone, groups = group_components(labels, 2048 if on_gpu() else 128)
     if groups and max(map(len, groups)) > 0.95 * p:  # splitting off a few would not repay a copy of S
         alone, groups = alone[:0], [np.arange(p)]
     goals = [replace(goal, floor=len(members) / p) for members in groups]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
-from covtide.compute.settings import config
+from covtide.compute.configuration import config
 from covtide.compute.tasks import checkpoint, run_here
 from covtide.matrices.products import (
     Entries,
@@ -55,7 +55,7 @@ def as_variables(moments: Moments) -> Array:
     return variables
 
 
-def partners(variables: Array, targets: Array, count: int) -> tuple[Array, float]:
+def strongest_covariates(variables: Array, targets: Array, count: int) -> tuple[Array, float]:
     """Return the `count` other variables that have the largest covariances with each target, and the largest of all."""
     found, largest, count = [], 0.0, min(count, len(variables))
     for batch in _batches(targets, _STRIP):
