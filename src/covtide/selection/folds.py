@@ -80,6 +80,13 @@ def _cut(weights: Array, count: int) -> Array:
     return np.minimum(((np.cumsum(weights) - weights / 2) / weights.sum() * count).astype(int), count - 1)
 
 
+def stratified_splits(classes: Array, count: int) -> list[Split]:
+    """Shuffle the rows and deal each class evenly to the folds. One of fewer than `count` rows is never held out."""
+    order = np.lexsort((np.random.default_rng(0).random(len(classes)), classes))
+    folds = np.where(np.bincount(classes)[classes] >= count, np.argsort(order) % count, -1)
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(count)]
+
+
 def random_splits(n_rows: int, count: int = 50) -> list[Split]:
     """Fit on a random third and judge on the rest (Bickel and Levina 2008). For independent rows only."""
     rng = np.random.default_rng(0)

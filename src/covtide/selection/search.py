@@ -1,6 +1,6 @@
 """One search for every family: walk its path on all folds together, and stop once the held-out loss is rising."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from covtide.families.base import Estimate, Family
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
-from covtide.selection.folds import Fold
+from covtide.selection.folds import Fold, Split
 from covtide.selection.losses import LOSSES, Loss
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
@@ -184,6 +184,19 @@ class Search:
         loss = self.mean(losses) if np.isfinite(losses).all() else np.inf
         self.curve.append({"family": family.name, **family.settings(), "loss": loss, "note": note})
         return loss
+
+
+def grid_search(
+    predict: Callable[[Array, Array], Array], splits: Sequence[Split], score: Callable[[Array, Array], Any]
+) -> Array:
+    """Cross-validate settings that are judged by their predictions for rows, and not by a covariance estimate.
+
+    `predict(train, test)` returns an array whose first axes are the settings and the test rows. The predictions of all
+    folds are pooled, and the result holds `score(predictions, rows)` for each setting.
+    """
+    predictions = np.concatenate(run_here(lambda split: predict(*split), splits, label="Cross-validating"), axis=1)
+    rows = np.concatenate([test for _, test in splits])
+    return np.array([score(each, rows) for each in predictions])
 
 
 def _fit_and_score(job: tuple[Family, Fold, Estimate | None], loss: Loss, scale: Array) -> tuple[Estimate, float]:

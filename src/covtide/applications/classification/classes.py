@@ -50,16 +50,16 @@ class Classes:
         return self._within(np.concatenate(self.contrasts), _STILL * self.table.series.moments().scale)
 
 
-def split_classes(table: Table, codes: Array, used: Array | bool = True) -> Classes:
+def split_classes(table: Table, codes: Array, used: Array | slice = slice(None)) -> Classes:
     """Subtract from each row the mean of the earlier ones in its class (Helmert's contrasts).
 
     Plain residuals sum to zero in each class, so with many variables the held-out ones could be read off the rest.
     """
     location = table.series.moments().location
-    deviations = read(table.series.values) - location
+    deviations = read(table.series.values)[used] - location
     means, contrasts = [], []
     for code in range(codes.max() + 1):
-        rows = deviations[(codes == code) & used]
+        rows = deviations[codes[used] == code]
         seen, sums = np.cumsum(~np.isnan(rows), axis=0), np.nancumsum(rows, axis=0)
         means.append(location + sums[-1] / np.maximum(seen[-1], 1))
         earlier = np.where(seen[:-1] > 0, seen[:-1], np.nan)

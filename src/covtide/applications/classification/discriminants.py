@@ -19,9 +19,13 @@ from covtide.estimators.parameters import auto_or_number
 from covtide.estimators.shrinkage import ShrinkageCovariance
 from covtide.matrices.gaussian import log_likelihood
 from covtide.moments.columns import read
+from covtide.selection.folds import stratified_splits
+from covtide.selection.search import grid_search
 
+# Denser near 1, since in many variables the quadratic log-odds are far larger than the linear ones.
 _POOLINGS = np.array([0, 0.25, 0.5, 0.75, 0.9, 0.97, 1])
-_FOLDS = 4
+_FOLDS = 4  # few, since each refits the covariance of every class
+_TEMPERATURES = 2.0 ** np.arange(12)  # divisors of the log-odds, which grow with the number of variables
 
 
 class _Discriminant(ScoresByLabel, ClassifierMixin, SeriesEstimator):
@@ -203,19 +207,18 @@ class QuadraticDiscriminant(_Discriminant):
         )
 
     def _validated_pooling(self, classes: Classes) -> float:
-        codes, counts = classes.codes, classes.counts
-        if counts.max() < _FOLDS:
+        """Return the weight of the linear rule with the lowest cross-validated Brier score."""
+        if classes.counts.max() < _FOLDS:
             return 1.0
-        order = np.lexsort((np.random.default_rng(0).random(len(codes)), codes))
-        folds = np.where(counts[codes] >= _FOLDS, np.argsort(order) % _FOLDS, -1)  # a tiny class is never held out
-        scores = np.zeros((2, len(codes), len(counts)))
-        for fold in range(_FOLDS):
-            train = split_classes(classes.table, codes, folds != fold)
-            rows = read(classes.table.series.values)[folds == fold]
-            own, pooled = list(map(self._fitted, train.separate())), [self._fitted(train.pooled())] * len(counts)
-            scores[:, folds == fold] = [_log_densities(fits, train.means, rows) for fits in (own, pooled)]
-        quadratic, linear = scores[:, folds >= 0] + np.log(self.priors_)
-        losses = [_least_brier((1 - share) * quadratic + share * linear, codes[folds >= 0]) for share in _POOLINGS]
+
+        def predict(train: Array, test: Array) -> Array:
+            part, rows = split_classes(classes.table, classes.codes, train), read(classes.table.series.values)[test]
+            quadratic = _log_densities(list(map(self._fitted, part.separate())), part.means, rows)
+            linear = _log_densities([self._fitted(part.pooled())] * len(part.means), part.means, rows)
+            return np.array([(1 - share) * quadratic + share * linear for share in _POOLINGS]) + np.log(self.priors_)
+
+        splits = stratified_splits(classes.codes, _FOLDS)
+        losses = grid_search(predict, splits, lambda scores, rows: _calibrated_brier(scores, classes.codes[rows]))
         return float(_POOLINGS[np.argmin(losses)])
 
     def _log_densities(self, rows: Array) -> Array:
@@ -231,7 +234,7 @@ def _log_densities(fits: list[Any], means: Array, rows: Array) -> Array:
     return np.column_stack([log_likelihood(matrix_of(fitted), rows - mean) for fitted, mean in pairs])
 
 
-def _least_brier(scores: Array, codes: Array) -> float:
+def _calibrated_brier(scores: Array, codes: Array) -> float:
     """Return the Brier score at the best temperature, so that a rule is not marked down for mere overconfidence."""
     truth = np.eye(scores.shape[1])[codes]
-    return min(np.square(special.softmax(scores / heat, axis=1) - truth).sum() for heat in 2.0 ** np.arange(12))
+    return min(np.square(special.softmax(scores / temperature, axis=1) - truth).sum() for temperature in _TEMPERATURES)

@@ -16,11 +16,15 @@ from covtide.moments.columns import blocks
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.selection.folds import FEWEST_ROWS, blocked_splits
+from covtide.selection.search import grid_search
 
-_RIDGES = (1e-6, 0.01, 0.1, 1.0, 10.0, 1000.0)  # added to the diagonal of each side's correlations
-_MOST_PAIRS = 1e8  # of variables, whose correlations the screen looks at
-_FOLDS = 5
-_SURE = 4.2  # over √n: three standard errors of a held-out correlation, whose folds share their errors
+_RIDGES = (1e-6, 0.01, 0.1, 1.0, 10.0, 1000.0)  # added to each side's correlations: from classical CCA to nearly PLS
+_MOST_PAIRS = 1e8  # of variables whose correlations the screening can afford on each fold; beyond, all are kept
+_FOLDS = 5  # few, since each takes two SVDs for every number of variables
+_SIZE_RATIO = 2.5  # between the numbers of variables tried; coarse for the same reason
+_SIGNIFICANT = 4.2  # over √n: three standard errors of a held-out correlation, whose folds share their errors
+_CLASSICAL_ROWS = 20  # effective rows for each variable, from which classical CCA needs no regularisation (empirical)
+_NULL_ROWS = 6  # effective rows for each variable kept where no pair is significant, to limit overfitting (empirical)
 
 
 def canonical_pairs(matrix: Matrix, split: int, count: int) -> tuple[Array, Array, Array]:
@@ -33,30 +37,30 @@ def canonical_pairs(matrix: Matrix, split: int, count: int) -> tuple[Array, Arra
     matrix = matrix.scaled(1 / scale)
     sides = [slice(0, split), slice(split, None)]
     swapped = 2 * split > matrix.size
-    near, far = sides[::-1] if swapped else sides
-    size = len(scale[near])
+    smaller, larger = sides[::-1] if swapped else sides
+    size = len(scale[smaller])
 
     def padded(values: Array) -> Array:
         full = np.zeros((matrix.size, *values.shape[1:]))
-        full[near] = values
+        full[smaller] = values
         return full
 
-    def both(values: Array) -> Array:
-        return matrix.solve(padded(matrix.dot(padded(values))[near]))
+    def product(values: Array) -> Array:
+        return matrix.solve(padded(matrix.dot(padded(values))[smaller]))
 
     if size <= max(cutoffs.MOST_ALWAYS_DECOMPOSED, 4 * count):
-        within = symmetrized(matrix.dot(padded(np.eye(size)))[near])
-        inverse = symmetrized(matrix.solve(padded(np.eye(size)))[near])
+        within = symmetrized(matrix.dot(padded(np.eye(size)))[smaller])
+        inverse = symmetrized(matrix.solve(padded(np.eye(size)))[smaller])
         values, vectors = linalg.eigh(inverse, within, type=2)
     else:
-        operator = LinearOperator((size, size), lambda a: both(a)[near], dtype=float)
+        operator = LinearOperator((size, size), lambda a: product(a)[smaller], dtype=float)
         values, vectors = eigs(operator, count, which="LR", v0=np.random.default_rng(0).standard_normal(size))
     order = np.argsort(-values.real)[:count]
     first = vectors.real[:, order]
-    second = -both(first)[far]
+    second = -product(first)[larger]
     # Where the estimate has no correlation between the sides, any direction will do.
     second = np.where(second.any(axis=0), second, np.eye(*second.shape))
-    pair = [first / scale[near, None], second / scale[far, None]]
+    pair = [first / scale[smaller, None], second / scale[larger, None]]
     a, b = pair[::-1] if swapped else pair
     return np.sqrt(np.clip(1 - 1 / values.real[order], 0, 1)), a, b
 
@@ -68,7 +72,7 @@ def paired_correlations(left: Array, right: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Agreement:
+class CanonicalCorrelationLoss:
     """A loss: minus the mean held-out correlation of the leading canonical pairs."""
 
     split: int
@@ -80,12 +84,12 @@ class Agreement:
         return -float(paired_correlations(test.rows[:, : self.split] @ a, test.rows[:, self.split :] @ b).mean())
 
 
-class _Ridge:
+class _RidgeCCA:
     """Ridge CCA between the `size` variables of each side that correlate most with the other side."""
 
     def __init__(self, x: Array, y: Array) -> None:
         self.sides = [(side - side.mean(axis=0)) / np.sqrt(len(side)) for side in (x, y)]
-        self.rankings = [np.argsort(-strength, kind="stable") for strength in _strengths(*self.sides)]
+        self.rankings = [np.argsort(-strength, kind="stable") for strength in _screening_scores(*self.sides)]
 
     def directions(self, size: int, ridges: tuple[float, ...], count: int) -> list[tuple[Array, Array]]:
         kept = [ranking[:size] for ranking in self.rankings]
@@ -102,7 +106,7 @@ class _Ridge:
         return pairs
 
 
-def _strengths(x: Array, y: Array) -> tuple[Array, Array]:
+def _screening_scores(x: Array, y: Array) -> tuple[Array, Array]:
     """Score each variable by the sixth powers of its correlations with the other side, which chance hardly adds to."""
     strengths = np.zeros(x.shape[1]), np.zeros(y.shape[1])
     if x.shape[1] * y.shape[1] <= _MOST_PAIRS:
@@ -118,39 +122,38 @@ def _strengths(x: Array, y: Array) -> tuple[Array, Array]:
 def validated_pairs(x: Array, y: Array, count: int, series: Series) -> tuple[Array, Array, Array, pd.DataFrame]:
     """Return held-out correlations, directions and the validation curve, for z-scores without gaps."""
     widest = max(x.shape[1], y.shape[1])
-    sizes = subset_sizes(count, widest, 2.5) if x.shape[1] * y.shape[1] <= _MOST_PAIRS else [widest]
+    sizes = subset_sizes(count, widest, _SIZE_RATIO) if x.shape[1] * y.shape[1] <= _MOST_PAIRS else [widest]
     curve: Any = pd.MultiIndex.from_product([sizes, _RIDGES], names=["n_variables", "ridge"]).to_frame(index=False)
     if len(x) < FEWEST_ROWS:
-        return np.full(count, np.nan), *_Ridge(x, y).directions(widest, _RIDGES[-1:], count)[0], curve.iloc[:0]
+        return np.full(count, np.nan), *_RidgeCCA(x, y).directions(widest, _RIDGES[-1:], count)[0], curve.iloc[:0]
 
-    held_out = np.zeros((2, len(curve), len(x), count))
-    for train, test in blocked_splits(series, _FOLDS):
-        ridge = _Ridge(x[train], y[train])
-        pairs = [pair for size in sizes for pair in ridge.directions(size, _RIDGES, count)]
-        for side, rows in enumerate((x, y)):
-            deviations = rows[test] - rows[train].mean(axis=0)
-            for step, pair in enumerate(pairs):
-                # Each fold's scores are put on one scale, so that they can be pooled.
-                scores = deviations @ pair[side]
-                held_out[side, step, test] = scores / (np.sqrt(np.mean(scores**2, axis=0)) + 1e-300)
-    correlations = np.array([paired_correlations(left, right) for left, right in zip(*held_out, strict=True)])
+    def predict(train: Array, test: Array) -> Array:
+        model = _RidgeCCA(x[train], y[train])
+        x_test, y_test = (side[test] - side[train].mean(axis=0) for side in (x, y))
+        pairs = (pair for size in sizes for pair in model.directions(size, _RIDGES, count))
+        scores = np.array([np.hstack([x_test @ a, y_test @ b]) for a, b in pairs])
+        # Each fold's scores are put on one scale, so that they can be pooled.
+        return scores / (np.sqrt(np.mean(scores**2, axis=1, keepdims=True)) + 1e-300)
+
+    splits = blocked_splits(series, _FOLDS)
+    correlations = grid_search(predict, splits, lambda scores, _: paired_correlations(*np.hsplit(scores, 2)))
     curve["correlation"] = correlations[:, 0]
     variables = np.minimum(curve.n_variables, x.shape[1]) + np.minimum(curve.n_variables, y.shape[1])
-    best = _choice(
+    best = _select(
         correlations, variables.to_numpy(), min(len(x) / series.variance_inflation, len(x) - series.n_regressors)
     )
     curve["chosen"] = curve.index == best
-    a, b = _Ridge(x, y).directions(curve.n_variables[best], (curve.ridge[best],), count)[0]
+    a, b = _RidgeCCA(x, y).directions(curve.n_variables[best], (curve.ridge[best],), count)[0]
     return np.maximum(correlations[best], 0), a, b, curve
 
 
-def _choice(correlations: Array, variables: Array, n_effective: float) -> int:
+def _select(correlations: Array, variables: Array, n_effective: float) -> int:
     """Pick a candidate by its held-out correlations, given how many variables each one uses."""
-    if n_effective >= 20 * variables[-1]:  # there is nothing to regularise
+    if n_effective >= _CLASSICAL_ROWS * variables[-1]:
         return len(variables) - len(_RIDGES)
-    # Pairs that are not there would only add noise to the choice.
-    evidence = np.arctanh(np.clip(correlations, 0, 1 - 1e-9)) - _SURE / np.sqrt(n_effective)
+    # Only significant pairs count, since the others would add noise to the choice.
+    evidence = np.arctanh(np.clip(correlations, 0, 1 - 1e-9)) - _SIGNIFICANT / np.sqrt(n_effective)
     if evidence.max() > 0:
         return int(np.argmax(np.maximum(evidence, 0).sum(axis=1)))
-    # With no pair beyond doubt, use too few variables to make noise look like one.
-    return int(np.argmax(correlations[variables <= max(variables[0], n_effective / 6), 0]))
+    # No pair is significant, so keep too few variables to overfit.
+    return int(np.argmax(correlations[variables <= max(variables[0], n_effective / _NULL_ROWS), 0]))

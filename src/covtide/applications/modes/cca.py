@@ -8,7 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.applications.modes.anomalies import anomalies
-from covtide.applications.modes.canonical import Agreement, canonical_pairs, paired_correlations, validated_pairs
+from covtide.applications.modes.canonical import (
+    CanonicalCorrelationLoss,
+    canonical_pairs,
+    paired_correlations,
+    validated_pairs,
+)
 from covtide.applications.modes.decomposition import Decomposition, is_field, labelled_scores
 from covtide.applications.modes.fields import joined
 from covtide.applications.modes.projection import Projection, checked_count, factor_model, signs
@@ -101,10 +106,10 @@ class CCA(Decomposition):
             )
             a, b = a / x_scale[:, None], b / y_scale[:, None]
         else:
-            fitted = fit_covariance(self.covariance, table, Agreement(p, count))
+            fitted = fit_covariance(self.covariance, table, CanonicalCorrelationLoss(p, count))
             correlations, a, b = canonical_pairs(matrix_of(fitted), p, count)
-        turn = signs(a * np.sqrt(x.variances)[:, None])
-        a, b = (turn * v / (data.times(v).std(axis=0, ddof=1) + 1e-300) for v, data in ((a, x), (b, y_data)))
+        flip = signs(a * np.sqrt(x.variances)[:, None])
+        a, b = (flip * v / (data.times(v).std(axis=0, ddof=1) + 1e-300) for v, data in ((a, x), (b, y_data)))
 
         x_scores, y_scores = x.times(a), y_data.times(b)
         self._store_modes(left, x, a, a, x.against(np.linalg.pinv(x_scores).T))

@@ -16,6 +16,10 @@ from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import with_dependence
 from covtide.selection.folds import FEWEST_ROWS, blocked_splits
+from covtide.selection.search import grid_search
+
+_FOLDS = 10  # the usual number for regression, which leaves nine tenths of the rows to screen on
+_SIZE_RATIO = 1.4  # between the numbers of variables tried: about two for each doubling
 
 
 class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
@@ -85,14 +89,14 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
         data = anomalies(table.series, count)
         weights = data.variances**-0.5 if self.standardize else np.ones(p)
         rows = data.block() * weights
-        strengths = _strengths(rows, y - y.mean())
+        correlations = _absolute_correlations(rows, y - y.mean())
         curve = pd.DataFrame(columns=["n_variables", "loss"])
         if threshold is None and n >= FEWEST_ROWS:
-            curve = _validated(rows, y, count, with_dependence(table.series))
+            curve = _validation_curve(rows, y, count, with_dependence(table.series))
             size = int(curve.n_variables[curve.loss.idxmin()])
         else:
-            size = max(count, int(np.count_nonzero(strengths > (threshold or 0))))
-        kept = np.sort(np.argsort(-strengths, kind="stable")[:size])
+            size = max(count, int(np.count_nonzero(correlations > (threshold or 0))))
+        kept = np.sort(np.argsort(-correlations, kind="stable")[:size])
 
         vectors = np.zeros((p, count))
         vectors[kept], fitted = principal_axes(
@@ -106,7 +110,7 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
         self.coef_ = np.nan_to_num(table.layout.expand(coefficients))
         self.intercept_ = float(self._level - data.location @ coefficients)
         self.support_ = np.isin(np.arange(table.layout.size), table.layout.kept[kept])
-        self.threshold_, self.selection_, self.estimator_ = float(strengths[kept].min()), curve, fitted
+        self.threshold_, self.selection_, self.estimator_ = float(correlations[kept].min()), curve, fitted
         return self
 
     def predict(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
@@ -114,23 +118,26 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
         return self._project(X, groups, confounds)[0] @ self._slopes + self._level
 
 
-def _strengths(rows: Array, y: Array) -> Array:
+def _absolute_correlations(rows: Array, y: Array) -> Array:
     """Return the size of each centred column's correlation with a centred y."""
     return np.abs(y @ rows) / (np.linalg.norm(rows, axis=0) * np.linalg.norm(y) + 1e-300)
 
 
-def _validated(rows: Array, y: Array, count: int, series: Series) -> pd.DataFrame:
+def _validation_curve(rows: Array, y: Array, count: int, series: Series) -> pd.DataFrame:
     """Return the held-out mean squared error for each number of variables kept."""
-    sizes = subset_sizes(count, rows.shape[1], 1.4)
-    losses = np.zeros(len(sizes))
-    for train, test in blocked_splits(series, 10):
-        moments, level = RowMoments(rows[train], np.ones(len(train))), y[train].mean()
+    sizes = subset_sizes(count, rows.shape[1], _SIZE_RATIO)
+
+    def predict(train: Array, test: Array) -> Array:
+        moments, intercept = RowMoments(rows[train], np.ones(len(train))), y[train].mean()
         data = Anomalies(rows[train], moments.location, moments.variances, np.zeros(moments.size))
-        ranking = np.argsort(-_strengths(data.block(), y[train] - level), kind="stable")
-        for step, size in enumerate(sizes):
+        ranking = np.argsort(-_absolute_correlations(data.block(), y[train] - intercept), kind="stable")
+        predictions = []
+        for size in sizes:
             part = data.subset(ranking[:size])
             vectors = part.axes(min(count, len(train) - 1), np.ones(size))
-            slopes = vectors @ np.linalg.lstsq(part.times(vectors), y[train] - level)[0]
-            predicted = (rows[test][:, ranking[:size]] - part.location) @ slopes + level
-            losses[step] += np.square(y[test] - predicted).sum() / len(y)
+            slopes = vectors @ np.linalg.lstsq(part.times(vectors), y[train] - intercept)[0]
+            predictions.append((rows[test][:, ranking[:size]] - part.location) @ slopes + intercept)
+        return np.array(predictions)
+
+    losses = grid_search(predict, blocked_splits(series, _FOLDS), lambda fitted, test: np.mean((y[test] - fitted) ** 2))
     return pd.DataFrame({"n_variables": sizes, "loss": losses})
