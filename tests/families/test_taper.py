@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 import covtide as ct
 from covtide.families.taper import Taper
-from covtide.families.tapering.geometry import Given, Points
+from covtide.families.tapering.geometry import DistanceMatrix, Points
 from covtide.families.tapering.kernels import KERNELS
 from covtide.moments.rows import RowMoments
 from covtide.selection import losses
@@ -99,10 +99,10 @@ def test_the_quick_curve_is_the_loss_of_each_estimate(rng, kernel, loss, scatter
     coords = 5 * rng.random((25, 2)) if scattered else np.arange(25)
     train, test = (RowMoments(rng.standard_normal((20, 25)).cumsum(axis=1), np.ones(20)) for _ in range(2))
     family = Taper(geometry=Points.at(coords), kernel=kernel, repair=None)
-    path = family.survey(train, loss)
+    path = family.scorable_path(train, loss)
     slow = [losses.LOSSES[loss](recipe.estimate(train).matrix, test, train.scale) for recipe in path]
     np.testing.assert_allclose(
-        family.curve(path, train, test, train.scale, loss), slow, rtol=1e-3 if scattered else 1e-9
+        family.path_losses(path, train, test, train.scale, loss), slow, rtol=1e-3 if scattered else 1e-9
     )
 
 
@@ -113,9 +113,9 @@ def test_patches_give_about_the_curve_of_all_pairs(rng, monkeypatch, kernel, len
     train, test = RowMoments(rows[:40], np.ones(40)), RowMoments(rows[40:], np.ones(20))
     exact = Taper(geometry=Points.at(grid(40, 40), 40), kernel=kernel)
     path = exact.path(train)
-    expected = exact.curve(path, train, test, train.scale, "frobenius")
+    expected = exact.path_losses(path, train, test, train.scale, "frobenius")
     monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_FOLD", 1000)
-    sampled = Taper(geometry=Points.at(grid(40, 40), 40), kernel=kernel).curve(
+    sampled = Taper(geometry=Points.at(grid(40, 40), 40), kernel=kernel).path_losses(
         path, train, test, train.scale, "frobenius"
     )
     np.testing.assert_allclose(sampled, expected, rtol=0.15)
@@ -137,5 +137,5 @@ def test_infinite_distances_stay_apart_at_every_width(rng):
     distances = np.kron([[1, np.inf], [np.inf, 1]], np.ones((3, 3)))
     np.fill_diagonal(distances, 0)
     moments = RowMoments(rng.standard_normal((30, 6)), np.ones(30))
-    for recipe in Taper(geometry=Given(distances)).path(moments):
+    for recipe in Taper(geometry=DistanceMatrix(distances)).path(moments):
         assert not recipe.estimate(moments).matrix.dense()[:3, 3:].any()

@@ -33,20 +33,20 @@ def test_the_curve_is_the_loss_of_each_estimate(rule, standardize, seed):
     table = ct.simulate.series(ct.simulate.design("banded", 12), 90, df=4, random_state=rng) * rng.uniform(0.2, 5, 12)
     whole, train, test = (RowMoments(part, np.ones(len(part))) for part in (table, table[:60], table[60:]))
     family = Threshold(rule=rule, standardize=standardize, adaptive="auto", repair=None)
-    path = family.survey(whole, "frobenius")[::-9]
+    path = family.scorable_path(whole, "frobenius")[::-9]
     scale = whole.scale if standardize else np.ones(12)
     errors = [(recipe.estimate(train).matrix.dense() - test.dense) / np.outer(scale, scale) for recipe in path]
     expected = np.square(errors).sum(axis=(1, 2)) / 12
-    np.testing.assert_allclose(family.curve(path, train, test, scale, "frobenius"), expected)
+    np.testing.assert_allclose(family.path_losses(path, train, test, scale, "frobenius"), expected)
 
 
 def test_a_sample_of_tiles_predicts_the_whole_curve(monkeypatch):
     table = ct.simulate.wide_chain(2600, 150, 50, random_state=0)
     train, test = (RowMoments(part, np.ones(len(part))) for part in (table[:100], table[100:]))
     path = [replace(Threshold(adaptive=kind), value=u) for kind in (False, True) for u in (0.2, 0.3, 0.4, 0.5, 0.7)]
-    exact = path[0].curve(path, train, test, np.ones(2600), "frobenius")
+    exact = path[0].path_losses(path, train, test, np.ones(2600), "frobenius")
     monkeypatch.setattr("covtide.cutoffs.MOST_SCANNED", 0)
-    sampled = path[0].curve(path, train, test, np.ones(2600), "frobenius")
+    sampled = path[0].path_losses(path, train, test, np.ones(2600), "frobenius")
     np.testing.assert_allclose(sampled, exact, rtol=0.01)
     np.testing.assert_allclose(sampled - sampled[4], exact - exact[4], rtol=0.1, atol=0.03)
 

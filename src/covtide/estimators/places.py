@@ -9,7 +9,7 @@ from covtide.compute.arrays import Array
 from covtide.data.geography import EARTH_RADIUS, unit_vectors
 from covtide.data.layout import Layout
 from covtide.estimators.parameters import one_of
-from covtide.families.tapering.geometry import Geometry, Given, Points
+from covtide.families.tapering.geometry import DistanceMatrix, Geometry, Points
 
 _LATITUDE, _LONGITUDE = "lat", "lon"
 
@@ -105,7 +105,7 @@ def _periods(period: Any, axes: int) -> Array:
     return np.array(lengths, dtype=float)
 
 
-def _given(layout: Layout, coords: Any) -> Given:
+def _given(layout: Layout, coords: Any) -> DistanceMatrix:
     table = _numbers(coords)
     if table.ndim != 2 or table.shape[0] != table.shape[1]:
         raise ValueError(f'With metric="precomputed", coords is a square matrix of distances; got shape {table.shape}.')
@@ -116,4 +116,4 @@ def _given(layout: Layout, coords: Any) -> Given:
         raise ValueError("Precomputed distances must be symmetric, not negative or NaN, and zero on the diagonal.")
     table = (table + table.T) / 2
     np.fill_diagonal(table, 0)
-    return Given(table)
+    return DistanceMatrix(table)

@@ -20,10 +20,10 @@ def blended(matrices: list[Matrix], weights: tuple[float, ...]) -> Matrix:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Blend(Family):
-    """Named candidates; `value` holds a weight for each once `selection.contest` has chosen among them."""
+    """Named candidates; `value` holds a weight for each once `selection.blending` has chosen among them."""
 
     members: dict[str, Family]
-    needs: dict[str, str] = field(default_factory=dict)  # what a member is idle without; see selection.contest
+    needs: dict[str, str] = field(default_factory=dict)  # what a member is idle without; see selection.blending
 
     name = "best"
     setting = "weights"

@@ -10,8 +10,9 @@ from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.plateaus import without_plateaus
+from covtide.families.policy import Policy
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.solvers.lasso.solver import neighborhoods
@@ -138,9 +139,9 @@ class BandedCholesky(Family):
     """
 
     name = "cholesky"
-    restores = "variances"
+    restores = Restores.VARIANCES
     setting = "band"
-    patience = 3
+    policy = Policy(patience=3)
 
     def grid(self, moments: Moments) -> list[int]:
         widest = int(min(moments.size - 1, max(0, moments.n_rows / 2 - 1)))
@@ -184,7 +185,7 @@ class LassoCholesky(Family):
     """
 
     name = "lasso cholesky"
-    restores = "graph"
+    restores = Restores.GRAPH
     setting = "alpha"
     rate = 0.5
 

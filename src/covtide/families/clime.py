@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.glasso import FOLD_TOL, TOL, as_estimate, refit_support
+from covtide.families.policy import Policy
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.explicit import Explicit
 from covtide.matrices.factorizations import Cholesky
@@ -33,12 +34,12 @@ class ClimeFamily(Family):
     tol: float = TOL  # of the refit
 
     name = "clime"
-    restores = "graph"
+    restores = Restores.GRAPH
     setting = "alpha"
-    from_empty_graph = True
     reported = ("ridge",)
     rate = 0.5
-    dear_beyond = 200
+    # A linear programme for each column makes small penalties expensive at far fewer variables.
+    policy = Policy(from_empty_graph=True, expensive_beyond=200)
 
     def grid(self, moments: Moments) -> list[float]:
         return (0.6 * 0.78 ** np.arange(36)).tolist()

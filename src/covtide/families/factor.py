@@ -8,6 +8,7 @@ import numpy as np
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
+from covtide.families.policy import Policy
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
@@ -120,13 +121,11 @@ class Factor(Family):
     spectral = True
 
     @property
-    def patience(self) -> int:  # type: ignore[override]
-        return 3 if self.residual is None else self.residual.patience
-
-    @property
-    def steady(self) -> bool:  # type: ignore[override]
-        """One large factor says nothing of how many smaller ones follow."""
-        return self.residual is not None
+    def policy(self) -> Policy:  # type: ignore[override]
+        if self.residual is None:  # one large factor says nothing of how many smaller ones follow
+            return Policy(patience=3, smooth=False)
+        # With factors added, the estimate is neither sparse nor a graph, whatever the residual is.
+        return replace(self.residual.policy, loss="likelihood", from_empty_graph=False)
 
     def grid(self, moments: Moments) -> list[int]:
         if self.recount:  # each count costs a fit of the residual, so try only a few around the suggested one
@@ -186,12 +185,12 @@ class Factor(Family):
         counted = self if self.fixed_by_user else replace(self, value=self.formula(self.view(moments)), recount=True)
         return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._rest(moments))]
 
-    def followers(self, moments: Moments) -> list[Family]:
+    def next_stages(self, moments: Moments) -> list[Family]:
         if self.residual is None:
             return []
         if self.recount:
             return [replace(self, value=None)]
-        inner = self.residual.followers(self._rest(moments))
+        inner = self.residual.next_stages(self._rest(moments))
         return [replace(self, residual=follower, recount=False) for follower in inner]
 
     def by_formula(self, moments: Moments) -> Family:

@@ -10,8 +10,9 @@ from scipy import special
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.components import by_components, cluster_labels, component_labels
+from covtide.families.policy import Policy
 from covtide.matrices.base import entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
@@ -82,9 +83,9 @@ class Glasso(Family):
     clustered: bool = False
 
     name = "glasso"
-    restores = "graph"
+    restores = Restores.GRAPH
     setting = "alpha"
-    from_empty_graph = True
+    policy = Policy(from_empty_graph=True)
     rate = 0.5
 
     def grid(self, moments: Moments) -> list[float]:
@@ -162,7 +163,7 @@ class Glasso(Family):
     def is_pilot(self) -> bool:
         return self.refit == "insist"
 
-    def followers(self, moments: Moments) -> list[Family]:
+    def next_stages(self, moments: Moments) -> list[Family]:
         if self.refit not in ("try", "insist"):
             return []
         shared = {field.name: getattr(self, field.name) for field in fields(Glasso)}
@@ -229,7 +230,7 @@ class ReweightedGlasso(Glasso):
         pilot = _usual_pilot(moments) if self.refit == "pruned" else self.pilot
         return (pilot * _REWEIGHTED_TOP * 0.7 ** np.arange(14)).tolist()
 
-    def followers(self, moments: Moments) -> list[Family]:
+    def next_stages(self, moments: Moments) -> list[Family]:
         at_top = not self.refit and self.value == self.pilot * _REWEIGHTED_TOP
         return (
             [replace(self, value=None, refit="pruned")] if at_top and self._has_tiny_pilot(self.view(moments)) else []
@@ -288,7 +289,7 @@ class SizedGlasso(Family):
     plain: Glasso
 
     name = "glasso"
-    restores = "graph"
+    restores = Restores.GRAPH
     setting = "n_edges"
     reported = ("alpha",)
 

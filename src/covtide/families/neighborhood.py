@@ -12,8 +12,9 @@ from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 from covtide.compute.memory import budget, require
 from covtide.compute.settings import current
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.glasso import largest_covariance
+from covtide.families.policy import PathScorer, Policy
 from covtide.matrices.base import Matrix, entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
@@ -86,7 +87,7 @@ def _sample(size: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Neighborhoods(Family):
+class Neighborhoods(Family, PathScorer):
     """Minimise |x_j − Xβ|² / 2n + alpha·|β|₁ for each variable j. `value` is alpha.
 
     With `refit`, the coefficients are then fitted by least squares on the graph. Validation needs that: the lasso's own
@@ -98,11 +99,9 @@ class Neighborhoods(Family):
 
     name = "neighborhood"
     setting = "alpha"
-    restores = "nothing"
-    loss = "pseudo-likelihood"
+    restores = Restores.NOTHING
     rate = 0.5
-    patience = 3
-    from_empty_graph = True
+    policy = Policy(loss="pseudo-likelihood", patience=3, from_empty_graph=True)
 
     def grid(self, moments: Moments) -> list[float]:
         if not _from_rows(moments):
@@ -157,10 +156,10 @@ class Neighborhoods(Family):
         ends = chosen != 0
         return sparse.csr_array(ends.multiply(ends.T) if self.rule == "and" else ends + ends.T)
 
-    def survey(self, moments: Moments, loss: str) -> list[Self]:
+    def scorable_path(self, moments: Moments, loss: str) -> list[Self]:
         return self.path(moments) if moments.size > cutoffs.MOST_DENSE and moments.weights is not None else []
 
-    def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
+    def path_losses(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
         """Score a sample of the regressions, each on all the variables. Penalties well past the best are left out."""
         view, p = self.view(train), train.size
         variables, targets, held_out = as_variables(view), _sample(p), as_variables(test)

@@ -9,7 +9,7 @@ import numpy as np
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
@@ -41,10 +41,10 @@ def restored(
     common_units: bool = False,
 ) -> Estimate:
     """Return an estimate made from `moments`, with the variances and strong `modes` of the rows before any `bias`."""
-    if family.restores == "nothing" or (family.restores == "variances" and bias is None):
+    if family.restores == Restores.NOTHING or (family.restores == Restores.VARIANCES and bias is None):
         return estimate
     matrix, factors = estimate.matrix, np.ones(1) if bias is None else bias.variance_factors
-    if family.restores == "variances" and not (_is_precision(matrix) and _is_projected(matrix, moments)):
+    if family.restores == Restores.VARIANCES and not (_is_precision(matrix) and _is_projected(matrix, moments)):
         return replace(estimate, matrix=matrix.scaled(np.sqrt(factors)))
 
     # A common factor is a plain change of scale, and comes last.
@@ -52,8 +52,8 @@ def restored(
     variances = moments.variances * factors / level
     targets = Targets(moments, bias, common_units)
     restore = _by_projection if _is_projected(matrix, moments) else _by_low_rank
-    matrix, count = restore(matrix, variances, targets, modes and family.restores == "any")
-    if modes and family.restores == "graph":
+    matrix, count = restore(matrix, variances, targets, modes and family.restores == Restores.MODES)
+    if modes and family.restores == Restores.GRAPH:
         matrix = _within_graph(matrix, variances, targets)
     if level != 1:
         matrix = matrix.scaled(np.full(matrix.size, np.sqrt(level)))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
+from covtide.families.policy import Policy
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
 from covtide.moments.base import Moments
@@ -19,9 +20,9 @@ class Sample(Family):
     standardize: bool = False
 
     name = "sample"
-    restores = "variances"
+    restores = Restores.VARIANCES
     setting = "regularization"
-    loss = "frobenius"
+    policy = Policy(loss="frobenius")
 
     def grid(self, moments: Moments) -> list[int]:
         return [0]

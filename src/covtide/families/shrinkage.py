@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.eigenvalues import shrunk_eigenvalues
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal, Explicit
@@ -39,9 +39,9 @@ class LinearShrinkage(Family):
     spectral = True
 
     @property
-    def restores(self) -> str:  # type: ignore[override]
+    def restores(self) -> Restores:  # type: ignore[override]
         """Unstandardised, this is Ledoit and Wolf's own estimator, whose very purpose is to shrink the variances."""
-        return "any" if self.standardize else "nothing"
+        return Restores.MODES if self.standardize else Restores.NOTHING
 
     @property
     def fixed_by_user(self) -> bool:

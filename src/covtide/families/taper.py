@@ -11,8 +11,9 @@ import numpy as np
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.plateaus import without_plateaus
+from covtide.families.policy import PathScorer, Policy
 from covtide.families.tapering.curves import band_l1_curve, frobenius_curve, predicted_curve
 from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry, exceeds
 from covtide.families.tapering.kernels import KERNELS, TaperKernel
@@ -33,7 +34,7 @@ _RANGES = {"gaspari-cohn": (1.4, 50), "band": (1, 1), "triangular": (1.1, 200), 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Taper(Family):
+class Taper(Family, PathScorer):
     """S ∘ R, where R falls with distance (Bickel and Levina 2008). `value` is the width. O(n) for each pair kept.
 
     `every_band` is their rule for a band: try every width, and score it before any repair.
@@ -46,15 +47,14 @@ class Taper(Family):
     wider_than: float = -1.0  # narrower widths have been scored already
 
     name = "taper"
-    restores = "variances"
+    restores = Restores.VARIANCES
     setting = "width"
-    loss = "frobenius"
     takes_indefinite = True
 
     @property
-    def patience(self) -> int:  # type: ignore[override]
+    def policy(self) -> Policy:  # type: ignore[override]
         # A narrow band needs the deepest repair, so its loss can rise for a while before it falls again.
-        return 8 if self.kernel == "band" else 3
+        return Policy(loss="frobenius", patience=8 if self.kernel == "band" else 3)
 
     @property
     def _kernel(self) -> TaperKernel:
@@ -124,7 +124,7 @@ class Taper(Family):
         definite = not pairwise and self.geometry.is_definite(self._kernel, self.value)
         return self.repair == "floor" or (self.repair == "auto" and not definite)
 
-    def survey(self, moments: Moments, loss: str) -> list[Self]:
+    def scorable_path(self, moments: Moments, loss: str) -> list[Self]:
         if loss != "frobenius" and (loss, self.kernel) != ("l1", "band"):
             return []
         path = super().path(moments)
@@ -133,12 +133,12 @@ class Taper(Family):
         # A width that may need a repair is scored after it, one at a time, by a follower.
         return list(takewhile(lambda recipe: not recipe._is_repaired(moments), path))
 
-    def pick(self, path: Sequence[Self], losses: Array, curves: Array, moments: Moments) -> tuple[Self, float]:
+    def select(self, path: Sequence[Self], losses: Array, by_fold: Array, moments: Moments) -> tuple[Self, float]:
         chance = _chance(moments) if self.standardize and not self.every_band else 0
         best = int(losses.argmin()) if losses[0] - losses.min() > chance else 0
         return path[best], losses[best]
 
-    def followers(self, moments: Moments) -> list[Family]:
+    def next_stages(self, moments: Moments) -> list[Family]:
         wider = replace(self, value=None, wider_than=self.value)
         if self.value < self._widths(moments)[-1] and not wider.grid(moments):
             warnings.warn(
@@ -153,7 +153,7 @@ class Taper(Family):
         )
         return [wider] if following and following[0]._is_repaired(moments) else []
 
-    def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
+    def path_losses(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
         widths = np.array([recipe.value for recipe in path])
         if loss == "l1":
             return band_l1_curve(self.geometry.patches, self._kernel.stretch * widths, train, test, scale)

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
+from covtide.families.policy import PathScorer, Policy
 from covtide.families.threshold_checks import SAMPLED, Reference, pilot, unthresholded, with_near_copies
 from covtide.families.threshold_rules import frobenius_curve, shrunk
 from covtide.matrices.explicit import Explicit
@@ -28,7 +29,7 @@ _CAUTION = 1.3  # standard errors over folds; more would cost too much where man
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Threshold(Family):
+class Threshold(Family, PathScorer):
     """Apply a `rule` to each entry of S off the diagonal, then `repair` the result. `value` is the threshold.
 
     Under the Frobenius loss, one pass scores a fine grid before repair ("surveyed"), and repaired estimates are then
@@ -51,17 +52,16 @@ class Threshold(Family):
     cautious: bool = False  # any gain from a lower threshold has been put down to chance
 
     name = "threshold"
-    restores = "variances"
+    restores = Restores.VARIANCES
     setting = "threshold"
-    loss = "frobenius"
     rate = 0.5
     takes_indefinite = True
 
     @property
-    def patience(self) -> int:  # type: ignore[override]
-        if self.stage != "given":
-            return 1
-        return 4 if self.rule == "hard" else 2
+    def policy(self) -> Policy:  # type: ignore[override]
+        # The loss of a hard threshold is jagged. Later stages start near the optimum.
+        patience = 4 if self.rule == "hard" else 2
+        return Policy(loss="frobenius", patience=patience if self.stage == "given" else 1)
 
     @property
     def is_pilot(self) -> bool:
@@ -95,7 +95,7 @@ class Threshold(Family):
         level = np.median(self._subject(moments).variances)
         return float(2 * level * np.sqrt(np.log(moments.size + 1) / moments.n_effective))
 
-    def survey(self, moments: Moments, loss: str) -> list[Self]:
+    def scorable_path(self, moments: Moments, loss: str) -> list[Self]:
         if loss != "frobenius" or self.stage != "given" or self.is_fixed or self.threshold_diagonal:
             return []
         kinds = [self.adaptive is True]
@@ -104,16 +104,16 @@ class Threshold(Family):
         variants = [replace(self, adaptive=kind, stage="surveyed") for kind in kinds]
         return [replace(each, value=value) for each in variants for value in each._grid(self.view(moments), 0.97)]
 
-    def curve(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
-        curves = []
+    def path_losses(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
+        by_fold = []
         for adaptive in dict.fromkeys(bool(recipe.adaptive) for recipe in path):
             thresholds = [recipe.value for recipe in path if recipe.adaptive == adaptive]
             standardized = self.standardize or adaptive
             subject, units = (train.standardized, train.scale) if standardized else (train, np.ones(train.size))
-            curves.append(frobenius_curve(subject, units, test, scale, thresholds, self.rule, adaptive))
-        return np.concatenate(curves)
+            by_fold.append(frobenius_curve(subject, units, test, scale, thresholds, self.rule, adaptive))
+        return np.concatenate(by_fold)
 
-    def pick(self, path: Sequence[Self], losses: Array, curves: Array, moments: Moments) -> tuple[Self, float]:
+    def select(self, path: Sequence[Self], losses: Array, by_fold: Array, moments: Moments) -> tuple[Self, float]:
         """In a matrix that looks sparse, leave the best threshold above the noise only for a gain beyond chance.
 
         A few persistent components make the noise low-rank. The folds then sometimes agree on it, and the least loss
@@ -122,7 +122,7 @@ class Threshold(Family):
         best = int(np.argmin(losses))
         winner = path[best]
         subject = winner._subject(self.view(moments))
-        if self.rule != "hard" or len(curves) < 3 or not is_dense(subject):
+        if self.rule != "hard" or len(by_fold) < 3 or not is_dense(subject):
             return winner, losses[best]
         level = _CLEAR_OF_NOISE * np.median(subject.variances) / np.sqrt(subject.n_effective)
         clear = np.count_nonzero(subject.dense > level) + np.count_nonzero(subject.dense < -level) - subject.size
@@ -132,7 +132,7 @@ class Threshold(Family):
             level = _CLEAR_OF_NOISE / np.sqrt(subject.n_rows)
         values = np.array([recipe.value if recipe.adaptive == winner.adaptive else -1 for recipe in path])
         reference = np.argmin(np.where(values >= min(level, values.max()), losses, np.inf))
-        errors = np.std(curves - curves[:, [reference]], axis=0, ddof=1) / np.sqrt(len(curves))
+        errors = np.std(by_fold - by_fold[:, [reference]], axis=0, ddof=1) / np.sqrt(len(by_fold))
         safe = int(np.argmin(np.where(values >= 0, losses + _CAUTION * errors, np.inf)))
         return replace(path[safe], cautious=True), losses[safe]
 
@@ -149,7 +149,7 @@ class Threshold(Family):
         walker = replace(self, adaptive=self.adaptive is True, floor=floor, stage="walked")
         return [replace(walker, value=value) for value in walker.grid(self.view(moments))]
 
-    def followers(self, moments: Moments) -> list[Family]:
+    def next_stages(self, moments: Moments) -> list[Family]:
         # A large matrix has been rechecked only if its repair is cheap.
         cheap = moments.size <= cutoffs.MOST_CUBIC_PER_TRIAL or self.stage == "rechecked"
         if self.stage in _FLOORS and self.repair == "auto" and cheap:

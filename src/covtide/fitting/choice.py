@@ -15,7 +15,7 @@ from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
 from covtide.moments.series import Series
 from covtide.preprocess.preparation import Prepared
-from covtide.selection.contest import choose
+from covtide.selection.blending import choose
 from covtide.selection.folds import Split, blocked_splits, make_folds, membership, random_splits, shared_noise
 from covtide.selection.losses import Loss
 from covtide.selection.search import Search, Trial
@@ -62,12 +62,12 @@ def _splits(series: Series, cv: Splitting, for_graph: bool) -> list[Split]:
 def validated(family: Family, prepared: Prepared, whole: Moments, cv: Splitting, loss: Loss, uses_em: bool) -> Choice:
     """Choose by held-out loss whatever the family leaves open."""
     series, textbook = prepared.series, cv == "random-split"
-    splits = _splits(series, cv, family.from_empty_graph)
+    splits = _splits(series, cv, family.policy.from_empty_graph)
     folds = make_folds(series, splits, whole, own_means=textbook)
     if isinstance(whole, RegressedMoments) and not textbook:
         tests = [membership(rows, series.shape[0]) for _, rows in splits]
         folds = [fold_with_short_histories(fold, series, test, whole) for fold, test in zip(folds, tests, strict=True)]
-    shared = shared_noise(series, len(splits)) if family.from_empty_graph else 0.0
+    shared = shared_noise(series, len(splits)) if family.policy.from_empty_graph else 0.0
     search = Search(whole, folds, loss, match_share=not textbook, shared_noise=shared)
     trial, ranking = choose(search, family)
     filler = None

@@ -9,7 +9,7 @@ import numpy as np
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.restoration import restored
 from covtide.fitting.choice import Choice, Splitting, validated
 from covtide.fitting.histories import with_short_histories
@@ -36,7 +36,10 @@ class Options:
 
     def prepare_for(self, family: Family, series: Series) -> Prepared:
         reduce = not family.fixed_by_user and isinstance(self.cv, str | int)  # no split of the user's names a row
-        entrywise, keep_mode = family.loss == "frobenius", family.restores in ("variances", "graph")
+        entrywise, keep_mode = (
+            family.policy.loss == "frobenius",
+            family.restores in (Restores.VARIANCES, Restores.GRAPH),
+        )
         return prepare(
             series,
             self.prewhiten,
@@ -45,13 +48,14 @@ class Options:
             keep_mode=keep_mode,
             reduce=reduce,
             confounds=self.confounds,
-            testing=family.restores == "graph" or family.from_empty_graph,  # a slight bias would make false edges
+            testing=family.restores == Restores.GRAPH
+            or family.policy.from_empty_graph,  # a slight bias would make false edges
         )
 
     def loss_for(self, family: Family) -> Loss:
         if not isinstance(self.loss, str):
             return self.loss
-        suited = "l1" if self.cv == "random-split" else family.loss
+        suited = "l1" if self.cv == "random-split" else family.policy.loss
         return LOSSES[suited if self.loss == "auto" else self.loss]
 
 
@@ -88,7 +92,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
     require_memory(family, n, p)
     prepared = prepared or options.prepare_for(family, series)
     whole, loss = prepared.moments, options.loss_for(family)
-    uses_em = prepared.raw.gappy and family.loss == "likelihood" and p <= cutoffs.MOST_PAIRWISE
+    uses_em = prepared.raw.gappy and family.policy.loss == "likelihood" and p <= cutoffs.MOST_PAIRWISE
     if uses_em or not family.fixed_by_user:
         whole = with_short_histories(whole, prepared.series.centered)
     if family.is_fixed or p == 1 or whole.n_rows < FEWEST_ROWS:

@@ -12,6 +12,7 @@ from covtide.compute.memory import TooLargeError, budget, require
 from covtide.compute.settings import current
 from covtide.compute.tasks import run, run_here
 from covtide.families.base import Estimate, Family
+from covtide.families.policy import PathScorer
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
@@ -59,8 +60,8 @@ class Search:
     def loss_name(self) -> str:
         return next((name for name, loss in LOSSES.items() if loss is self.loss), "custom")
 
-    def tune(self, family: Family, rival: float = np.inf, for_graph: bool = False) -> Trial:
-        """Return the best recipe of a family and its followers. A path that cannot reach `rival` is cut short.
+    def tune(self, family: Family, best_loss: float = np.inf, for_graph: bool = False) -> Trial:
+        """Return the best recipe of a family and its followers. A path that cannot reach `best_loss` is cut short.
 
         If the result is `for_graph`, a follower with fewer edges is preferred unless it loses by more than chance.
         """
@@ -69,19 +70,19 @@ class Search:
         waiting: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
         while waiting:
             standing = min((trial.loss for trial in trials if not trial.family.is_pilot), default=np.inf)
-            first, trial = self._walk(*waiting.pop(0), min(rival, standing))
+            first, trial = self._walk(*waiting.pop(0), min(best_loss, standing))
             simplest = simplest or first
             trials.append(trial)
-            if trial.loss < min(rival, standing + self.chance(family)) or trial.family.is_pilot:
-                waiting += [(follower, trial.estimates) for follower in trial.family.followers(self.whole)]
+            if trial.loss < min(best_loss, standing + self.min_gain(family)) or trial.family.is_pilot:
+                waiting += [(follower, trial.estimates) for follower in trial.family.next_stages(self.whole)]
         best = min(trials, key=lambda trial: (trial.family.is_pilot, trial.loss))
         if for_graph:
             best = next(trial for trial in reversed(trials) if trial is best or self._is_as_good(trial, best))
         assert simplest is not None
         # Noise alone lets some recipe edge ahead of the simplest: of an empty graph, by log(pairs) nats or so.
-        margin = self.chance(family) * (max(1, np.log(self.whole.size)) if family.from_empty_graph else 1)
+        margin = self.min_gain(family) * (max(1, np.log(self.whole.size)) if family.policy.from_empty_graph else 1)
         if self.shared_noise:  # each false edge gains half of it, in nats for each row
-            margin += self.chance(family) / 4 * self.whole.n_effective * self.shared_noise * _edge_count(best)
+            margin += self.min_gain(family) / 4 * self.whole.n_effective * self.shared_noise * _edge_count(best)
         by_chance = simplest.loss - best.loss < margin or (for_graph and self._is_as_good(simplest, best))
         return simplest if by_chance and not simplest.family.is_pilot else best
 
@@ -90,12 +91,12 @@ class Search:
         if not np.isfinite(sparser.loss):
             return False
         lacking = max(_edge_count(best) - _edge_count(sparser), 0)
-        return bool(sparser.loss - best.loss < self.chance(best.family) * np.sqrt(lacking))
+        return bool(sparser.loss - best.loss < self.min_gain(best.family) * np.sqrt(lacking))
 
-    def chance(self, family: Family) -> float:
+    def min_gain(self, family: Family) -> float:
         """Return the gain in loss that is worth two nats over all the data, or zero if the loss has no such scale."""
         nat = {"likelihood": 1.0, "frobenius": 4.0 * family.standardize}.get(self.loss_name, 0.0)
-        if family.loss == "pseudo-likelihood":
+        if family.policy.loss == "pseudo-likelihood":
             nat = 2.0  # it counts each edge at both ends
         return 2 * nat / (self.whole.size * self.whole.n_effective)
 
@@ -130,14 +131,14 @@ class Search:
         """Average one loss for each fold."""
         return float(np.average(losses, weights=[fold.weight for fold in self.folds]))
 
-    def _walk(self, family: Family, starts: Starts, rival: float) -> tuple[Trial, Trial]:
+    def _walk(self, family: Family, starts: Starts, best_loss: float) -> tuple[Trial, Trial]:
         """Return the first trial of a path, and the best."""
-        if survey := family.survey(self.whole, self.loss_name):
-            return self._all_at_once(survey)
+        if isinstance(family, PathScorer) and (path := family.scorable_path(self.whole, self.loss_name)):
+            return self._all_at_once(path)
         first = best = None
         losses: list[float] = []
-        noise, slight = None, self.chance(family)
-        if family.from_empty_graph:
+        noise, slight = None, self.min_gain(family)
+        if family.policy.from_empty_graph:
             # A step or a trend makes the rows worth few, although they still show the edges among the fast series.
             noise, slight = family.formula(family.view(self.whole)), slight / self.whole.variance_inflation
         for recipe in family.path(self.whole):
@@ -147,14 +148,14 @@ class Search:
             if best is None or trial.loss < best.loss:
                 best = trial
             # Until edges enter by chance, a flat stretch says nothing about the weaker edges that lie beyond it.
-            if losses and noise and recipe.value > noise and abs(trial.loss - losses[-1]) < self.chance(family):
+            if losses and noise and recipe.value > noise and abs(trial.loss - losses[-1]) < self.min_gain(family):
                 continue
             losses.append(trial.loss)
-            dear = self.whole.size > family.dear_beyond and family.patience <= 2
-            stalled = _has_turned(losses, family.patience, slight)
-            stalled = stalled or (family.steady and _is_spent(losses, rival, dear))
+            expensive = self.whole.size > family.policy.expensive_beyond and family.policy.patience <= 2
+            stalled = _has_turned(losses, family.policy.patience, slight)
+            stalled = stalled or (family.policy.smooth and cannot_beat(losses, best_loss, expensive))
             # A path ends near the sample covariance. So while that does better, a gain lies ahead, past any plateau.
-            if stalled and not (rival == np.inf and self._sample_loss(family) < best.loss - slight):
+            if stalled and not (best_loss == np.inf and self._sample_loss(family) < best.loss - slight):
                 break
         assert first is not None and best is not None
         return first, best
@@ -172,13 +173,15 @@ class Search:
             self._sample_losses[family.standardize] = self.mean(losses)
         return self._sample_losses[family.standardize]
 
-    def _all_at_once(self, path: list[Family]) -> tuple[Trial, Trial]:
+    def _all_at_once(self, path: list[Any]) -> tuple[Trial, Trial]:
         jobs = [([self.on_fold(recipe, fold) for recipe in path], fold) for fold in self.folds]
         first = path[0]
-        curves = np.array(run_here(_curve, jobs, self.scale(first), self.loss_name, label=f"Validating {first.name}"))
+        curves = np.array(
+            run_here(_path_losses, jobs, self.scale(first), self.loss_name, label=f"Validating {first.name}")
+        )
         losses = np.array([self._record(recipe, by_fold) for recipe, by_fold in zip(path, curves.T, strict=True)])
         unmade = [None] * len(self.folds)
-        return Trial(first, losses[0], unmade), Trial(*first.pick(path, losses, curves, self.whole), unmade)
+        return Trial(first, losses[0], unmade), Trial(*first.select(path, losses, curves, self.whole), unmade)
 
     def _record(self, family: Family, losses: Array, note: str = "") -> float:
         loss = self.mean(losses) if np.isfinite(losses).all() else np.inf
@@ -209,9 +212,9 @@ def _score(job: tuple[Estimate, Fold], loss: Loss, scale: Array) -> tuple[Estima
     return estimate, loss(estimate.matrix, fold.test, scale)
 
 
-def _curve(job: tuple[list[Family], Fold], scale: Array, loss: str) -> Array:
+def _path_losses(job: tuple[list[PathScorer], Fold], scale: Array, loss: str) -> Array:
     path, fold = job
-    return path[0].curve(path, fold.train, fold.test, scale, loss)
+    return path[0].path_losses(path, fold.train, fold.test, scale, loss)
 
 
 def _edge_count(trial: Trial) -> float:
@@ -233,11 +236,11 @@ def _has_turned(losses: list[float], patience: int, chance: float) -> bool:
     return rise > 0 and (since >= patience or clear)
 
 
-def _is_spent(losses: list[float], rival: float, dear: bool) -> bool:
-    """Whether gains are dying away too fast to reach the rival, or to repay another `dear` step."""
+def cannot_beat(losses: list[float], best_loss: float, expensive: bool) -> bool:
+    """Whether gains are dying away too fast to reach the best_loss, or to repay another `expensive` step."""
     if len(losses) < 3 or not np.isfinite(losses[-3:]).all():
         return False
     earlier, latest = losses[-3] - losses[-2], losses[-2] - losses[-1]
-    if dear and 0 < latest < 0.3 * earlier:
+    if expensive and 0 < latest < 0.3 * earlier:
         return True
-    return 0 < latest < 0.9 * earlier and losses[-1] - 2 * latest * earlier / (earlier - latest) > rival
+    return 0 < latest < 0.9 * earlier and losses[-1] - 2 * latest * earlier / (earlier - latest) > best_loss

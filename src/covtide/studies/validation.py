@@ -67,8 +67,8 @@ def oracle(fitted: ThresholdedCovariance, rows: np.ndarray, sigma: np.ndarray) -
     whole = prepare(table.series, fitted.prewhiten, fitted.robust, entrywise=True).series.moments()
     family: Any = fitted._family(table.layout)
     family = replace(family, adaptive=fitted.settings_["adaptive"], floor=fitted.settings_.get("floor"))
-    grid = family.survey(whole, "frobenius")
-    unrepaired = family.curve(grid, whole, GivenMoments(sigma, np.zeros(p), len(rows)), np.ones(p), "frobenius")
+    grid = family.scorable_path(whole, "frobenius")
+    unrepaired = family.path_losses(grid, whole, GivenMoments(sigma, np.zeros(p), len(rows)), np.ones(p), "frobenius")
     # Repair moves the best threshold a little, so the whole neighbourhood of the best one is fitted in full.
     best = int(np.argmin(unrepaired))
     reach = 0 if family.repair is None else 8

@@ -11,7 +11,7 @@ from covtide.families.blend import Blend
 from covtide.families.glasso import Glasso
 from covtide.families.shrinkage import NonlinearShrinkage
 from covtide.fitting.fit import Options, fit
-from covtide.selection.contest import choose
+from covtide.selection.blending import choose
 from covtide.selection.folds import membership
 from covtide.selection.losses import Loss, likelihood
 from covtide.time_varying.shared_graph import shared_graph

@@ -6,7 +6,7 @@ A path has many windows, so a quick look first passes over those that have lost 
 import numpy as np
 from scipy import linalg
 
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.blend import Blend
 from covtide.families.glasso import Glasso
 from covtide.families.restoration import restored
@@ -24,8 +24,10 @@ def finished(recipe: Family, estimate: Estimate, moments: Moments, modes: bool) 
     """Return the estimate with the variances and strong `modes` of its window."""
     if isinstance(recipe, Blend) and len(recipe.members) == 1:
         (winner,) = recipe.members.values()
-        recipe = winner if winner.restores == "graph" else recipe  # so that its edges can be followed through time
-    if moments.weights is None and recipe.restores in ("graph", "any"):
+        recipe = (
+            winner if winner.restores == Restores.GRAPH else recipe
+        )  # so that its edges can be followed through time
+    if moments.weights is None and recipe.restores in (Restores.GRAPH, Restores.MODES):
         matrix = estimate.matrix
         if _is_likelihood_graph(recipe):
             if not modes or _lacks_dominant_mode(moments) or _keeps_modes(matrix, moments):

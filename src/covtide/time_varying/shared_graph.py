@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from covtide.compute.arrays import Array
-from covtide.families.base import Estimate, Family
+from covtide.families.base import Estimate, Family, Restores
 from covtide.families.glasso import FOLD_TOL, TOL, Glasso
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
@@ -28,7 +28,7 @@ class SharedGraph(Family):
     tol: float = TOL
 
     name = "glasso"
-    restores = "graph"
+    restores = Restores.GRAPH
     setting = "alpha"
     rate = 0.5
 

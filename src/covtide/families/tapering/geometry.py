@@ -227,7 +227,7 @@ class Points(Geometry):
 
 
 @dataclass(frozen=True, eq=False)
-class Given(Geometry):
+class DistanceMatrix(Geometry):
     """Distances given as a symmetric matrix with a zero diagonal. Infinity keeps a pair apart at any width."""
 
     distances: Array
@@ -239,5 +239,5 @@ class Given(Geometry):
     def between(self, left: Index, right: Index) -> Array:
         return self.distances[left][:, right]
 
-    def subset(self, variables: Array) -> "Given":
-        return Given(self.between(variables, variables))
+    def subset(self, variables: Array) -> "DistanceMatrix":
+        return DistanceMatrix(self.between(variables, variables))

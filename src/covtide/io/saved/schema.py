@@ -117,7 +117,7 @@ RECORDS = {
     ),
     "grid": Record("covtide.data.layout.Grid", same("time dims shape coords cells latitude longitude area")),
     "coordinates": Record("covtide.families.tapering.geometry.Points", same("points periods")),
-    "distances": Record("covtide.families.tapering.geometry.Given", same("distances")),
+    "distances": Record("covtide.families.tapering.geometry.DistanceMatrix", same("distances")),
     "causal-graph": Record(
         "covtide.solvers.pc.skeleton.Pattern",
         same("pairs weights directed depth exhaustive") | {"serial": "serial_tests"},

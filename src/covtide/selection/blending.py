@@ -25,11 +25,11 @@ _WEIGHTS = (0.15, 0.3, 0.5, 0.7)
 def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]:
     """Tune any family. For a blend, also return a row for each candidate that says how it fared."""
     if not isinstance(family, Blend):
-        return search.tune(family, for_graph=family.from_empty_graph), []
+        return search.tune(family, for_graph=family.policy.from_empty_graph), []
     trials: dict[str, Trial] = {}
     skipped = []
     for label, member in family.members.items():
-        if trials and (reason := _objection(search, member, family.needs.get(label))):
+        if trials and (reason := skip_reason(search, member, family.needs.get(label))):
             skipped.append({"candidate": label, "weight": 0.0, "note": f"skipped: {reason}"})
             continue
         leader = min((trial.loss for trial in trials.values()), default=np.inf)
@@ -61,7 +61,7 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
     return best, ranking + skipped
 
 
-def _objection(search: Search, member: Family, need: str | None) -> str | None:
+def skip_reason(search: Search, member: Family, need: str | None) -> str | None:
     """Return why a candidate is not worth validating, if it is not."""
     whole = search.whole
     size = member.bytes_needed(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
@@ -119,7 +119,7 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
             mixed = {**{name: round(weight * (1 - share), 12) for name, weight in before.items()}, label: share}
             trial = attempt(mixed)
             # A gain this small is chance, and not worth the loss of a sparse winner's zeros.
-            if trial.loss > best.loss - search.chance(family) - 1e-9:
+            if trial.loss > best.loss - search.min_gain(family) - 1e-9:
                 break
             best, weights = trial, mixed
     if len(weights) == 1:

@@ -1,0 +1,38 @@
+"""What a family tells the search about its path of settings. Nothing here estimates a matrix."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from covtide.compute.arrays import Array
+from covtide.moments.base import Moments
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How cross-validation scores a family's path, and when it stops early."""
+
+    loss: str = "likelihood"  # the default loss
+    patience: int = 2  # steps without a gain, after which the path stops
+    smooth: bool = True  # gains shrink geometrically along the path, so its best loss can be extrapolated
+    # With more variables, one fit past the optimum can cost more than all before it, so the path stops as soon as its
+    # gains fall sharply. Empirical, from the graphical lasso.
+    expensive_beyond: int = 1500
+    from_empty_graph: bool = False  # the path starts with no edges, and any pair may gain by chance
+
+
+class PathScorer(ABC):
+    """A family that can score a whole path in one pass, without making each estimate."""
+
+    @abstractmethod
+    def scorable_path(self, moments: Moments, loss: str) -> list[Self]:
+        """Return the recipes that `path_losses` can score under the named loss. With none, `path` is used."""
+
+    @abstractmethod
+    def path_losses(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
+        """Return the held-out loss of each recipe on one fold."""
+
+    def select(self, path: Sequence[Self], losses: Array, by_fold: Array, moments: Moments) -> tuple[Self, float]:
+        """Return the chosen recipe and its loss. `losses` is the mean of the rows of `by_fold`."""
+        return path[int(losses.argmin())], losses.min()
