@@ -20,8 +20,8 @@ from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.columns import read
 from covtide.selection.losses import Loss
-from covtide.time_varying.clock import Clock, as_times
 from covtide.time_varying.estimator import TimeVarying
+from covtide.time_varying.row_times import RowTimes, as_times
 
 
 def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> Any:
@@ -42,7 +42,9 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
         centered, independent = (getattr(fitted.estimator, name, False) for name in ("assume_centered", "independent"))
         table = replace(table, series=replace(series, centered=centered, independent=independent))
         rows = np.arange(series.shape[0])
-        return fitted._fit_table(table, Clock(rows, rows, series.runs, len(rows), as_times(table.index)), table.layout)
+        return fitted._fit_table(
+            table, RowTimes(rows, rows, series.runs, len(rows), as_times(table.index)), table.layout
+        )
     if not isinstance(fitted, CovarianceEstimator):
         raise ValueError(_no_covariance(fitted))
     series = replace(

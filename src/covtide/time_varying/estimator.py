@@ -23,12 +23,12 @@ from covtide.estimators.best import BestCovariance
 from covtide.estimators.parameters import is_auto, one_of, switch
 from covtide.fitting.fit import require_memory
 from covtide.moments.columns import read
-from covtide.time_varying.clock import Clock
 from covtide.time_varying.history import History, history_of
 from covtide.time_varying.kernels import KERNELS, Smoothing
-from covtide.time_varying.stream import blank, blank_layout, extended
-from covtide.time_varying.tracker import FIRST_TUNING, Request, Tracker
-from covtide.time_varying.walk import Moment
+from covtide.time_varying.path import TimePoint
+from covtide.time_varying.row_times import RowTimes
+from covtide.time_varying.stream import empty_tracker, extended, initial_layout
+from covtide.time_varying.tracker import FIRST_TUNING, Parameters, Tracker
 
 
 class TimeVarying(SeriesEstimator):
@@ -104,9 +104,9 @@ class TimeVarying(SeriesEstimator):
         size = layout.size
         require(12 * 8 * n_rows * size, f"Tracking {n_rows:,} rows of {size:,} variables", "Use fewer of either.")
         with suppress(ValueError):  # a wrong parameter is reported once the kept variables are known
-            require_memory(self._request(layout).estimator._family(layout), n_rows, size)
+            require_memory(self._parameters(layout).estimator._family(layout), n_rows, size)
 
-    def _request(self, layout: Layout) -> Request:
+    def _parameters(self, layout: Layout) -> Parameters:
         inner = BestCovariance() if self.estimator is None else self.estimator
         if not isinstance(inner, FamilyEstimator):
             raise TypeError(
@@ -115,14 +115,18 @@ class TimeVarying(SeriesEstimator):
         family = inner._family(layout)
         if not is_auto(inner.cv):
             raise ValueError('TimeVarying holds out its own blocks of time, so its estimator must have cv="auto".')
-        bandwidth, timed = _bandwidth(self.bandwidth)
+        bandwidth, in_seconds = _bandwidth(self.bandwidth)
         kernel, degree = one_of("kernel", self.kernel, KERNELS), int(one_of("degree", self.degree, (0, 1)))
         smoothing = Smoothing(np.inf, kernel, degree, bool(one_of("causal", self.causal, (True, False))))
         jumps, fast = (bool(one_of(name, getattr(self, name), ("auto", False))) for name in ("jumps", "fast_variances"))
-        insists = any(switch(name, getattr(inner, name), automatic=False) for name in ("prewhiten", "robust"))
-        plain = bandwidth is not None and family.is_fixed and not insists
+        forces_preparation = any(
+            switch(name, getattr(inner, name), automatic=False) for name in ("prewhiten", "robust")
+        )
+        all_fixed = bandwidth is not None and family.is_fixed and not forces_preparation
         fast = fast and isinstance(inner, CovarianceEstimator)  # a graph alone has no variances
-        return Request(clone(inner), bandwidth, timed, smoothing, jumps, fast, plain, self._separates_groups())
+        return Parameters(
+            clone(inner), bandwidth, in_seconds, smoothing, jumps, fast, all_fixed, self._separates_groups()
+        )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:
         """Choose the settings for X, of shape (n, p), with rows as times. No window spans two `groups`.
@@ -132,29 +136,29 @@ class TimeVarying(SeriesEstimator):
         shared = {name: getattr(self.estimator, name, False) for name in ("independent", "assume_centered")}
         table = self._table(X, sample_weight, groups, confounds, adjust=False, **shared)
         layout = warn_if_nonstationary(without_design(table)).layout
-        return self._fit_table(table, Clock.of(groups_of(X, groups), table), layout)._warned()
+        return self._fit_table(table, RowTimes.of(groups_of(X, groups), table), layout)._warned()
 
     def _warned(self, first: int = 0) -> Self:
         """Warn of the outliers from the row numbered `first` on."""
         tracker, last = self.tracker_, self.tracker_.series.shape[0] - 1
-        if isinstance(cells := tracker.outliers(tracker.stage(last), last), dict) and cells["row"].max() >= first:
+        if isinstance(cells := tracker.outliers(tracker.period(last), last), dict) and cells["row"].max() >= first:
             warn_of_outliers({name: column[cells["row"] >= first] for name, column in cells.items()})
         return self
 
-    def _fit_table(self, table: Table, clock: Clock, layout: Layout) -> Self:
+    def _fit_table(self, table: Table, clock: RowTimes, layout: Layout) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already. Its `design` may still be in it.
 
         `layout` keeps the variables that the design does not explain.
         """
-        request = self._request(layout)
-        request = replace(request, group_means=request.group_means and table.means is None)
+        parameters = self._parameters(layout)
+        parameters = replace(parameters, group_means=parameters.group_means and table.means is None)
         values = np.array(table.layout.expand(read(table.series.values), axes=(1,)), order="C")
         values[:, layout.constant] = layout.levels
         series = replace(table.series, values=values, runs=clock.runs)
         confounds = table.design.confounds if table.design and table.means is None else np.empty((len(values), 0))
-        tracker = Tracker(request, series, clock, layout, request.smoothing.causal)
+        tracker = Tracker(parameters, series, clock, layout, parameters.smoothing.causal)
         tracker.confounds = confounds if confounds.size else None
-        return self._follow(tracker, table.source)
+        return self._store_tracker(tracker, table.source)
 
     def partial_fit(self, X: Any, y: Any = None, confounds: Any = None) -> Self:
         """Add later rows, any number at a time, so that `forecast` is as if all had been fitted at once.
@@ -165,37 +169,41 @@ class TimeVarying(SeriesEstimator):
         """
         tracker = vars(self).get("tracker_")
         X, confounds = split_confounds(X, confounds) if tracker is None else self._split_confounds(X, confounds)
-        layout = blank_layout(X) if tracker is None else replace(tracker.layout, kept=np.arange(tracker.layout.size))
+        layout = initial_layout(X) if tracker is None else replace(tracker.layout, kept=np.arange(tracker.layout.size))
         rows, index = align(X, layout, type(self).__name__)
         if not len(rows):
             raise ValueError("X has 0 sample(s), but partial_fit needs at least 1 row.")
         if tracker is None:
             tracker, (confounds, names) = (
-                blank(self._request(layout), layout, index),
+                empty_tracker(self._parameters(layout), layout, index),
                 confound_rows(confounds, index, len(rows)),
             )
         else:
             confounds, names = self._confounds(confounds, index, len(rows)), self.confound_names_
         tracker = extended(tracker, rows, index, confounds)
-        self._follow(tracker, Source(groups=self.group_labels_ if tracker.whole else None, confounds=names))
+        self._store_tracker(
+            tracker, Source(groups=self.group_labels_ if tracker.has_all_rows else None, confounds=names)
+        )
         return self._warned(tracker.clock.count - len(rows))
 
-    def _follow(self, tracker: Tracker, source: Source) -> Self:
-        stage = tracker.stage(tracker.series.shape[0] - 1)
-        plan, result = stage.plan, stage.static
+    def _store_tracker(self, tracker: Tracker, source: Source) -> Self:
+        period = tracker.period(tracker.series.shape[0] - 1)
+        tuning, result = period.tuning, period.static
         means, layout = tracker.regression()
         self._store_layout(layout)
         self._store_means(means, source)
         self.tracker_ = tracker
-        self.bandwidth_ = stage.span(plan.windowing.bandwidth)
-        self.times_ = tracker.clock.labels if tracker.whole else tracker.clock.labels[-1:]
-        self.changes_ = self.times_[tracker.cuts if plan.windowing.within == "jumps" else tracker.cuts[:0]]
-        inner = {"method": plan.recipe.name, **plan.recipe.settings()} if plan.recipe else {}
-        self.settings_ = (result.settings if result else inner | stage.settings) | {
+        self.bandwidth_ = period.span(tuning.windowing.bandwidth)
+        self.times_ = tracker.clock.labels if tracker.has_all_rows else tracker.clock.labels[-1:]
+        self.changes_ = self.times_[
+            tracker.change_points if tuning.windowing.within == "jumps" else tracker.change_points[:0]
+        ]
+        inner = {"method": tuning.recipe.name, **tuning.recipe.settings()} if tuning.recipe else {}
+        self.settings_ = (result.settings if result else inner | period.settings) | {
             "bandwidth": self.bandwidth_,
-            **{name: getattr(tracker.request.smoothing, name) for name in ("kernel", "degree", "causal")},
-            "windows_within": plan.windowing.within,
-            "fast_variances": plan.windowing.scaled,
+            **{name: getattr(tracker.parameters.smoothing, name) for name in ("kernel", "degree", "causal")},
+            "windows_within": tuning.windowing.within,
+            "fast_variances": tuning.windowing.scaled,
         }
         return self
 
@@ -207,7 +215,7 @@ class TimeVarying(SeriesEstimator):
     def selection_(self) -> pd.DataFrame:
         """Each windowing and setting that was tried, with its held-out `loss`; comparable for one `block` length."""
         tracker = self._tracker()
-        curve = tracker.stage(tracker.series.shape[0] - 1).plan.curve
+        curve = tracker.period(tracker.series.shape[0] - 1).tuning.curve
         return pd.DataFrame(curve, columns=None if curve else ["bandwidth", "family", "loss", "note"])
 
     def at(self, t: Any) -> Any:
@@ -220,8 +228,8 @@ class TimeVarying(SeriesEstimator):
         In time order this is much quicker than calling `at` for each.
         """
         tracker = self._tracker()
-        estimates = tracker.estimates(self._moments(times))
-        return estimates if tracker.request.smoothing.causal else map(self._with_confounds, estimates)
+        estimates = tracker.estimates(self._time_points(times))
+        return estimates if tracker.parameters.smoothing.causal else map(self._with_confounds, estimates)
 
     def _with_confounds(self, estimate: Any) -> Any:
         """Give an estimate that may know all rows the effects of the confounds, so that it can score new rows."""
@@ -230,28 +238,28 @@ class TimeVarying(SeriesEstimator):
                 setattr(estimate, name, getattr(self, name))
         return estimate
 
-    def _moments(self, times: Iterable[Any] | int | None) -> list[Moment]:
+    def _time_points(self, times: Iterable[Any] | int | None) -> list[TimePoint]:
         tracker = self._tracker()
         last = tracker.series.shape[0] - 1
         if times is None or isinstance(times, int | np.integer):
-            first = last if not tracker.whole else min(last, tracker.first_row())
+            first = last if not tracker.has_all_rows else min(last, tracker.first_row())
             if times is None:
                 return [(row, 0, 0) for row in range(first, last + 1)]
             if times < 1:
                 raise ValueError(f"times must be a list of times, or a count of at least 1; got {times}.")
             # An estimate from the first few rows would dwarf the rest of a chart.
-            first = max(first, min(FIRST_TUNING - 1, last // 2) * tracker.request.smoothing.causal)
+            first = max(first, min(FIRST_TUNING - 1, last // 2) * tracker.parameters.smoothing.causal)
             return [(row, 0, 0) for row in np.unique(np.linspace(last, first, times).round().astype(int)).tolist()]
-        moments = [tracker.clock.locate(t) for t in times]
-        if not tracker.whole and any(moment != (last, 0, 0) for moment in moments):
+        points = [tracker.clock.locate(t) for t in times]
+        if not tracker.has_all_rows and any(point != (last, 0, 0) for point in points):
             raise ValueError("A stream keeps only its latest estimate. For earlier ones, call fit on all the rows.")
-        return moments
+        return points
 
     def forecast(self) -> Any:
         """Return the estimate for the next row. Unless causal, the first call chooses settings for looking ahead."""
         tracker = self._tracker()
-        if not tracker.request.smoothing.causal:
-            tracker = self.ahead_ = vars(self).get("ahead_") or tracker.ahead()
+        if not tracker.parameters.smoothing.causal:
+            tracker = self.ahead_ = vars(self).get("ahead_") or tracker.for_forecast()
         return self._with_confounds(next(tracker.estimates([(tracker.series.shape[0] - 1, 0, 0)])))
 
     def score(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> float:
@@ -273,11 +281,11 @@ class TimeVarying(SeriesEstimator):
         """
         if not all(isinstance(count, Integral) and count >= 0 for count in (n_edges or 0, n_eigenvalues)):
             raise ValueError(f"n_edges and n_eigenvalues must be whole numbers; got {n_edges!r}, {n_eigenvalues!r}.")
-        tracker, moments = self._tracker(), self._moments(100 if times is None else times)
-        labels = tracker.clock.labels[[moment[0] for moment in moments]]
-        if isinstance(labels, pd.DatetimeIndex) and any(after := [moment[2] for moment in moments]):
+        tracker, points = self._tracker(), self._time_points(100 if times is None else times)
+        labels = tracker.clock.labels[[point[0] for point in points]]
+        if isinstance(labels, pd.DatetimeIndex) and any(after := [point[2] for point in points]):
             labels += pd.to_timedelta(after, "s").round("us")
-        return history_of(lambda: tracker.estimates(moments), labels, self.layout_, n_edges, n_eigenvalues)
+        return history_of(lambda: tracker.estimates(points), labels, self.layout_, n_edges, n_eigenvalues)
 
     def edge_history(self, times: Iterable[Any] | int | None = None, n_edges: int | None = 20) -> pd.DataFrame:
         """Return the `edges` of `history`."""
@@ -292,12 +300,12 @@ def _bandwidth(value: Any) -> tuple[float | None, bool]:
     """Return the bandwidth, or None for "auto", and whether it is in seconds and not rows."""
     if is_auto(value):
         return None, False
-    length, timed = np.nan, isinstance(value, str | timedelta | np.timedelta64 | pd.DateOffset)
-    if timed and not (isinstance(value, str) and value.replace(".", "").isdigit()):
+    length, in_seconds = np.nan, isinstance(value, str | timedelta | np.timedelta64 | pd.DateOffset)
+    if in_seconds and not (isinstance(value, str) and value.replace(".", "").isdigit()):
         with suppress(ValueError):
             length = pd.Timedelta(value).total_seconds()
     elif isinstance(value, Real) and not isinstance(value, bool):
         length = float(value)
     if not length > 0:
         raise ValueError(f'bandwidth must be "auto", a positive number of rows or a span such as "90D"; got {value!r}.')
-    return length, timed
+    return length, in_seconds

@@ -1,4 +1,4 @@
-"""TimeKernel weights on a window of rows (Chen, Xu and Wu 2013, eq. 69 and remark 5)."""
+"""Kernel weights on a window of rows (Chen, Xu and Wu 2013, eq. 69 and remark 5)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from covtide.compute.arrays import Array
 
 @dataclass(frozen=True)
 class TimeKernel:
-    """A `profile` of the distance in bandwidths, negligible beyond `reach`.
+    """A `profile` of the distance in bandwidths, negligible beyond `support`.
 
     On each side it is a polynomial with `terms` coefficients times exp(−decay·distance), which is what running sums
     need; 0 terms means that it is not. It is `even` if one polynomial serves both sides.
@@ -19,14 +19,14 @@ class TimeKernel:
     profile: Callable[[Array], Array]
     terms: int
     even: bool = True
-    reach: float = 1.0
+    support: float = 1.0
     decay: float = 0.0
 
     @property
     def width(self) -> float:
         """The effective number of rows on one side, for each row of bandwidth."""
-        heights = self.profile((np.arange(1000) + 0.5) * self.reach / 1000)
-        return float(heights.sum() ** 2 / (heights @ heights) * self.reach / 1000)
+        heights = self.profile((np.arange(1000) + 0.5) * self.support / 1000)
+        return float(heights.sum() ** 2 / (heights @ heights) * self.support / 1000)
 
 
 KERNELS = {
@@ -35,8 +35,8 @@ KERNELS = {
     "triangular": TimeKernel(lambda x: 1 - x, 2, even=False),
     "biweight": TimeKernel(lambda x: (1 - x**2) ** 2, 5),
     "tricube": TimeKernel(lambda x: (1 - x**3) ** 3, 0),
-    "gaussian": TimeKernel(lambda x: np.exp(-(x**2) / 2), 0, reach=7.5),
-    "exponential": TimeKernel(lambda x: 0.5**x, 1, even=False, reach=40, decay=np.log(2)),
+    "gaussian": TimeKernel(lambda x: np.exp(-(x**2) / 2), 0, support=7.5),
+    "exponential": TimeKernel(lambda x: 0.5**x, 1, even=False, support=40, decay=np.log(2)),
 }
 
 
@@ -67,9 +67,9 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """For each row: its time on the `clock`, its own weight, and its segment, which no window leaves."""
+    """For each row: its time on the `times`, its own weight, and its segment, which no window leaves."""
 
-    clock: Array
+    times: Array
     weights: Array
     segments: Array
 
@@ -78,25 +78,30 @@ class Timeline:
         return slice(*np.searchsorted(self.segments, self.segments[row] + np.arange(2)).tolist())
 
     def window(
-        self, smoothing: Smoothing, row: int, centre: float | None = None, hole: slice = slice(0, 0), fewest: int = 2
+        self,
+        smoothing: Smoothing,
+        row: int,
+        centre: float | None = None,
+        held_out: slice = slice(0, 0),
+        fewest: int = 2,
     ) -> Window:
-        """Return the window at `row`, or at a `centre` just after it, without the rows of `hole`.
+        """Return the window at `row`, or at a `centre` just after it, without the rows of `held_out`.
 
         One with under `fewest` rows is widened, and if its whole segment is too short, it takes every row it may.
         """
-        centre = self.clock[row] if centre is None else centre
+        centre = self.times[row] if centre is None else centre
         segment, bandwidth = self.segment(row), smoothing.bandwidth
         start, stop = segment.start, row + 1 if smoothing.causal else segment.stop
-        if stop - start - len(range(max(start, hole.start), min(stop, hole.stop))) < fewest:
-            start, stop, bandwidth = 0, stop if smoothing.causal else len(self.clock), np.inf
+        if stop - start - len(range(max(start, held_out.start), min(stop, held_out.stop))) < fewest:
+            start, stop, bandwidth = 0, stop if smoothing.causal else len(self.times), np.inf
         while True:
             rows, weights = self._kernel_weights(KERNELS[smoothing.kernel], start, stop, centre, bandwidth)
-            weights[max(0, hole.start - rows.start) : max(0, hole.stop - rows.start)] = 0
+            weights[max(0, held_out.start - rows.start) : max(0, held_out.stop - rows.start)] = 0
             if bandwidth == np.inf or np.count_nonzero(weights) >= fewest:
                 break
             bandwidth *= 1.5
         if smoothing.degree and bandwidth < np.inf:
-            weights = _local_linear(weights, (self.clock[rows] - centre) / bandwidth)
+            weights = _local_linear(weights, (self.times[rows] - centre) / bandwidth)
         return Window(rows, weights, centre, bandwidth)
 
     def _kernel_weights(
@@ -104,9 +109,11 @@ class Timeline:
     ) -> tuple[slice, Array]:
         if bandwidth == np.inf:
             return slice(start, stop), self.weights[start:stop].copy()
-        clock, reach = self.clock[start:stop], kernel.reach * bandwidth
-        rows = slice(start + clock.searchsorted(centre - reach), start + clock.searchsorted(centre + reach, "right"))
-        return rows, np.maximum(kernel.profile(np.abs(self.clock[rows] - centre) / bandwidth), 0) * self.weights[rows]
+        times, support = self.times[start:stop], kernel.support * bandwidth
+        rows = slice(
+            start + times.searchsorted(centre - support), start + times.searchsorted(centre + support, "right")
+        )
+        return rows, np.maximum(kernel.profile(np.abs(self.times[rows] - centre) / bandwidth), 0) * self.weights[rows]
 
 
 def _local_linear(weights: Array, offsets: Array) -> Array:

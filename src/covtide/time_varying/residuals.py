@@ -43,8 +43,8 @@ def regression(series: Series, design: Design, layout: Layout) -> tuple[Means | 
     return means, without_explained(layout, varies[layout.kept], means.overall)
 
 
-def residuals(series: Series, design: Design, causal: bool, windowed: bool) -> Residuals:
-    """Take a design out of a series. `windowed` says that every window lies in one group and removes its own mean."""
+def residuals(series: Series, design: Design, causal: bool, local_means: bool) -> Residuals:
+    """Take a design out of a series. `local_means`: each window lies in one group and removes its own mean."""
     if design.is_trivial:
         return Residuals(series)
     values = read(series.values)
@@ -57,7 +57,7 @@ def residuals(series: Series, design: Design, causal: bool, windowed: bool) -> R
     if not design.confounds.size:
         # The first group stays as it is, since it cannot know of the others. They are moved to its mean.
         first = np.count_nonzero(design.groups == 0)
-        if windowed:  # any constant will do for a window, and leaves it exact
+        if local_means:  # any constant will do for a window, and leaves it exact
             starts = np.where(np.isnan(result) & ~np.isnan(values), values, np.nan)
             shifts = design.group_means(starts)[design.groups]
             result = values - shifts

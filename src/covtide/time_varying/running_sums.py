@@ -76,10 +76,10 @@ class Sums:
     @cached_property
     def coverage(self) -> Array:
         """The share of the weight for which each variable was observed."""
-        shares = self.gram.diagonal()[self._masks] / self.total
-        return np.where(shares > _UNSEEN, shares, 0)
+        coefficients = self.gram.diagonal()[self._masks] / self.total
+        return np.where(coefficients > _UNSEEN, coefficients, 0)
 
-    def faded(self, factor: float) -> "Sums":
+    def scaled(self, factor: float) -> "Sums":
         """Return the sums with every weight multiplied by `factor`."""
         return Sums(self.gram * factor, self.origin, self.gappy, self.squares * factor**2)
 
@@ -153,7 +153,7 @@ class RunningSums:
         return np.unique(np.concatenate([np.arange(*sorted(pair)) for pair in ends]))
 
     def _middle(self, window: Window) -> int:
-        return window.rows.start + int(self.timeline.clock[window.rows].searchsorted(window.centre, "right"))
+        return window.rows.start + int(self.timeline.times[window.rows].searchsorted(window.centre, "right"))
 
     def _basis(self, rows: Array, window: Window) -> Array:
         """Return each function (first axis) at some rows; zero outside the window."""
@@ -161,7 +161,7 @@ class RunningSums:
         weights = self.timeline.weights[rows] * ((rows >= window.rows.start) & (rows < window.rows.stop))
         if window.bandwidth == np.inf:
             return weights[None]
-        offsets = (self.timeline.clock[rows] - self._anchor.centre) / window.bandwidth
+        offsets = (self.timeline.times[rows] - self._anchor.centre) / window.bandwidth
         powers = np.empty((self.terms, len(rows)))
         powers[0] = weights
         for power in range(1, self.terms):
@@ -177,7 +177,7 @@ class RunningSums:
         self._anchor, self._origin, self._gappy = window, _origin(block, window.weights), _gappy(block)
         basis = self._basis(np.arange(window.rows.start, window.rows.stop), window)
         size = block.shape[1] + 1 + len(self._gappy)
-        self._sums, self._mass = np.zeros((len(basis), size, size)), np.zeros((len(basis), size))
+        self._sums, self._magnitudes = np.zeros((len(basis), size, size)), np.zeros((len(basis), size))
         self._add(block, basis)
 
     def _advance(self, last: Window, window: Window) -> bool:
@@ -185,7 +185,7 @@ class RunningSums:
         if self._anchor is None:
             return False
         block = self.values[moved := self._moved(last, window)]
-        if abs(window.centre - self._anchor.centre) > min(self.kernel.reach, 6) * window.bandwidth:
+        if abs(window.centre - self._anchor.centre) > min(self.kernel.support, 6) * window.bandwidth:
             return False
         if len(gappy := _gappy(block)) and not np.isin(gappy, self._gappy).all():
             return False
@@ -195,7 +195,7 @@ class RunningSums:
 
     def _add(self, block: Array, basis: Array) -> None:
         rows = _extended(block, self._origin, self._gappy)
-        self._mass += np.abs(basis) @ rows**2
+        self._magnitudes += np.abs(basis) @ rows**2
         for total, weights in zip(self._sums, basis, strict=True):
             blas.dgemm(1.0, rows.T * weights, rows.T, 1.0, total.T, trans_b=True, overwrite_c=True)
 
@@ -203,12 +203,12 @@ class RunningSums:
         """Return the window's sums, unless cancellation has cost them their digits, as when a wild row has left."""
         basis = self._basis(np.arange(window.rows.start, window.rows.stop), window)
         step = max(1, len(window.weights) // 32)
-        shares = np.linalg.lstsq(basis[:, ::step].T, window.weights[::step])[0]
-        if np.abs(shares @ basis - window.weights).max() > 1e-11 * window.weights.max():
+        coefficients = np.linalg.lstsq(basis[:, ::step].T, window.weights[::step])[0]
+        if np.abs(coefficients @ basis - window.weights).max() > 1e-11 * window.weights.max():
             return None
-        gram = (shares @ self._sums.reshape(len(shares), -1)).reshape(self._sums.shape[1:])
+        gram = (coefficients @ self._sums.reshape(len(coefficients), -1)).reshape(self._sums.shape[1:])
         p = len(self._origin)
-        spread = gram.diagonal()[:p] - gram[p, :p] ** 2 / gram[p, p]
-        if (spread < 1e-5 * (np.abs(shares) @ self._mass[:, :p])).any():
+        variation = gram.diagonal()[:p] - gram[p, :p] ** 2 / gram[p, p]
+        if (variation < 1e-5 * (np.abs(coefficients) @ self._magnitudes[:, :p])).any():
             return None
         return Sums(symmetrized(gram), self._origin, self._gappy, float(window.weights @ window.weights))

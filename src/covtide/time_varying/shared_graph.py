@@ -13,8 +13,8 @@ from covtide.families.glasso import FOLD_TOL, TOL, Glasso
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
 
-_ENTRY = 3.5  # standard errors by which a pair outside the graph must stand out in a window
-_FALSE_SHARE = 0.04
+_OUTSIDE_PENALTY = 3.5  # standard errors by which a pair outside the graph must stand out in a window
+_FALSE_DISCOVERY_RATE = 0.04
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +39,7 @@ class SharedGraph(Family):
         return float(0.05 / np.sqrt(moments.n_effective))
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        penalty = np.where(self.graph, self.value, _ENTRY / np.sqrt(moments.n_effective))
+        penalty = np.where(self.graph, self.value, _OUTSIDE_PENALTY / np.sqrt(moments.n_effective))
         return Glasso(value=penalty, tol=self.tol, standardize=False).estimate(moments, start)
 
     def rough(self) -> Self:
@@ -49,27 +49,31 @@ class SharedGraph(Family):
         return {"alpha": self.value, "refit": True, "shared_graph": True}
 
 
-def shared_graph(windows: Sequence[Moments], blocks: Sequence[Moments], waves: int) -> tuple[SharedGraph, float]:
+def shared_graph(windows: Sequence[Moments], blocks: Sequence[Moments], n_cosines: int) -> tuple[SharedGraph, float]:
     """Find the pairs that are linked at some time, from consecutive blocks of rows and the window around each.
 
     Each block scores each pair, given its window's estimate. An edge moves slowly, so its scores add up along the
-    first few cosine `waves`. The inverse of the pooled covariance would not do: a mixture of sparse models is dense.
+    first `n_cosines` cosines. The pooled precision would not do: a mixture of sparse models is dense.
 
     Also return the nats by which choosing the graph on these rows flatters a validation on them (Stein's lemma).
     """
     size, count = windows[0].size, len(blocks)
     pairs = np.triu_indices(size, 1)
-    cosines = np.cos(np.pi * np.outer(np.arange(count) + 0.5, np.arange(waves)) / count)
+    cosines = np.cos(np.pi * np.outer(np.arange(count) + 0.5, np.arange(n_cosines)) / count)
     cosines /= np.linalg.norm(cosines, axis=0)
     family: Family = Glasso(value=1 / np.sqrt(windows[count // 2].n_effective))
     for _ in range(3):
-        sums = np.zeros((waves, len(pairs[0])))
+        sums = np.zeros((n_cosines, len(pairs[0])))
         for window, block, heights in zip(windows, blocks, cosines, strict=True):
-            sums += np.outer(heights, _scores(family.by_formula(window).rough().estimate(window).matrix, block)[pairs])
+            sums += np.outer(
+                heights, _z_scores(family.by_formula(window).rough().estimate(window).matrix, block)[pairs]
+            )
         # The better of a test for a steady edge and one for a moving edge.
-        p_values = 1.5 * np.minimum(special.chdtrc(1, sums[0] ** 2), special.chdtrc(waves, (sums**2).sum(axis=0)))
-        passed = np.sort(p_values) <= _FALSE_SHARE * np.arange(1, len(p_values) + 1) / len(p_values)
-        level = _FALSE_SHARE * (1 + np.flatnonzero(passed).max(initial=0)) / len(p_values)  # Benjamini and Hochberg
+        p_values = 1.5 * np.minimum(special.chdtrc(1, sums[0] ** 2), special.chdtrc(n_cosines, (sums**2).sum(axis=0)))
+        passed = np.sort(p_values) <= _FALSE_DISCOVERY_RATE * np.arange(1, len(p_values) + 1) / len(p_values)
+        level = (
+            _FALSE_DISCOVERY_RATE * (1 + np.flatnonzero(passed).max(initial=0)) / len(p_values)
+        )  # Benjamini and Hochberg
         graph = np.zeros((size, size), dtype=bool)
         graph[pairs] = p_values <= level
         family = shared = SharedGraph(graph=graph | graph.T)
@@ -78,9 +82,9 @@ def shared_graph(windows: Sequence[Moments], blocks: Sequence[Moments], waves: i
     return shared, float(cut * borderline.sum() / 0.5)
 
 
-def _scores(matrix: Matrix, block: Moments) -> Array:
+def _z_scores(matrix: Matrix, block: Moments) -> Array:
     """Return each entry of the precision after one Newton step towards the block, in standard errors."""
     covariance = matrix.dense()
-    curvature = np.outer(covariance.diagonal(), covariance.diagonal()) + covariance**2
+    information = np.outer(covariance.diagonal(), covariance.diagonal()) + covariance**2
     excess = np.where(block.dense == 0, 0, covariance - block.dense)  # a pair that is never seen together says nothing
-    return (matrix.dense("precision") * curvature + excess) * np.sqrt(block.n_effective / curvature)
+    return (matrix.dense("precision") * information + excess) * np.sqrt(block.n_effective / information)

@@ -12,14 +12,14 @@ from covtide.data.layout import Layout
 from covtide.data.rounding import resolution, varies
 from covtide.moments.columns import read
 from covtide.moments.series import Series
-from covtide.time_varying.clock import Clock, as_times
+from covtide.time_varying.path import layout_of
+from covtide.time_varying.row_times import RowTimes, as_times
 from covtide.time_varying.running_sums import Sums
-from covtide.time_varying.tracker import Request, Tracker
-from covtide.time_varying.walk import layout_of
-from covtide.time_varying.window_moments import MEMORY_ROWS
+from covtide.time_varying.tracker import Parameters, Tracker
+from covtide.time_varying.window_moments import AUTOCORRELATION_ROWS
 
 
-def blank_layout(X: Any) -> Layout:
+def initial_layout(X: Any) -> Layout:
     """Return the layout of a stream's first rows, with every variable kept, since any may vary later."""
     source = unpack(X)
     size, grid = source.values.shape[1], source.grid
@@ -30,16 +30,16 @@ def blank_layout(X: Any) -> Layout:
     return Layout(size, np.arange(size), nothing, np.zeros(0), nothing, source.columns, grid)
 
 
-def blank(request: Request, layout: Layout, index: pd.Index | None) -> Tracker:
+def empty_tracker(parameters: Parameters, layout: Layout, index: pd.Index | None) -> Tracker:
     """Return a tracker that has seen no rows."""
-    inner, nothing = request.estimator, np.zeros(0, dtype=int)
+    inner, nothing = parameters.estimator, np.zeros(0, dtype=int)
     series = Series(np.zeros((0, layout.size)), np.zeros(0), nothing, inner.independent, inner.assume_centered)
-    clock = Clock(nothing, nothing, nothing, 0, None if (times := as_times(index)) is None else times[:0])
+    clock = RowTimes(nothing, nothing, nothing, 0, None if (times := as_times(index)) is None else times[:0])
     unseen = layout_of(layout, np.zeros(layout.size, bool), np.full(layout.size, np.nan))
-    return Tracker(request, series, clock, unseen, retunes=request.smoothing.causal)
+    return Tracker(parameters, series, clock, unseen, retunes=parameters.smoothing.causal)
 
 
-def _widened(layout: Layout, rows: Array) -> Layout:
+def _updated_layout(layout: Layout, rows: Array) -> Layout:
     """Return the layout for these rows and any that were let go."""
     levels = np.full(layout.size, np.nan)
     levels[layout.constant] = layout.levels
@@ -60,30 +60,34 @@ def extended(tracker: Tracker, rows: Array, index: pd.Index | None, confounds: A
     series = replace(
         old, values=values, weights=weights, runs=clock.runs, gappy=old.gappy or bool(np.isnan(rows).any())
     )
-    plans = dict(tracker.plans) if tracker.retunes else {}
-    grown = Tracker(tracker.request, series, clock, _widened(tracker.layout, values), tracker.retunes, plans=plans)
-    grown.past, grown.whole = tracker.past, tracker.whole
+    tunings = dict(tracker.tunings) if tracker.retunes else {}
+    grown = Tracker(
+        tracker.parameters, series, clock, _updated_layout(tracker.layout, values), tracker.retunes, tunings=tunings
+    )
+    grown.past_sums, grown.has_all_rows = tracker.past_sums, tracker.has_all_rows
     if confounds.size:  # their regression needs every row
         grown.confounds = confounds if tracker.confounds is None else np.concatenate([tracker.confounds, confounds])
         return grown
-    return _trimmed(grown) if tracker.request.plain and len(values) > MEMORY_ROWS else grown
+    return _trimmed(grown) if tracker.parameters.all_fixed and len(values) > AUTOCORRELATION_ROWS else grown
 
 
 def _trimmed(tracker: Tracker) -> Tracker:
     """Drop the rows before the last window. Where old rows only fade, they go into one sum instead."""
     series, last = tracker.series, tracker.series.shape[0] - 1
-    track = tracker.stage(last).track
-    assert track is not None
-    timeline, smoothing = track.timeline, replace(track.smoothing, causal=True)
+    windowed = tracker.period(last).windowed
+    assert windowed is not None
+    timeline, smoothing = windowed.timeline, replace(windowed.smoothing, causal=True)
     window = timeline.window(smoothing, last)
-    first, past = max(0, min(window.rows.start, last + 1 - MEMORY_ROWS)), None
+    first, past_sums = max(0, min(window.rows.start, last + 1 - AUTOCORRELATION_ROWS)), None
     start, values = timeline.segment(last).start, read(series.values)
-    if smoothing.memoryless and not track.as_rows(window) and start < last + 1 - MEMORY_ROWS:
-        first = last + 1 - MEMORY_ROWS
-        fading = 0.5 ** ((timeline.clock[first] - timeline.clock[start:first]) / smoothing.bandwidth)
-        past = Sums.of(values[start:first], fading * series.weights[start:first])
-        if tracker.past is not None:
-            past = tracker.past.faded(fading[0]).plus(past)
+    if smoothing.memoryless and not windowed.stays_low_rank(window) and start < last + 1 - AUTOCORRELATION_ROWS:
+        first = last + 1 - AUTOCORRELATION_ROWS
+        decay = 0.5 ** ((timeline.times[first] - timeline.times[start:first]) / smoothing.bandwidth)
+        past_sums = Sums.of(values[start:first], decay * series.weights[start:first])
+        if tracker.past_sums is not None:
+            past_sums = tracker.past_sums.scaled(decay[0]).plus(past_sums)
     clock = tracker.clock.without_first(first)
     series = replace(series, values=values[first:].copy(), weights=series.weights[first:].copy(), runs=clock.runs)
-    return replace(tracker, series=series, clock=clock, past=past, whole=tracker.whole and not first)
+    return replace(
+        tracker, series=series, clock=clock, past_sums=past_sums, has_all_rows=tracker.has_all_rows and not first
+    )

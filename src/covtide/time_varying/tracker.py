@@ -23,31 +23,31 @@ from covtide.preprocess.local import head, sequential_outliers, standardize_loca
 from covtide.preprocess.means import Design, Means
 from covtide.preprocess.outliers import Outliers, except_rare_events
 from covtide.preprocess.preparation import Switch
-from covtide.time_varying.bandwidth import Plan, Planner
 from covtide.time_varying.changes.detection import find_changes
-from covtide.time_varying.clock import Clock
 from covtide.time_varying.kernels import Smoothing, Timeline
+from covtide.time_varying.path import PathFitter, TimePoint, fit_chunk, layout_of
 from covtide.time_varying.residuals import Residuals, regression, residuals
+from covtide.time_varying.row_times import RowTimes
 from covtide.time_varying.running_sums import Sums
-from covtide.time_varying.walk import Moment, Walk, layout_of, stretch
-from covtide.time_varying.window_moments import Track
-from covtide.time_varying.windows import Rows, Windowing
+from covtide.time_varying.tuning import Tuner, Tuning
+from covtide.time_varying.validation import PreparedRows, Windowing
+from covtide.time_varying.window_moments import WindowedSeries
 
 FIRST_TUNING = 32  # rows; before that, a formula sets each window's recipe
-_STRETCH_CELLS = 2**22  # in the estimates that one worker makes at a time
+_CHUNK_CELLS = 2**22  # in the estimates that one worker makes at a time
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
-    """The checked parameters. `bandwidth` is None where it is to be chosen, and in seconds if `timed`."""
+class Parameters:
+    """The checked parameters. `bandwidth` is None where it is to be chosen, and in seconds if `in_seconds`."""
 
     estimator: FamilyEstimator
     bandwidth: float | None
-    timed: bool
+    in_seconds: bool
     smoothing: Smoothing
     jumps: bool
     fast_variances: bool
-    plain: bool  # nothing is tuned or prepared, so an estimate needs only its own window
+    all_fixed: bool  # nothing is tuned or prepared, so an estimate needs only its own window
     group_means: bool = False
 
     def options(self, family: Family) -> Options:
@@ -55,12 +55,12 @@ class Request:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class TunedPeriod:
     """What holds for a span of rows. With a `layout` the plan is tuned for its variables; `static` is one for all."""
 
-    plan: Plan
-    timed: bool
-    track: Track | None = None
+    tuning: Tuning
+    in_seconds: bool
+    windowed: WindowedSeries | None = None
     layout: Layout | None = None
     means: Array | None = None
     scales: Array | None = None
@@ -71,47 +71,57 @@ class Stage:
 
     def span(self, bandwidth: float) -> Any:
         """Return a bandwidth as users state it."""
-        return pd.Timedelta(seconds=bandwidth) if self.timed and bandwidth < np.inf else bandwidth
+        return pd.Timedelta(seconds=bandwidth) if self.in_seconds and bandwidth < np.inf else bandwidth
 
 
 @dataclass(eq=False)
 class Tracker:
     """The rows of all variables, and the plans made so far, by the number of rows that each was tuned on.
 
-    `retunes` moves to a new plan as the rows double; otherwise one plan is tuned on all rows. `past` stands for rows
+    `retunes` moves to a new plan as the rows double; otherwise one plan is tuned on all rows. `past_sums` sums rows
     that a stream has let go, with the weight that they have at the first row still held.
     """
 
-    request: Request
+    parameters: Parameters
     series: Series
-    clock: Clock
+    clock: RowTimes
     layout: Layout
     retunes: bool = False
-    cuts: Array = field(default_factory=lambda: np.zeros(0, dtype=int))
-    plans: dict[int, Plan] = field(default_factory=dict)
+    change_points: Array = field(default_factory=lambda: np.zeros(0, dtype=int))
+    tunings: dict[int, Tuning] = field(default_factory=dict)
     static: Fit | None = None
-    past: Sums | None = None
-    whole: bool = True  # no row has been let go
+    past_sums: Sums | None = None
+    has_all_rows: bool = True  # no row has been let go
     confounds: Array | None = None
 
-    _caches = ("_stage", "_since", "_residuals")
+    _caches = ("_period", "_rows_to_vary", "_residuals")
     _residuals = None
-    _stage = None
-    _since = None
+    _period = None
+    _rows_to_vary = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in self._caches}
 
-    def ahead(self) -> "Tracker":
+    def for_forecast(self) -> "Tracker":
         """Return the tracker whose last estimate is the forecast: it looks only back, and is tuned on all rows."""
-        smoothing = replace(self.request.smoothing, causal=True)
-        cuts = self.cuts if any(plan.windowing.within == "jumps" for plan in self.plans.values()) else self.cuts[:0]
-        return replace(self, request=replace(self.request, smoothing=smoothing), cuts=cuts, plans={}, static=None)
+        smoothing = replace(self.parameters.smoothing, causal=True)
+        change_points = (
+            self.change_points
+            if any(tuning.windowing.within == "jumps" for tuning in self.tunings.values())
+            else self.change_points[:0]
+        )
+        return replace(
+            self,
+            parameters=replace(self.parameters, smoothing=smoothing),
+            change_points=change_points,
+            tunings={},
+            static=None,
+        )
 
     def _design(self) -> Design:
         series = self.series
         confounds = np.empty((series.shape[0], 0)) if self.confounds is None else self.confounds
-        groups = (series.runs - series.runs[:1]) * self.request.group_means
+        groups = (series.runs - series.runs[:1]) * self.parameters.group_means
         return Design(groups, confounds, series.weights, series.centered)
 
     def regression(self) -> tuple[Means | None, Layout]:
@@ -121,51 +131,53 @@ class Tracker:
     def residuals(self) -> Residuals:
         """Return the rows from which estimates are made."""
         if self._residuals is None:
-            request = self.request
-            windowed = request.plain and request.bandwidth != np.inf
-            self._residuals = residuals(self.series, self._design(), request.smoothing.causal, windowed)
+            parameters = self.parameters
+            local_means = parameters.all_fixed and parameters.bandwidth != np.inf
+            self._residuals = residuals(self.series, self._design(), parameters.smoothing.causal, local_means)
         return self._residuals
 
     def first_row(self) -> int:
         """Return the first row that has an estimate."""
-        if not self.request.smoothing.causal:
+        if not self.parameters.smoothing.causal:
             return 0
         if self.confounds is None:
             return 1
         return int(np.searchsorted(np.cumsum(~np.isnan(read(self.residuals().series.values)).all(axis=1)), 2))
 
-    def _known(self, row: int) -> int:
+    def _n_tuning_rows(self, row: int) -> int:
         """Return how many rows may inform the settings at `row`; 0 where there is no tuning."""
         count = row + 1 if self.retunes else self.series.shape[0]
-        if self.request.plain or (count < FIRST_TUNING and (self.request.smoothing.causal or self.request.bandwidth)):
+        if self.parameters.all_fixed or (
+            count < FIRST_TUNING and (self.parameters.smoothing.causal or self.parameters.bandwidth)
+        ):
             return 0
         if not self.retunes:
             return count
-        if self._since is None:  # the rows that each variable took to vary, after which a plan must include it
+        if self._rows_to_vary is None:  # the rows that each variable took to vary, after which a plan must include it
             values = read(self.residuals().series.values)
-            self._since = rows_to_vary(values)
-        started = self._since[self._since <= count]
+            self._rows_to_vary = rows_to_vary(values)
+        started = self._rows_to_vary[self._rows_to_vary <= count]
         return int(started.max(initial=1 << (count.bit_length() - 1))) if len(started) else 0
 
-    def stage(self, row: int) -> Stage:
-        known = self._known(row)
-        cached = self._stage
+    def period(self, row: int) -> TunedPeriod:
+        known = self._n_tuning_rows(row)
+        cached = self._period
         if cached is None or cached[0] != known:
-            cached = self._stage = known, self._tuned_stage(known) if known else self._plain_stage()
+            cached = self._period = known, self._tuned_period(known) if known else self._fixed_period()
         return cached[1]
 
-    def _clock(self, timed: bool) -> Array:
-        return self.clock.seconds() if timed else self.clock.positions.astype(float)
+    def _times(self, in_seconds: bool) -> Array:
+        return self.clock.seconds() if in_seconds else self.clock.positions.astype(float)
 
-    def _plain_stage(self) -> Stage:
-        request = self.request
-        bandwidth = np.inf if request.bandwidth is None else request.bandwidth
+    def _fixed_period(self) -> TunedPeriod:
+        parameters = self.parameters
+        bandwidth = np.inf if parameters.bandwidth is None else parameters.bandwidth
         segments = self.residuals().segments() * (bandwidth < np.inf)
-        timeline = Timeline(self._clock(request.timed), self.series.weights, segments)
-        smoothing, first = replace(request.smoothing, bandwidth=bandwidth), int(self.clock.positions[0])
-        filtered = False if request.plain or self.series.independent else None
-        track = Track(self.residuals().series, timeline, smoothing, None, filtered, first)
-        return Stage(Plan(Windowing(bandwidth, "runs")), request.timed, track)
+        timeline = Timeline(self._times(parameters.in_seconds), self.series.weights, segments)
+        smoothing, first = replace(parameters.smoothing, bandwidth=bandwidth), int(self.clock.positions[0])
+        filtered = False if parameters.all_fixed or self.series.independent else None
+        windowed = WindowedSeries(self.residuals().series, timeline, smoothing, None, filtered, first)
+        return TunedPeriod(Tuning(Windowing(bandwidth, "runs")), parameters.in_seconds, windowed)
 
     def _outliers(self, series: Series, layout: Layout, known: int, robust: Switch) -> Outliers | None:
         """Return the outliers among residuals, whose columns are those that `layout` keeps."""
@@ -174,17 +186,17 @@ class Tracker:
             return found
         return except_rare_events(found, read(self.series.values)[:known, layout.kept], design.groups[:known])
 
-    def _tuned_stage(self, known: int) -> Stage:
-        request, causal = self.request, self.request.smoothing.causal
+    def _tuned_period(self, known: int) -> TunedPeriod:
+        parameters, causal = self.parameters, self.parameters.smoothing.causal
         series = head(self.residuals().series, 1 << known.bit_length() if self.retunes else known)
         values = read(series.values)
         layout = layout_of(self.layout, varies(values[:known], resolution(values)), np.fmin.reduce(values[:known]))
         series = head(replace(series, values=values[:, layout.kept]), len(values))
-        family = request.estimator._family(layout)
-        options, automatic = request.options(family), request.bandwidth is None
+        family = parameters.estimator._family(layout)
+        options, automatic = parameters.options(family), parameters.bandwidth is None
         if known < FIRST_TUNING:  # too few rows to tell a change from chance
-            self.plans[known] = Plan(Windowing())
-        if known in self.plans and self.plans[known].recipe is None:
+            self.tunings[known] = Tuning(Windowing())
+        if known in self.tunings and self.tunings[known].recipe is None:
             # A fit seeks no outliers in residuals that hide rare events.
             outliers = self._outliers(series, layout, known, options.robust) if series.has_events else None
             if outliers is not None:
@@ -193,55 +205,60 @@ class Tracker:
             outliers = outliers or self.static.outliers
             if outliers is None and self.static.settings.get("robust"):  # a saved fit does not hold them
                 outliers = sequential_outliers(series, known, options.robust)
-            return Stage(self.plans[known], False, layout=layout, static=self.static, outliers=outliers)
+            return TunedPeriod(self.tunings[known], False, layout=layout, static=self.static, outliers=outliers)
 
-        changing = causal
-        if automatic and not causal and known not in self.plans:
+        change_detected = causal
+        if automatic and not causal and known not in self.tunings:
             found = find_changes(series, 0.01)
-            changing, self.cuts = found.p_value <= 0.01, found.rows if request.jumps else self.cuts
-        segments = series.runs + np.searchsorted(self.cuts, np.arange(len(values)), "right")
+            change_detected, self.change_points = (
+                found.p_value <= 0.01,
+                found.rows if parameters.jumps else self.change_points,
+            )
+        segments = series.runs + np.searchsorted(self.change_points, np.arange(len(values)), "right")
         smoother = Smoother(series.weights, segments, causal, known)
-        fast = automatic and request.fast_variances
+        fast = automatic and parameters.fast_variances
         outliers = self._outliers(series, layout, known, options.robust)
         layers = standardize_locally(
             replace(series, runs=segments), outliers, smoother, options.prewhiten, options.robust, fast
         )
-        timed = self.clock.is_irregular(known) if automatic else request.timed
-        rows = Rows(layers, self._clock(timed)[: len(values)], series.runs, known, request.smoothing)
-        if known not in self.plans:
-            planner = Planner(family, rows, options, changing)
-            self.plans[known] = (
-                planner.choose() if request.bandwidth is None else planner.at_bandwidth(request.bandwidth)
+        in_seconds = self.clock.is_irregular(known) if automatic else parameters.in_seconds
+        rows = PreparedRows(layers, self._times(in_seconds)[: len(values)], series.runs, known, parameters.smoothing)
+        if known not in self.tunings:
+            tuner = Tuner(family, rows, options, change_detected)
+            self.tunings[known] = (
+                tuner.choose() if parameters.bandwidth is None else tuner.at_bandwidth(parameters.bandwidth)
             )
-        plan = self.plans[known]
-        if plan.recipe is None:
-            return self._tuned_stage(known)
-        scales = layers.scales if plan.windowing.scaled else None
+        tuning = self.tunings[known]
+        if tuning.recipe is None:
+            return self._tuned_period(known)
+        scales = layers.scales if tuning.windowing.scaled else None
         settings = {k: v for k, v in layers.settings.items() if scales is not None or "variance_half" not in k}
-        track, rank = rows.track(plan.windowing), layers.known.rank
-        return Stage(plan, timed, track, layout, layers.means, scales, None, settings, layers.outliers, rank)
+        windowed, rank = rows.windowed(tuning.windowing), layers.known.rank
+        return TunedPeriod(
+            tuning, in_seconds, windowed, layout, layers.means, scales, None, settings, layers.outliers, rank
+        )
 
-    def outliers(self, stage: Stage, row: int) -> dict[str, Any] | list[Any]:
+    def outliers(self, period: TunedPeriod, row: int) -> dict[str, Any] | list[Any]:
         """Label the cells that the estimate at a row has set aside, as `Table.outliers` does."""
-        if (found := stage.outliers) is None or stage.layout is None or not len(found.rows):
+        if (found := period.outliers) is None or period.layout is None or not len(found.rows):
             return []
-        if self.request.smoothing.causal:
+        if self.parameters.smoothing.causal:
             found = found[found.rows <= row]
-        names = stage.layout.names(stage.layout.kept[found.columns]).to_flat_index()
+        names = period.layout.names(period.layout.kept[found.columns]).to_flat_index()
         numbers, times = self.clock.numbers[found.rows], self.clock.labels[found.rows]
         return {"row": numbers, "time": times, "variable": names, "value": found.values} if len(times) else []
 
-    def estimates(self, moments: Sequence[Moment]) -> Iterator[Any]:
+    def estimates(self, points: Sequence[TimePoint]) -> Iterator[Any]:
         """Yield the fitted estimate at each moment. Neighbouring ones share their sums and start each other warm."""
-        length = int(np.clip(_STRETCH_CELLS / self.layout.size**2, 2, 64))
-        for _, group in groupby(moments, lambda moment: self._known(moment[0])):
+        length = int(np.clip(_CHUNK_CELLS / self.layout.size**2, 2, 64))
+        for _, group in groupby(points, lambda point: self._n_tuning_rows(point[0])):
             together = list(group)
-            stage = self.stage(together[0][0])
-            results: Iterable[tuple[Fit, Layout]] = starmap(Walk(self, stage).fit, together)
-            if workers() > 1 and len(together) > length and stage.static is None:
-                stretches = [together[start : start + length] for start in range(0, len(together), length)]
-                results = chain.from_iterable(stream(stretch, stretches, self, stage))
-            for (result, layout), moment in zip(results, together, strict=True):
-                estimate = copy.copy(self.request.estimator)._adopt(result, layout)
-                estimate._records["outliers"] = self.outliers(stage, moment[0])
+            period = self.period(together[0][0])
+            results: Iterable[tuple[Fit, Layout]] = starmap(PathFitter(self, period).fit, together)
+            if workers() > 1 and len(together) > length and period.static is None:
+                chunks = [together[start : start + length] for start in range(0, len(together), length)]
+                results = chain.from_iterable(stream(fit_chunk, chunks, self, period))
+            for (result, layout), point in zip(results, together, strict=True):
+                estimate = copy.copy(self.parameters.estimator)._adopt(result, layout)
+                estimate._records["outliers"] = self.outliers(period, point[0])
                 yield estimate

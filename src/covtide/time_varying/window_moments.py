@@ -18,14 +18,14 @@ from covtide.preprocess.rank import MOST_DIMENSIONS, count_explaining
 from covtide.time_varying.kernels import Smoothing, Timeline, Window
 from covtide.time_varying.running_sums import Sums
 
-MEMORY_ROWS = 128  # the rows from which a plain window measures its dependence
-_MEMORY_STEP = 16  # rows that share one such measurement, where it may not look ahead
-_NEGLIGIBLE = 0.003  # the share of a window's variance that a filter may let through its stop band
+AUTOCORRELATION_ROWS = 128  # the rows from which a plain window measures its dependence
+_AUTOCORRELATION_STEP = 16  # rows that share one such measurement, where it may not look ahead
+_STOP_BAND_SHARE = 0.003  # the share of a window's variance that a filter may let through its stop band
 _NARROWEST_BAND = 0.25  # of the rows; where no filter is known, fewer dimensions are put down to the variables
 
 
 @dataclass(frozen=True, eq=False)
-class Local:
+class WindowMoments:
     """The `moments` of the `varying` columns of a window, and the `means` of all: NaN for one that is unseen.
 
     The moments of filtered rows have fewer rows than the window's `n_rows`.
@@ -38,7 +38,7 @@ class Local:
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
+class WindowedSeries:
     """Rows, and the way to weigh them around any time.
 
     A tuned recipe needs every variable in every window, so `reference` gives variances to stand in for those that a
@@ -57,42 +57,42 @@ class Track:
     def values(self) -> Array:
         return read(self.series.values)
 
-    def window(self, row: int, centre: float | None = None, hole: slice = slice(0, 0)) -> Window:
+    def window(self, row: int, centre: float | None = None, held_out: slice = slice(0, 0)) -> Window:
         """Return the window at a row. One that was not set by hand is never left with just a handful of rows."""
-        return self.timeline.window(self.smoothing, row, centre, hole, 2 if self.reference is None else 8)
+        return self.timeline.window(self.smoothing, row, centre, held_out, 2 if self.reference is None else 8)
 
-    def as_rows(self, window: Window) -> bool:
+    def stays_low_rank(self, window: Window) -> bool:
         """Whether `local` has no use for the window's sums."""
         return self.series.shape[1] > cutoffs.MOST_CUBIC_PER_TRIAL and window.weights.min() >= 0
 
-    def local(self, row: int, window: Window, sums: Sums | None = None) -> Local:
+    def local(self, row: int, window: Window, sums: Sums | None = None) -> WindowMoments:
         """Return the moments of a window, from its `sums` if they are at hand."""
         local = self._local(row, window, sums)
         if self.filtered is False or not local.varying.any():
             return local
         return replace(local, moments=_within_band(local.moments, 0 if self.filtered else _NARROWEST_BAND))
 
-    def _local(self, row: int, window: Window, sums: Sums | None) -> Local:
-        variance_inflation = self._memory(row) if self.reference is None else self.series.variance_inflation
-        if sums is None and self.as_rows(window):
+    def _local(self, row: int, window: Window, sums: Sums | None) -> WindowMoments:
+        variance_inflation = self._variance_inflation(row) if self.reference is None else self.series.variance_inflation
+        if sums is None and self.stays_low_rank(window):
             return self._from_rows(window, variance_inflation)
         sums = sums or Sums.of(self.values[window.rows], window.weights)
         means, values = sums.statistics(self.series.centered)
         coverage = sums.coverage
         indefinite = bool(len(sums.gappy)) and bool((np.abs(coverage[values.diagonal() > 0] - 1) > 1e-12).any())
         if window.weights.min() < 0 and not _is_definite(values):
-            means, values, coverage = self._less_tilted(row, window, means, values)
+            means, values, coverage = self._towards_local_constant(row, window, means, values)
             indefinite = True
         if self.reference is not None:
-            _stand_in(values, coverage, sums.n_rows, self.reference)
+            _impute_variances(values, coverage, sums.n_rows, self.reference)
             means = np.where(coverage > 0, means, 0)
         varying = values.diagonal() > 0
         if not varying.all():
             values = values[np.ix_(varying, varying)]
         moments = GivenMoments(values, means[varying], sums.n_rows, variance_inflation, indefinite)
-        return Local(moments, varying, np.where(coverage > 0, means, np.nan), moments.n_rows)
+        return WindowMoments(moments, varying, np.where(coverage > 0, means, np.nan), moments.n_rows)
 
-    def effective_share(self, window: Window, columns: Array, variance_inflation: float) -> float:
+    def effective_fraction(self, window: Window, columns: Array, variance_inflation: float) -> float:
         """Return each row's worth in a window, given its gaps in some `columns` and the variance inflation."""
         series, (n, p) = self.series, self.series.shape
         if not series.gappy:
@@ -103,7 +103,7 @@ class Track:
         part = replace(part, n_regressors=round(series.n_regressors * len(values) / n))
         return effective_rows(part) / part.n_rows
 
-    def _from_rows(self, window: Window, variance_inflation: float) -> Local:
+    def _from_rows(self, window: Window, variance_inflation: float) -> WindowMoments:
         block, weights = self.values[window.rows][window.weights > 0], window.weights[window.weights > 0]
         low, high = np.fmin.reduce(block), np.fmax.reduce(block)
         varying, floor = low < high, np.zeros(1)
@@ -112,9 +112,11 @@ class Track:
         block = block if varying.all() else block[:, varying]
         location = np.zeros(block.shape[1]) if self.series.centered else None
         moments = RowMoments(block, weights, location, bool(np.isnan(block).any()), variance_inflation, floor)
-        return Local(moments, varying, low, moments.n_rows)
+        return WindowMoments(moments, varying, low, moments.n_rows)
 
-    def _less_tilted(self, row: int, window: Window, means: Array, values: Array) -> tuple[Array, Array, Array]:
+    def _towards_local_constant(
+        self, row: int, window: Window, means: Array, values: Array
+    ) -> tuple[Array, Array, Array]:
         """Move local-linear moments towards local-constant ones, just until every variance is safely positive."""
         level = Smoothing(window.bandwidth, self.smoothing.kernel, 0, self.smoothing.causal)
         weights = self.timeline.window(level, row, window.centre).weights * (window.weights != 0)
@@ -125,25 +127,25 @@ class Track:
         values = (flat + share * (values - flat)) * np.outer(varying, varying)
         return flat_means + share * varying * (means - flat_means), values, sums.coverage
 
-    def _memory(self, row: int) -> float:
+    def _variance_inflation(self, row: int) -> float:
         """Return the memory of the rows near `row`."""
         segment, stop = self.timeline.segment(row), row + 1
         if not self.smoothing.causal:  # neighbouring rows may then share one measurement
-            stop = min(segment.stop, row - (row - segment.start) % MEMORY_ROWS + MEMORY_ROWS)
-        rows = max(segment.start, stop - MEMORY_ROWS), stop
-        if self.smoothing.causal and stop - segment.start >= MEMORY_ROWS:
-            stop -= (self.first + stop) % _MEMORY_STEP
-            rows = stop - MEMORY_ROWS + _MEMORY_STEP, stop
-        if (variance_inflation := self._latest.get(rows)) is None:
+            stop = min(segment.stop, row - (row - segment.start) % AUTOCORRELATION_ROWS + AUTOCORRELATION_ROWS)
+        rows = max(segment.start, stop - AUTOCORRELATION_ROWS), stop
+        if self.smoothing.causal and stop - segment.start >= AUTOCORRELATION_ROWS:
+            stop -= (self.first + stop) % _AUTOCORRELATION_STEP
+            rows = stop - AUTOCORRELATION_ROWS + _AUTOCORRELATION_STEP, stop
+        if (variance_inflation := self._inflation_cache.get(rows)) is None:
             variance_inflation = (
                 1.0 if self.series.independent else _variance_inflation_of_rows(self.values[slice(*rows)])
             )
-            self._latest.clear()
-            self._latest[rows] = variance_inflation
+            self._inflation_cache.clear()
+            self._inflation_cache[rows] = variance_inflation
         return variance_inflation
 
     @cached_property
-    def _latest(self) -> dict[tuple[int, int], float]:
+    def _inflation_cache(self) -> dict[tuple[int, int], float]:
         return {}
 
 
@@ -153,7 +155,7 @@ def _within_band(moments: Moments, narrowest: float) -> Moments:
     The other eigenvalues are leakage, and an estimate that believed them would be nearly singular.
     """
     values, vectors = moments.standardized.spectrum
-    count = count_explaining(values, _NEGLIGIBLE)
+    count = count_explaining(values, _STOP_BAND_SHARE)
     if not max(2, narrowest * moments.n_rows) <= count <= MOST_DIMENSIONS * min(moments.n_rows - 1, moments.size):
         return moments
     rows = fft.idct(vectors[:, :count] * np.sqrt(values[:count]), norm="ortho").T  # so that all rows are alike
@@ -177,13 +179,13 @@ def _is_definite(values: Array) -> bool:
     return True
 
 
-def _stand_in(values: Array, coverage: Array, n_rows: float, reference: Array) -> None:
+def _impute_variances(values: Array, coverage: Array, n_rows: float, reference: Array) -> None:
     """Give constant and rarely seen variables a usable variance, and damp the noisy covariances of the latter."""
     variances = np.where(values.diagonal() > 0, values.diagonal(), 0.02 * reference)
     if coverage.min() < 0.5:
-        trust = np.sqrt(np.minimum(2 * coverage, 1))
-        values *= np.outer(trust, trust)
-        seen, prior = np.maximum(coverage * n_rows - 1, 0), 3 * (1 - trust)
+        damping = np.sqrt(np.minimum(2 * coverage, 1))
+        values *= np.outer(damping, damping)
+        seen, prior = np.maximum(coverage * n_rows - 1, 0), 3 * (1 - damping)
         variances = np.where(
             prior > 0, (seen * variances + prior * reference) / np.maximum(seen + prior, 1e-9), variances
         )

@@ -39,7 +39,9 @@ def assert_holds(actual, expected, where="the fit"):
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_frozen_file_gives_what_it_gave_when_saved(path, tmp_path, monkeypatch):
     if path in TRACKS:  # the windows of format 1 did not have their variances and modes restored
-        monkeypatch.setattr("covtide.time_varying.walk.finished", lambda recipe, estimate, moments, modes: estimate)
+        monkeypatch.setattr(
+            "covtide.time_varying.path.restored_window", lambda recipe, estimate, moments, modes: estimate
+        )
     sample, expected = SAMPLES[path.stem.rpartition("-")[0]], json.loads(path.with_suffix(".json").read_text())
     ct.save(loaded := ct.load(path), tmp_path / "again")
     assert_holds(plain(loaded), expected["attributes"])
@@ -90,18 +92,18 @@ def test_a_time_varying_fit_keeps_its_rows_and_choices(path):
     before, after = contents(path)["object"]["state"]["tracker_"]["state"], ct.load(path).tracker_
     for name in ("values", "weights", "runs"):
         np.testing.assert_array_equal(getattr(after.series, name), old(before["series"]["state"][name]))
-    np.testing.assert_array_equal(after.cuts, old(before["cuts"]))
+    np.testing.assert_array_equal(after.change_points, old(before["cuts"]))
     if before["past"]:
-        np.testing.assert_array_equal(after.past.gram, old(before["past"]["state"]["gram"]))
-    assert list(after.plans) == before["plans"]["keys"]
-    for plan, stored in zip(after.plans.values(), before["plans"]["values"], strict=True):
+        np.testing.assert_array_equal(after.past_sums.gram, old(before["past"]["state"]["gram"]))
+    assert list(after.tunings) == before["plans"]["keys"]
+    for plan, stored in zip(after.tunings.values(), before["plans"]["values"], strict=True):
         assert vars(plan.windowing) == {key: old(part) for key, part in stored["state"]["windowing"]["state"].items()}
         recipe = stored["state"]["recipe"]
         assert (plan.recipe is None) == (recipe is None)
         if recipe:
             value = recipe["state"]["value"]
             assert plan.recipe.value == (tuple(value["items"]) if isinstance(value, dict) else value)
-    if after.plans and (recipe := after.plans[max(after.plans)].recipe):
+    if after.tunings and (recipe := after.tunings[max(after.tunings)].recipe):
         then = json.loads(path.with_suffix(".json").read_text())["attributes"]["settings_"]
         del then["kernel"]  # the window's, and not a taper's
         now = plain({"method": recipe.name} | recipe.settings())

@@ -6,7 +6,7 @@ import pytest
 
 import covtide as ct
 from covtide.simulate.cells import cell
-from covtide.time_varying.changes.detection import _echoes
+from covtide.time_varying.changes.detection import _autocovariance_bias
 from covtide.time_varying.changes.scores import _common_scale
 from covtide.time_varying.changes.steps import Step
 
@@ -143,7 +143,7 @@ def test_a_skewed_series_that_is_rescaled_has_changed(rng):
     assert ct.change_test(X).p_value <= 0.01
 
 
-def test_echoes_are_the_squared_autocovariances_within_runs(rng):
+def test_the_bias_sums_the_squared_autocovariances_within_runs(rng):
     values, runs, ends = constant(rng, 40, 3), np.repeat([0, 1], [23, 17]), [0, 9, 20, 30, 40]
     inner, lags = values @ values.T, np.abs(np.subtract.outer(np.arange(40), np.arange(40)))
     squares = np.zeros((40, 40))
@@ -152,5 +152,5 @@ def test_echoes_are_the_squared_autocovariances_within_runs(rng):
         squares[pairs] = inner[pairs].mean() ** 2
     members = np.repeat(np.eye(4), np.diff(ends), axis=0)
     members -= members.mean(axis=0)
-    found = _echoes(values, runs, [slice(*each) for each in pairwise(ends)])
+    found = _autocovariance_bias(values, runs, [slice(*each) for each in pairwise(ends)])
     np.testing.assert_allclose(found, members.T @ squares @ members, atol=1e-8)

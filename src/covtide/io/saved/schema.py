@@ -72,12 +72,12 @@ METHODS = {
 
 _KERNEL = same("kernel degree causal") | {"bandwidth": Fixed(math.inf)}
 _TRACK: Fields = {
-    "request": Record(
-        "covtide.time_varying.tracker.Request",
+    "parameters": Record(
+        "covtide.time_varying.tracker.Parameters",
         {
             **same("estimator bandwidth jumps fast_variances group_means"),
-            "timed": "bandwidth_in_seconds",
-            "plain": "all_given",
+            "in_seconds": "bandwidth_in_seconds",
+            "all_fixed": "all_given",
             "smoothing": Record("covtide.time_varying.kernels.Smoothing", _KERNEL),
         },
     ),
@@ -95,7 +95,7 @@ _TRACK: Fields = {
         },
     ),
     "clock": Record(
-        "covtide.time_varying.clock.Clock",
+        "covtide.time_varying.row_times.RowTimes",
         {
             "numbers": "row_numbers",
             "positions": "row_positions",
@@ -104,11 +104,12 @@ _TRACK: Fields = {
             "index": "times",
         },
     ),
-    **same("layout retunes cuts confounds"),
-    "plans": "choices",
+    **same("layout retunes confounds"),
+    "change_points": "cuts",
+    "tunings": "choices",
     "static": "static_estimate",
-    "past": "past_sums",
-    "whole": "has_all_rows",
+    "past_sums": "past_sums",
+    "has_all_rows": "has_all_rows",
 }
 
 RECORDS = {
@@ -127,10 +128,10 @@ RECORDS = {
     ),
     "track": Record("covtide.time_varying.tracker.Tracker", _TRACK),
     "window-choice": Record(
-        "covtide.time_varying.bandwidth.Plan",
+        "covtide.time_varying.tuning.Tuning",
         same("recipe n_rows ranking")
         | {"curve": "selection"}
-        | {"windowing": Record("covtide.time_varying.windows.Windowing", same("bandwidth within scaled"))},
+        | {"windowing": Record("covtide.time_varying.validation.Windowing", same("bandwidth within scaled"))},
     ),
     "static-estimate": Record(
         "covtide.fitting.fit.Fit",

@@ -21,9 +21,9 @@ from covtide.time_varying.changes.scores import Scores, scores_of
 from covtide.time_varying.changes.steps import Step
 
 FEWEST_ROWS = 24
-_MOST_BLOCKS, _FLIPS = 48, 1999
-_SPELL = 16  # rows; shorter than a spell of volatility, and long enough to average out single squares
-_CLUSTERED = 2.0  # standard errors, for symmetric variables
+_MOST_BLOCKS, _SIGN_FLIPS = 48, 1999
+_VOLATILITY_BLOCK = 16  # rows; shorter than a spell of volatility, and long enough to average out single squares
+_CLUSTERING_Z = 2.0  # standard errors, for symmetric variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +40,13 @@ def _contrasts(count: int) -> Array:
     block = np.arange(count)
     splits = [block >= first for first in range(3, count - 2)]
     lengths = [length for length in (count // 2, count // 4, count // 8) if length >= 4]
-    stretches = [(block >= a) & (block < a + k) for k in lengths for a in range(k // 2, count - k, k // 2)]
-    waves = [np.cos(np.pi * k * (block + 0.5) / count) for k in range(1, count // 4)]
-    contrasts = np.array([*splits, *stretches, *waves], dtype=float)
+    intervals = [(block >= a) & (block < a + k) for k in lengths for a in range(k // 2, count - k, k // 2)]
+    cosines = [np.cos(np.pi * k * (block + 0.5) / count) for k in range(1, count // 4)]
+    contrasts = np.array([*splits, *intervals, *cosines], dtype=float)
     return contrasts - contrasts.mean(axis=1, keepdims=True)
 
 
-class _Stretch:
+class _SegmentTest:
     """The test on some consecutive rows."""
 
     def __init__(self, scores: Scores, start: int, stop: int) -> None:
@@ -67,7 +67,7 @@ class _Stretch:
 
         # A change may lie in any entries, in the variances, in their sum, or along the leading component.
         direction = np.outer(scores.leading, scores.leading)
-        self.views: list[Callable[[Array], Array]] = [
+        self.projections: list[Callable[[Array], Array]] = [
             lambda matrix: matrix,
             lambda matrix: np.diag(matrix.diagonal()),
             lambda matrix: np.eye(p) * matrix.trace(),
@@ -77,9 +77,9 @@ class _Stretch:
         own_shares = np.einsum("bjj->bj", shares)
         variances = np.einsum("bjj->bj", products)
         pooled = own_shares.mean(axis=1, keepdims=True)
-        echoes = _echoes(self.values, scores.runs[start:stop], self.blocks)
+        bias = _autocovariance_bias(self.values, scores.runs[start:stop], self.blocks)
         self.grams = [
-            _gram(products.reshape(count, -1), shares.reshape(count, -1)) - echoes,
+            _gram(products.reshape(count, -1), shares.reshape(count, -1)) - bias,
             _gram(variances, own_shares),
             _gram(variances.sum(axis=1, keepdims=True), pooled),
             _gram(products.reshape(count, -1) @ direction.reshape(-1, 1), pooled),
@@ -105,19 +105,19 @@ class _Stretch:
         """Return the step that best splits the stretch."""
         sizes = np.array([self._terms(gram)[: len(self.blocks) - 5].sum(axis=1) for gram in self.grams])
         steps = [
-            Step.best(self._along(view, self.contrasts[np.argmax(own)]))
-            for view, own in zip(self.views, sizes, strict=True)
+            Step.best(self._projected_products(projection, self.contrasts[np.argmax(own)]))
+            for projection, own in zip(self.projections, sizes, strict=True)
         ]
         return max(steps, key=lambda each: each.gain)
 
-    def _along(self, view: Callable[[Array], Array], contrast: Array) -> Array:
+    def _projected_products(self, projection: Callable[[Array], Array], contrast: Array) -> Array:
         """Return each row's products along the change, whose direction is taken from the other blocks."""
         change = np.tensordot(contrast, self.products, 1)
         # A block also lies in the mean that centred the others. Left there, it would draw the contrast in its own rows.
         shares = contrast * len(contrast) / (len(contrast) - 1)
         parts = []
         for block, weight, own in zip(self.blocks, shares, self.products, strict=True):
-            direction, rows, masks = view(change - weight * own), self.values[block], self.observed[block]
+            direction, rows, masks = projection(change - weight * own), self.values[block], self.observed[block]
             parts.append((rows @ direction * rows).sum(axis=1) - (masks @ (direction * self.means) * masks).sum(axis=1))
             parts[-1] -= self.offsets[block] @ direction.diagonal()
         return np.concatenate(parts)
@@ -125,8 +125,10 @@ class _Stretch:
 
 def _gram(features: Array, shares: Array) -> Array:
     """Return the inner products of centred blocks, less the bias that centring gave them."""
-    energies = np.einsum("bf,bf->f", features, features)
-    return features @ features.T + shares * (energies.sum() if shares.shape[1] == 1 else energies) @ shares.T
+    sums_of_squares = np.einsum("bf,bf->f", features, features)
+    return (
+        features @ features.T + shares * (sums_of_squares.sum() if shares.shape[1] == 1 else sums_of_squares) @ shares.T
+    )
 
 
 @lru_cache(maxsize=2)
@@ -156,7 +158,7 @@ def _pair_weights(count: int, apart: int) -> Array:
     return _u_centered(contrasts[:, first] * contrasts[:, second], count, apart)
 
 
-def _echoes(values: Array, runs: Array, blocks: list[slice]) -> Array:
+def _autocovariance_bias(values: Array, runs: Array, blocks: list[slice]) -> Array:
     """Return what the rows' autocovariance alone adds to the inner products of the blocks' sums of products.
 
     Two rows with a mean inner product c add c², which grows as p², while the noise grows as p.
@@ -179,7 +181,7 @@ def _echoes(values: Array, runs: Array, blocks: list[slice]) -> Array:
 @lru_cache(maxsize=2)
 def _pair_signs(count: int, apart: int) -> Array:
     """Return the sign of each pair of blocks in each resample. The first resample is the data."""
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], dtype=np.float32), (count, 1 + _FLIPS))
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], dtype=np.float32), (count, 1 + _SIGN_FLIPS))
     signs[:, 0] = 1
     first, second = _pairs(count, apart)
     products = signs[first] * signs[second]
@@ -190,47 +192,47 @@ def _pair_signs(count: int, apart: int) -> Array:
 def find_changes(series: Series, level: float = 0.05) -> Changes:
     """Test the series; then split it for as long as its parts change, and keep the splits that are jumps."""
     scores, n = scores_of(series), series.shape[0]
-    whole = _Stretch(scores, 0, n)
+    whole = _SegmentTest(scores, 0, n)
     p_value, statistic = whole.test()
-    cuts, waiting = [0, n], [whole] if p_value <= level else []
+    change_points, waiting = [0, n], [whole] if p_value <= level else []
     while waiting:
-        stretch = waiting.pop()
-        cuts.append(row := stretch.start + stretch.step().row)
-        for start, stop in pairwise([stretch.start, row, stretch.start + len(stretch.values)]):
-            if stop - start >= 2 * FEWEST_ROWS and (part := _Stretch(scores, start, stop)).test()[0] <= level / 5:
+        segment = waiting.pop()
+        change_points.append(row := segment.start + segment.step().row)
+        for start, stop in pairwise([segment.start, row, segment.start + len(segment.values)]):
+            if stop - start >= 2 * FEWEST_ROWS and (part := _SegmentTest(scores, start, stop)).test()[0] <= level / 5:
                 waiting.append(part)
-    return Changes(p_value, statistic, _jumps(scores, sorted(cuts)))
+    return Changes(p_value, statistic, _jumps(scores, sorted(change_points)))
 
 
-def _jumps(scores: Scores, cuts: list[int]) -> Array:
+def _jumps(scores: Scores, change_points: list[int]) -> Array:
     """Place each cut afresh between its neighbours, and drop the weakest until all that remain are jumps."""
     steps: dict[tuple[int, int], Step] = {}
     volatile = False
-    while len(cuts) > 2:
-        evidence = np.full(len(cuts) - 2, -np.inf)
-        for k in range(1, len(cuts) - 1):
-            start, stop = around = cuts[k - 1], cuts[k + 1]
+    while len(change_points) > 2:
+        evidence = np.full(len(change_points) - 2, -np.inf)
+        for k in range(1, len(change_points) - 1):
+            start, stop = around = change_points[k - 1], change_points[k + 1]
             if stop - start >= FEWEST_ROWS:
-                step = steps[around] = steps.get(around) or _Stretch(scores, start, stop).step()
-                cuts[k], evidence[k - 1] = start + step.row, step.evidence(volatile)
+                step = steps[around] = steps.get(around) or _SegmentTest(scores, start, stop).step()
+                change_points[k], evidence[k - 1] = start + step.row, step.evidence(volatile)
         if evidence.min() < 1:
-            del cuts[1 + int(np.argmin(evidence))]
-        elif volatile or not (volatile := _is_volatile(scores, cuts)):
+            del change_points[1 + int(np.argmin(evidence))]
+        elif volatile or not (volatile := _has_volatility_clustering(scores, change_points)):
             break
-    return np.array(cuts[1:-1], dtype=int)
+    return np.array(change_points[1:-1], dtype=int)
 
 
-def _is_volatile(scores: Scores, cuts: list[int]) -> bool:
+def _has_volatility_clustering(scores: Scores, change_points: list[int]) -> bool:
     """Whether large squares come in spells between the cuts, by an analysis of variance pooled over the columns."""
-    total, freedom = 0.0, 0
-    for start, stop in pairwise(cuts):
-        if (count := (stop - start) // _SPELL) > 1:
+    total, degrees_of_freedom = 0.0, 0
+    for start, stop in pairwise(change_points):
+        if (count := (stop - start) // _VOLATILITY_BLOCK) > 1:
             squares = np.where(scores.observed[start:stop], scores.values[start:stop] ** 2, np.nan)
             squares = np.nan_to_num(squares - mean_observed(squares))
-            spells = np.array([rows.sum(axis=0) for rows in np.array_split(squares, count)])
-            energies = np.square(squares).sum(axis=0)
-            total += count * (np.square(spells).sum(axis=0) / np.maximum(energies, 1e-300)).sum()
-            freedom += (count - 1) * int(np.count_nonzero(energies))
+            block_sums = np.array([rows.sum(axis=0) for rows in np.array_split(squares, count)])
+            sums_of_squares = np.square(squares).sum(axis=0)
+            total += count * (np.square(block_sums).sum(axis=0) / np.maximum(sums_of_squares, 1e-300)).sum()
+            degrees_of_freedom += (count - 1) * int(np.count_nonzero(sums_of_squares))
     # The squares of a skewed variable show only one side of a spell, so less counts. A false alarm costs little.
     skewness = np.abs(np.mean(scores.values**3, axis=0)).mean()
-    return bool(total >= freedom + _CLUSTERED / (1 + skewness) * np.sqrt(2 * freedom))
+    return bool(total >= degrees_of_freedom + _CLUSTERING_Z / (1 + skewness) * np.sqrt(2 * degrees_of_freedom))

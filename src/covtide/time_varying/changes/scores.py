@@ -19,9 +19,11 @@ _OWN_LAG_ERRORS = 3  # standard errors, beyond which a column gets a filter of i
 _WINSORIZED = 0.2  # the share on each side; rarer events then leave a run's level where it is
 _ROUNDING = 1e-9  # standard deviations
 _LEVEL_SLOPE = 2.0  # times its skewness: the most that a variance follows its level, as in a scale family
-_DOUBT = 1.5  # noise, in units of the part of a square that its level gives; with less, rare events reject too often
-_MISFIT = 0.6  # the same, for each unit of the level's slow swing, which long memory makes large
-_STRETCHES = 12  # over which that swing is measured
+_LEVEL_NOISE = (
+    1.5  # noise, in units of the part of a square that its level gives; with less, rare events reject too often
+)
+_LEVEL_NOISE_PER_SD = 0.6  # the same, for each unit of the level's slow swing, which long memory makes large
+_BATCHES = 12  # over which that swing is measured
 _PARTS = 4  # within which squares are regressed on earlier rows, so that a change of variance barely moves the slopes
 
 
@@ -44,36 +46,38 @@ def scores_of(series: Series) -> Scores:
     rows = rows[:, sample((1, rows.shape[1]), _MOST_COLUMNS)]
     run_means = not centered and 0 < np.count_nonzero(np.diff(series.runs)) <= series.n_regressors
     if run_means:
-        rows = _less_run_levels(rows, series.runs)
+        rows = _center_runs(rows, series.runs)
     rows = read(find_outliers(replace(series, values=rows)).removed_from(rows))
     means, half_life = (np.zeros(1), None) if centered else moving_mean(rows, smoother)
-    deviations = _capped(rows - means, centered)
+    deviations = _clipped_z_scores(rows - means, centered)
     prepared = prepare(replace(series, values=deviations, weights=np.ones(n)), True, False)
     # On band-passed rows a filter only amplifies the stop band, and its own start.
     band_passed = prepared.series.variance_inflation > _STILL_DEPENDENT
     series = prepared.raw if band_passed else prepared.series
-    values, leading = _uncorrelated(series, own_lags=not (series.independent or band_passed))
-    values = _capped(values, centered)
+    values, leading = _decorrelated(series, own_lags=not (series.independent or band_passed))
+    values = _clipped_z_scores(values, centered)
     if run_means or half_life:  # bounding a skewed variable has moved its mean
         values = over_root_mean_square(values - smoother(values, half_life or np.inf, 0, np.zeros(1), 1e-12))
 
     # A skewed variable's square follows its level, so it inherits that level's dependence and errors.
     offsets = np.zeros(values.shape)
     if run_means:
-        offsets = _DOUBT * _level_noise(values, smoother)
+        offsets = _LEVEL_NOISE * _level_noise(values, smoother)
     elif prepared.raw.variance_inflation > 1:
         lags = np.ones(1, dtype=int) if prepared.whitener is None else prepared.whitener.lags
-        predicted = _by_earlier_rows(values, deviations, lags, series)
-        levels = _without_jump(_capped(rows, False), values)
-        doubt = max(_DOUBT, _MISFIT * _swing(levels))
-        offsets = predicted + _by_slow_level(values, predicted, levels) + doubt * _level_noise(values, smoother)
+        predicted = _squares_from_lags(values, deviations, lags, series)
+        levels = _without_jump(_clipped_z_scores(rows, False), values)
+        noise_scale = max(_LEVEL_NOISE, _LEVEL_NOISE_PER_SD * _long_run_sd_ratio(levels))
+        offsets = (
+            predicted + _squares_from_level(values, predicted, levels) + noise_scale * _level_noise(values, smoother)
+        )
     # A filter can leave the squares dependent, as where a spike rings. Beyond the rows' own reach, that is a change.
     of_values, of_squares = (with_dependence(replace(series, values=each)).reach for each in (values, values**2 - 1))
     reach = max(of_values, min(of_squares, prepared.raw.reach))
     return Scores(np.nan_to_num(values), ~np.isnan(values), series.runs, offsets, leading, reach)
 
 
-def _capped(values: Array, centered: bool) -> Array:
+def _clipped_z_scores(values: Array, centered: bool) -> Array:
     """Return z-scores with their large cells capped."""
 
     def z_scores(table: Array) -> Array:
@@ -83,7 +87,7 @@ def _capped(values: Array, centered: bool) -> Array:
     return z_scores(np.clip(z_scores(values), -np.sqrt(LARGE_SQUARE), np.sqrt(LARGE_SQUARE)))
 
 
-def _less_run_levels(rows: Array, runs: Array) -> Array:
+def _center_runs(rows: Array, runs: Array) -> Array:
     """Give the runs one winsorised mean. A plain mean follows a run's large cells, and shifts them against the cap."""
     parts = np.split(rows, np.flatnonzero(np.diff(runs)) + 1)
     levels = [mean_observed(np.clip(part, *quantiles(part, _WINSORIZED, 1 - _WINSORIZED))) for part in parts]
@@ -96,21 +100,21 @@ def _lagged(values: Array, lag: int, series: Series) -> Array:
     return np.nan_to_num(np.roll(values, lag, axis=0)) * (series.lags() >= lag)[:, None]
 
 
-def _less_own_lag(values: Array, series: Series) -> Array:
+def _prewhiten_columns(values: Array, series: Series) -> Array:
     """Filter the columns that are plainly more or less persistent than the rest."""
     slopes = lagged_correlations(np.insert(values, np.flatnonzero(series.lags() == 0), np.nan, axis=0))
     return values - _lagged(values, 1, series) * slopes * (np.abs(slopes) > _OWN_LAG_ERRORS / np.sqrt(len(values)))
 
 
-def _uncorrelated(series: Series, own_lags: bool) -> tuple[Array, Array]:
+def _decorrelated(series: Series, own_lags: bool) -> tuple[Array, Array]:
     """Return the rows with nearly uncorrelated columns and bounded lengths, and the direction of greatest variance."""
     values, (n, p) = read(series.values), series.shape
-    values = over_root_mean_square(_less_own_lag(values, series) if own_lags else values)
+    values = over_root_mean_square(_prewhiten_columns(values, series) if own_lags else values)
     filled = np.nan_to_num(values)
     variances, vectors = np.linalg.eigh(filled.T @ filled / n)
     if np.isnan(values).any() or not variances[-1] > 0:  # mixing would turn the pattern of gaps into a change
         return values, vectors[:, -1]
-    components = _less_own_lag(values @ vectors, series) if own_lags else values @ vectors
+    components = _prewhiten_columns(values @ vectors, series) if own_lags else values @ vectors
     values = components / np.sqrt(components.var(axis=0) + max(0.05, p * series.variance_inflation / n)) @ vectors.T
     return values / _common_scale(values)[:, None], vectors[:, -1]
 
@@ -136,7 +140,7 @@ def _level_noise(values: Array, smoother: Smoother) -> Array:
     return np.nan_to_num(noise - smoother(noise, np.inf, 0, np.zeros(1), 1e-12))
 
 
-def _by_earlier_rows(values: Array, deviations: Array, lags: Array, series: Series) -> Array:
+def _squares_from_lags(values: Array, deviations: Array, lags: Array, series: Series) -> Array:
     """Regress each column's squares on its earlier deviations and their sizes.
 
     Earlier sizes also predict a real change of variance, so the result counts only as far as the columns are skewed.
@@ -158,17 +162,17 @@ def _without_jump(levels: Array, values: Array) -> Array:
     return np.nan_to_num(np.concatenate([part - mean_observed(part) for part in parts]))
 
 
-def _swing(levels: Array) -> float:
+def _long_run_sd_ratio(levels: Array) -> float:
     """Return how many times more the means of long stretches vary than for white noise. A trend counts for little."""
-    sums = np.array([rows.sum(axis=0) for rows in np.array_split(levels, _STRETCHES)])
+    sums = np.array([rows.sum(axis=0) for rows in np.array_split(levels, _BATCHES)])
     return float(np.sqrt(min(np.square(sums).sum() / levels.size, np.sqrt(len(levels)))))
 
 
-def _by_slow_level(values: Array, predicted: Array, levels: Array) -> Array:
+def _squares_from_level(values: Array, predicted: Array, levels: Array) -> Array:
     """Regress what is left of the squares on the `levels`, over long stretches and as far as skewness explains it."""
     n, skewness = len(values), mean_observed(values**3)
     # The slope depends on the time scale, so it is measured on one as long as the test's blocks.
-    starts = np.arange(0, n, int(max(np.sqrt(n), n / (2 * _STRETCHES))))
+    starts = np.arange(0, n, int(max(np.sqrt(n), n / (2 * _BATCHES))))
     rest, slow = (np.add.reduceat(each, starts) for each in (np.nan_to_num(values**2 - 1) - predicted, levels))
     slopes = (rest * slow).sum(axis=0) / np.maximum((slow**2).sum(axis=0), 1e-300)
     bounds = _LEVEL_SLOPE * np.abs(skewness)

@@ -8,9 +8,9 @@ from scipy import fft
 from covtide.compute.arrays import Array
 
 _SHORTEST = 8  # rows on either side of a step
-_ABRUPT = 2.0  # by how much, as a chi-square, a step must beat every slow ramp
-_LASTING = 17.0  # and a wandering level. The best of all places for a step seldom gains this much by chance
-_SLOW_WAVES = 256  # cosine waves, which hold nearly all of a step
+_RAMP_CRITICAL = 2.0  # by how much, as a chi-square, a step must beat every slow ramp
+_RATIO_CRITICAL = 17.0  # and a wandering level. The best of all places for a step seldom gains this much by chance
+_LOW_FREQUENCIES = 256  # cosine waves, which hold nearly all of a step
 _POWER_LAWS = (0.4, 0.7, 1.0)  # slopes of the spectrum under long memory: Hurst exponents from 0.7 to 1
 
 
@@ -35,30 +35,32 @@ class Step:
 
         More is asked where the level is known to be `volatile`, or may have `long_memory`.
         """
-        lasting = self._over_wandering(_POWER_LAWS if long_memory else ())
-        return min(self._over_ramps() / _ABRUPT, lasting / (_LASTING if volatile else _LASTING / 2))
+        ratio = self._likelihood_ratio(_POWER_LAWS if long_memory else ())
+        return min(
+            self._gain_over_ramps() / _RAMP_CRITICAL, ratio / (_RATIO_CRITICAL if volatile else _RATIO_CRITICAL / 2)
+        )
 
-    def _over_ramps(self) -> float:
+    def _gain_over_ramps(self) -> float:
         n = len(self.scores)
         offsets = (np.arange(n) - self.row) / n
         ramps = [np.clip(offsets - shift, -half, half) for half in (0.2, 0.4, 1) for shift in (-0.1, 0, 0.1)]
         smooth = max((ramp @ self.scores) ** 2 / (n * ramp.var()) for ramp in ramps if ramp.var() > 0)
         return float((self.gain - smooth) / max(1 - self.gain / n, 1e-9))
 
-    def _over_wandering(self, power_laws: tuple[float, ...]) -> float:
+    def _likelihood_ratio(self, power_laws: tuple[float, ...]) -> float:
         """Return twice the log-likelihood that the step adds to noise about an AR(1) level, such as a GARCH variance.
 
         The likelihood is Whittle's. The level's time scale and height are fitted on a grid, with and without the step.
         Spectra that fall by one of the `power_laws` are tried too.
         """
         after = np.arange(len(self.scores)) >= self.row
-        waves, step = fft.dct([self.scores, after], norm="ortho")[:, 1 : _SLOW_WAVES + 1]
-        count = len(waves)
+        coefficients, step = fft.dct([self.scores, after], norm="ortho")[:, 1 : _LOW_FREQUENCIES + 1]
+        count = len(coefficients)
         corners, heights = np.geomspace(1, count / 2, 8), np.r_[0, np.geomspace(0.5, 2e4, 24)]
         frequencies = np.arange(1.0, count + 1)
         shapes = np.vstack([1 / (1 + (frequencies / corners[:, None]) ** 2), *(frequencies**-k for k in power_laws)])
         weights = 1 / (1 + np.multiply.outer(heights, shapes))
-        total, log_det = weights @ waves**2, -np.log(weights).sum(axis=2)
-        rest = total - (weights @ (waves * step)) ** 2 / (weights @ step**2)
+        total, log_det = weights @ coefficients**2, -np.log(weights).sum(axis=2)
+        rest = total - (weights @ (coefficients * step)) ** 2 / (weights @ step**2)
         without, with_step = (np.min(count * np.log(np.maximum(each, 1e-300)) + log_det) for each in (total, rest))
         return float(without - with_step)

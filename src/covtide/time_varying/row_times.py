@@ -25,7 +25,7 @@ def _instants(times: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Clock:
+class RowTimes:
     """For each row of a series: its row `number` as users count, its `position` in time order, and any `index` label.
 
     Positions count rows that were set aside too, and `count` is the number of all rows. With times and no groups,
@@ -39,7 +39,7 @@ class Clock:
     index: pd.Index | None = None
 
     @classmethod
-    def of(cls, groups: Any, table: Table) -> "Clock":
+    def of(cls, groups: Any, table: Table) -> "RowTimes":
         count = table.source.count
         order, runs = row_order(table.source.index, groups, count, table.series.independent)
         positions = np.flatnonzero(np.isin(order, table.order))
@@ -104,7 +104,7 @@ class Clock:
         times, zone = pd.DatetimeIndex([_instants(t)]), getattr(index, "tz", None)
         return times.tz_localize(zone) if times.tz is None or zone is None else times
 
-    def followed_by(self, index: pd.Index | None, count: int) -> tuple["Clock", Array]:
+    def followed_by(self, index: pd.Index | None, count: int) -> tuple["RowTimes", Array]:
         """Return the clock with `count` more rows in its last run, and the order in time of those rows."""
         order, times = row_order(index, None, count, False)[0], self.index
         if times is not None:
@@ -117,9 +117,9 @@ class Clock:
             times = times.append(later[order])
         new = self.count + np.arange(count)
         runs = np.r_[self.runs, np.full(count, self.runs[-1] if len(self.runs) else 0)]
-        return Clock(np.r_[self.numbers, new], np.r_[self.positions, new], runs, self.count + count, times), order
+        return RowTimes(np.r_[self.numbers, new], np.r_[self.positions, new], runs, self.count + count, times), order
 
-    def without_first(self, count: int) -> "Clock":
+    def without_first(self, count: int) -> "RowTimes":
         index = None if self.index is None else self.index[count:].copy(deep=True)
         kept = {name: getattr(self, name)[count:].copy() for name in ("numbers", "positions", "runs")}
         return replace(self, **kept, index=index)

@@ -20,7 +20,7 @@ from covtide.time_varying.shared_graph import SharedGraph
 _POWER_STEPS = 8  # enough for a mode twice the size of the next
 
 
-def finished(recipe: Family, estimate: Estimate, moments: Moments, modes: bool) -> Estimate:
+def restored_window(recipe: Family, estimate: Estimate, moments: Moments, modes: bool) -> Estimate:
     """Return the estimate with the variances and strong `modes` of its window."""
     if isinstance(recipe, Blend) and len(recipe.members) == 1:
         (winner,) = recipe.members.values()

@@ -15,7 +15,7 @@ from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, likelihood
 from covtide.selection.search import Search
 from covtide.time_varying.kernels import KERNELS, Smoothing, Timeline
-from covtide.time_varying.window_moments import Track
+from covtide.time_varying.window_moments import WindowedSeries
 
 _BLOCKS = 12  # at the coarsest level; each further level has blocks a third as long
 _KEPT_SEARCHES = 3
@@ -35,7 +35,7 @@ class Windowing:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class PreparedRows:
     """Layers of rows on a clock. Only the first `known` may inform a choice. `runs` have no cuts at jumps."""
 
     layers: LocalDecomposition
@@ -44,7 +44,7 @@ class Rows:
     known: int
     smoothing: Smoothing
 
-    def track(self, windowing: Windowing) -> Track:
+    def windowed(self, windowing: Windowing) -> WindowedSeries:
         series, predicted = self.layers.series, self.layers.predicted
         if windowing.scaled:
             series = replace(series, values=read(series.values) / predicted)
@@ -53,7 +53,7 @@ class Rows:
         reference = np.maximum(mean_observed((known - mean_observed(known)) ** 2), np.finfo(float).tiny)
         smoothing = replace(self.smoothing, bandwidth=windowing.bandwidth)
         timeline = Timeline(self.clock, series.weights, segments)
-        return Track(series, timeline, smoothing, reference, self.layers.known.is_reduced)
+        return WindowedSeries(series, timeline, smoothing, reference, self.layers.known.is_reduced)
 
     @property
     def per_row(self) -> float:
@@ -62,13 +62,13 @@ class Rows:
         return (float(steps.mean()) if steps.any() else 1.0) / KERNELS[self.smoothing.kernel].width
 
 
-class Validation:
+class WindowValidation:
     """Makes folds for any windowing. Recipes are stated for all the known rows, and each fold rescales them.
 
     A block must be short beside the bandwidth, so blocks come in levels, and two windowings meet on the finer one's.
     """
 
-    def __init__(self, rows: Rows, loss: Loss, match_share: bool) -> None:
+    def __init__(self, rows: PreparedRows, loss: Loss, match_share: bool) -> None:
         self.rows, self.loss, self.match_share, self.per_row = rows, loss, match_share, rows.per_row
         self.known = head(rows.layers.series, rows.known)
         self.curve: list[dict[str, Any]] = []
@@ -104,28 +104,28 @@ class Validation:
         if key not in self._searches:
             if len(self._searches) >= _KEPT_SEARCHES:
                 del self._searches[next(iter(self._searches))]
-            track = self.track(windowing)
-            whole = self.track(Windowing(scaled=windowing.scaled)).series.moments()
-            self._searches[key] = Search(whole, [self._fold(track, block) for block in blocks], self.loss)
+            windowed = self.windowed(windowing)
+            whole = self.windowed(Windowing(scaled=windowing.scaled)).series.moments()
+            self._searches[key] = Search(whole, [self._fold(windowed, block) for block in blocks], self.loss)
         return replace(self._searches[key], loss=loss or self.loss, match_share=self.match_share, curve=[])
 
-    def track(self, windowing: Windowing) -> Track:
+    def windowed(self, windowing: Windowing) -> WindowedSeries:
         """Return the track of the known rows alone."""
-        track = self.rows.track(windowing)
-        n, line = self.rows.known, track.timeline
-        timeline = Timeline(line.clock[:n], line.weights[:n], line.segments[:n])
-        return replace(track, series=head(track.series, n), timeline=timeline)
+        windowed = self.rows.windowed(windowing)
+        n, line = self.rows.known, windowed.timeline
+        timeline = Timeline(line.times[:n], line.weights[:n], line.segments[:n])
+        return replace(windowed, series=head(windowed.series, n), timeline=timeline)
 
-    def _fold(self, track: Track, block: slice) -> Fold:
-        series = track.series
+    def _fold(self, windowed: WindowedSeries, block: slice) -> Fold:
+        series = windowed.series
         gap = min(series.reach, block.stop - block.start, series.shape[0] // 16)
-        if track.smoothing.causal:
-            row, hole = max(block.start - gap - 1, track.timeline.segment(block.start).start), slice(0, 0)
+        if windowed.smoothing.causal:
+            row, held_out = max(block.start - gap - 1, windowed.timeline.segment(block.start).start), slice(0, 0)
             row = min(row, block.start - 1)
         else:
-            row, hole = (block.start + block.stop) // 2, slice(max(0, block.start - gap), block.stop + gap)
-        train = track.local(row, track.window(row, hole=hole)).moments
-        values = track.values[block]
+            row, held_out = (block.start + block.stop) // 2, slice(max(0, block.start - gap), block.stop + gap)
+        train = windowed.local(row, windowed.window(row, held_out=held_out)).moments
+        values = windowed.values[block]
         test = RowMoments(values, series.weights[block], train.location, bool(np.isnan(values).any()))
         return Fold(train, test, float(series.weights[block].sum()))
 
@@ -137,12 +137,12 @@ class Validation:
             value = search.attempt(recipe, [None] * len(search.folds)).loss
             if loss is likelihood:
                 blocks = self.blocks(self._length(level), len(search.folds))
-                value += search.mean([self._units(search, windowing, block) for block in blocks])
+                value += search.mean([self._log_jacobian(search, windowing, block) for block in blocks])
             self._losses[key] = value
             self.record(search, windowing, loss=value, block=self._length(level))
         return self._losses[key]
 
-    def _units(self, search: Search, windowing: Windowing, block: slice) -> float:
+    def _log_jacobian(self, search: Search, windowing: Windowing, block: slice) -> float:
         """Return what puts a block's likelihood into the units of the unscaled rows."""
         predicted, weights = self.rows.layers.predicted, self.known.weights[block]
         logs = np.log(search.whole.scale * (predicted[block] if windowing.scaled and predicted is not None else 1))

@@ -1,0 +1,141 @@
+"""Making the estimates of a `TimeVarying`, one window after another."""
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import starmap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import checkpoint
+from covtide.data.layout import Layout
+from covtide.data.rounding import resolution, surely_differ, varies
+from covtide.families.base import Estimate
+from covtide.fitting.fit import Fit
+from covtide.moments.base import Moments
+from covtide.selection.losses import is_general
+from covtide.time_varying.kernels import KERNELS, Window
+from covtide.time_varying.restoration import restored_window
+from covtide.time_varying.running_sums import RunningSums
+from covtide.time_varying.window_moments import WindowedSeries, WindowMoments
+
+if TYPE_CHECKING:
+    from covtide.time_varying.tracker import Tracker, TunedPeriod
+
+TimePoint = tuple[int, float, float]  # a row, and how many rows and seconds after it
+
+
+def layout_of(base: Layout, varying: Array, levels: Array) -> Layout:
+    """Return the layout that keeps the `varying` variables. The others are at their `levels`, or NaN if unseen."""
+    constant = np.flatnonzero(~varying & ~np.isnan(levels))
+    unobserved = np.flatnonzero(~varying & np.isnan(levels))
+    return replace(
+        base, kept=np.flatnonzero(varying), constant=constant, levels=levels[constant], unobserved=unobserved
+    )
+
+
+def fit_chunk(moments: list[TimePoint], tracker: "Tracker", period: "TunedPeriod") -> list[tuple[Fit, Layout]]:
+    return list(starmap(PathFitter(tracker, period).fit, moments))
+
+
+class PathFitter:
+    """One pass through a stage, and what it carries from each estimate to the next."""
+
+    def __init__(self, tracker: "Tracker", period: "TunedPeriod") -> None:
+        self.tracker, self.period, windowed = tracker, period, period.windowed
+        if windowed is not None:
+            kernel = KERNELS[windowed.smoothing.kernel]
+            self.running = RunningSums(windowed.values, windowed.timeline, kernel, windowed.smoothing.degree)
+        self.layout, self.family = period.layout, period.tuning.recipe
+        self.first = tracker.first_row()
+        self.estimate: Estimate | None = None
+        self.last: tuple[slice, Fit] | None = None  # of a window that does not depend on its centre
+
+    def fit(self, row: int, rows_after: float, seconds_after: float) -> tuple[Fit, Layout]:
+        checkpoint()
+        period, windowed = self.period, self.period.windowed
+        if period.static is not None and period.layout is not None:
+            location = self.tracker.residuals().location(period.static.location, row, period.layout)
+            settings = period.static.settings | {"bandwidth": np.inf}
+            return replace(period.static, location=location, settings=settings), period.layout
+        assert windowed is not None
+        if windowed.smoothing.causal and (row < self.first or rows_after < 0):
+            raise ValueError("A causal estimate needs at least 2 rows up to its time. Ask for a later one.")
+        window = windowed.window(
+            row, windowed.timeline.times[row] + (seconds_after if period.in_seconds else rows_after)
+        )
+        if window.bandwidth < np.inf or self.last is None or self.last[0] != window.rows:
+            result = self._estimate(windowed, row, window)
+            self.last = (window.rows, result) if window.bandwidth == np.inf else None
+        else:
+            result = self.last[1]
+        assert self.layout is not None
+
+        matrix, location = result.matrix, result.location
+        if period.scales is not None:
+            matrix, location = matrix.scaled(period.scales[row]), location * period.scales[row]
+        if period.means is not None:
+            location = location + period.means[row]
+        location = self.tracker.residuals().location(location, row, self.layout)
+        settings = result.settings | {"bandwidth": period.span(window.bandwidth)}
+        return replace(result, matrix=matrix, location=location, settings=settings), self.layout
+
+    def _estimate(self, windowed: WindowedSeries, row: int, window: Window) -> Fit:
+        """Return the estimate from a window, before its moving mean and variances are put back."""
+        sums = None if windowed.stays_low_rank(window) else self.running(window)
+        if sums is not None and (past := self.tracker.past_sums) is not None:
+            age = (window.centre - windowed.timeline.times[0]) / windowed.smoothing.bandwidth
+            sums = past.scaled(0.5**age).plus(sums)
+        local = windowed.local(row, window, sums)
+        moments, varying, period = local.moments, local.varying, self.period
+        if self.period.layout is None:
+            moments, varying = self._without_rounding(local, windowed.values[window.rows], window.weights)
+            self._update_layout(varying, local.means, row)
+        assert self.family is not None
+        n_rows = self.period.tuning.n_rows
+        recipe = self.family.for_share(local.n_rows / n_rows) if n_rows else self.family.by_formula(moments)
+        estimate = self.estimate = recipe.estimate(moments, self.estimate)
+        matrix, (fixed_by_user, modes) = estimate.matrix, self._restoration
+        if not fixed_by_user:
+            estimate = restored_window(recipe, estimate, moments, modes)
+            matrix = estimate.matrix
+            if windowed.series.n_regressors:
+                matrix = matrix.scaled(np.full(matrix.size, windowed.series.residual_scale))
+        settings = {"method": recipe.name, **recipe.settings(), **estimate.details}
+        variance_inflation = period.settings.get("memory", local.n_rows / moments.n_effective)
+        n_effective = local.n_rows * windowed.effective_fraction(window, np.flatnonzero(varying), variance_inflation)
+        ranking = period.tuning.ranking
+        return Fit(matrix, moments.location, recipe, n_effective, settings, ranking=ranking, rank=period.rank)
+
+    @cached_property
+    def _restoration(self) -> tuple[bool, bool]:
+        """Whether the user asked for the textbook estimate, and whether the loss is one that wants modes restored."""
+        parameters = self.tracker.parameters
+        assert self.layout is not None
+        family = parameters.estimator._family(self.layout)
+        return family.fixed_by_user, is_general(parameters.options(family).loss_for(family))
+
+    def _without_rounding(self, local: WindowMoments, rows: Array, weights: Array) -> tuple[Moments, Array]:
+        """Return the moments of the variables that vary by more than rounding error in a window, and which do."""
+        share, varying = resolution(rows), local.varying.copy()
+        candidates = np.flatnonzero(varying & ~surely_differ(rows[len(rows) // 2], rows[-1], share))
+        if not len(candidates) or self.tracker.past_sums is not None:
+            return local.moments, varying
+        block = rows[:, candidates][weights != 0]
+        varying[candidates] = varies(block, share) | (np.fmin.reduce(block) == np.fmax.reduce(block))
+        kept = varying[local.varying]
+        return local.moments if kept.all() or not kept.any() else local.moments.part(np.flatnonzero(kept)), varying
+
+    def _update_layout(self, varying: Array, means: Array, row: int) -> None:
+        """Keep just the variables that vary in this window."""
+        if not varying.any():
+            raise ValueError(
+                f"Every variable is constant or missing in the window at {self.tracker.clock.labels[row]}. "
+                "Use a longer bandwidth."
+            )
+        if self.layout is not None and varying.all() and len(self.layout.kept) == len(varying):
+            return
+        previous, self.layout = self.layout, layout_of(self.tracker.layout, varying, means)
+        if previous is None or not np.array_equal(previous.kept, self.layout.kept):
+            self.family, self.estimate = self.tracker.parameters.estimator._family(self.layout), None
