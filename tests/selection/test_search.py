@@ -20,7 +20,7 @@ from covtide.solvers.errors import ConvergenceError
 @given(n=st.integers(8, 200), reach=st.integers(0, 30), run_length=st.integers(5, 200))
 def test_folds_are_contiguous_cover_all_rows_and_keep_their_distance(n, reach, run_length):
     rows = np.random.default_rng(0).standard_normal((n, 2))
-    series = replace(ingest(rows, groups=np.arange(n) // run_length).series, reach=reach)
+    series = replace(ingest(rows, groups=np.arange(n) // run_length).series, decorrelation_lag=reach)
     splits = blocked_splits(series)
     np.testing.assert_array_equal(np.concatenate([test for _, test in splits]), np.arange(n))
     for train, test in splits:

@@ -190,8 +190,8 @@ def without_explained(layout: Layout, varies: Array, levels: Array) -> Layout:
     return replace(layout, kept=layout.kept[varies], constant=constant, levels=levels[constant])
 
 
-def without_empty_rows(table: Table) -> Table:
-    """Drop the rows with no observed cell, which would count as data. A step longer than usual then starts a run."""
+def without_empty_rows(table: Table, split_runs: bool = True) -> Table:
+    """Drop the rows with no observed cell. With `split_runs`, a step longer than usual then starts a new run."""
     series = table.series
     if not series.gappy:
         return table
@@ -203,6 +203,7 @@ def without_empty_rows(table: Table) -> Table:
     steps = np.diff(rows)
     runs = np.cumsum(np.r_[False, (steps > np.median(steps)) | (np.diff(series.runs[rows]) > 0)])
     values, gappy = _subset(series.values, rows, np.arange(p)), bool(counts[rows].min() < p)
+    runs = runs if split_runs else series.runs[rows]
     series = replace(series, values=values, weights=series.weights[rows], runs=runs, gappy=gappy)
     index = None if table.index is None else table.index[rows]
     design = table.design and table.design.of_rows(rows)

@@ -15,10 +15,11 @@ from covtide.families.base import Estimate, Family, Restores
 from covtide.families.plateaus import without_plateaus
 from covtide.families.policy import PathScorer, Policy
 from covtide.families.tapering.curves import band_l1_curve, frobenius_curve, predicted_curve
-from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry, exceeds
+from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry
 from covtide.families.tapering.kernels import KERNELS, TaperKernel
 from covtide.families.tapering.products import tapered
 from covtide.matrices.explicit import Explicit
+from covtide.matrices.factorizations import is_definite
 from covtide.matrices.repair import clip_correlations, repaired
 from covtide.moments.base import Moments
 
@@ -112,7 +113,9 @@ class Taper(Family, PathScorer):
             if moments.indefinite and self.repair == "auto":
                 values = clip_correlations(values, moments.n_rows)
             values = repaired(values, self.repair, floor, n_rows=moments.n_effective)
-        elif crowded and not (moments.size <= cutoffs.MOST_CUBIC_PER_FOLD and exceeds(values.toarray(), _NUGGET)):
+        elif crowded and not (
+            moments.size <= cutoffs.MOST_CUBIC_PER_FOLD and is_definite(values.toarray(), _NUGGET * values.diagonal())
+        ):
             variances = values.diagonal()
             values.data *= 1 - _NUGGET
             values.setdiag(variances)

@@ -84,7 +84,7 @@ def validated(family: Family, prepared: Prepared, whole: Moments, cv: Splitting,
             stacklevel=5,
         )
         return Choice(family.by_formula(whole), {"selection": "formula"}, search.curve, ranking)
-    settings = {"selection": "validation", "folds": len(folds), "fold_gap": series.reach}
+    settings = {"selection": "validation", "folds": len(folds), "fold_gap": series.decorrelation_lag}
     settings["loss"] = getattr(search.loss, "__name__", "custom")
     return Choice(trial.family, settings, search.curve, ranking, filler)
 

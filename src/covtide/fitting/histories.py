@@ -73,11 +73,10 @@ def _counts(pairwise: RowMoments) -> Array:
 def _filled(scores: Array, moments: Moments) -> Array:
     """Return z-scores with each gap at its conditional mean, since noise in a predictor would bias the slopes."""
     missing = np.isnan(scores)
-    scores = np.where(missing, 0, scores)
-    if missing.any():
-        precision = NonlinearShrinkage(value=1.0).estimate(moments).matrix.dense("precision")
-        scores -= Conditional(Gaps(missing), precision).dot(scores @ precision)
-    return scores
+    if not missing.any():
+        return scores
+    precision = NonlinearShrinkage(value=1.0).estimate(moments).matrix.dense("precision")
+    return Conditional(Gaps(missing), precision).mean(scores)
 
 
 def _extended(

@@ -15,6 +15,7 @@ from covtide.inference.null import Margins
 from covtide.inference.sampling import Sampling, coincidence, unit
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
+from covtide.matrices.pairwise import pairwise_covariance
 from covtide.moments.bands import Bands
 from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.preparation import Prepared
@@ -81,7 +82,7 @@ def correlations(rows: Array, sampling: Sampling) -> Associations:
     counts[counts * sampling.freedom < 2.5 * n] = np.nan
     spreads = sizes - sums**2 / counts
     spreads[spreads <= 1e-12 * sizes] = np.nan
-    estimate = (rows.T @ rows - sums * sums.T / counts) / np.sqrt(spreads * spreads.T)
+    estimate = pairwise_covariance(rows.T @ rows, sums, counts, sums / counts) * counts / np.sqrt(spreads * spreads.T)
     serial = _across_gaps(serial, seen, sampling) * (n - 1) / (counts - 1)
     together = counts * (squares.T @ squares) / (sizes * sizes.T)
     return Associations(estimate, serial, together, margins, np.zeros(len(serial), dtype=bool), "pairwise")

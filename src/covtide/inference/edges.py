@@ -10,7 +10,7 @@ from scipy import stats
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
-from covtide.data.table import Table, ingest
+from covtide.data.table import Table, ingest, without_empty_rows
 from covtide.estimators.parameters import one_of, switch
 from covtide.fitting.fit import Options
 from covtide.inference.associations import (
@@ -91,12 +91,13 @@ def edge_test(
     table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust=robust)
     n, p = warn_if_nonstationary(table).series.shape
     require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
-    (seen, design), tested = _usable(table), table.layout.kept
+    table = without_empty_rows(table, split_runs=False)  # rows on both sides of an empty one are still dependent
+    (series, design), tested = _testable(table), table.layout.kept
     names = table.layout.names(tested).to_flat_index()
-    long_runs = len(seen.series.runs) >= _SHORTEST_RUNS * len(np.unique(seen.series.runs))
+    long_runs = len(series.runs) >= _SHORTEST_RUNS * len(np.unique(series.runs))
     options = Options(switch("prewhiten", prewhiten, automatic=long_runs), robust)
-    found, prepared, done = _associations(kind, seen.series, design, options, names)
-    warn_of_outliers(seen.outliers(prepared.outliers))
+    found, prepared, done = _associations(kind, series, design, options, names)
+    warn_of_outliers(table.outliers(prepared.outliers))
 
     pairs = np.triu_indices(len(tested), 1)
     frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **_statistics(found, pairs)})
@@ -169,25 +170,18 @@ def _allow_for_hidden_confounds(found: Associations) -> tuple[Associations, floa
     return replace(found, serial=serial), inflation
 
 
-def _usable(table: Table) -> tuple[Table, Design]:
-    """Return the table without its empty rows, and its design with orthonormal confounds."""
+def _testable(table: Table) -> tuple[Series, Design]:
+    """Return the rows in memory and their design with orthonormal confounds, or raise if there are too few."""
     assert table.design is not None
-    values = read(table.series.values)
-    seen = np.flatnonzero(~np.isnan(values).all(axis=1))
-    values, design = values[seen], table.design.of_rows(seen)
-    if len(values) < (needed := table.series.n_regressors + 4):
+    series, (n, p) = table.series, table.series.shape
+    if n < (needed := series.n_regressors + 4):
         raise ValueError(
             f"An edge test needs at least {needed} rows here (3 beyond one for each group and each confound), "
-            f"but X has {len(values)}."
+            f"but X has {n}."
         )
-    if values.shape[1] < 2:
+    if p < 2:
         raise ValueError("An edge test needs at least 2 variables that vary within groups and beyond the confounds.")
-    runs, gappy = table.series.runs[seen], bool(np.isnan(values).any())
-    series = replace(table.series, values=values, weights=design.weights, runs=runs, gappy=gappy)
-    index = None if table.index is None else table.index[seen]
-    return replace(table, series=series, order=table.order[seen], index=index), replace(
-        design, confounds=design.basis()
-    )
+    return replace(series, values=read(series.values)), replace(table.design, confounds=table.design.basis())
 
 
 def _tested(found: Associations, pairs: tuple[Array, ...]) -> tuple[Array, Array, Array]:

@@ -19,6 +19,13 @@ _SINGULAR = 1e-12
 _MOST_STEPS = 10_000  # of conjugate gradients: enough for a condition number near a million
 
 
+def is_definite(values: Array, margin: Array | float = 0.0) -> bool:
+    """Whether a symmetric matrix is positive definite after `margin` is subtracted from its diagonal."""
+    shifted = np.array(values, dtype=float, order="C")
+    shifted.flat[:: len(shifted) + 1] -= margin
+    return not shifted.size or linalg.lapack.dpotrf(shifted.T, clean=False, overwrite_a=True)[1] == 0
+
+
 class Cholesky:
     """The factorisation of a dense matrix."""
 

@@ -30,7 +30,7 @@ class Conditional:
     """The covariance of each row's missing cells given its observed ones, under a precision matrix."""
 
     def __init__(self, gaps: Gaps, precision: Array) -> None:
-        self.size = len(precision)
+        self.precision, self.missing, self.size = precision, gaps.missing, len(precision)
         self.batches = [
             (rows, columns, np.linalg.inv(precision[columns[:, :, None], columns[:, None, :]]))
             for rows, columns in gaps.batches
@@ -43,6 +43,12 @@ class Conditional:
             cells = rows[:, :, None], columns[:, None, :]
             result[cells] = table[cells] @ covariances
         return result
+
+    def mean(self, rows: Array) -> Array:
+        """Return centred rows with each missing value replaced by its conditional mean."""
+        filled = np.where(self.missing, 0, rows)
+        filled -= self.dot(filled @ self.precision)
+        return filled
 
     def log_dets(self, n_rows: int) -> Array:
         """Return the log-determinant of each row's covariance."""
@@ -74,8 +80,7 @@ def marginal_terms(matrix: Matrix, rows: Array, gaps: Gaps | None = None) -> tup
             return _terms_of_factors(matrix, rows, gaps)
     precision = matrix.dense("precision")
     conditional = Conditional(gaps, precision)
-    filled = np.where(gaps.missing, 0, rows)
-    filled -= conditional.dot(filled @ precision)
+    filled = conditional.mean(rows)
     return np.einsum("ij,ij->i", filled, filled @ precision), log_dets - conditional.log_dets(len(rows))
 
 

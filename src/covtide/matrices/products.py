@@ -15,6 +15,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace_of, on_gpu, to_host
 from covtide.compute.jit import kernel
 from covtide.compute.tasks import checkpoint
+from covtide.matrices.pairwise import pairwise_mean
 
 Entries = tuple[DeviceArray, DeviceArray, DeviceArray]  # rows, columns, values
 Places = tuple[DeviceArray, DeviceArray]  # rows, columns
@@ -38,9 +39,7 @@ class Vectors:
     def products(self, other: "Vectors", i: DeviceArray = None, j: DeviceArray = None) -> DeviceArray:
         """Return the products of the pairs (i, j), or else the table of them all."""
         values = paired_products(self.rows, other.rows, i, j)
-        if self.masks is not None:
-            values /= paired_products(self.masks, other.masks, i, j).clip(1e-300)
-        return values
+        return values if self.masks is None else pairwise_mean(values, paired_products(self.masks, other.masks, i, j))
 
 
 def paired_products(left: DeviceArray, right: DeviceArray, i: DeviceArray = None, j: DeviceArray = None) -> DeviceArray:

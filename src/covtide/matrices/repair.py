@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from covtide import cutoffs
@@ -18,6 +18,7 @@ from covtide.compute.device import DeviceArray, namespace, namespace_of, sparse_
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import entry_rows, symmetrized
+from covtide.matrices.factorizations import is_definite
 from covtide.matrices.krylov import extremes, filtered, lower_bound
 from covtide.matrices.products import paired_products
 
@@ -157,16 +158,9 @@ def is_decomposed(size: int, entries: float) -> bool:
     return size <= cutoffs.MOST_ALWAYS_DECOMPOSED or (size <= cutoffs.MOST_DENSE and has_many_entries(size, entries))
 
 
-def _exceeds(links: DeviceArray, least: Array) -> bool:
-    """Whether I + links − diag(least) is positive definite."""
-    shifted = to_host(links).copy()
-    np.fill_diagonal(shifted, 1 - least)
-    return linalg.lapack.dpotrf(shifted.T, clean=False, overwrite_a=True)[1] == 0
-
-
 def _by_projection(links: DeviceArray, floors: Array, enough: Array) -> DeviceArray | None:
     """Alternate between the definite matrices and those with the given zeros (ADMM). None if all is well."""
-    if _exceeds(links, enough):
+    if is_definite(to_host(links), enough - 1):
         return None
     xp = namespace_of(links)
     pattern, room = links != 0, xp.diag(to_device(1 - floors))
@@ -177,7 +171,7 @@ def _by_projection(links: DeviceArray, floors: Array, enough: Array) -> DeviceAr
         lift = _shortfall(aim + room, 0)
         definite = aim + lift
         patterned = pattern * (links + _STIFFNESS * (definite + lift)) / (1 + _STIFFNESS)
-        if _exceeds(patterned, floors / 2):
+        if is_definite(to_host(patterned), floors / 2 - 1):
             return symmetrized(patterned)
     units = to_device((1 - floors / 2) ** -0.5)
     return symmetrized(patterned) * _shrinkage(float(xp.linalg.eigvalsh(patterned * units * units[:, None])[0]), 0)

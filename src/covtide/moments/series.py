@@ -21,7 +21,7 @@ class Series:
     centered: bool = False  # the mean is known to be zero
     gappy: bool = False
     variance_inflation: float = 1.0  # rows that are worth one independent row, for second moments
-    reach: int = 0  # the lag beyond which rows are nearly independent
+    decorrelation_lag: int = 0  # the lag beyond which rows are nearly independent
     n_regressors: int = 0  # degrees of freedom lost to the means of groups and to confounds, beyond one overall mean
     has_events: bool = False  # a column mostly took one value before that regression, which its residuals hide
 

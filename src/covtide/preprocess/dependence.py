@@ -106,7 +106,7 @@ class MeasuredSeries:
             self.correlations = found = autocorrelation(self.scores, series.runs, series.weights)
             reach = int(np.flatnonzero(np.abs(found.significant) > _REACHED)[-1])
             moments.variance_inflation = min(found.variance_inflation, max(1, series.n_rows / 3))
-            series = replace(series, variance_inflation=moments.variance_inflation, reach=reach)
+            series = replace(series, variance_inflation=moments.variance_inflation, decorrelation_lag=reach)
         self.series = series
 
 

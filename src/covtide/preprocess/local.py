@@ -77,7 +77,7 @@ def standardize_locally(
 
     # Rows that are still correlated would predict each other's size at a constant variance.
     timed = known.source if known.is_reduced else known.series
-    gap = max(1 + timed.reach, int(1.5 * persistence(values, smoother.known) - 1))
+    gap = max(1 + timed.decorrelation_lag, int(1.5 * persistence(values, smoother.known) - 1))
     predicted, scales, half_lives = _scales(values, smoother, gap)
     scaled = replace(series, values=values if predicted is None else values / predicted)
     # Heavy tails are judged after scaling, since a calm spell and a stormy one would pass for them.
@@ -87,7 +87,7 @@ def standardize_locally(
         settings |= {"robust": True, "tail_freedom": heavy.freedom, "tail_weighting": heavy.share}
     paired = np.mean(~np.isnan(values[: smoother.known])) ** 2  # the share of the rows that a pair of variables has
     variance_inflation = known.source.n_rows / known.raw.n_rows if known.is_reduced else known.series.variance_inflation
-    series = replace(series, values=values, variance_inflation=variance_inflation / paired, reach=gap - 1)
+    series = replace(series, values=values, variance_inflation=variance_inflation / paired, decorrelation_lag=gap - 1)
     settings["memory"] = (
         max(variance_inflation, known.source.variance_inflation)
         if known.is_reduced

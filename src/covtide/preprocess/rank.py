@@ -10,9 +10,9 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg
 
 from covtide.compute.arrays import Array
+from covtide.matrices.factorizations import is_definite
 from covtide.moments.bands import Bands
 from covtide.moments.columns import Columns, Index, derive, mean_observed, read
 from covtide.moments.series import Series
@@ -44,9 +44,7 @@ class RankSpectrum:
             weighted = self.scores * self.roots[self.rows]
             self.gram = weighted @ weighted.T if self.wide else weighted.T @ weighted
         # Centring takes one dimension from wide rows, so one of them is left out of this quick test.
-        shifted = self.gram[int(self.wide) :, int(self.wide) :].copy()
-        shifted.flat[:: len(shifted) + 1] -= _MINOR
-        well_conditioned = not shifted.size or linalg.lapack.dpotrf(shifted.T, clean=False, overwrite_a=True)[1] == 0
+        well_conditioned = is_definite(self.gram[int(self.wide) :, int(self.wide) :], _MINOR)
         self.values = None if well_conditioned else np.maximum(np.linalg.eigvalsh(self.gram)[::-1], 0)
 
     def rank(self) -> int:

@@ -26,7 +26,7 @@ class Fold:
 
 
 def blocked_splits(series: Series, count: int | None = None, for_graph: bool = False) -> list[Split]:
-    """Hold out contiguous blocks of equal weight, with a gap of `series.reach` rows on each side.
+    """Hold out contiguous blocks of equal weight, with a gap of `series.decorrelation_lag` rows on each side.
 
     Exchangeable rows are shuffled first. The loss of a larger matrix is less noisy, so it gets fewer folds.
     A long record is cut into more blocks, dealt to the folds in turn: a regime that lay in one fold alone would call
@@ -43,7 +43,7 @@ def blocked_splits(series: Series, count: int | None = None, for_graph: bool = F
     weights = series.weights[order]
     total = blocks * (1 if for_graph and shared_noise(series, blocks) else _rounds(series, blocks))
     block_of = _cut(weights, total) % blocks
-    gap = min(series.reach, int(series.n_rows) // (2 * blocks))
+    gap = min(series.decorrelation_lag, int(series.n_rows) // (2 * blocks))
     splits = []
     for block in np.unique(block_of):
         inside = np.flatnonzero(block_of == block)
@@ -57,7 +57,7 @@ def blocked_splits(series: Series, count: int | None = None, for_graph: bool = F
 
 def _rounds(series: Series, folds: int) -> int:
     """Return how many blocks each fold can be dealt."""
-    shortest = max(_BLOCK_PER_VARIABLE * series.shape[1], _BLOCK_PER_REACH * (series.reach + 1))
+    shortest = max(_BLOCK_PER_VARIABLE * series.shape[1], _BLOCK_PER_REACH * (series.decorrelation_lag + 1))
     return 1 if series.independent else int(np.clip(series.n_rows // (folds * shortest), 1, _MOST_ROUNDS))
 
 

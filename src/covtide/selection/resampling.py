@@ -9,7 +9,7 @@ from covtide.moments.series import Series
 def block_length(series: Series) -> int:
     """Return a length well beyond the measured reach of the dependence, that still leaves eight blocks."""
     n = series.shape[0]
-    return 1 if series.independent else max(1, min(max(round(n ** (1 / 3)), 3 * series.reach), n // 8))
+    return 1 if series.independent else max(1, min(max(round(n ** (1 / 3)), 3 * series.decorrelation_lag), n // 8))
 
 
 def block_halves(n_rows: int, length: int, count: int, rng: np.random.Generator) -> list[Array]:

@@ -4,13 +4,13 @@ A path has many windows, so a quick look first passes over those that have lost 
 """
 
 import numpy as np
-from scipy import linalg
 
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.blend import Blend
 from covtide.families.glasso import Glasso
 from covtide.families.restoration import restored
 from covtide.matrices.base import Matrix
+from covtide.matrices.factorizations import is_definite
 from covtide.matrices.matching import MATCH_TOLERANCE, variances_along
 from covtide.moments.base import Moments
 from covtide.preprocess.components import DOMINANT_EIGENVALUE, DOMINANT_SHARE
@@ -49,7 +49,7 @@ def _keeps_variances(matrix: Matrix, moments: Moments) -> bool:
 def _lacks_dominant_mode(moments: Moments) -> bool:
     """One factorisation tells whether every eigenvalue of the correlations is below a bound."""
     bound = max(DOMINANT_EIGENVALUE, DOMINANT_SHARE * moments.size)
-    return linalg.lapack.dpotrf(np.diag(bound * moments.variances) - moments.dense, overwrite_a=True)[1] == 0
+    return is_definite(-moments.dense, -bound * moments.variances)
 
 
 def _keeps_modes(matrix: Matrix, moments: Moments) -> bool:

@@ -8,6 +8,7 @@ from scipy.linalg import blas
 
 from covtide.compute.arrays import Array
 from covtide.matrices.base import symmetrized
+from covtide.matrices.pairwise import pairwise_covariance
 from covtide.time_varying.kernels import TimeKernel, Timeline, Window
 
 _UNSEEN = 1e-10  # less than this share of the weight is rounding error
@@ -103,9 +104,8 @@ class Sums:
         seen = np.where(self.coverage > 0, gram.diagonal()[masks], np.inf)
         means = -self.origin if centered else gram[np.arange(p), masks] / seen
         if centered or len(self.gappy):
-            shared, crossed = gram[np.ix_(masks, masks)], gram[:p, masks] * means
-            values = gram[:p, :p] - (crossed + crossed.T) + np.outer(means, means) * shared
-            values /= np.where(shared > _UNSEEN * self.total, shared, np.inf)
+            shared, least = gram[np.ix_(masks, masks)], _UNSEEN * self.total
+            values = pairwise_covariance(gram[:p, :p], gram[:p, masks], shared, means[:, None], least)
         else:
             values = gram[:p, :p] * (1 / self.total)
             values -= np.einsum("j,k", means, means)

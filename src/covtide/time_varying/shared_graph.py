@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family, Restores
@@ -70,10 +70,8 @@ def shared_graph(windows: Sequence[Moments], blocks: Sequence[Moments], n_cosine
             )
         # The better of a test for a steady edge and one for a moving edge.
         p_values = 1.5 * np.minimum(special.chdtrc(1, sums[0] ** 2), special.chdtrc(n_cosines, (sums**2).sum(axis=0)))
-        passed = np.sort(p_values) <= _FALSE_DISCOVERY_RATE * np.arange(1, len(p_values) + 1) / len(p_values)
-        level = (
-            _FALSE_DISCOVERY_RATE * (1 + np.flatnonzero(passed).max(initial=0)) / len(p_values)
-        )  # Benjamini and Hochberg
+        discoveries = np.count_nonzero(stats.false_discovery_control(np.fmin(p_values, 1)) <= _FALSE_DISCOVERY_RATE)
+        level = _FALSE_DISCOVERY_RATE * max(discoveries, 1) / len(p_values)
         graph = np.zeros((size, size), dtype=bool)
         graph[pairs] = p_values <= level
         family = shared = SharedGraph(graph=graph | graph.T)

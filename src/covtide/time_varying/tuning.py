@@ -52,7 +52,9 @@ class Tuner:
             *(float(f"{longest * self.validation.per_row / _GRID_RATIO**step:.2g}") for step in steps),
         ]
         self.penalty = (
-            (_PENALTY if change_detected else _PENALTY_IF_CONSTANT) * (1 + known.reach / 3) / (rows.known * p)
+            (_PENALTY if change_detected else _PENALTY_IF_CONSTANT)
+            * (1 + known.decorrelation_lag / 3)
+            / (rows.known * p)
         )
         self.ranking: list[dict[str, Any]] = []
         # Filtered rows lie in the span of their neighbours, so held-out blocks would reward a singular estimate.

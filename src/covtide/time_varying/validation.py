@@ -118,7 +118,7 @@ class WindowValidation:
 
     def _fold(self, windowed: WindowedSeries, block: slice) -> Fold:
         series = windowed.series
-        gap = min(series.reach, block.stop - block.start, series.shape[0] // 16)
+        gap = min(series.decorrelation_lag, block.stop - block.start, series.shape[0] // 16)
         if windowed.smoothing.causal:
             row, held_out = max(block.start - gap - 1, windowed.timeline.segment(block.start).start), slice(0, 0)
             row = min(row, block.start - 1)

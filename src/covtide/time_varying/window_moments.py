@@ -8,6 +8,7 @@ from scipy import fft
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
+from covtide.matrices.factorizations import is_definite
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.columns import mean_observed, over_root_mean_square, read
 from covtide.moments.rows import RowMoments
@@ -80,7 +81,7 @@ class WindowedSeries:
         means, values = sums.statistics(self.series.centered)
         coverage = sums.coverage
         indefinite = bool(len(sums.gappy)) and bool((np.abs(coverage[values.diagonal() > 0] - 1) > 1e-12).any())
-        if window.weights.min() < 0 and not _is_definite(values):
+        if window.weights.min() < 0 and not is_definite(values):
             means, values, coverage = self._towards_local_constant(row, window, means, values)
             indefinite = True
         if self.reference is not None:
@@ -169,14 +170,6 @@ def _variance_inflation_of_rows(block: Array) -> float:
         return 1.0
     scores = over_root_mean_square(block - mean_observed(block))
     return autocorrelation(scores, np.zeros(len(block), dtype=int)).variance_inflation
-
-
-def _is_definite(values: Array) -> bool:
-    try:
-        np.linalg.cholesky(values)
-    except np.linalg.LinAlgError:
-        return False
-    return True
 
 
 def _impute_variances(values: Array, coverage: Array, n_rows: float, reference: Array) -> None:

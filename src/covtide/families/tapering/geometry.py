@@ -13,8 +13,7 @@ from covtide.compute.memory import require
 from covtide.compute.tasks import run_here
 from covtide.families.tapering.cells import sort_into_cells
 from covtide.families.tapering.kernels import TaperKernel
-from covtide.matrices.base import NotDefiniteError
-from covtide.matrices.factorizations import Cholesky
+from covtide.matrices.factorizations import is_definite
 from covtide.moments.base import lazy
 from covtide.moments.columns import Index
 
@@ -23,15 +22,6 @@ _KEPT_ENTRIES = 2**25  # the most entries of earlier tapers that a geometry reme
 _BIN_BITS = 10  # distances that agree to this many bits, or 0.1%, share a bin
 _PATCHES, _PATCH_ROWS = 32, 48
 _NEAR, _FAR, _FARTHEST = 384, 768, 2**16  # a patch has all its nearest neighbours, and a sample of those up to a rank
-
-
-def exceeds(values: Array, share: float) -> bool:
-    """Whether a matrix is still positive definite without some share of its diagonal."""
-    try:
-        Cholesky(values - share * np.diag(values.diagonal()))
-    except NotDefiniteError:
-        return False
-    return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +65,7 @@ class Geometry(ABC):
             return False
         known = vars(self).setdefault("_definite", {})
         if (kernel, width) not in known:
-            known[kernel, width] = exceeds(kernel.weights(self.patches[0].distances, width), -1e-10)
+            known[kernel, width] = is_definite(kernel.weights(self.patches[0].distances, width), -1e-10)
         return known[kernel, width]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

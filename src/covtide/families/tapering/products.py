@@ -17,6 +17,7 @@ from covtide.compute.memory import budget
 from covtide.compute.settings import current
 from covtide.compute.tasks import run_here, stream, workers
 from covtide.families.tapering.geometry import Weights
+from covtide.matrices.pairwise import pairwise_mean
 from covtide.moments.base import Moments
 from covtide.moments.columns import Index
 
@@ -94,7 +95,7 @@ def _products(job: tuple[Moments, Array, Array, Array, int], pairwise: bool) -> 
         else:
             observed = np.linalg.norm(masks, axis=1)
             shared = np.repeat(observed[own], np.diff(starts)) * observed[columns - offset]
-        values /= np.maximum(shared, 1e-300)
+        values = pairwise_mean(values, shared)
     if moments.floored:
         # A copy, since the moments would keep the rows that they read for this.
         diagonal = np.repeat(own, np.diff(starts)) == columns - offset

@@ -72,8 +72,10 @@ def scores_of(series: Series) -> Scores:
             predicted + _squares_from_level(values, predicted, levels) + noise_scale * _level_noise(values, smoother)
         )
     # A filter can leave the squares dependent, as where a spike rings. Beyond the rows' own reach, that is a change.
-    of_values, of_squares = (with_dependence(replace(series, values=each)).reach for each in (values, values**2 - 1))
-    reach = max(of_values, min(of_squares, prepared.raw.reach))
+    of_values, of_squares = (
+        with_dependence(replace(series, values=each)).decorrelation_lag for each in (values, values**2 - 1)
+    )
+    reach = max(of_values, min(of_squares, prepared.raw.decorrelation_lag))
     return Scores(np.nan_to_num(values), ~np.isnan(values), series.runs, offsets, leading, reach)
 
 
