@@ -12,27 +12,12 @@ from cyclopts import Group, Parameter, validators
 import covtide
 from covtide.cli.terminal import compile_notice
 from covtide.io.options import ReadOptions
+from covtide.registry import METHODS
 
-Method = Literal[
-    "best", "sample", "threshold", "taper", "shrinkage", "factor", "glasso", "clime", "cholesky", "neighborhood", "pc"
-]
+Method = Literal[tuple(METHODS)]  # type: ignore[valid-type]
 Transform = Literal[
     "none", "log", "diff", "returns", "log-returns", "anomalies", "detrend", "standardize", "normal-scores"
 ]
-_CLASSES = {
-    "best": "BestCovariance",
-    "sample": "SampleCovariance",
-    "threshold": "ThresholdedCovariance",
-    "taper": "TaperedCovariance",
-    "shrinkage": "ShrinkageCovariance",
-    "factor": "FactorCovariance",
-    "glasso": "GraphicalLasso",
-    "clime": "Clime",
-    "cholesky": "CholeskyPrecision",
-    "neighborhood": "NeighborhoodSelection",
-    "pc": "PCAlgorithm",
-}
-GRAPHS_ONLY = ("neighborhood", "pc")
 POSITIVE = validators.Number(gt=0)
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 Confounds = Annotated[tuple[str, ...], Parameter(alias="--confounds")]
@@ -118,7 +103,7 @@ class Model:
 
     def estimator(self, method: str, independent: bool = False, places: dict[str, Any] | None = None) -> Any:
         """Return the unfitted estimator. An option that it has no use for is an error."""
-        estimator = getattr(covtide, _CLASSES[method])()
+        estimator = METHODS[method].estimator()
         given = {"alpha": self.alpha, "threshold": self.threshold, "width": self.width, "loss": self.loss}
         settings = {name: value for name, value in given.items() if value is not None} | (places or {})
         known = estimator.get_params()
@@ -138,10 +123,10 @@ class Model:
 
 def _nested(method: str) -> Any:
     """Return the estimator that another one is to hold."""
-    usable = [name for name in _CLASSES if name not in GRAPHS_ONLY]
+    usable = [name for name in METHODS if not METHODS[name].graph_only]
     if method not in usable:
         raise ValueError(f"--set names the method {method!r}; choose from {', '.join(usable)}.")
-    return getattr(covtide, _CLASSES[method])()
+    return METHODS[method].estimator()
 
 
 def literal(text: str) -> Any:

@@ -9,22 +9,10 @@ import pandas as pd
 
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator, family_of
-from covtide.estimators.cholesky import CholeskyPrecision
 from covtide.estimators.factor import FactorCovariance
-from covtide.estimators.glasso import GraphicalLasso
-from covtide.estimators.shrinkage import ShrinkageCovariance
-from covtide.estimators.taper import TaperedCovariance
-from covtide.estimators.threshold import ThresholdedCovariance
 from covtide.families.base import Family
 from covtide.families.blend import Blend
-
-_NEEDS = {
-    "factor + cholesky": "factors and order",
-    "factor + glasso": "factors",
-    "glasso": "no factors",
-    "cholesky": "order",
-    "threshold": "zeros",
-}
+from covtide.registry import METHODS, WITH_FACTORS, Needs
 
 
 @dataclass(repr=False, eq=False)
@@ -55,11 +43,7 @@ class BestCovariance(CovarianceEstimator):
     metric: str = "euclidean"
 
     def _family(self, layout: Layout) -> Family:
-        candidates = self._defaults(layout) if self.candidates is None else self.candidates
-        needs = {}
-        if self.candidates is None:
-            placed = self.coords is not None or layout.sphere() is not None
-            needs = _NEEDS if placed else _NEEDS | {"taper": "order"}
+        candidates, needs = self._defaults(layout) if self.candidates is None else (self.candidates, {})
         if not len(candidates):
             raise ValueError("candidates is empty: give at least one estimator, or None for the usual ones.")
         if isinstance(candidates, Mapping):
@@ -68,20 +52,22 @@ class BestCovariance(CovarianceEstimator):
             members = _labelled([family_of(each, layout, "candidates") for each in candidates])
         return Blend(members=members, needs=needs, standardize=self.standardize)
 
-    def _defaults(self, layout: Layout) -> dict[str, CovarianceEstimator]:
-        """The cheap and the likely come first, so that their losses can cut the others short."""
-        candidates = {
-            "shrinkage": ShrinkageCovariance(),
-            "linear shrinkage": ShrinkageCovariance("linear"),
-            "factor": FactorCovariance(),
-            "cholesky": CholeskyPrecision(),
-            "factor + cholesky": FactorCovariance(residual=CholeskyPrecision()),
-            "factor + glasso": FactorCovariance(residual=GraphicalLasso()),
-            "glasso": GraphicalLasso(),
-            "taper": TaperedCovariance(coords=self.coords, metric=self.metric),
-            "threshold": ThresholdedCovariance(rule="soft"),
-        }
-        return {label: each.set_params(standardize=self.standardize) for label, each in candidates.items()}
+    def _defaults(self, layout: Layout) -> tuple[dict[str, CovarianceEstimator], dict[str, Needs]]:
+        """Return the registry's candidates, and what each needs of the data."""
+        has_coords = self.coords is not None or layout.sphere() is not None
+        estimators, needs = {}, {}
+        for method in METHODS.values():
+            for candidate in method.candidates:
+                label = WITH_FACTORS * candidate.with_factors + (candidate.label or method.name)
+                estimator, needs[label] = method.estimator(**candidate.parameters), candidate.needs
+                if "coords" in estimator.get_params():
+                    estimator.set_params(coords=self.coords, metric=self.metric)
+                    if has_coords:
+                        needs[label] &= ~Needs.ORDER
+                if candidate.with_factors:
+                    estimator = FactorCovariance(residual=estimator)
+                estimators[label] = estimator.set_params(standardize=self.standardize)
+        return estimators, needs
 
     @property
     def ranking_(self) -> pd.DataFrame:

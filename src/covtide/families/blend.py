@@ -7,6 +7,7 @@ from covtide.families.base import Estimate, Family
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
+from covtide.registry import Needs
 
 
 def blended(matrices: list[Matrix], weights: tuple[float, ...]) -> Matrix:
@@ -23,7 +24,7 @@ class Blend(Family):
     """Named candidates; `value` holds a weight for each once `selection.blending` has chosen among them."""
 
     members: dict[str, Family]
-    needs: dict[str, str] = field(default_factory=dict)  # what a member is idle without; see selection.blending
+    needs: dict[str, Needs] = field(default_factory=dict)  # without which a member is skipped
 
     name = "best"
     setting = "weights"
@@ -39,7 +40,7 @@ class Blend(Family):
         return replace(self, members={label: member}, value=(1.0,))
 
     def path(self, moments: Moments) -> list[Self]:
-        """Inside another family there is no contest: each member is tried once, as its formula sets it."""
+        """Inside another family nothing is blended: each member is tried once, as its formula sets it."""
         if self.is_fixed:
             return [self]
         return [self.alone(label, self.members[label].by_formula(moments)) for label in self.grid(moments)]

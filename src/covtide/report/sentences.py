@@ -5,21 +5,9 @@ from typing import Any
 import numpy as np
 
 from covtide.io.wording import brief, counted
+from covtide.registry import describe
 from covtide.report.gains import FEWEST_COMPARED, MOST_COMPARED, Gains
 
-_METHODS = {
-    "sample": "the sample covariance",
-    "threshold": "a thresholded covariance",
-    "taper": "a covariance tapered with distance",
-    "shrinkage": "nonlinear shrinkage",
-    "factor": "a factor model",
-    "factor + glasso": "factors with a graphical lasso",
-    "glasso": "the graphical lasso",
-    "clime": "CLIME",
-    "cholesky": "a Cholesky precision",
-    "neighborhood": "neighbourhood selection",
-    "pc": "the PC algorithm",
-}
 _MAIN = ("alpha", "threshold", "width", "band", "n_factors", "shrinkage", "level")
 _SELECTIONS = {"validation": ", chosen on held-out rows", "formula": ", set by a formula"}
 _TRANSFORMS = {
@@ -41,10 +29,6 @@ def what_was_read(summary: dict[str, Any]) -> str:
     return f"{read['file']}{span} gave {size}{transform}."
 
 
-def _method(name: str) -> str:
-    return _METHODS.get(name, name)
-
-
 def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
     """Name the method and its main setting, and say how they were chosen."""
     settings = fitted.settings_
@@ -52,11 +36,13 @@ def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
         main = {name: settings[name] for name in _MAIN if settings.get(name) is not None}
         how = "" if "filtered_rows" in settings else _SELECTIONS.get(settings.get("selection"), "")
         return (
-            f"{subject} comes from {_method(settings.get('method', 'pc'))}{f', with {brief(main)}{how}' * bool(main)}."
+            f"{subject} comes from {describe(settings.get('method', 'pc'))}{f', with {brief(main)}{how}' * bool(main)}."
         )
     weights = sorted(settings["weights"].items(), key=lambda item: -item[1])
-    shares = ", ".join(f"{_method(name)} ({weight:.0%})" for name, weight in weights)
-    choice = f"{subject} " + (f"is a blend of {shares}" if len(weights) > 1 else f"comes from {_method(weights[0][0])}")
+    shares = ", ".join(f"{describe(name)} ({weight:.0%})" for name, weight in weights)
+    choice = f"{subject} " + (
+        f"is a blend of {shares}" if len(weights) > 1 else f"comes from {describe(weights[0][0])}"
+    )
     tried = fitted.ranking_["loss"].notna().sum()
     if tried > 1 and "filtered_rows" in settings:
         return f"{choice}, chosen from {tried} methods."

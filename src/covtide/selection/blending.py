@@ -14,6 +14,7 @@ from covtide.families.blend import Blend
 from covtide.families.factor import count_by_gaps, is_entangled
 from covtide.families.restoration import restored
 from covtide.moments.base import Moments
+from covtide.registry import Needs
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, is_general, likelihood
 from covtide.selection.search import Search, Trial
@@ -29,7 +30,7 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
     trials: dict[str, Trial] = {}
     skipped = []
     for label, member in family.members.items():
-        if trials and (reason := skip_reason(search, member, family.needs.get(label))):
+        if trials and (reason := skip_reason(search, member, family.needs.get(label, Needs.NOTHING))):
             skipped.append({"candidate": label, "weight": 0.0, "note": f"skipped: {reason}"})
             continue
         leader = min((trial.loss for trial in trials.values()), default=np.inf)
@@ -61,19 +62,19 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
     return best, ranking + skipped
 
 
-def skip_reason(search: Search, member: Family, need: str | None) -> str | None:
+def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
     """Return why a candidate is not worth validating, if it is not."""
     whole = search.whole
     size = member.bytes_needed(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
     if size > budget():
         return f"needs about {size / 1e9:.3g} GB of memory"
-    if need in ("factors", "factors and order") and not count_by_gaps(member.view(whole).spectrum[0]):
+    if Needs.FACTORS in needs and not count_by_gaps(member.view(whole).spectrum[0]):
         return "no factor stands out"
-    if need == "no factors" and is_entangled(member.view(whole)):
+    if Needs.NO_STRONG_FACTOR in needs and is_entangled(member.view(whole)):
         return "slow on this many variables unless their factors are taken out"
-    if need in ("order", "factors and order") and not _is_ordered(whole):
+    if Needs.ORDER in needs and not _is_ordered(whole):
         return "neighbouring columns are no more alike than others"
-    if need == "zeros" and np.median(_leading_squares(whole)) > 2 / whole.n_effective:
+    if Needs.ZEROS in needs and np.median(_leading_squares(whole)) > 2 / whole.n_effective:
         return "most pairs are correlated"
     return None
 

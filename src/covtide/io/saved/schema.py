@@ -8,6 +8,7 @@ import math
 import numpy as np
 from scipy import sparse
 
+from covtide import registry
 from covtide.io.saved.fields import Estimator, Fields, Fixed, Maybe, Record, maybe, same
 
 _SIDES = ("covariance", "precision")
@@ -174,20 +175,17 @@ _MODES = (
 _VARIANCES = same("explained_variance_ explained_variance_ratio_")
 _CLASSES = _LABELS | same("classes_ priors_ means_")
 
+
+def _registered(stored: str) -> Estimator:
+    """Return the record of a covariance estimator, from its own stored names in the registry."""
+    parameters = " ".join(name for name in stored.split() if not name.endswith("_"))
+    results = " ".join(name for name in stored.split() if name.endswith("_"))
+    return Estimator(f"{parameters} {_TUNED}", _ESTIMATE | maybe(results))
+
+
 ESTIMATORS = {
-    "BestCovariance": Estimator(f"candidates coords metric {_TUNED}", _ESTIMATE | maybe("weights_")),
+    **{each.class_name: _registered(each.stored) for each in registry.METHODS.values() if each.stored is not None},
     "SampleCovariance": Estimator(_ROWS, _ESTIMATE),
-    "ShrinkageCovariance": Estimator(f"method target shrinkage {_TUNED}", _ESTIMATE | maybe("shrinkage_ inflation_")),
-    "ThresholdedCovariance": Estimator(
-        f"threshold rule adaptive threshold_diagonal repair {_TUNED}", _ESTIMATE | maybe("threshold_")
-    ),
-    "TaperedCovariance": Estimator(f"width kernel coords metric period repair {_TUNED}", _ESTIMATE | maybe("width_")),
-    "FactorCovariance": Estimator(f"n_factors residual {_TUNED}", _ESTIMATE | maybe("n_factors_")),
-    "GraphicalLasso": Estimator(
-        f"alpha penalize_diagonal refit n_edges {_TUNED}", _ESTIMATE | maybe("alpha_ n_edges_")
-    ),
-    "Clime": Estimator(f"alpha refit ridge repair {_TUNED}", _ESTIMATE | maybe("alpha_ ridge_")),
-    "CholeskyPrecision": Estimator(f"band alpha {_TUNED}", _ESTIMATE | maybe("band_ alpha_")),
     "NeighborhoodSelection": Estimator(f"alpha rule standardize cv {_ROWS}", _ESTIMATE | maybe("alpha_")),
     "PCAlgorithm": Estimator(
         "level max_depth independent group_means prewhiten robust",
