@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint docs bench gpu
 
 demo: .venv/installed
 	$(BIN)/covtide demo
@@ -15,6 +15,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual and the API reference, as a site in out/site.
+docs: .venv/installed-docs
+	rm -rf out/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --jobs auto --conf-dir docs . out/site
+	cp out/site/README.html out/site/index.html
 
 # For example: make bench ONLY="solver accuracy.glasso"
 bench: .venv/installed-dev
@@ -32,6 +38,10 @@ gpu: .venv/installed-cuda
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/installed-docs: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[docs]"
 	touch $@
 
 .venv/installed-cuda: .venv/installed-dev

@@ -101,9 +101,15 @@ def best() -> None:
     target("least ratio", min(ratios), at_least=1)
 
 
-def spoiled() -> None:
-    """Stein loss of BestCovariance() on spoiled rows, over that on clean ones; four seeds, dynamics 0 and 0.5."""
-    limits = {"Student-t": 1.5, "wild cells": 1.5, "cost of robustness": 1.05, "random gaps": 1.6, "late starts": 1.9}
+def contaminated() -> None:
+    """Stein loss of BestCovariance() on contaminated rows, over that on clean ones; four seeds, dynamics 0 and 0.5."""
+    limits = {
+        "Student-t": 1.5,
+        "outliers": 1.5,
+        "cost of robustness": 1.05,
+        "missing at random": 1.6,
+        "late starts": 1.9,
+    }
     for phi in (0.0, 0.5):
         ratios = defaultdict(list)
         for design in DESIGNS:
@@ -112,12 +118,12 @@ def spoiled() -> None:
                 rows, sigma = problem(design, phi, seed)
                 rng = np.random.default_rng(seed)
                 late = (np.arange(N) < N // 2)[:, None] & (rng.permutation(P) < P // 2)
-                wild = rng.choice([-50.0, 50.0], rows.shape)
+                outliers = rng.choice([-50.0, 50.0], rows.shape)
                 losses["clean"] += best_loss(rows, sigma)
                 losses["plain"] += best_loss(rows, sigma, robust=False)
                 losses["Student-t"] += best_loss(*problem(design, phi, seed, df=5))
-                losses["wild cells"] += best_loss(np.where(rng.random(rows.shape) < 0.001, wild, rows), sigma)
-                losses["random gaps"] += best_loss(np.where(rng.random(rows.shape) < 0.2, np.nan, rows), sigma)
+                losses["outliers"] += best_loss(np.where(rng.random(rows.shape) < 0.001, outliers, rows), sigma)
+                losses["missing at random"] += best_loss(np.where(rng.random(rows.shape) < 0.2, np.nan, rows), sigma)
                 losses["late starts"] += best_loss(np.where(late, np.nan, rows), sigma)
             clean, plain = losses.pop("clean"), losses.pop("plain")
             figures = {name: loss / clean for name, loss in losses.items()} | {"cost of robustness": clean / plain}
@@ -162,4 +168,4 @@ def held_out() -> None:
     target("largest lag behind the best family in hindsight", max(regrets), at_most=0.02)
 
 
-CASES = [glasso, best, spoiled, held_out]
+CASES = [glasso, best, contaminated, held_out]

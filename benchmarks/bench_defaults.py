@@ -74,8 +74,8 @@ def further(seeds: int = 5) -> None:
     row("geometric mean", ratio=against_peers({make.__name__: make for make in problems.FURTHER}, seeds))
 
 
-def kept(estimator, rows: np.ndarray | xr.DataArray) -> dict[str, float]:
-    """Return a fit's variances over the sample's, on the sample's correlation scale and without the cells set aside."""
+def variance_ratios(estimator, rows: np.ndarray | xr.DataArray) -> dict[str, float]:
+    """Return a fit's variances over the sample's, on the sample's correlation scale and without the outliers."""
     fitted, table = fit(estimator, rows), real.as_table(rows).copy()
     for cell in fitted.outliers_.itertuples():
         table[cell.row, table[cell.row] == cell.value] = np.nan
@@ -95,10 +95,10 @@ def kept(estimator, rows: np.ndarray | xr.DataArray) -> dict[str, float]:
     return {"variance": variance, "leading_mode": along(mode), "average": along(np.ones(p))}
 
 
-def check_kept(data: dict[str, np.ndarray | xr.DataArray], methods: Iterable[type]) -> None:
+def check_variances(data: dict[str, np.ndarray | xr.DataArray], methods: Iterable[type]) -> None:
     for name, rows in data.items():
         for method in methods:
-            label, ratios = f"{name}, {method.__name__}", kept(method(), rows)
+            label, ratios = f"{name}, {method.__name__}", variance_ratios(method(), rows)
             target(f"{label}, median variance", ratios["variance"], at_least=0.95, at_most=1.05)
             if method not in LOCAL:
                 target(f"{label}, leading mode", ratios["leading_mode"], at_least=0.8, at_most=1.2)
@@ -110,13 +110,13 @@ def check_kept(data: dict[str, np.ndarray | xr.DataArray], methods: Iterable[typ
 
 def real_series() -> None:
     """Variances, leading mode and mean of all series, over the sample's, on real series of 30 or more variables."""
-    check_kept(real.series() | real.more_series(), SLOW + QUICK)
-    check_kept({"ERSST": real.ersst()}, QUICK)
+    check_variances(real.series() | real.more_series(), SLOW + QUICK)
+    check_variances({"ERSST": real.ersst()}, QUICK)
 
 
 def large_field() -> None:
     """The same for the slow methods on the 10,988 cells of ERSST."""
-    check_kept({"ERSST": real.ersst()}, SLOW)
+    check_variances({"ERSST": real.ersst()}, SLOW)
 
 
 def nino() -> None:

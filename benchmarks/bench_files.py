@@ -29,7 +29,7 @@ def csv() -> None:
     cases = {
         "5000 × 1000, 17 digits": (table, {}),
         "5000 × 1000, 4 decimals": (table.round(4), {}),
-        "5000 × 1000, prices, 10% gaps": ((100 + 20 * table).round(2).mask(table.abs() < 0.125), {}),
+        "5000 × 1000, prices, 10% missing": ((100 + 20 * table).round(2).mask(table.abs() < 0.125), {}),
         "5000 × 1000, decimal commas": (table.round(4), {"sep": ";", "decimal": ","}),
         "5000 × 1000, spaces": (table.round(4), {"sep": " "}),
         "100 × 50,000": (_table(100, 50_000).round(4), {}),

@@ -245,14 +245,14 @@ def edge_level() -> None:
     target("highest false discovery rate", max(discoveries), at_most=0.13)
 
 
-def edge_awkward() -> None:
-    """Partial correlations on a chain of p = 30, n = 300, with mixed dynamics or gaps: 30 draws each."""
+def edge_incomplete() -> None:
+    """Partial correlations on a chain of p = 30, n = 300, with mixed dynamics or missing values: 30 draws each."""
     sigma, rng = simulate.design("chain", 30), np.random.default_rng(0)
-    for name, phi in [("mixed dynamics", "mixed"), ("20% gaps", 0.8), ("half start late", 0.8)]:
+    for name, phi in [("mixed dynamics", "mixed"), ("20% missing", 0.8), ("half start late", 0.8)]:
         tables = []
         for _ in range(30):
             rows = simulate.series(sigma, 300, phi, random_state=rng)
-            if name == "20% gaps":
+            if name == "20% missing":
                 rows[rng.random(rows.shape) < 0.2] = np.nan
             if name == "half start late":
                 rows[:150, rng.permutation(30)[:15]] = np.nan
@@ -284,6 +284,6 @@ CASES = [
     lifelike_graphs,
     sachs,
     edge_level,
-    edge_awkward,
+    edge_incomplete,
     edge_power,
 ]

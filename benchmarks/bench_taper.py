@@ -31,8 +31,8 @@ def _scipy(rows: np.ndarray, coords: np.ndarray) -> sparse.csr_array:
     values = np.empty(len(i))
     for start in range(0, len(i), 4096):
         a, b = i[start : start + 4096], j[start : start + 4096]
-        gaps = tree.data.take(a, 0) - tree.data.take(b, 0)
-        x = 2 / WIDTH * np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
+        offsets = tree.data.take(a, 0) - tree.data.take(b, 0)
+        x = 2 / WIDTH * np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         near = 1 + x * x * (-5 / 3 + x * (5 / 8 + x * (1 / 2 - x / 4)))
         far = 4 + x * (-5 + x * (5 / 3 + x * (5 / 8 + x * (x / 12 - 1 / 2)))) - 2 / (3 * x)
         products = np.einsum("ij,ij->i", series.take(a, 0), series.take(b, 0))

@@ -44,15 +44,15 @@ def long_memory() -> None:
 
 def banding_table() -> None:
     """Bickel and Levina's rule on 27 designs, 100 samples each, against reference values."""
-    band_gaps, loss_gaps = [], []
+    band_errors, loss_errors = [], []
     for model, p, *found in banding.risks(100)[0].itertuples(index=False):
         expected = np.array(BANDING[model][banding.SIZES.index(p)])
-        gaps = np.abs(found - expected)
-        band_gaps.append(max(gaps[:2] / np.maximum(0.5, 0.2 * expected[:2])))
-        loss_gaps.append(max(gaps[2:] / expected[2:]))
+        errors = np.abs(found - expected)
+        band_errors.append(max(errors[:2] / np.maximum(0.5, 0.2 * expected[:2])))
+        loss_errors.append(max(errors[2:] / expected[2:]))
         row(f"{model}, p={p}", found=str(np.round(found, 2).tolist()), reference=str(expected.tolist()))
-    target("largest gap in a band, over max(0.5, 20%)", max(band_gaps), at_most=1)
-    target("largest relative gap in a loss", max(loss_gaps), at_most=0.15)
+    target("largest error in a band, over max(0.5, 20%)", max(band_errors), at_most=1)
+    target("largest relative error in a loss", max(loss_errors), at_most=0.15)
 
 
 def validated_threshold() -> None:

@@ -8,10 +8,10 @@ from scipy.io import loadmat
 from benchmarks.harness import data_folder
 
 
-def stock_returns(tame: bool = True) -> np.ndarray:
-    """Daily log returns of 452 stocks. `tame` sets those beyond ±0.3, mostly unadjusted splits, to zero."""
+def stock_returns(zero_splits: bool = True) -> np.ndarray:
+    """Daily log returns of 452 stocks. `zero_splits` sets those beyond ±0.3, mostly unadjusted splits, to zero."""
     returns = np.diff(np.log(pd.read_csv(data_folder() / "huge_stockdata_prices.csv").to_numpy()), axis=0)
-    return np.where(tame & (np.abs(returns) > 0.3), 0, returns)
+    return np.where(zero_splits & (np.abs(returns) > 0.3), 0, returns)
 
 
 def field(file: str, variable: str, monthly: bool = True) -> xr.DataArray:
