@@ -107,20 +107,33 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:
-        """Estimate the covariance of the rows of X.
+        """Fit the estimator to the rows of X.
 
         Parameters
         ----------
-        X : array, data frame or DataArray of shape (n, p)
-            Rows are times, and NaN is a gap.
-        y : ignored
-        sample_weight : array of shape (n,), optional
-            Scales each row. It never repeats a row in time.
-        groups : array of shape (n,), optional
-            Marks separate runs, across which rows are not neighbours. Each has its own mean, unless `group_means` is
-            False or `assume_centered` is True.
-        confounds : array or frame of shape (n, c), or names of columns of X, optional
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            Rows are times, and NaN is a missing value.
+        y : None
+            Ignored; present for scikit-learn's interface.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row. It scales the row, and never repeats it in time.
+        groups : array-like of shape (n,), optional
+            Marks separate runs, across which rows are not neighbours. Each has its own mean, unless ``group_means`` is
+            False or ``assume_centered`` is True.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
             Regressed out of every variable first. A row in which one is missing is left out.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Warns
+        -----
+        OutlierWarning
+            If outliers were replaced.
+        NonstationaryWarning
+            If the columns look like prices, or have a trend or a seasonal cycle.
 
         Notes
         -----

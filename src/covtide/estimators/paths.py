@@ -28,8 +28,30 @@ class PenaltyPath(FamilyEstimator):
     def path(
         self, X: Any, alphas: Iterable[float], sample_weight: Any = None, groups: Any = None, confounds: Any = None
     ) -> list[Self]:
-        """Return a fitted copy for each penalty, in the order given: what `fit` gives with that alpha, but quicker.
+        """Fit several penalties, each starting from the solution for the next larger one.
 
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            Rows are times, and NaN is a missing value.
+        alphas : iterable of float
+            The penalties, in any order.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row. It scales the row, and never repeats it in time.
+        groups : array-like of shape (n,), optional
+            Marks separate runs, across which rows are not neighbours. Each has its own mean, unless ``group_means`` is
+            False or ``assume_centered`` is True.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first. A row in which one is missing is left out.
+
+        Returns
+        -------
+        list of estimators
+            A fitted copy for each penalty, in the order given: what `fit` gives with that ``alpha``. The estimator
+            itself is not changed.
+
+        Examples
+        --------
         >>> import covtide as ct
         >>> rows = ct.simulate.series(ct.simulate.design("chain", 20), 400, random_state=0)
         >>> [len(fitted.edges()) for fitted in ct.NeighborhoodSelection().path(rows, [0.9, 0.25])]

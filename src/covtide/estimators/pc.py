@@ -21,28 +21,76 @@ from covtide.solvers.pc.skeleton import Pattern, pc
 class PCAlgorithm(SeriesEstimator):
     """A partly directed graph: the pattern shared by the acyclic models that fit the rows.
 
-    An edge stays if no set of neighbours makes the partial correlation of its ends insignificant. The arrows describe
-    dependence within a row. They are causal only if the system is linear and acyclic, and no common cause is missing
-    from the table; the past of the series is such a cause. Where the sets of neighbours are too many to test, they are
-    drawn from each variable's strongest neighbours, and `settings_["exhaustive"]` is False.
+    In the PC algorithm [1]_ [2]_, an edge stays if no set of neighbours makes the partial correlation of its ends
+    insignificant. The arrows describe dependence within a row. They are causal only if the system is linear and
+    acyclic, and no common cause is missing from the table; the past of the series is such a cause. Where the sets of
+    neighbours are too many to test, they are drawn from each variable's strongest neighbours, and
+    ``settings_["exhaustive"]`` is False.
 
     Parameters
     ----------
-    level : float
-        The level of each test. Smaller gives a sparser graph.
+    level : float, default=0.01
+        The significance level of each test. Smaller gives a sparser graph.
     max_depth : int, optional
         The most variables that a test may condition on.
-    independent : bool
-        True gives the textbook Fisher test. Otherwise each test allows for the serial dependence of its own pair.
-    group_means : bool
-        Give each of the `groups` its own mean. False pools them.
-    prewhiten, robust : "auto" or bool
-        As for every estimator; see the manual. With `independent=True`, "auto" means off.
+    independent : bool, default=False
+        Treat the rows as exchangeable samples, not as a time series: no prewhitening, no allowance for autocorrelation,
+        and shuffled folds in any cross-validation.
+    group_means : bool, default=True
+        Give each of the ``groups`` passed to `fit` its own mean. False gives them all one mean.
+    prewhiten : "auto" or bool, default="auto"
+        Remove autocorrelation with one autoregressive filter for all series; the target is still the covariance of the
+        rows. "auto" does so only if the series share their dynamics, and True skips that check.
+    robust : "auto" or bool, default="auto"
+        Replace outliers by the median of their column, and give heavy-tailed rows Student-t weights. "auto" replaces
+        only isolated values beyond 32 robust standard deviations that the tail of their column does not explain; True
+        cuts at six.
 
     Attributes
     ----------
-    adjacency_ : CSR array of shape (p, p)
+    adjacency_ : scipy.sparse.csr_array of shape (p, p)
         True at [a, b] for a → b, and at both [a, b] and [b, a] for an undirected edge.
+    pattern_ : Pattern
+        The graph among the variables that were not excluded, by position. `edges` gives it with labels.
+    settings_ : dict
+        Every choice that the fit made.
+    effective_sample_size_ : float
+        How many independent, complete rows the data are worth.
+    excluded_ : list
+        The variables left out: constant, never observed, or explained by groups and confounds.
+    group_labels_ : Index of length g, or None
+        The groups that were given their own means.
+    group_means_ : ndarray of shape (g, p), or None
+        The mean of each group, with any confounds at their own means.
+    confound_names_ : Index of length c, or None
+        The names of the confounds.
+    confound_means_ : ndarray of shape (c,), or None
+        The mean of each confound.
+    confound_coef_ : ndarray of shape (c, p), or None
+        The effect of one unit of each confound on each variable.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were estimated.
+    n_features_in_ : int
+        The number of variables, p.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the variables. Present only if they are all strings.
+
+    See Also
+    --------
+    NeighborhoodSelection : A graph alone, by one lasso for each variable.
+    GraphicalLasso : A sparse precision matrix by penalised likelihood.
+    edge_test : A p-value for each edge.
+
+    Notes
+    -----
+    ``independent=True`` gives the textbook Fisher test, and "auto" then means False for ``prewhiten`` and ``robust``.
+    Otherwise each test allows for the autocorrelation of its own pair.
+
+    References
+    ----------
+    .. [1] Spirtes, P., Glymour, C. and Scheines, R. (2000). Causation, Prediction, and Search, 2nd edition. MIT Press.
+    .. [2] Kalisch, M. and Bühlmann, P. (2007). Estimating high-dimensional directed acyclic graphs with the
+       PC-algorithm. Journal of Machine Learning Research 8, 613–636.
 
     Examples
     --------
@@ -74,9 +122,30 @@ class PCAlgorithm(SeriesEstimator):
         return switch("robust", self.robust, automatic=not self.independent)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:
-        """Find the graph of X, of shape (n, p). Each test uses the rows in which all its variables are observed.
+        """Find the graph of X. Each test uses the rows in which all its variables are observed.
 
-        `sample_weight`, `groups` and `confounds` are as for every estimator; see the manual.
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            Rows are times, and NaN is a missing value.
+        y : None
+            Ignored; present for scikit-learn's interface.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row. It scales the row, and never repeats it in time.
+        groups : array-like of shape (n,), optional
+            Marks separate runs, across which rows are not neighbours. Each has its own mean, unless ``group_means`` is
+            False.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first. A row in which one is missing is left out.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Notes
+        -----
+        Labelled weights, groups and confounds are matched to the rows of X by label.
         """
         return self._fit_table(self._ingest(X, sample_weight, groups, confounds))
 
@@ -103,15 +172,20 @@ class PCAlgorithm(SeriesEstimator):
 
     @property
     def adjacency_(self) -> sparse.csr_array:
+        """The graph, as a boolean CSR array: True at [a, b] for a → b, and both ways for an undirected edge."""
         check_is_fitted(self)
         pairs = self.pattern_.pairs
         ends = self.layout_.kept[np.r_[pairs, pairs[~self.pattern_.directed, ::-1]]].T
         return sparse.csr_array((np.ones(ends.shape[1], dtype=bool), tuple(ends)), shape=(self.layout_.size,) * 2)
 
     def edges(self) -> pd.DataFrame:
-        """Return `source`, `target`, `weight` and `directed` for each edge, strongest first.
+        """List the edges of the graph, strongest first.
 
-        The weight is the partial correlation in the test that came nearest to removing the edge.
+        Returns
+        -------
+        DataFrame
+            ``source``, ``target``, ``weight`` and ``directed`` for each edge. The weight is the partial correlation in
+            the test that came nearest to removing the edge.
         """
         check_is_fitted(self)
         pattern = self.pattern_

@@ -44,10 +44,15 @@ class GraphResults:
         return self.matrix_
 
     def edges(self) -> pd.DataFrame:
-        """Return `source`, `target` and `weight` for each edge, strongest first.
+        """List the edges of the estimate, strongest first.
 
-        The weight is the partial correlation, or for thresholding and tapering the correlation. Of a dense
-        or low-rank estimate with over 2,000 variables, only the million strongest edges are listed.
+        Of a dense or low-rank estimate with over 2,000 variables, only the million strongest are listed.
+
+        Returns
+        -------
+        DataFrame
+            ``source``, ``target`` and ``weight`` for each edge. The weight is the partial correlation, or for
+            thresholding and tapering the correlation.
         """
         graph = self._fitted_matrix().graph()
         return edge_frame(self.layout_, graph)
@@ -98,7 +103,13 @@ class CovarianceResults(GraphResults, MeanResults):
         return self._sparse("precision")
 
     def get_precision(self) -> Array:
-        """Return `precision_`, as scikit-learn's covariance estimators do."""
+        """Return ``precision_``, as scikit-learn's covariance estimators do.
+
+        Returns
+        -------
+        ndarray of shape (p, p)
+            The precision matrix.
+        """
         return self.precision_
 
     def _centred(self, X: Any, groups: Any = None, confounds: Any = None) -> tuple[Array, Array]:
@@ -115,13 +126,19 @@ class CovarianceResults(GraphResults, MeanResults):
 
         Parameters
         ----------
-        X : array, data frame or DataArray of shape (n, p)
-            A row with gaps counts its observed cells.
-        y : ignored
-        groups : array of shape (n,), optional
-            A group of the fit keeps its fitted mean, and a new one gets its own. Without it, the mean is `location_`.
-        confounds : array or frame of shape (n, c), or names of columns of X, optional
-            Their fitted effects are taken out first. A row in which one is missing does not count.
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            New rows. One with missing values is judged on its observed cells.
+        y : None
+            Ignored; present for scikit-learn's interface.
+        groups : array-like of shape (n,), optional
+            A group of the fit keeps its fitted mean, and a new one gets its own. By default the mean is ``location_``.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Their fitted effects are subtracted first.
+
+        Returns
+        -------
+        float
+            The mean over the rows, less any that lacks a confound or is the only one of a new group.
         """
         deviations, judged = self._centred(X, groups, confounds)
         if len(judged) and not judged.any():
@@ -129,9 +146,21 @@ class CovarianceResults(GraphResults, MeanResults):
         return float(log_likelihood(self._fitted_matrix(), deviations).mean())
 
     def mahalanobis(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
-        """Return the squared Mahalanobis distance of each row of X, over its observed cells.
+        """Return the squared Mahalanobis distance of each row of X from the fitted mean.
 
-        The parameters are those of `score`. A row that lacks a confound, or is the only one of a new group, gets NaN.
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            New rows. One with missing values is judged on its observed cells.
+        groups : array-like of shape (n,), optional
+            A group of the fit keeps its fitted mean, and a new one gets its own. By default the mean is ``location_``.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Their fitted effects are subtracted first.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The squared distances. A row that lacks a confound, or is the only one of a new group, gets NaN.
         """
         deviations, judged = self._centred(X, groups, confounds)
         distances = np.full(len(judged), np.nan)
@@ -140,7 +169,18 @@ class CovarianceResults(GraphResults, MeanResults):
         return distances
 
     def solve(self, b: Any) -> Array:
-        """Return Σ⁻¹b for b of shape (p,) or (p, k), without forming the inverse. Labels on b are matched."""
+        """Solve Σx = b for the estimated covariance Σ, without forming its inverse.
+
+        Parameters
+        ----------
+        b : array-like of shape (p,) or (p, k)
+            The right-hand side. The labels of a Series or DataFrame are matched to the variables.
+
+        Returns
+        -------
+        ndarray of shape (p,) or (p, k)
+            Σ⁻¹b, in the order of the fitted variables.
+        """
         matrix, layout = self._fitted_matrix(), self.layout_
         if (
             isinstance(b, pd.Series | pd.DataFrame)
@@ -167,12 +207,34 @@ class CovarianceResults(GraphResults, MeanResults):
         return self.layout_.expand(values, axes=(0, 1))
 
     def to_frame(self, kind: str = "covariance") -> pd.DataFrame:
-        """Return the labelled covariance, correlation, precision or partial-correlation matrix."""
+        """Return a matrix of the estimate as a labelled DataFrame.
+
+        Parameters
+        ----------
+        kind : {"covariance", "correlation", "precision", "partial-correlation"}, default="covariance"
+            Which matrix to return.
+
+        Returns
+        -------
+        DataFrame of shape (p, p)
+            The matrix, with the names of the variables on both axes.
+        """
         values = self._of_kind(kind)
         names = self.layout_.names()
         return pd.DataFrame(values, index=names, columns=names)
 
     def to_xarray(self, kind: str = "covariance") -> xr.DataArray:
-        """Return the same as a DataArray over `source` and `target`, with any grid coordinates along both."""
+        """Return a matrix of the estimate as a labelled DataArray.
+
+        Parameters
+        ----------
+        kind : {"covariance", "correlation", "precision", "partial-correlation"}, default="covariance"
+            Which matrix to return.
+
+        Returns
+        -------
+        DataArray of shape (p, p)
+            The matrix over the dimensions ``source`` and ``target``, with any grid coordinates along both.
+        """
         values = self._of_kind(kind)
         return self.layout_.to_square(values, kind)

@@ -31,26 +31,65 @@ _DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.Bad
 def read(path: str | os.PathLike[str], **options: Any) -> Data:
     """Read a file as a DataFrame or a DataArray whose rows are time.
 
-    Text tables (also compressed), workbooks and Parquet give a frame of their variables alone, oldest row first.
-    NetCDF and Zarr give a DataArray; .npy, .npz and .mat give a frame, or a DataArray beyond two dimensions. Large
-    arrays stay on disk. With an extra, NIfTI and GRIB give a DataArray, and CIFTI, EDF, FIF, EEGLAB and h5ad a frame.
-    What was skipped or decided is logged, and listed in the result's `attrs["notes"]`.
+    What was skipped or decided is logged, and listed in the result's ``attrs["notes"]``.
 
     Parameters
     ----------
-    path
-        The file, or the folder of a Zarr store.
+    path : str or path-like
+        The file, or the folder of a Zarr store or of Parquet files.
     **options
-        The command line's reading options, as keywords: `variable`, `missing` and `drop` (each one value or a list),
-        `transpose`, `groups`, `time`, `dayfirst`, `decimal`, `header`, `table`, `sheet` and `encoding`. With
-        `groups`, the frame's index has two levels: the group, then the time.
+        The keywords under Other Parameters. None is needed unless reading stops and names one.
+
+    Returns
+    -------
+    DataFrame or DataArray
+        Text tables (also compressed), workbooks and Parquet give a frame of their variables alone, oldest row first.
+        NetCDF and Zarr give a DataArray; .npy, .npz and .mat give a frame, or a DataArray beyond two dimensions. Large
+        arrays stay on disk. With an extra, NIfTI and GRIB give a DataArray, and CIFTI, EDF, FIF, EEGLAB and h5ad a
+        frame.
+
+    Other Parameters
+    ----------------
+    variable : str or list of str, optional
+        The field of a NetCDF, Zarr or GRIB file (several are stacked), the key of a .mat or .npz file, the layer of an
+        h5ad file, the columns to keep of a wide table, or the column of values in a long one.
+    missing : str, float or list, optional
+        Codes for a missing value, such as -9999. "none" says that values which look like such codes are real.
+    transpose : bool, optional
+        Whether the file holds one variable a row. By default, a file that looks so is refused.
+    drop : str or list of str, optional
+        Columns to leave out.
+    groups : str, optional
+        The column that marks separate runs, such as subjects or sessions. The frame's index then has two levels: the
+        group, then the time.
+    time : str, optional
+        The column or dimension that holds the times. "none" takes no column for a time or a row number.
+    dayfirst : bool, optional
+        Whether 01/02/2024 is the first of February.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    header : bool, optional
+        Whether the table starts with a row of names.
+    table : int, default=1
+        Which of several tables stacked in one file to read, from 1.
+    sheet : str, optional
+        The name of the sheet in a workbook.
+    encoding : str, optional
+        The encoding of a text file that is neither Unicode nor Windows-1252.
 
     Raises
     ------
     ValueError
         If the file is damaged or could be misread. The message names the option that settles it.
+    FileNotFoundError
+        If there is no such file.
     ImportError
         If the format needs an extra that is not installed.
+
+    See Also
+    --------
+    transform : Turn prices or levels into returns, differences or anomalies.
+    diagnose : Describe the autocorrelation, tails and missing values of the rows.
 
     Examples
     --------

@@ -29,10 +29,41 @@ def _logarithmic(ax: Axes, which: str) -> None:
 
 
 def spectrum(fitted: Any, X: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the eigenvalues of the sample and fitted correlation matrices, and the largest that noise alone would give.
+    """Draw the eigenvalues of the sample and fitted correlation matrices, and the largest that noise would give.
 
-    X is the fitted data. The noise edge is Marchenko and Pastur's, at the effective sample size. Of more than 600
-    variables, a fixed sample is used.
+    The noise edge is Marchenko and Pastur's [1]_, at the effective sample size. Of more than 600 variables, a fixed
+    sample is used.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted covariance estimator.
+    X : array-like, DataFrame or DataArray of shape (n, p)
+        The rows that it was fitted to.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on new pyplot axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    heatmap : The entries of the estimate.
+
+    References
+    ----------
+    .. [1] Marchenko, V. A. and Pastur, L. A. (1967). Distribution of eigenvalues for some sets of random matrices.
+       Mathematics of the USSR-Sbornik 1, 457–483.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> from matplotlib.figure import Figure
+    >>> rows = ct.simulate.series(ct.simulate.design("chain", 8), 200, random_state=0)
+    >>> ct.plot.spectrum(ct.SampleCovariance().fit(rows), rows, ax=Figure().subplots()).get_title()
+    'Spectrum'
     """
     p, series = fitted.matrix_.size, ingest(X, independent=True).series
     if series.shape[1] != p:
@@ -54,7 +85,39 @@ def spectrum(fitted: Any, X: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def validation(fitted: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the held-out loss of each setting tried: against the setting, or for several families along each search."""
+    """Draw the cross-validation curve of a fit.
+
+    The held-out loss is drawn against the setting or, if several methods were tried, against the step of each search.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted estimator whose setting was chosen by cross-validation.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on new pyplot axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    ValueError
+        If nothing was cross-validated.
+
+    See Also
+    --------
+    spectrum : The effect of the chosen setting on the eigenvalues.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> from matplotlib.figure import Figure
+    >>> rows = ct.simulate.series(ct.simulate.design("chain", 8), 200, random_state=0)
+    >>> ct.plot.validation(ct.FactorCovariance().fit(rows), ax=Figure().subplots()).get_title()
+    'Cross-validation'
+    """
     trials = fitted.selection_
     trials = trials[np.isfinite(trials["loss"].to_numpy(dtype=float))]
     if trials.empty:
@@ -82,13 +145,43 @@ def validation(fitted: Any, *, ax: Axes | None = None) -> Axes:
             _logarithmic(ax, "x")
         ax.set_xlabel(setting)
     top = max(2 * excess.median(), 0.02 * excess.max(), 1e-9)  # the far ends of a path would flatten what matters
-    ax.set(ylim=(-0.04 * top, top), ylabel="held-out loss above the least", title="Validation")
+    ax.set(ylim=(-0.04 * top, top), ylabel="held-out loss above the least", title="Cross-validation")
     ax.legend(edgecolor="none", fontsize=8, loc="upper right")
     return ax
 
 
 def history(frame: pd.DataFrame, title: str = "", count: int = 6, *, ax: Axes | None = None) -> Axes:
-    """Draw the first `count` columns of a frame over time: `edge_history()`, `eigenvalue_history()`, or EOF scores."""
+    """Draw the first columns of a frame over time.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        Series with time as their index, such as ``edge_history()`` or ``eigenvalue_history()`` of a `TimeVarying` fit,
+        or the scores of an `EOF`.
+    title : str, default=""
+        The title of the plot.
+    count : int, default=6
+        How many columns to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on new pyplot axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    returns : The volatility of backtested portfolios over time.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> from matplotlib.figure import Figure
+    >>> import pandas as pd
+    >>> ct.plot.history(pd.DataFrame({"a ~ b": [0.1, 0.3, 0.2]}), "Edges", ax=Figure().subplots()).get_title()
+    'Edges'
+    """
     ax = axes(ax)
     times = frame.index.get_level_values(-1)
     if times.dtype.kind not in "fiuM":
@@ -105,14 +198,72 @@ def history(frame: pd.DataFrame, title: str = "", count: int = 6, *, ax: Axes | 
 
 
 def returns(results: dict[str, Any], window: int = 63, *, ax: Axes | None = None) -> Axes:
-    """Draw the rolling volatility, for each period, of the results of `backtest`, given by name."""
+    """Draw the rolling volatility of backtested portfolios, for each period and not annualised.
+
+    Parameters
+    ----------
+    results : dict
+        Results of `covtide.backtest`, by the name to show.
+    window : int, default=63
+        The rows in each standard deviation, at most a quarter of all. The default is three months of trading days.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on new pyplot axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    covtide.backtest : Compute the results.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> from matplotlib.figure import Figure
+    >>> rows = ct.simulate.series(ct.simulate.design("chain", 8), 200, random_state=0)
+    >>> results = {"sample": ct.backtest(rows / 100, ct.SampleCovariance(), window=100, step=50)}
+    >>> ct.plot.returns(results, 20, ax=Figure().subplots()).get_title()
+    'Volatility over the last 20 rows'
+    """
     frame = pd.DataFrame({name: result.returns for name, result in results.items()})
     window = max(2, min(window, len(frame) // 4))
     return history(frame.rolling(window).std(), f"Volatility over the last {window} rows", len(results), ax=ax)
 
 
 def modes(fitted: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the share of variance in each mode of an `EOF`, with North's errors and the noise edge."""
+    """Draw the share of variance in each mode, with North's sampling errors [1]_ and the noise edge.
+
+    Parameters
+    ----------
+    fitted : EOF
+        A fitted `EOF`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on new pyplot axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    field : The map of one mode.
+
+    References
+    ----------
+    .. [1] North, G. R., Bell, T. L., Cahalan, R. F. and Moeng, F. J. (1982). Sampling errors in the estimation of
+       empirical orthogonal functions. Monthly Weather Review 110, 699–706.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> from matplotlib.figure import Figure
+    >>> rows = ct.simulate.series(ct.simulate.design("chain", 8), 200, random_state=0)
+    >>> ct.plot.modes(ct.EOF(3).fit(rows), ax=Figure().subplots()).get_title()
+    'Variance explained'
+    """
     ax, table = axes(ax), fitted.summary()
     percent = 100 * table["ratio"].sum() / table["variance"].sum()
     ax.errorbar(table.index, 100 * table["ratio"], percent * table["error"], fmt="o", color=NEGATIVE, capsize=3)

@@ -16,9 +16,35 @@ _MOST_NAMED = 40
 
 
 def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
-    """Draw the `count` strongest edges of a fitted estimator, or the first of a table of edges.
+    """Draw the strongest edges of a graph.
 
-    Positive edges are red and negative ones blue. The best-connected nodes are named, as far as there is room.
+    Positive edges are red and negative ones blue. The nodes of highest degree are named, as far as there is room.
+
+    Parameters
+    ----------
+    source : estimator or DataFrame
+        A fitted estimator, or a table of edges from ``edges()`` or `covtide.edge_test`, of which the first are drawn.
+    count : int, default=150
+        The most edges to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on new pyplot axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    heatmap : The whole matrix.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> from matplotlib.figure import Figure
+    >>> rows = ct.simulate.series(ct.simulate.design("chain", 8), 200, random_state=0)
+    >>> ct.plot.network(ct.GraphicalLasso(0.1).fit(rows), 5, ax=Figure().subplots()).get_title()
+    '5 strongest edges'
     """
     edges = source.head(count) if isinstance(source, pd.DataFrame) else strongest_edges(source, count)
     if edges is None:

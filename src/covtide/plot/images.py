@@ -21,10 +21,37 @@ def colour_limit(correlation: Array) -> float:
 
 
 def heatmap(fitted: Any, kind: str = "correlation", *, cluster: bool = True, ax: Axes | None = None) -> Axes:
-    """Draw the "correlation" or "partial-correlation" matrix of a fitted estimator.
+    """Draw the correlation or partial-correlation matrix of a fit.
 
-    `cluster` puts correlated variables side by side. Of more than 2,500 variables, the first 400 are drawn, and only
-    as correlations.
+    Of more than 2,500 variables, the first 400 are drawn, and only as correlations.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted covariance estimator.
+    kind : {"correlation", "partial-correlation"}, default="correlation"
+        Which matrix to draw.
+    cluster : bool, default=True
+        Put correlated variables side by side, by average-linkage clustering.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on new pyplot axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    network : The strongest edges as a graph.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> from matplotlib.figure import Figure
+    >>> rows = ct.simulate.series(ct.simulate.design("chain", 8), 200, random_state=0)
+    >>> ct.plot.heatmap(ct.SampleCovariance().fit(rows), ax=Figure().subplots()).get_title()
+    'Correlation'
     """
     one_of("kind", kind, ("correlation", "partial-correlation"))
     layout, matrix = fitted.layout_, fitted.matrix_
@@ -49,9 +76,35 @@ def heatmap(fitted: Any, kind: str = "correlation", *, cluster: bool = True, ax:
 
 
 def field(values: Any, title: str = "", *, ax: Axes | None = None) -> Axes:
-    """Draw a DataArray, such as one of `EOF.maps_`: two dimensions as a map, with its mask in grey; one as a profile.
+    """Draw a DataArray as a map, with its mask in grey, or as a profile if it has one dimension.
 
-    Of any further dimensions, the first position that holds data is drawn, and named in the title.
+    Parameters
+    ----------
+    values : DataArray
+        The field, such as one mode of ``EOF.maps_``. Of any dimensions beyond two, the first position that holds data
+        is drawn, and named in the title.
+    title : str, default=""
+        The title of the plot.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on new pyplot axes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    modes : The variance of each mode.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> from matplotlib.figure import Figure
+    >>> import xarray as xr
+    >>> values = xr.DataArray([[1.0, -1.0], [0.5, 0.0]], {"lat": [0, 5], "lon": [10, 15]})
+    >>> ct.plot.field(values, "Mode 1", ax=Figure().subplots()).get_title()
+    'Mode 1'
     """
     ax = axes(ax)
     values = values.squeeze(drop=True) if values.ndim > 1 and values.size > 1 else values

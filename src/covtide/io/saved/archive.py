@@ -28,6 +28,24 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
 
     The file appears whole or not at all, and replaces nothing but an earlier saved fit.
 
+    Parameters
+    ----------
+    fitted : estimator
+        A covtide estimator or application.
+    path : str or path-like
+        The file to write, by convention with the suffix .covtide.
+
+    Raises
+    ------
+    TypeError
+        If ``fitted`` is not a covtide object.
+    FileExistsError
+        If ``path`` exists and is not a saved fit.
+
+    See Also
+    --------
+    load : Read the file back.
+
     Examples
     --------
     >>> import tempfile
@@ -67,12 +85,35 @@ class _NewerFormatError(Exception):
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Load what `save` or a command wrote. Nothing in the file is run as code.
+    """Load a fit that `save` or a command wrote. Nothing in the file is run as code.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The saved file, from this or any earlier version of covtide.
+
+    Returns
+    -------
+    estimator
+        The object that was saved, with its parameters and fitted attributes.
 
     Raises
     ------
     ValueError
         If the file is damaged, is not a saved fit, or needs a newer covtide.
+
+    See Also
+    --------
+    save : Write such a file.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import covtide as ct
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ct.save(ct.GraphicalLasso(0.1).fit([[0, 1], [2, 5], [1, 1]]), f"{folder}/fit.covtide")
+    ...     ct.load(f"{folder}/fit.covtide").alpha_
+    0.1
     """
     path = Path(path).expanduser()
     with path.open("rb") as stream:
