@@ -52,7 +52,7 @@ def to_mne(fitted: Any, info: Any = None, names: Sequence[str] | None = None) ->
     if names is None or len(names) != fitted.n_features_in_:
         raise ValueError(f"MNE needs a name for each of the {fitted.n_features_in_} channels: pass info or names.")
     names = [str(name) for name in names]
-    bads = {*np.delete(names, fitted.layout_.kept).tolist(), *([] if info is None else info["bads"])}
-    projections = [] if info is None else info["projs"]
-    freedom = max(1, round(fitted.effective_sample_size_) - 1)
-    return mne.Covariance(_within_span(fitted), names, [name for name in names if name in bads], projections, freedom)
+    marked, projections = ([], []) if info is None else (info["bads"], info["projs"])
+    bads = {*np.delete(names, fitted.layout_.kept).tolist(), *marked}
+    dof = max(1, round(fitted.effective_sample_size_) - 1)
+    return mne.Covariance(_within_span(fitted), names, [name for name in names if name in bads], projections, dof)

@@ -1,6 +1,7 @@
 """Getting a structured matrix out of whichever estimator an application was given."""
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,14 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
     fitted._fit_table(table)
     fitted.loss = "auto"  # a function could not be saved; settings_ names the loss that was used
     return fitted
+
+
+def whole_number(name: str, value: Any, least: int, most: float = np.inf, why: str = "") -> int:
+    """Return a parameter if it is an integer within bounds; `why` explains them in the error."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        bound = "" if most == np.inf else f" to {most}"
+        raise ValueError(f"{name} must be a whole number from {least}{bound}{why}; got {value!r}.")
+    return int(value)
 
 
 def time_labels(layout: Layout, index: pd.Index | None, n_rows: int) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def test_labels_come_back(rng):
         ({"noise": np.eye(2)}, "one variance"),
         ({"inflation": 0}, "inflation"),
         ({"method": "etkf"}, "method"),
-        ({"ensemble": np.diag([np.nan, 1, 1, 1, 1])[:4]}, "blown up"),
+        ({"ensemble": np.diag([np.nan, 1, 1, 1, 1])[:4]}, "diverged"),
     ],
 )
 def test_bad_input_is_named(rng, change, message):

@@ -20,6 +20,7 @@ from covtide.moments.columns import read
 METHODS = ("denkf", "stochastic")
 _MOST_DIRECT = 1500  # observations; more are solved for iteratively, which is linear in their number
 _MOST_CELLS = 2**24  # of a dense PHᵀ
+_SMALL_STATE, _COLUMNS_PER_MEMBER = 500, 4  # a dense PHᵀ is quicker for so few variables or observations (empirical)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Forecast:
     operator: sparse.csr_array  # H, on `columns`
     noise: Array
     innovation: Array  # the observations, less their ensemble mean
-    spread: Array  # observations × members: what each member predicts, less the mean
+    anomalies: Array  # observations × members: what each member predicts, less the mean
 
 
 def checked_forecast(ensemble: Any, observations: Any, observe: Any, noise: Any) -> Forecast:
@@ -40,13 +41,13 @@ def checked_forecast(ensemble: Any, observations: Any, observe: Any, noise: Any)
     table = ingest(ensemble, independent=True)
     layout, members = table.layout, read(unpack(ensemble).values)
     if np.ptp(np.isnan(members).view(np.int8), axis=0).any():
-        raise ValueError("The ensemble contains NaN in some members only; its model run may have blown up.")
+        raise ValueError("The ensemble contains NaN in some members only; its model run may have diverged.")
     columns = layout.kept if layout.grid is None else layout.grid.cells[layout.kept]
     operator = _operator(observe, members.shape[1])
     count = operator.shape[0]
     values: Array = np.ma.filled(np.ma.asarray(observations, dtype=float), np.nan).ravel()
     if len(values) != count or np.isinf(values).any():
-        raise ValueError(f"observations must be {count} numbers, one for each entry of observe, with NaN for a gap.")
+        raise ValueError(f"observations must be {count} numbers, one for each entry of observe, with NaN if missing.")
     variances = np.asarray(noise, dtype=float)
     if variances.shape not in ((), (count,)):
         raise ValueError(f"noise must be one variance, or {count} of them; got shape {variances.shape}.")
@@ -89,44 +90,44 @@ def analysis(forecast: Forecast, matrix: Matrix, inflation: float, method: str, 
     if inflation == 1:
         updated = members.copy()
     else:
-        mean = members.mean(axis=0)
-        updated = members - mean
+        updated = members - members.mean(axis=0)
         updated *= inflation - 1
         updated += members
     if not len(forecast.noise):
         return updated
-    spread = inflation * forecast.spread
+    anomalies = inflation * forecast.anomalies
     if method == "denkf":  # half the gain shrinks the spread about as a square root would (Sakov and Oke 2008)
-        misfits = forecast.innovation[:, None] - spread / 2
+        innovations = forecast.innovation[:, None] - anomalies / 2
     else:
-        errors = rng.standard_normal(spread.shape) * np.sqrt(forecast.noise)[:, None]
-        misfits = forecast.innovation[:, None] - spread + errors - errors.mean(axis=1, keepdims=True)
+        errors = rng.standard_normal(anomalies.shape) * np.sqrt(forecast.noise)[:, None]
+        innovations = forecast.innovation[:, None] - anomalies + errors - errors.mean(axis=1, keepdims=True)
     # Scaling P leaves the same gain as dividing R.
-    increments = _gain_times(misfits, matrix, forecast.operator, forecast.noise * (n - 1) / (n * inflation**2))
+    increments = _gain_times(innovations, matrix, forecast.operator, forecast.noise * (n - 1) / (n * inflation**2))
     columns = forecast.columns if len(forecast.columns) < members.shape[1] else slice(None)
     for member, increment in zip(updated, increments, strict=True):
         member[columns] += increment
     return updated
 
 
-def _gain_times(misfits: Array, matrix: Matrix, operator: sparse.csr_array, noise: Array) -> Iterable[Array]:
-    """Return PHᵀ(HPHᵀ + R)⁻¹ times each column of `misfits`. P is only ever multiplied."""
+def _gain_times(targets: Array, matrix: Matrix, operator: sparse.csr_array, noise: Array) -> Iterable[Array]:
+    """Return PHᵀ(HPHᵀ + R)⁻¹ times each column of `targets`. P is only ever multiplied."""
     count, size = operator.shape
-    if count <= _MOST_DIRECT and count * size <= _MOST_CELLS and (size <= 500 or count <= 4 * misfits.shape[1]):
+    cheap = size <= _SMALL_STATE or count <= _COLUMNS_PER_MEMBER * targets.shape[1]
+    if cheap and count <= _MOST_DIRECT and count * size <= _MOST_CELLS:
         cross = matrix.dot(operator.T.toarray())
-        return Cholesky(symmetrized(operator @ cross) + np.diag(noise)).solve(misfits).T @ cross.T
+        return Cholesky(symmetrized(operator @ cross) + np.diag(noise)).solve(targets).T @ cross.T
     held = matrix.held_sparse("covariance")
     if held is None:
-        rough = 1 / (operator.power(2) @ matrix.diagonal() + noise)
-        solved = conjugate_gradients(lambda b: operator @ matrix.dot(operator.T @ b) + (b.T * noise).T, misfits, rough)
+        jacobi = 1 / (operator.power(2) @ matrix.diagonal() + noise)
+        solved = conjugate_gradients(lambda b: operator @ matrix.dot(operator.T @ b) + (b.T * noise).T, targets, jacobi)
         return matrix.dot(operator.T @ solved).T
-    reached = operator @ held
-    system = reached @ operator.T + sparse.diags_array(noise)
+    cross = operator @ held
+    system = cross @ operator.T + sparse.diags_array(noise)
     if count <= _MOST_DIRECT:
-        solved = Cholesky(system.toarray()).solve(misfits)
+        solved = Cholesky(system.toarray()).solve(targets)
     else:
-        solved = conjugate_gradients(system.__matmul__, misfits, 1 / system.diagonal())
-    return (column @ reached for column in solved.T)  # one at a time, which saves an array the size of the ensemble
+        solved = conjugate_gradients(system.__matmul__, targets, 1 / system.diagonal())
+    return (column @ cross for column in solved.T)  # one at a time, which saves an array the size of the ensemble
 
 
 def labelled_like(ensemble: Any, members: Array) -> Any:

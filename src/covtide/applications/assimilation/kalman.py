@@ -1,5 +1,6 @@
 """Ensemble Kalman filters on a regularised covariance."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from covtide.applications.assimilation.analysis import (
     checked_inflation,
     labelled_like,
 )
-from covtide.applications.assimilation.innovations import candidate_widths, patches, spread_correction
+from covtide.applications.assimilation.innovations import candidate_widths, sample_patches, spread_correction
 from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.estimators.parameters import auto_or_number, is_auto, one_of
 from covtide.estimators.places import geometry_of
@@ -21,10 +22,10 @@ from covtide.estimators.sample import SampleCovariance
 from covtide.families.taper import Taper
 from covtide.families.tapering.geometry import Geometry
 
-_FIRST_LOG_FACTOR = 0.04  # on the variance: an inflation of 1.02
-_LEARNING = 0.02  # the share of each correction of the spread that later cycles keep
-_MEMORY = 0.995  # of the evidence for each width
-_MOST_EVIDENCE = 5.0  # nats against a width in one cycle, so that a wild start is soon forgotten
+_FIRST_LOG_FACTOR, _MOST_LOG_FACTOR = 0.04, 2  # on the variance: inflation starts at a usual 1.02, and stays below e
+_LEARNING_RATE = 0.02  # the share of each correction of the spread that later cycles keep
+_FORGETTING = 0.995  # the share of each width's log-likelihood that a cycle keeps: about 200 cycles count
+_MOST_EVIDENCE = 5.0  # nats against a width in one cycle, so that a poor start is soon forgotten
 # One cycle's innovations show little of the harm that a taper does in the long run, so the prior never fades out.
 _PRIOR_SHARE = 0.02
 
@@ -74,6 +75,7 @@ def enkf_update(
     return labelled_like(ensemble, members)
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class EnsembleKalmanFilter(BaseEstimator):
     """A localised filter that learns its Gaspari–Cohn width and its inflation from the innovations as it runs.
 
@@ -100,30 +102,17 @@ class EnsembleKalmanFilter(BaseEstimator):
     """
 
     _caches = ("_geometry",)
-    _geometry: Geometry | None = None
+    _geometry: Geometry | None = field(default=None, init=False)
 
-    def __init__(
-        self,
-        *,
-        observe: Any,
-        noise: Any,
-        coords: Any = None,
-        metric: str = "euclidean",
-        period: Any = None,
-        width: float | str = "auto",
-        inflation: float | str = "auto",
-        method: str = "denkf",
-        random_state: Any = 0,
-    ) -> None:
-        self.observe = observe
-        self.noise = noise
-        self.coords = coords
-        self.metric = metric
-        self.period = period
-        self.width = width
-        self.inflation = inflation
-        self.method = method
-        self.random_state = random_state
+    observe: Any
+    noise: Any
+    coords: Any = None
+    metric: str = "euclidean"
+    period: Any = None
+    width: float | str = "auto"
+    inflation: float | str = "auto"
+    method: str = "denkf"
+    random_state: Any = 0
 
     def update(self, ensemble: Any, observations: Any, *, observe: Any = None, noise: Any = None) -> Any:
         """Learn from one set of observations and return the updated ensemble.
@@ -136,13 +125,13 @@ class EnsembleKalmanFilter(BaseEstimator):
         forecast = checked_forecast(
             ensemble, observations, self.observe if observe is None else observe, self.noise if noise is None else noise
         )
-        geometry = self._placed(forecast)
-        self.width_, self.inflation_ = self._learn(forecast, geometry, width, inflation)
+        geometry = self._geometry_for(forecast)
+        self.width_, self.inflation_ = self._adapt(forecast, geometry, width, inflation)
         self.n_updates_ += 1
         matrix = Taper(value=self.width_, geometry=geometry).estimate(forecast.table.series.moments()).matrix
         return labelled_like(ensemble, analysis(forecast, matrix, self.inflation_, self.method, self._rng))
 
-    def _placed(self, forecast: Forecast) -> Geometry:
+    def _geometry_for(self, forecast: Forecast) -> Geometry:
         """Return the geometry of the variables that vary, and start afresh on the first cycle."""
         started = hasattr(self, "n_updates_")
         size = forecast.members.shape[1]
@@ -160,23 +149,23 @@ class EnsembleKalmanFilter(BaseEstimator):
             self._log_factor = _FIRST_LOG_FACTOR
         return self._geometry
 
-    def _learn(
+    def _adapt(
         self, forecast: Forecast, geometry: Geometry, width: float | None, inflation: float | None
     ) -> tuple[float, float]:
         """Return the width and inflation for this cycle, filling in whichever is None."""
-        seen = patches(forecast, geometry, self._rng)
+        patches = sample_patches(forecast, geometry, self._rng)
         factor = np.exp(self._log_factor) if inflation is None else inflation**2
         if width is None:
-            if seen:
-                fits = np.sum([patch.log_likelihoods(self._widths, factor) for patch in seen], axis=0)
-                self._evidence *= _MEMORY
+            if patches:
+                fits = np.sum([patch.log_likelihoods(self._widths, factor) for patch in patches], axis=0)
+                self._evidence *= _FORGETTING
                 self._evidence += (
-                    np.maximum(fits - fits.max(), -_MOST_EVIDENCE) + _PRIOR_SHARE * len(seen) * self._prior
+                    np.maximum(fits - fits.max(), -_MOST_EVIDENCE) + _PRIOR_SHARE * len(patches) * self._prior
                 )
             width = float(self._widths[np.argmax(self._evidence)])
-        if inflation is None and seen:
-            step, jump = spread_correction(seen, width, factor)
+        if inflation is None and patches:
+            step, jump = spread_correction(patches, width, factor)
             inflation = float(np.sqrt(factor * np.exp(jump or step)))
-            self._log_factor = float(np.clip(self._log_factor + _LEARNING * step, 0, 2))
+            self._log_factor = float(np.clip(self._log_factor + _LEARNING_RATE * step, 0, _MOST_LOG_FACTOR))
         # With nothing observed there is no sampling error to make up for.
         return width, inflation or 1.0

@@ -11,7 +11,9 @@ from covtide.matrices.base import Matrix
 from covtide.moments.columns import read
 from covtide.moments.rows import RowMoments
 
-_STILL = 1e-3  # the spread, beside the total, given to a variable that varies between classes only
+# Empirical standard deviations for a variable that is constant within classes, and so makes the covariance singular:
+_POOLED_JITTER = 1e-3  # in all of them, as a share of its total; small, so that it constant separates the classes
+_CLASS_JITTER = 1 / 3  # in one class, as a share of the pooled one; larger, as few rows may agree by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +29,12 @@ class Classes:
     def counts(self) -> Array:
         return np.array([len(rows) + 1 for rows in self.contrasts])
 
-    def _within(self, rows: Array, stand_in: Array) -> Table:
-        """Return contrasts as a table. A variable with no spread in them gets noise, of the scale `stand_in`."""
-        still = np.flatnonzero(~(np.fmax.reduce(np.abs(rows)) > 1e-9 * stand_in))
-        if len(still):
+    def _within(self, rows: Array, jitter: Array) -> Table:
+        """Return contrasts as a table. A variable with no spread in them gets noise, of the scale `jitter`."""
+        constant = np.flatnonzero(~(np.fmax.reduce(np.abs(rows)) > 1e-9 * jitter))
+        if len(constant):
             rows = rows.copy()
-            rows[:, still] = np.random.default_rng(0).standard_normal((len(rows), len(still))) * stand_in[still]
+            rows[:, constant] = np.random.default_rng(0).standard_normal((len(rows), len(constant))) * jitter[constant]
         n, gappy = len(rows), bool(np.isnan(rows).any())
         series = replace(
             self.table.series, values=rows, weights=np.ones(n), runs=np.zeros(n, int), centered=True, gappy=gappy
@@ -42,18 +44,18 @@ class Classes:
     def separate(self) -> list[Table]:
         """Return a table for each class; for one of fewer than three rows, the pooled one."""
         pooled = self.pooled()
-        stand_in = pooled.series.moments().scale / 3
-        return [self._within(rows, stand_in) if len(rows) > 1 else pooled for rows in self.contrasts]
+        jitter = _CLASS_JITTER * pooled.series.moments().scale
+        return [self._within(rows, jitter) if len(rows) > 1 else pooled for rows in self.contrasts]
 
     def pooled(self) -> Table:
         """Return the contrasts of all classes as one table."""
-        return self._within(np.concatenate(self.contrasts), _STILL * self.table.series.moments().scale)
+        return self._within(np.concatenate(self.contrasts), _POOLED_JITTER * self.table.series.moments().scale)
 
 
 def split_classes(table: Table, codes: Array, used: Array | slice = slice(None)) -> Classes:
     """Subtract from each row the mean of the earlier ones in its class (Helmert's contrasts).
 
-    Plain residuals sum to zero in each class, so with many variables the held-out ones could be read off the rest.
+    Plain residuals sum to zero in each class, so with many variables the held-out ones would be determined by the rest.
     """
     location = table.series.moments().location
     deviations = read(table.series.values)[used] - location
@@ -68,7 +70,7 @@ def split_classes(table: Table, codes: Array, used: Array | slice = slice(None))
 
 
 @dataclass(frozen=True, eq=False)
-class Overlap:
+class ClassOverlapLoss:
     """A loss: how close the linear rule brings the classes, in held-out standard deviations along its directions."""
 
     means: Array
@@ -85,6 +87,6 @@ class Overlap:
             return gram[first, first] + gram[second, second] - 2 * gram[first, second]
 
         # The noise in two sample means lengthens the distance between them by this much.
-        chance = matrix.quadratic(test.rows).sum() * (1 / self.counts[first] + 1 / self.counts[second])
-        margins = (between(means @ directions) - chance) / np.sqrt(between(projected.T @ projected) + 1e-300)
+        bias = matrix.quadratic(test.rows).sum() * (1 / self.counts[first] + 1 / self.counts[second])
+        margins = (between(means @ directions) - bias) / np.sqrt(between(projected.T @ projected) + 1e-300)
         return float(special.logsumexp(special.log_ndtr(-margins / 2)) - np.log(len(margins)))

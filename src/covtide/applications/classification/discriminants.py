@@ -1,5 +1,6 @@
 """Gaussian classifiers on regularised covariances."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from covtide.applications.classification.classes import Classes, Overlap, split_classes
+from covtide.applications.classification.classes import Classes, ClassOverlapLoss, split_classes
 from covtide.applications.estimates import ScoresByLabel, fit_covariance, matrix_of, targets_of
 from covtide.applications.iterative import conditional_mean
 from covtide.applications.modes.projection import signs
@@ -28,14 +29,14 @@ _FOLDS = 4  # few, since each refits the covariance of every class
 _TEMPERATURES = 2.0 ** np.arange(12)  # divisors of the log-odds, which grow with the number of variables
 
 
+@dataclass(repr=False, eq=False)
 class _Discriminant(ScoresByLabel, ClassifierMixin, SeriesEstimator):
     """A subclass fits its matrices, and gives each class's log-density up to a term that they share."""
 
     independent = True
-
-    def __init__(self, covariance: Any = None, *, priors: Any = None) -> None:
-        self.covariance = covariance
-        self.priors = priors
+    covariance: Any = None
+    _: KW_ONLY
+    priors: Any = None
 
     def _classes(self, X: Any, y: Any) -> Classes:
         table = self._ingest(X)
@@ -116,7 +117,7 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Dis
         classes = self._classes(X, y)
         # An outlier moves its class mean, so it should also widen its variable.
         covariance = ShrinkageCovariance(robust=False) if self.covariance is None else self.covariance
-        self.estimator_ = fit_covariance(covariance, classes.pooled(), Overlap(classes.means, classes.counts))
+        self.estimator_ = fit_covariance(covariance, classes.pooled(), ClassOverlapLoss(classes.means, classes.counts))
         self._centre, self._scale = self.priors_ @ classes.means, classes.table.series.moments().scale
         self._offsets = classes.means - self._centre
         self._directions = matrix_of(self.estimator_).solve(self._offsets.T)
@@ -146,12 +147,11 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Dis
     def _log_densities(self, rows: Array) -> Array:
         rows = rows - self._centre
         scores = rows @ self._directions - np.einsum("cj,jc->c", self._offsets, self._directions) / 2
-        gappy = np.isnan(scores[:, 0])
-        if gappy.any():
-            # The distance over the observed cells is the least that any filling of the others gives.
-            matrix = matrix_of(self.estimator_)
-            scores[gappy] = np.array([matrix.quadratic(self._filled(rows[gappy] - mean)) for mean in self._offsets]).T
-            scores[gappy] *= -0.5
+        if (incomplete := np.isnan(scores[:, 0])).any():
+            # The distance over the observed variables is the minimum over all values of the missing ones.
+            matrix, rows = matrix_of(self.estimator_), rows[incomplete]
+            distances = [matrix.quadratic(self._filled(rows - mean)) for mean in self._offsets]
+            scores[incomplete] = -np.transpose(distances) / 2
         return scores
 
     def transform(self, X: Any) -> Array:
@@ -159,6 +159,7 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Dis
         return self._filled(self._rows(X) - self._centre) @ self.components_[:, self.layout_.kept].T
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class QuadraticDiscriminant(_Discriminant):
     """Quadratic discriminant analysis, with a regularised covariance for each class.
 
@@ -186,9 +187,7 @@ class QuadraticDiscriminant(_Discriminant):
     1.0
     """
 
-    def __init__(self, covariance: Any = None, *, priors: Any = None, pooling: float | str = "auto") -> None:
-        super().__init__(covariance, priors=priors)
-        self.pooling = pooling
+    pooling: float | str = "auto"
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit rows X, of shape (n, p), to their labels y."""
@@ -202,9 +201,8 @@ class QuadraticDiscriminant(_Discriminant):
         return self
 
     def _fitted(self, table: Table) -> Any:
-        return fit_covariance(
-            ShrinkageCovariance() if self.covariance is None else self.covariance, table, "likelihood"
-        )
+        covariance = ShrinkageCovariance() if self.covariance is None else self.covariance
+        return fit_covariance(covariance, table, "likelihood")
 
     def _validated_pooling(self, classes: Classes) -> float:
         """Return the weight of the linear rule with the lowest cross-validated Brier score."""

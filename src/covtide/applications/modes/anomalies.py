@@ -1,4 +1,4 @@
-"""Centred rows without gaps, multiplied a block of columns at a time so that a large field is never copied."""
+"""Centred, imputed rows, multiplied a block of columns at a time so that a large field is never copied."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,15 +15,17 @@ from covtide.moments.columns import Columns, Index, blocks, read
 from covtide.moments.series import Series
 
 _LARGEST_GRAM = 3000  # beyond this side, Lanczos steps cost less than the Gram matrix
-_FILLING_STEPS = 300
+_MOST_STEPS, _TOLERANCE = 300, 1e-3  # of imputation; it stops once z-scores change by far less than their noise
+_POWER_STEPS = 3  # for the first subspace, which later steps refine
+_EXTRA_MODES = 5  # imputed beyond twice those wanted, so that the wanted ones are far from the truncation
 
 
 @dataclass(frozen=True, eq=False)
 class Anomalies:
     """The n × p matrix Z = `values` − `location`.
 
-    `variances` are those of the observed cells, with divisor n. `unfilled` is the part of each that filling the gaps
-    with expected values has left out.
+    `variances` are those of the observed cells, with divisor n. `unfilled` is the part of each that imputing
+    expected values has left out.
     """
 
     values: Columns
@@ -35,10 +37,8 @@ class Anomalies:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
-    def subset(self, columns: Index) -> "Anomalies":
-        return Anomalies(
-            read(self.values, columns), self.location[columns], self.variances[columns], self.unfilled[columns]
-        )
+    def subset(self, part: Index) -> "Anomalies":
+        return Anomalies(read(self.values, part), self.location[part], self.variances[part], self.unfilled[part])
 
     def block(self, columns: Index = slice(None)) -> Array:
         """Return some columns of Z."""
@@ -48,7 +48,7 @@ class Anomalies:
         """Return Z @ vectors."""
         return sum(read(self.values, part) @ vectors[part] for part in blocks(self.shape)) - self.location @ vectors
 
-    def against(self, scores: Array) -> Array:
+    def transposed_times(self, scores: Array) -> Array:
         """Return Zᵀ @ scores."""
         raw = np.concatenate([(scores.T @ read(self.values, part)).T for part in blocks(self.shape)])
         return raw - np.multiply.outer(self.location, scores.sum(axis=0))
@@ -58,7 +58,7 @@ class Anomalies:
         n, p = self.shape
         side = min(n, p)
         if side > max(_LARGEST_GRAM, 20 * count):
-            operator = LinearOperator((n, n), lambda u: self.times(weights**2 * self.against(u)), dtype=float)
+            operator = LinearOperator((n, n), lambda u: self.times(weights**2 * self.transposed_times(u)), dtype=float)
             left = eigsh(operator, count, which="LA", v0=np.random.default_rng(0).standard_normal(n))[1]
         elif p <= n:
             weighted = self.block() * weights
@@ -70,7 +70,7 @@ class Anomalies:
                 weighted *= weights[part]
                 gram += weighted @ weighted.T
             left = _leading(gram, count)
-        return np.linalg.svd(self.against(left) * weights[:, None], full_matrices=False).U
+        return np.linalg.svd(self.transposed_times(left) * weights[:, None], full_matrices=False).U
 
 
 def _leading(gram: Array, count: int) -> Array:
@@ -81,23 +81,23 @@ def _leading(gram: Array, count: int) -> Array:
 
 
 def anomalies(series: Series, rank: int) -> Anomalies:
-    """Centre a series, and fill any gaps in a way that keeps its `rank` leading modes."""
+    """Centre a series, and impute missing values in a way that keeps its `rank` leading modes."""
     moments = series.moments()
     if not series.gappy:
         return Anomalies(series.values, moments.location, moments.variances, np.zeros(moments.size))
     n, p = series.shape
-    require(4 * 8.0 * n * p, f"Filling the gaps of {n:,} × {p:,} values", "Fill them beforehand, or coarsen the data.")
+    require(4 * 8.0 * n * p, f"Imputing a table of {n:,} × {p:,}", "Impute it beforehand, or coarsen the data.")
     values = np.ascontiguousarray(moments.deviations())
     values /= moments.scale
-    _fill(values, min(2 * rank + 5, min(n, p) - 1))
+    _impute(values, min(2 * rank + _EXTRA_MODES, min(n, p) - 1))
     kept = np.minimum(values.var(axis=0), 1)
     values *= moments.scale
     values += moments.location
     return Anomalies(values, values.mean(axis=0), moments.variances, (1 - kept) * moments.variances)
 
 
-def _fill(scores: Array, rank: int) -> None:
-    """Fill the gaps of z-scores by iterated PCA, shrinking each mode by its share of noise (Josse and Husson)."""
+def _impute(scores: Array, rank: int) -> None:
+    """Impute missing z-scores by iterated PCA, shrinking each mode by its share of noise (Josse and Husson)."""
     cells = scores.reshape(-1)
     missing = np.flatnonzero(np.isnan(cells))
     cells[missing] = 0
@@ -106,21 +106,21 @@ def _fill(scores: Array, rank: int) -> None:
     n, p = scores.shape
     observed = 1 - len(missing) / scores.size
     left = np.random.default_rng(0).standard_normal((n, rank))
-    for _ in range(3):
+    for _ in range(_POWER_STEPS):
         left = np.linalg.qr(scores @ (left.T @ scores).T).Q
     fitted = np.empty_like(scores)
-    for _ in range(_FILLING_STEPS):
+    for _ in range(_MOST_STEPS):
         checkpoint()
         mean = scores.mean(axis=0)
         loadings = left.T @ scores - np.outer(left.sum(axis=0), mean)
-        values, turn = np.linalg.eigh(loadings @ loadings.T)
-        left, loadings = left @ turn, turn.T @ loadings
+        values, rotation = np.linalg.eigh(loadings @ loadings.T)
+        left, loadings = left @ rotation, rotation.T @ loadings
         # Filled cells have no residual, so the observed ones carry all of the noise.
         noise = max(cells @ cells - n * mean @ mean - values.sum(), 0) / (min(n, p) - rank) / observed
         shares = np.clip(1 - noise / np.maximum(values, 1e-300), 0, 1)
         np.matmul(np.c_[left * shares, np.ones(n)], np.vstack([loadings, mean]), out=fitted)
         change = fitted.take(missing) - cells[missing]
         cells[missing] += change
-        if np.sqrt(np.mean(change**2)) < 1e-3 * observed:
+        if np.sqrt(np.mean(change**2)) < _TOLERANCE * observed:
             return
         left = np.linalg.qr(scores @ loadings.T - mean @ loadings.T).Q

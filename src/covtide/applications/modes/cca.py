@@ -1,6 +1,7 @@
 """Canonical correlation analysis for more variables than rows."""
 
 from copy import copy
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from covtide.data.table import align, ingest_paired
 from covtide.preprocess.dependence import with_dependence
 
 
+@dataclass(repr=False, eq=False)
 class CCA(Decomposition):
     """Pairs of directions, one in X and one in y, whose scores correlate on new rows too.
 
@@ -59,22 +61,15 @@ class CCA(Decomposition):
     True
     """
 
-    y_group_means_: Array | None = None
-    y_confound_coef_: Array | None = None
+    y_group_means_: Array | None = field(default=None, init=False)
+    y_confound_coef_: Array | None = field(default=None, init=False)
     __metadata_request__score: ClassVar = {"groups": True, "confounds": True}
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        covariance: Any = None,
-        *,
-        independent: bool = False,
-        group_means: bool = True,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance = covariance
-        self.independent = independent
-        self.group_means = group_means
+    n_components: int | None = None
+    covariance: Any = None
+    _: KW_ONLY
+    independent: bool = False
+    group_means: bool = True
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -92,10 +87,8 @@ class CCA(Decomposition):
         right = ingest_paired(left, as_table(y), "y")
         table = warn_if_nonstationary(joined({"X": left, "y": right}))
         (n, p), q = left.series.shape, right.series.shape[1]
-        most = min(n - 1, p, q)
-        wanted = min(2, most) if self.n_components is None else self.n_components
-        count = checked_count("n_components", wanted, most, (n, min(p, q)))
-        # Each side fills its own gaps: filling one from the other would make up correlation.
+        count = checked_count(min(2, n - 1, p, q) if self.n_components is None else self.n_components, n, min(p, q))
+        # Each side imputes its own missing values: imputing from the other would create correlation.
         x, y_data = anomalies(left.series, count), anomalies(right.series, count)
 
         fitted = curve = None
@@ -112,9 +105,9 @@ class CCA(Decomposition):
         a, b = (flip * v / (data.times(v).std(axis=0, ddof=1) + 1e-300) for v, data in ((a, x), (b, y_data)))
 
         x_scores, y_scores = x.times(a), y_data.times(b)
-        self._store_modes(left, x, a, a, x.against(np.linalg.pinv(x_scores).T))
+        self._store_modes(left, x, a, a, x.transposed_times(np.linalg.pinv(x_scores).T))
         # y is predicted through its own scores, each shrunk by its correlation.
-        patterns = y_data.against(np.linalg.pinv(y_scores).T) * np.nan_to_num(correlations)
+        patterns = y_data.transposed_times(np.linalg.pinv(y_scores).T) * np.nan_to_num(correlations)
         self._y_projection = Projection(y_data.location, b, patterns, factor_model(y_data, y_scores))
         self._y_layout, self._y_flat = right.layout, as_table(y) is not y
         self.y_group_means_ = right.means.groups if right.means and self.group_means_ is not None else None

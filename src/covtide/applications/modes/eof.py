@@ -1,5 +1,6 @@
 """Empirical orthogonal functions."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,10 @@ from covtide.applications.modes.red_noise import RedNoise
 from covtide.applications.modes.significance import (
     FEWEST_TESTED,
     MOST_AUTOMATIC,
-    above_next,
     above_noise,
     above_red_noise,
     effective_rows,
+    eigenvalue_gaps,
 )
 from covtide.compute.arrays import Array
 from covtide.data.geography import cell_areas
@@ -27,6 +28,7 @@ from covtide.data.table import align
 from covtide.estimators.parameters import is_auto
 
 
+@dataclass(repr=False, eq=False)
 class EOF(Decomposition):
     """The leading patterns of a field: principal components with area weights, masks, gaps and error bars.
 
@@ -72,24 +74,14 @@ class EOF(Decomposition):
     (2, 50)
     """
 
-    def __init__(
-        self,
-        n_modes: int | str = "auto",
-        covariance: Any = None,
-        weights: Any = "auto",
-        *,
-        standardize: bool = False,
-        balance: bool = True,
-        independent: bool = False,
-        group_means: bool = True,
-    ) -> None:
-        self.n_modes = n_modes
-        self.covariance = covariance
-        self.weights = weights
-        self.standardize = standardize
-        self.balance = balance
-        self.independent = independent
-        self.group_means = group_means
+    n_modes: int | str = "auto"
+    covariance: Any = None
+    weights: Any = "auto"
+    _: KW_ONLY
+    standardize: bool = False
+    balance: bool = True
+    independent: bool = False
+    group_means: bool = True
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
         """Find the modes of an array, frame or DataArray, or of several fields in a Dataset, dict or list.
@@ -103,21 +95,21 @@ class EOF(Decomposition):
         }
         layouts = {name: table.layout for name, table in tables.items()}
         table = warn_if_nonstationary(joined(tables))
-        n, p = shape = table.series.shape
+        n, p = table.series.shape
         automatic = is_auto(self.n_modes)
         most = min(n, p) if self.covariance is None else p
-        count = min(MOST_AUTOMATIC, n - 1, p) if automatic else checked_count("n_modes", self.n_modes, most, shape)
+        count = min(MOST_AUTOMATIC, n - 1, p) if automatic else checked_count(self.n_modes, n, p, "n_modes", most)
 
         data = anomalies(table.series, count)
         weights = self._weights(layouts, data.variances)
         red = RedNoise.of(list(layouts.values()))
-        spare = min(most - count, 1 if red is None else max(1, FEWEST_TESTED - count))
-        vectors, estimator = principal_axes(table, data, count, self.covariance, weights, spare)
+        extra = min(most - count, 1 if red is None else max(1, FEWEST_TESTED - count))
+        vectors, estimator = principal_axes(table, data, count, self.covariance, weights, extra)
         scores = data.times(vectors * weights[:, None])
         variances = scores.var(axis=0) + (data.unfilled * weights**2) @ vectors**2
-        order = np.r_[np.argsort(-variances[:count], kind="stable"), count : len(variances)]  # then the spare ones
+        order = np.r_[np.argsort(-variances[:count], kind="stable"), count : len(variances)]  # then the extra ones
         rows = effective_rows(scores[:, order], table.series)
-        gaps = above_next(variances[order], rows)
+        gaps = eigenvalue_gaps(variances[order], rows)
         if red is None:
             significant, edge = above_noise(data, weights, scores[:, order[: min(count, n - 1)]])
         else:
@@ -125,7 +117,7 @@ class EOF(Decomposition):
             significant = min(significant, count)
         order = order[: max(significant, 1) if automatic else count]
         sizes = scores[:, order].std(axis=0) * signs(vectors[:, order])
-        slopes = data.against(scores[:, order] / np.where(sizes == 0, 1, sizes)) / n
+        slopes = data.transposed_times(scores[:, order] / np.where(sizes == 0, 1, sizes)) / n
         vectors, variances = vectors[:, order] * signs(vectors[:, order]), variances[order]
 
         inverse = np.divide(1, weights, out=np.zeros(p), where=weights > 0)

@@ -1,5 +1,6 @@
 """Independent components, after whitening by a regularised covariance."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,11 @@ from covtide.applications.modes.decomposition import Decomposition
 from covtide.applications.modes.projection import checked_count, principal_axes, signs
 from covtide.applications.modes.significance import MOST_AUTOMATIC, above_noise
 
-_ROWS_FOR_EACH = 10  # with this many rows for each variable, nothing needs to be dropped
+_ROWS_PER_VARIABLE = 10  # with this many rows for each variable, nothing needs to be dropped
+_RANK_TOLERANCE = 1e-7  # of the largest singular value: about the root of the rounding error of a Gram matrix
 
 
+@dataclass(repr=False, eq=False)
 class ICA(Decomposition):
     """Reduce the rows to the leading eigenvectors of a covariance estimate, and unmix those by FastICA.
 
@@ -43,22 +46,13 @@ class ICA(Decomposition):
            [1., 2.]])
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        covariance: Any = None,
-        *,
-        max_iter: int = 500,
-        tol: float = 1e-5,
-        random_state: Any = 0,
-        group_means: bool = True,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance = covariance
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.group_means = group_means
+    n_components: int | None = None
+    covariance: Any = None
+    _: KW_ONLY
+    max_iter: int = 500
+    tol: float = 1e-5
+    random_state: Any = 0
+    group_means: bool = True
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
         """Find the sources of the rows X, of shape (n, p).
@@ -66,12 +60,12 @@ class ICA(Decomposition):
         The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
         """
         table = self._ingest(X, groups=groups, confounds=confounds)
-        n, p = shape = table.series.shape
-        reduces = self.n_components is None and n < _ROWS_FOR_EACH * p
+        n, p = table.series.shape
+        reduces = self.n_components is None and n < _ROWS_PER_VARIABLE * p
         if self.n_components is None:
             count = min(MOST_AUTOMATIC, n - 1, p) if reduces else p
         else:
-            count = checked_count("n_components", self.n_components, min(n - 1, p), shape)
+            count = checked_count(self.n_components, n, p)
         data = anomalies(table.series, count)
         # Where nothing is dropped the units cannot matter, and rounding is least without them.
         weights = data.variances**-0.5 if count == p and not reduces else np.ones(p)
@@ -80,14 +74,14 @@ class ICA(Decomposition):
             vectors = vectors[:, : max(2, above_noise(data, weights, data.times(vectors))[0])]
 
         # Regularised eigenvectors leave the scores correlated, and FastICA needs them exactly white.
-        white, sizes, turn = np.linalg.svd(data.times(vectors * weights[:, None]), full_matrices=False)
-        rank = np.count_nonzero(sizes > 1e-7 * sizes[0])
+        white, singular, rotation = np.linalg.svd(data.times(vectors * weights[:, None]), full_matrices=False)
+        rank = np.count_nonzero(singular > _RANK_TOLERANCE * singular[0])
         if self.n_components is not None and rank < count:
             raise ValueError(f"X varies in only {rank} directions, so n_components can be at most that.")
-        white, sizes, vectors = white[:, :rank] * np.sqrt(n), sizes[:rank] / np.sqrt(n), vectors @ turn[:rank].T
+        white, scales, vectors = white[:, :rank] * n**0.5, singular[:rank] / n**0.5, vectors @ rotation[:rank].T
         solver = FastICA(whiten=False, max_iter=self.max_iter, tol=self.tol, random_state=self.random_state).fit(white)
-        filters = vectors * weights[:, None] / sizes @ solver.components_.T
-        patterns = vectors / weights[:, None] * sizes @ solver.components_.T
+        filters = vectors * weights[:, None] / scales @ solver.components_.T
+        patterns = vectors / weights[:, None] * scales @ solver.components_.T
 
         order = np.argsort(-np.linalg.norm(patterns, axis=0), kind="stable")
         filters, patterns = (filters * signs(patterns))[:, order], (patterns * signs(patterns))[:, order]

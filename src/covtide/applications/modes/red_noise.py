@@ -11,12 +11,12 @@ from covtide.data.geography import unit_vectors
 from covtide.data.layout import Layout
 
 _MOST_CELLS = 200  # whose 20,000 pairs give three parameters and the leading eigenvalues closely enough
-_BINS = 40
+_BINS, _LENGTHS = 40, 60  # of distances, and correlation lengths tried: both far finer than three parameters need
 _POWERS = (1.0, 1.5, 2.0)  # of distance in the exponent, from an exponential to a Gaussian
 _LONGEST = 0.5  # of the field's extent; correlation that reaches further is a mode of the whole field
 
 
-def _places(layout: Layout) -> Array | None:
+def _positions(layout: Layout) -> Array | None:
     """Return the place of each kept variable: on the unit sphere, else in steps along a grid. A table has none."""
     grid, sphere = layout.grid, layout.sphere()
     if sphere is not None and np.isfinite(sphere).all():
@@ -41,7 +41,7 @@ class RedNoise:
         distances = np.full((len(columns), len(columns)), np.inf)
         ends = np.searchsorted(columns, starts)
         for layout, start, first, last in zip(layouts, starts, ends, ends[1:], strict=False):
-            if last - first > 1 and (places := _places(layout)) is not None:
+            if last - first > 1 and (places := _positions(layout)) is not None:
                 own = pdist(places[columns[first:last] - start])
                 distances[first:last, first:last] = squareform(own / (own.max() or 1))
         pairs = squareform(distances, checks=False)
@@ -58,7 +58,7 @@ class RedNoise:
         rest = rest * max(variances.sum() - values.sum(), 0) / (rest.sum() or 1)
         return np.sort(np.r_[values, rest])[::-1]
 
-    def along(self, rows: Array, patterns: Array) -> Array:
+    def sums_of_squares(self, rows: Array, patterns: Array) -> Array:
         """Return the sum of squares that red noise fitted to centred `rows` of `columns` has along each pattern."""
         scaled = patterns * np.linalg.norm(rows, axis=0)[:, None]
         return np.einsum("ij,ij->j", scaled, squareform(self._fitted(rows)) @ scaled + scaled)
@@ -73,7 +73,7 @@ class RedNoise:
         bins = (np.log(np.maximum(distances, shortest) / shortest) / -np.log(shortest) * _BINS).astype(int)
         weights, sums = np.bincount(bins, products**2), np.bincount(bins, products * covariances)
         centres = np.bincount(bins, distances) / np.maximum(np.bincount(bins), 1)
-        lengths, powers = (each.ravel() for each in np.meshgrid(np.geomspace(shortest / 2, _LONGEST, 60), _POWERS))
+        lengths, powers = map(np.ravel, np.meshgrid(np.geomspace(shortest / 2, _LONGEST, _LENGTHS), _POWERS))
         shapes = np.exp(-((centres / lengths[:, None]) ** powers[:, None]))
         cross, square = shapes @ sums, np.maximum(shapes**2 @ weights, np.finfo(float).tiny)
         shares = np.clip(cross, 0, square) / square

@@ -13,13 +13,13 @@ from covtide.preprocess.dependence import autocorrelation
 MOST_AUTOMATIC = 30  # modes that are tested against the edge, where the user gives no number
 FEWEST_TESTED = 10  # modes of a field, since the first may stand out only together with the next few
 _TRACY_WIDOM = 2.4  # about the 99.5th percentile
-_LEVELS = 200
+_LEVELS = 200  # points of the grid on which the edge is minimised
 _MISFIT = 2  # three parameters give the leading variance of red noise only within this factor, however many the rows
 _PATTERN_MISFIT = 0.1  # and the variance along a given pattern within this share
 _MINOR = 0.02  # of the leading variance; a least-squares fit says little of smaller modes, beyond the first of them
-_CHANCE = 2.5  # standard errors, which a variance exceeds once in 100
-_EXHAUSTED = 1e-12  # of the total variance; what is left below this is rounding error
-_EQUAL = 5.99  # the 95th percentile of χ² with 2 degrees of freedom
+_CRITICAL_Z = 2.5  # standard errors, which a variance exceeds once in 100
+_ROUNDING = 1e-12  # of the total variance; what is left below this is rounding error
+_CRITICAL_CHI2 = 5.99  # the 95th percentile of χ² with 2 degrees of freedom
 
 
 def effective_rows(scores: Array, series: Series) -> Array:
@@ -33,13 +33,13 @@ def effective_rows(scores: Array, series: Series) -> Array:
     return np.maximum(np.minimum(counts, n - series.n_regressors), 2)
 
 
-def above_next(variances: Array, rows: Array) -> Array:
+def eigenvalue_gaps(variances: Array, rows: Array) -> Array:
     """Say whether each variance exceeds the next beyond chance, given their effective `rows`; the last has no next.
 
     This is Anderson's test of equal eigenvalues. North's rule of one standard error passes three equal pairs in four.
     """
     logs = np.log(np.maximum(variances, 1e-14 * variances.max()))
-    return np.r_[logs[:-1] - logs[1:] > np.sqrt(2 * _EQUAL * (1 / rows[:-1] + 1 / rows[1:])), True]
+    return np.r_[logs[:-1] - logs[1:] > np.sqrt(2 * _CRITICAL_CHI2 * (1 / rows[:-1] + 1 / rows[1:])), True]
 
 
 def noise_edge(variances: Array, spectrum: Array) -> float:
@@ -59,9 +59,9 @@ def noise_edge(variances: Array, spectrum: Array) -> float:
 def _inverse_transform(values: Array, levels: Array, n: int) -> Array:
     """Solve ψ(u) = m for each level m, by interpolation. Close values are pooled, so the cost does not grow."""
     top = values.max()
-    pools = (values / top * 1000).astype(int)
-    counts = np.bincount(pools)
-    shares = np.bincount(pools, values / top)[counts > 0] / counts[counts > 0]
+    bins = (values / top * 1000).astype(int)
+    counts = np.bincount(bins)
+    shares = np.bincount(bins, values / top)[counts > 0] / counts[counts > 0]
     odds = np.geomspace(1e-10, 1e8, 2 * _LEVELS)
     products = np.outer(odds / (1 + odds), shares)
     transform = products / (1 - products) @ counts[counts > 0] / n
@@ -74,18 +74,18 @@ def above_noise(data: Anomalies, weights: Array, scores: Array) -> tuple[int, fl
     n, p = data.shape
     variances = scores.var(axis=0)
     basis = np.linalg.qr(scores)[0]
-    loadings = data.against(basis) * weights[:, None]
+    loadings = data.transposed_times(basis) * weights[:, None]
     columns = sample(data.shape)
     # Cosines nearly diagonalise the covariance of a persistent series, whose ends a Fourier basis would join.
-    waves = fft.dct(data.block(columns) * weights[columns], axis=0, norm="ortho")
-    basis_waves = fft.dct(basis, axis=0, norm="ortho")
+    cosines = fft.dct(data.block(columns) * weights[columns], axis=0, norm="ortho")
+    basis_cosines = fft.dct(basis, axis=0, norm="ortho")
     total = data.variances * weights**2
     count = 0
     while True:
         residual = total - np.square(loadings[:, :count]).sum(axis=1) / n
-        if count >= min(n - 1, p) or residual.sum() <= _EXHAUSTED * total.sum():
+        if count >= min(n - 1, p) or residual.sum() <= _ROUNDING * total.sum():
             return count, 0.0
-        power = np.square(waves - basis_waves[:, :count] @ loadings[columns, :count].T).sum(axis=1) + 1e-300
+        power = np.square(cosines - basis_cosines[:, :count] @ loadings[columns, :count].T).sum(axis=1) + 1e-300
         # The modes that were taken out took some of the noise with them.
         restored = (n - 1) / (n - 1 - count) * p / (p - count)
         edge = noise_edge(np.maximum(residual, 0) * restored, power / power.mean())
@@ -100,10 +100,10 @@ def _explains(red: RedNoise, cells: Array, patterns: Array, rows: Array) -> bool
 
     Noise that matches a real mode by reaching further misses the modes after it.
     """
-    observed, expected = np.square(cells @ patterns).sum(axis=0), red.along(cells, patterns)
+    observed, expected = np.square(cells @ patterns).sum(axis=0), red.sums_of_squares(cells, patterns)
     misfits = abs(np.log(np.maximum(observed, 1e-300) / np.maximum(expected, 1e-300)))
     left = np.maximum(rows - np.arange(len(rows)), 1)  # each earlier mode takes a row, and some variance with it
-    allowed = _PATTERN_MISFIT + _CHANCE * np.sqrt(2 / left) + np.log(rows / left)
+    allowed = _PATTERN_MISFIT + _CRITICAL_Z * np.sqrt(2 / left) + np.log(rows / left)
     return bool((misfits < allowed).all())
 
 
@@ -111,17 +111,17 @@ def above_red_noise(data: Anomalies, weights: Array, scores: Array, red: RedNois
     """Count the leading modes that exceed the edge of red noise, and return that edge (divisor n).
 
     Noise fitted to real modes would take on their variance, and noise fitted without them would lack its own large
-    scales. So the modes under test are cut down to the size of the next. That would flatter the modes of smooth
+    scales. So the modes under test are shrunk to the variance of the next. That would favour the modes of smooth
     noise too, so a test starts only at a gap, and only if noise fitted to all the data misses some leading mode.
     `rows` holds the effective rows of each mode.
     """
     n, variances = len(scores), scores.var(axis=0)
     basis = np.linalg.qr(scores)[0]
-    loadings, total = data.against(basis) * weights[:, None], data.variances * weights**2
+    loadings, total = data.transposed_times(basis) * weights[:, None], data.variances * weights**2
     cells = data.block(red.columns) * weights[red.columns]
 
     def edge_without(count: int) -> float:
-        if variances[count] <= _EXHAUSTED * total.sum():
+        if variances[count] <= _ROUNDING * total.sum():
             return 0.0
         kept = np.minimum(variances[count] / variances[:count], 1)
         rest = cells - basis[:, :count] * (1 - np.sqrt(kept)) @ loadings[red.columns, :count].T
@@ -130,15 +130,15 @@ def above_red_noise(data: Anomalies, weights: Array, scores: Array, red: RedNois
         noise = red.eigenvalues(rest, left)
         return max(noise_edge(noise, power / power.mean()), _MISFIT * float(noise[0]))
 
-    real = int(np.count_nonzero(variances > _EXHAUSTED * total.sum()))
-    gaps = above_next(variances, rows) | np.r_[variances[:-1] > _MISFIT * variances[1:], True]
-    judged = min(np.count_nonzero(variances > _MINOR * variances[0]) + 1, FEWEST_TESTED)
-    gaps &= not _explains(red, cells, loadings[red.columns, :judged], rows[:judged])
-    for count in [*(np.flatnonzero(gaps[: min(real, len(variances) - 1)])[::-1] + 1).tolist(), 0]:
+    rank = int(np.count_nonzero(variances > _ROUNDING * total.sum()))
+    gaps = eigenvalue_gaps(variances, rows) | np.r_[variances[:-1] > _MISFIT * variances[1:], True]
+    tested = min(np.count_nonzero(variances > _MINOR * variances[0]) + 1, FEWEST_TESTED)
+    gaps &= not _explains(red, cells, loadings[red.columns, :tested], rows[:tested])
+    for count in [*(np.flatnonzero(gaps[: min(rank, len(variances) - 1)])[::-1] + 1).tolist(), 0]:
         edge = edge_without(count)
         if not count or variances[count - 1] > edge:
             break
-    while count < real and (passed := int(np.argmin(np.append(variances[:real] > edge, False)))) > count:
+    while count < rank and (passed := int(np.argmin(np.append(variances[:rank] > edge, False)))) > count:
         count = passed
         edge = edge_without(count) if count < len(variances) else edge
     return count, edge

@@ -1,6 +1,6 @@
 """Principal components that use few variables."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from operator import itemgetter
 from typing import Any, Self
@@ -20,11 +20,17 @@ from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 from covtide.preprocess.dependence import with_dependence
 
-_TRIAL, _STEPS = 3, 60
-_STRIP = 128
-_FADE = 0.15  # a loading fades in over this share of the threshold above it, which lets the iteration settle
+_TRIAL_STEPS, _MOST_STEPS = 3, 60  # of the iteration: for comparing starts, and for the best of them (empirical)
+_STRIP = 128  # columns of a tile of correlations
+_RAMP = 0.15  # a loading enters gradually over this share of the threshold above it, so that the iteration converges
+_BY_VARIANCE, _BY_CORRELATION = 5, 25  # variables for each component in a start: at least, and exactly (empirical)
+_NEAR_EDGE = 1.1  # times the noise edge; a sample component below this may miss the true one (empirical)
+_CHANCE_SQUARE = 6  # times the mean squared correlation, which 1.4% of unrelated pairs exceed (χ² with 1 degree)
+_VARIMAX_STEPS, _UNROTATED = 20, 0.999  # a rough rotation is only a start; one with cosines above this is no new start
+_TOLERANCE = 0.05  # over √n, so far below the sampling error of a loading
 
 
+@dataclass(repr=False, eq=False)
 class SparsePCA(Decomposition):
     """Principal components in which the loadings that cannot be told from noise are exactly zero.
 
@@ -61,20 +67,12 @@ class SparsePCA(Decomposition):
     array([0, 1, 2, 3])
     """
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        covariance: Any = None,
-        *,
-        level: float = 0.1,
-        independent: bool = False,
-        group_means: bool = True,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance = covariance
-        self.level = level
-        self.independent = independent
-        self.group_means = group_means
+    n_components: int = 1
+    covariance: Any = None
+    _: KW_ONLY
+    level: float = 0.1
+    independent: bool = False
+    group_means: bool = True
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
         """Find the components of the rows X, of shape (n, p).
@@ -84,15 +82,16 @@ class SparsePCA(Decomposition):
         if not isinstance(self.level, Real) or not 0 < float(self.level) < 1:
             raise ValueError(f"level must lie between 0 and 1; got {self.level!r}.")
         table = self._ingest(X, groups=groups, confounds=confounds)
-        n, p = shape = table.series.shape
-        count = checked_count("n_components", self.n_components, min(n - 1, p), shape)
+        n, p = table.series.shape
+        count = checked_count(self.n_components, n, p)
         data = anomalies(table.series, count)
         fitted = None if self.covariance is None else fit_covariance(self.covariance, table, "frobenius")
         matrix = LowRank(data.block().T / np.sqrt(n), Diagonal(np.zeros(p))) if fitted is None else matrix_of(fitted)
         # The thresholds of Benjamini and Hochberg, by rank
-        cuts = -special.ndtri(self.level * np.arange(1, p + 1) / (2 * p))
-        problem = _Problem(matrix, matrix.diagonal(), n / with_dependence(table.series).variance_inflation, cuts)
-        vectors = problem.best(_starts(data, count, problem.n_effective))
+        critical = -special.ndtri(self.level * np.arange(1, p + 1) / (2 * p))
+        n_effective = n / with_dependence(table.series).variance_inflation
+        iteration = _ThresholdedIteration(matrix, matrix.diagonal(), n_effective, critical)
+        vectors = iteration.best(_starts(data, count, n_effective))
 
         vectors = vectors[:, linalg.qr(data.times(vectors), mode="r", pivoting=True)[1]]
         vectors = vectors * signs(vectors) + 0.0
@@ -108,13 +107,13 @@ def _starts(data: Anomalies, count: int, n_effective: float) -> list[Array]:
     """Return the leading components of all the variables, and of each promising subset."""
     n, p = data.shape
     plain = data.axes(count, np.ones(p))
-    bar = np.median(data.variances) * (1 + 2 * np.sqrt(np.log(max(n, p)) / n))
+    threshold = np.median(data.variances) * (1 + 2 * np.sqrt(np.log(max(n, p)) / n))  # Johnstone and Lu
     by_variance = np.argsort(-data.variances, kind="stable")
-    subsets = [by_variance[: max(np.count_nonzero(data.variances > bar), 5 * count)]]
-    # Looking at every pair is the dear step, and is needed only where noise could have swamped a plain component.
-    if data.times(plain[:, -1:]).var() < 1.1 * noise_edge(data.variances, np.ones(round(n_effective))):
+    subsets = [by_variance[: max(np.count_nonzero(data.variances > threshold), _BY_VARIANCE * count)]]
+    # Scanning all pairs is expensive, and is needed only if noise could hide a component from plain PCA.
+    if data.times(plain[:, -1:]).var() < _NEAR_EDGE * noise_edge(data.variances, np.ones(round(n_effective))):
         screened = by_variance[: cutoffs.MOST_SCANNED]
-        subsets.append(screened[_most_correlated(data.subset(screened))[: 25 * count]])
+        subsets.append(screened[_most_correlated(data.subset(screened))[: _BY_CORRELATION * count]])
     starts = [plain]
     for subset in subsets:
         starts.append(np.zeros((p, count)))
@@ -130,7 +129,7 @@ def _most_correlated(data: Anomalies) -> Array:
         squares = scores[:, start : start + _STRIP].T @ scores[:, start:]
         squares *= squares
         np.fill_diagonal(squares, 0)
-        chance = chance or 6 * squares.mean()
+        chance = chance or _CHANCE_SQUARE * squares.mean()
         squares -= chance
         np.maximum(squares, 0, out=squares)
         strengths[start:] += squares.sum(axis=0)
@@ -140,61 +139,61 @@ def _most_correlated(data: Anomalies) -> Array:
 
 def _varimax(vectors: Array) -> Array:
     """Rotate orthonormal columns to maximise the sum of their fourth powers."""
-    turn, used = np.eye(vectors.shape[1]), vectors[vectors.any(axis=1)]
-    for _ in range(20):
-        left, _, right = np.linalg.svd(used.T @ (used @ turn) ** 3)
-        turn = left @ right
-    return vectors @ turn
+    rotation, used = np.eye(vectors.shape[1]), vectors[vectors.any(axis=1)]
+    for _ in range(_VARIMAX_STEPS):
+        left, _, right = np.linalg.svd(used.T @ (used @ rotation) ** 3)
+        rotation = left @ right
+    return vectors @ rotation
 
 
 @dataclass(frozen=True, eq=False)
-class _Problem:
+class _ThresholdedIteration:
     """A covariance with its diagonal, the independent rows behind it, and the z-score that each rank must pass."""
 
     matrix: Matrix
     variances: Array
     n_effective: float
-    cuts: Array
+    critical: Array
 
     def best(self, starts: list[Array]) -> Array:
         """Try each start for a few steps, and follow the one that explains most."""
-        gain, vectors = self.refined(max((self.refined(start, _TRIAL) for start in starts), key=itemgetter(0))[1])
+        gain, vectors = self.refined(max((self.refined(start, _TRIAL_STEPS) for start in starts), key=itemgetter(0))[1])
         if vectors.shape[1] == 1:
             return vectors
         # Components of similar variance come out mixed, and so less sparse than they could be.
         left, _, right = np.linalg.svd(vectors, full_matrices=False)
         basis = left @ right * vectors.any(axis=1, keepdims=True)
-        turned = _varimax(basis)
-        if np.abs(basis.T @ turned).max(axis=0).min() > 0.999:
+        rotated = _varimax(basis)
+        if np.abs(basis.T @ rotated).max(axis=0).min() > _UNROTATED:
             return vectors
-        return max((gain, vectors), self.refined(turned), key=itemgetter(0))[1]
+        return max((gain, vectors), self.refined(rotated), key=itemgetter(0))[1]
 
-    def refined(self, vectors: Array, steps: int = _STEPS) -> tuple[float, Array]:
+    def refined(self, vectors: Array, steps: int = _MOST_STEPS) -> tuple[float, Array]:
         """Return the variance explained beyond chance, and the unit vectors, once thresholding has settled."""
         for _ in range(steps):
             gain, loadings = self._thresholded(vectors)
             vectors, previous = loadings / np.linalg.norm(loadings, axis=0), vectors
-            if np.linalg.norm(vectors - previous, axis=0).max() < 0.05 / self.n_effective**0.5:  # far below the error
+            if np.linalg.norm(vectors - previous, axis=0).max() < _TOLERANCE / self.n_effective**0.5:
                 break
         return gain, vectors
 
     def _thresholded(self, vectors: Array) -> tuple[float, Array]:
         image = self.matrix.dot(vectors)
-        spread = np.sqrt(np.maximum(np.einsum("jk,jk->k", vectors, image), 1e-12 * self.variances.max()))
-        # Each variable's covariance with the nearest uncorrelated unit scores, strong components giving way least
-        values, turn = np.linalg.eigh(vectors.T @ image * np.outer(spread, spread))
-        whitener = (turn / np.sqrt(np.maximum(values, 1e-24 * values[-1]))) @ turn.T
-        loadings = (whitener * spread @ image.T).T  # column by column in memory, which is what all below runs along
+        deviations = np.sqrt(np.maximum(np.einsum("jk,jk->k", vectors, image), 1e-12 * self.variances.max()))
+        # Each variable's covariance with the nearest uncorrelated unit scores, which move strong components least
+        values, rotation = np.linalg.eigh(vectors.T @ image * np.outer(deviations, deviations))
+        whitener = (rotation / np.sqrt(np.maximum(values, 1e-24 * values[-1]))) @ rotation.T
+        loadings = (whitener * deviations @ image.T).T  # in column order, for the sorts and sums below
         noise = np.maximum(self.variances - np.square(loadings).sum(axis=1), 1e-12 * self.variances)[:, None]
         errors = np.sqrt(noise / self.n_effective)
-        # A variable is part of the score, so its own noise would otherwise vouch for it.
-        own = np.minimum(noise, np.median(noise)) * np.asfortranarray(vectors) / spread
-        sizes = np.abs(loadings - own) / errors
-        ranked = -np.sort(-sizes, axis=0)
-        passed = np.array([np.flatnonzero(column >= self.cuts).max(initial=0) for column in ranked.T])
-        cuts = np.minimum(self.cuts[passed], ranked[0] / (1 + _FADE))
-        shares = np.clip((sizes / np.maximum(cuts, 1e-300) - 1) / _FADE, 0, 1)
+        # A variable is part of the score, so its own noise would otherwise inflate its loading.
+        own_noise = np.minimum(noise, np.median(noise)) * np.asfortranarray(vectors) / deviations
+        z_scores = np.abs(loadings - own_noise) / errors
+        ranked = -np.sort(-z_scores, axis=0)
+        passed = np.array([np.flatnonzero(column >= self.critical).max(initial=0) for column in ranked.T])
+        critical = np.minimum(self.critical[passed], ranked[0] / (1 + _RAMP))
+        shares = np.clip((z_scores / np.maximum(critical, 1e-300) - 1) / _RAMP, 0, 1)
         kept = shares * loadings
-        penalties = np.cumsum(self.cuts**2)[passed] / (passed + 1)
+        penalties = np.cumsum(self.critical**2)[passed] / (passed + 1)
         gain = float((kept * loadings).sum() - errors[:, 0] ** 2 @ shares @ penalties)
         return gain, np.where(kept.any(axis=0), kept, vectors)

@@ -1,5 +1,6 @@
 """Regression on the principal components of the variables that matter."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ _FOLDS = 10  # the usual number for regression, which leaves nine tenths of the 
 _SIZE_RATIO = 1.4  # between the numbers of variables tried: about two for each doubling
 
 
+@dataclass(repr=False, eq=False)
 class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
     """Keep the variables that correlate with y, and regress y on their leading components (Bair and others 2006).
 
@@ -57,22 +59,13 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
     array([0, 1, 2, 3, 4])
     """
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        covariance: Any = None,
-        *,
-        threshold: float | str = "auto",
-        standardize: bool = True,
-        independent: bool = True,
-        group_means: bool = True,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance = covariance
-        self.threshold = threshold
-        self.standardize = standardize
-        self.independent = independent
-        self.group_means = group_means
+    n_components: int = 1
+    covariance: Any = None
+    _: KW_ONLY
+    threshold: float | str = "auto"
+    standardize: bool = True
+    independent: bool = True
+    group_means: bool = True
 
     def fit(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> Self:
         """Fit rows X, of shape (n, p), to the numbers y.
@@ -84,8 +77,8 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
         y = targets_of(self, y, table).astype(float)
         if table.means is not None and table.design is not None:
             y = table.design.residuals(y[:, None])[:, 0] + y.mean()
-        n, p = shape = table.series.shape
-        count = checked_count("n_components", self.n_components, min(n - 1, p), shape)
+        n, p = table.series.shape
+        count = checked_count(self.n_components, n, p)
         data = anomalies(table.series, count)
         weights = data.variances**-0.5 if self.standardize else np.ones(p)
         rows = data.block() * weights
@@ -105,17 +98,17 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
         vectors *= signs(vectors)
         scores = self._store_modes(table, data, vectors, vectors * weights[:, None], vectors / weights[:, None])
         self._slopes = np.linalg.lstsq(scores - scores.mean(axis=0), y - y.mean())[0]
-        self._level = y.mean() - scores.mean(axis=0) @ self._slopes
+        self._score_intercept = y.mean() - scores.mean(axis=0) @ self._slopes
         coefficients = self.projection_.filters @ self._slopes
         self.coef_ = np.nan_to_num(table.layout.expand(coefficients))
-        self.intercept_ = float(self._level - data.location @ coefficients)
+        self.intercept_ = float(self._score_intercept - data.location @ coefficients)
         self.support_ = np.isin(np.arange(table.layout.size), table.layout.kept[kept])
         self.threshold_, self.selection_, self.estimator_ = float(correlations[kept].min()), curve, fitted
         return self
 
     def predict(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
         """Return the prediction for each row of X. Given `groups` or `confounds`, it is of y less what they add."""
-        return self._project(X, groups, confounds)[0] @ self._slopes + self._level
+        return self._project(X, groups, confounds)[0] @ self._slopes + self._score_intercept
 
 
 def _absolute_correlations(rows: Array, y: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
-from covtide.applications.estimates import fit_covariance, matrix_of
+from covtide.applications.estimates import fit_covariance, matrix_of, whole_number
 from covtide.applications.portfolios.weights import describe_excluded, optimal_weights
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
@@ -23,6 +22,7 @@ from covtide.moments.columns import read
 from covtide.preprocess.dependence import lagged_correlations
 
 _RECENT = 5  # an asset with no return in this many rows has stopped trading
+_HISTORY_DIVISOR = 4  # by default an asset needs a quarter of the window, so that new listings soon count
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,25 +79,23 @@ def backtest(
     >>> result.returns.shape, result.weights.shape
     ((40,), (2, 5))
     """
-    frame, labelled, share = _returns_frame(returns)
+    frame, labelled, resolution = _returns_frame(returns)
     n = len(frame)
-    _check_rows("window", window, 2, n - 1, f", since there are {n} rows and one must be left to test on")
-    _check_rows("step", step, 1, np.inf)
+    whole_number("window", window, 2, n - 1, f", since there are {n} rows and one must be left to test on")
+    whole_number("step", step, 1)
     takes_gaps = not isinstance(estimator, BaseEstimator) or get_tags(estimator).input_tags.allow_nan
-    least = (max(2, window // 4) if takes_gaps else window) if min_history is None else min_history
-    _check_rows("min_history", least, 2, window)
+    least = (max(2, window // _HISTORY_DIVISOR) if takes_gaps else window) if min_history is None else min_history
+    whole_number("min_history", least, 2, window)
 
-    starts = range(window, n, step)
-    windows = [frame.iloc[start - window : start] for start in starts]
-    chosen = run(_rebalance, windows, estimator, least, long_only, share, label="Walking forward")
-    weights, days = np.array([each for each, _ in chosen]), frame.index[window::step]
-    passed = [
-        (day, frame.columns[j], why) for day, (_, each) in zip(days, chosen, strict=True) for j, why in each.items()
-    ]
-    excluded = pd.DataFrame(passed, columns=["time", "asset", "reason"])
+    windows = [frame.iloc[start - window : start] for start in range(window, n, step)]
+    chosen = run(_rebalance, windows, estimator, least, long_only, resolution, label="Walking forward")
+    weights, reasons = np.array([each for each, _ in chosen]), [each for _, each in chosen]
+    days = frame.index[window::step]
+    records = [(day, frame.columns[j], why) for day, each in zip(days, reasons, strict=True) for j, why in each.items()]
+    excluded = pd.DataFrame(records, columns=["time", "asset", "reason"])
     if not weights.any():
         raise ValueError(f"No asset ever has {least} varying returns in a window. Lower min_history.")
-    if passed:
+    if records:
         warnings.warn(f"Not held at times: {describe_excluded(excluded['asset'], excluded['reason'])}.", stacklevel=2)
     held = weights[np.arange(n - window) // step]
     earned = np.nansum(frame.to_numpy()[window:] * held, axis=1)
@@ -125,20 +123,14 @@ def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool, float]:
     return pd.DataFrame(values, table.index, layout.names()), labelled, table.source.resolution
 
 
-def _check_rows(name: str, value: Any, least: int, most: float, why: str = "") -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        bound = "" if most == np.inf else f" to {most}"
-        raise ValueError(f"{name} must be a whole number of rows from {least}{bound}{why}; got {value!r}.")
-
-
 def _rebalance(
-    past: pd.DataFrame, estimator: Any, least: int, long_only: bool, share: float
+    past: pd.DataFrame, estimator: Any, least: int, long_only: bool, resolution: float
 ) -> tuple[Array, dict[int, str]]:
     """Return the weights that one window calls for, and why assets are inactive. It cannot look ahead."""
     values = past.to_numpy()
     listed = ~np.isnan(values)
     enough, recent = listed.sum(axis=0) >= least, listed[-_RECENT:].any(axis=0)
-    eligible = enough & recent & varies(values, share)
+    eligible = enough & recent & varies(values, resolution)
     reasons = {int(j): FROZEN for j in np.flatnonzero(enough & ~eligible)}
     reasons |= {int(j): STOPPED for j in np.flatnonzero(listed.any(axis=0) & ~recent)}
     candidates = np.flatnonzero(eligible)
@@ -151,7 +143,7 @@ def _rebalance(
     # Blanking the others keeps the columns in place, for an estimator that has a setting for each.
     index = past.index if is_time(past.index) else None
     table = ingest(pd.DataFrame(np.where(eligible, values, np.nan), index, past.columns))
-    # Likelihood scores the precision in every direction, and lets a contest drop weak candidates early.
+    # Likelihood scores the precision in every direction, and lets BestCovariance drop weak candidates early.
     fitted = fit_covariance(estimator, table, "likelihood")
     weights[eligible] = optimal_weights(matrix_of(fitted), long_only)
     return weights, reasons

@@ -15,7 +15,8 @@ from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.moments.columns import read
 from covtide.time_varying.estimator import TimeVarying
 
-_MOST_NAMED = 10
+_MOST_NAMED = 10  # assets in a message
+_OPTIMAL = 1e-4  # the largest violation of the optimality conditions, far above the solver's tolerance
 
 
 def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
@@ -64,12 +65,12 @@ def describe_excluded(assets: Iterable[Any], reasons: Iterable[str]) -> str:
     return ", ".join(named[:_MOST_NAMED]) + f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
 
 
-def optimal_weights(matrix: Matrix, long_only: bool, barred: Sequence[int] = ()) -> Array:
+def optimal_weights(matrix: Matrix, long_only: bool, excluded: Sequence[int] = ()) -> Array:
     held = np.ones(matrix.size, dtype=bool)
-    held[list(barred)] = False
+    held[list(excluded)] = False
     weights = _long_only(matrix, held) if long_only else matrix.solve(1.0 * held)
-    if barred and not long_only:  # a Lagrange multiplier for each brings its weight to zero
-        units = np.zeros((matrix.size, len(barred)))
+    if excluded and not long_only:  # a Lagrange multiplier for each brings its weight to zero
+        units = np.zeros((matrix.size, len(excluded)))
         units[~held] = np.diag(np.sqrt(matrix.diagonal()[~held]))
         solved = matrix.solve(units)
         weights = np.where(held, weights - solved @ np.linalg.solve(units.T @ solved, units.T @ weights), 0)
@@ -82,13 +83,13 @@ def _long_only(matrix: Matrix, held: Array) -> Array:
     gains = held * scale[held].min() / scale
 
     def objective(risks: Array) -> tuple[float, Array]:  # of weight × volatility, which takes the units out
-        pull = matrix.dot(risks / scale) / scale
-        return risks @ (pull / 2 - gains), pull - gains
+        marginal = matrix.dot(risks / scale) / scale
+        return risks @ (marginal / 2 - gains), marginal - gains
 
     options = {"ftol": 0.0, "gtol": 1e-10, "maxcor": 20}
     bounds = optimize.Bounds(0, np.where(held, np.inf, 0))
     result = optimize.minimize(objective, 0 * gains, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
     # A matrix that lets some portfolio have no risk leaves the problem without a minimum.
-    if not np.abs(np.minimum(result.x, result.jac)[held]).max() < 1e-4:
+    if not np.abs(np.minimum(result.x, result.jac)[held]).max() < _OPTIMAL:
         raise NotDefiniteError
     return result.x / scale

@@ -207,7 +207,7 @@ ESTIMATORS = {
         "n_components covariance threshold standardize independent group_means",
         _MODES
         | same("coef_ intercept_ support_ threshold_ selection_")
-        | {"_slopes": "score_coef", "_level": "score_intercept"},
+        | {"_slopes": "score_coef", "_score_intercept": "score_intercept"},
     ),
     "CCA": Estimator(
         "n_components covariance independent group_means",
