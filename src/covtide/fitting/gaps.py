@@ -1,4 +1,4 @@
-"""Expectation-maximisation for gaps, with the regulariser inside the loop so that it cannot overfit."""
+"""Expectation-maximisation for missing values, with the regulariser inside the loop so that it cannot overfit."""
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,10 @@ from covtide.matrices.gaussian import Conditional, Gaps
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.columns import read
 from covtide.preprocess.preparation import Prepared
+
+_LEAST_VARIANCE = 0.02  # of the pairwise variance, as in `Series.moments`, so that EM cannot collapse a variable
+_CG_TOLERANCE, _CG_STEPS = 0.02, 25  # rough is enough, since each E-step starts from the last
+_EM_TOLERANCE = 0.005  # in standard errors of a correlation
 
 
 class Completion:
@@ -67,7 +71,7 @@ class Completion:
             self.location = self.location + shift * scale
         mixed = self.mixing @ self.rows
         values = symmetrized(mixed.T @ mixed + conditional.total(self.weights))
-        np.fill_diagonal(values, np.maximum(values.diagonal(), 0.02))
+        np.fill_diagonal(values, np.maximum(values.diagonal(), _LEAST_VARIANCE))
         values *= np.outer(scale, scale)
         if self.regressions is not None:
             return RegressedMoments(values, self.location, self.pairwise, self.regressions)
@@ -78,18 +82,18 @@ class Completion:
         missing = self.gaps.missing
         own = np.maximum(self.coupling.diagonal(), 1e-300)[:, None]
 
-        def spread(cells: Array) -> Array:
+        def scatter(cells: Array) -> Array:
             table = np.zeros(missing.shape)
             table[missing] = cells
             return table
 
-        def pull(table: Array) -> Array:
+        def gradient(table: Array) -> Array:
             return (self.coupling @ table @ precision)[missing]
 
         shape = (np.count_nonzero(missing),) * 2
-        system = LinearOperator(shape, lambda cells: pull(spread(cells)), dtype=float)
-        by_row = LinearOperator(shape, lambda cells: (conditional.dot(spread(cells)) / own)[missing], dtype=float)
-        return spread(cg(system, -pull(self.rows), rtol=0.02, maxiter=25, M=by_row)[0])
+        system = LinearOperator(shape, lambda cells: gradient(scatter(cells)), dtype=float)
+        by_row = LinearOperator(shape, lambda cells: (conditional.dot(scatter(cells)) / own)[missing], dtype=float)
+        return scatter(cg(system, -gradient(self.rows), rtol=_CG_TOLERANCE, maxiter=_CG_STEPS, M=by_row)[0])
 
 
 def complete(job: tuple[Completion, Family, Estimate | None], steps: int) -> tuple[Moments, Estimate]:
@@ -101,6 +105,6 @@ def complete(job: tuple[Completion, Family, Estimate | None], steps: int) -> tup
         previous, moments = moments, completion.moments(estimate.matrix)
         estimate = family.estimate(moments, estimate)
         change = moments.standardized.dense - previous.standardized.dense
-        if np.sqrt(np.mean(change**2) * moments.n_rows) < 0.005:  # far below the sampling error of a correlation
+        if np.sqrt(np.mean(change**2) * moments.n_rows) < _EM_TOLERANCE:
             break
     return moments, estimate

@@ -24,7 +24,7 @@ _SHORT_SHARE = 0.5  # of the longest history; with more, EM converges in a few s
 _AMPLE_ROWS, _AMPLE_PER_VARIABLE = 200, 4  # with this many independent rows, pairwise moments cannot overfit much
 _GROWTH = 1.25  # the components are found again when the predictors have grown by this factor
 _FEWEST_ROWS = 3  # two rows give one difference, which tells nothing but a rough scale
-_FADE = 3  # the regression replaces pairwise moments fully from a third of the way down to no rows
+_BLEND_RATE = 3  # the regression replaces pairwise moments fully from a third of the way down to no rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +44,12 @@ class Regressions:
         own = np.arange(len(self.columns)), self.columns
         scale = np.sqrt(precision.diagonal()[self.columns])
         block = precision[np.ix_(self.columns, self.columns)] / np.outer(scale, scale)
-        # Row j is (1, −slopes) over the residual deviation, so these rows hold all that concerns the short series.
+        # Row j is (1, −slopes) over the residual deviation, so these rows share all that concerns the short series.
         rows = linalg.solve_triangular(np.linalg.cholesky(block), precision[self.columns] / scale[:, None], lower=True)
-        hold, held = self.shortness, -self.slopes
+        share, held = self.shortness, -self.slopes
         held[own] = 1
-        variances = hold * self.variances + (1 - hold) / rows[own] ** 2
-        mixed = (hold[:, None] * held + ((1 - hold) / rows[own])[:, None] * rows) / np.sqrt(variances)[:, None]
+        variances = share * self.variances + (1 - share) / rows[own] ** 2
+        mixed = (share[:, None] * held + ((1 - share) / rows[own])[:, None] * rows) / np.sqrt(variances)[:, None]
         return precision - rows.T @ rows + mixed.T @ mixed
 
 
@@ -137,13 +137,13 @@ def with_short_histories(pairwise: Moments, centered: bool, whole: Moments | Non
     scores[:, :long] = _filled(scores[:, :long], definite)
     after, slopes, variances, means = _extended(definite, scores, pairwise.weights[needed], counts, order, centered)
 
-    trust = np.minimum(_FADE * shortness, 1)
-    values = (before + np.maximum.outer(trust, trust) * (after - before)) * np.outer(scale, scale)
-    location = np.where(unseen, fallback.location[order], pairwise.location[order] + trust * means * scale)
+    weight = np.minimum(_BLEND_RATE * shortness, 1)
+    values = (before + np.maximum.outer(weight, weight) * (after - before)) * np.outer(scale, scale)
+    location = np.where(unseen, fallback.location[order], pairwise.location[order] + weight * means * scale)
     back, short = np.argsort(order), np.arange(long, pairwise.size)[::-1]
     slopes = (slopes[short] * scale[short, None] / scale)[:, back]
     regressions = Regressions(order[short], slopes, (variances * scale**2)[short], shortness[short])
-    indefinite = gappy or bool((trust[long:] < 1).any())
+    indefinite = gappy or bool((weight[long:] < 1).any())
     return RegressedMoments(values[np.ix_(back, back)], location[back], pairwise, regressions, indefinite)
 
 

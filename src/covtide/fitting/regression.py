@@ -15,16 +15,17 @@ from scipy import special
 from covtide.compute.arrays import Array
 from covtide.moments.base import Moments
 
-# Each grid, and the prior probability of its points.
+# Each grid, and the prior probability of its points. The priors are empirical.
 _FOLLOWS, _FOLLOWS_ODDS = np.array([1, 0.5, 0, -0.5, -1]), np.array([0.75, 0.1, 0.1, 0.03, 0.02])  # the mean loadings
 _SPREADS, _SPREADS_ODDS = np.array([0.01, 1, 4]), np.array([0.2, 0.6, 0.2])  # times the variance of the loadings
 _RESIDUALS = np.geomspace(1e-4, 1.5, 18)  # shares of the variance
-_SCALE_POINTS, _WIDEST_SCALE = np.linspace(-1, 1, 31), 1.5  # in log units, about the observed deviation
+_SCALE_POINTS = np.linspace(-1, 1, 31)  # about the observed log deviation, times the reach below
+_NARROWEST_SCALE, _WIDEST_SCALE, _SCALE_REACH = 0.5, 1.5, 4  # its bounds, and its size times √(degrees of freedom)
 _SLOPE_VARIANCE = 0.3  # of the prior for a single series, in z-scores
-_MOST_COMPONENTS, _MOST_SINGLES = 25, 8
+_FEWEST_COMPONENTS, _MOST_COMPONENTS, _MOST_SINGLES = 10, 25, 8  # predictors; each model costs their number cubed
 _NEIGHBOUR_ODDS = 2.0  # log units; where the others follow their neighbours, this series is expected to
-_HOPELESS = 2.0  # log units; a model expected to fall this far behind would get little weight, and is not tried
-_SURE = 4.0  # standard errors
+_SKIP_MARGIN = 2.0  # log units; a model expected to fall this far behind would get little weight, and is not tried
+_SIGNIFICANT = 4.0  # standard errors, for one mean slope among those of all offsets
 _LEAST_SIGNAL = 0.1  # the share of a loading that predicts, so that enough rows can find it on any component
 
 
@@ -66,13 +67,11 @@ def _by_offset(precision: Array, places: Array, size: int) -> Array:
     if not len(left):
         return np.zeros(size)
     diagonal = precision.diagonal()
-    slopes, offsets = (
-        -precision[left, right] / np.sqrt(diagonal[left] * diagonal[right]),
-        abs(places[left] - places[right]),
-    )
+    slopes = -precision[left, right] / np.sqrt(diagonal[left] * diagonal[right])
+    offsets = abs(places[left] - places[right])
     counts = np.maximum(np.bincount(offsets, minlength=size), 1)
     means = np.bincount(offsets, slopes - slopes.mean(), size) / counts
-    return np.where(np.abs(means) * np.sqrt(counts) > _SURE * slopes.std(), means, 0)
+    return np.where(np.abs(means) * np.sqrt(counts) > _SIGNIFICANT * slopes.std(), means, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,20 +111,20 @@ def _posterior(model: _Model, response: Array, freedom: float, residual: float) 
     squares = (pair.T @ pair - np.einsum("ark,aki,akj->arij", gains, along, along)) / _RESIDUALS[:, None, None]
 
     # With no rows, the scale is that which the caller gave.
-    reach = min(_WIDEST_SCALE, max(0.5, 4 / np.sqrt(freedom))) if freedom else 0.0
+    reach = min(_WIDEST_SCALE, max(_NARROWEST_SCALE, _SCALE_REACH / np.sqrt(freedom))) if freedom else 0.0
     scales, follows = np.exp(reach * _SCALE_POINTS), _FOLLOWS[:, None]
     own, cross, prior = (squares[:, :, i, j, None, None] for i, j in ((0, 0), (0, 1), (1, 1)))
     logs = (cross * follows - own / (2 * scales)) / scales - prior * follows**2 / 2 - freedom * np.log(scales)
     volumes = freedom * np.log(_RESIDUALS) + np.log1p(strengths / _RESIDUALS[:, None]).sum(axis=2)
     odds = _SPREADS_ODDS[:, None] / (1 + np.square(2 * np.log(_RESIDUALS / residual)))  # Cauchy, in log units
     logs += (np.log(odds) - volumes / 2)[:, :, None, None] + np.log(_FOLLOWS_ODDS)[:, None]
-    chances = np.exp(logs - logs.max())
-    evidence = logs.max() + np.log(chances.sum())
-    chances /= chances.sum()
+    posterior = np.exp(logs - logs.max())
+    evidence = logs.max() + np.log(posterior.sum())
+    posterior /= posterior.sum()
 
     # At each (spread, residual), the slopes are `fitted` + scale × follow × `left`.
     share, first, second, noise = (
-        np.tensordot(chances, np.broadcast_to(value, chances.shape[2:]))
+        np.tensordot(posterior, np.broadcast_to(value, posterior.shape[2:]))
         for value in (1.0, scales * follows, (scales * follows) ** 2, scales**2)
     )
     fitted, taken = ((gains * along[:, None, :, i]) @ basis.mT for i in (0, 1))
@@ -150,7 +149,9 @@ def regress(
     `offsets` columns from the response.
     """
     size, (known, count) = predictors.shape[1], population.weights.shape
-    count = min(count, max(10, int(freedom)))  # so few rows could not move the slopes on further components
+    count = min(
+        count, max(_FEWEST_COMPONENTS, int(freedom))
+    )  # so few rows could not move the slopes on further components
     weights = np.zeros((size, count))
     weights[:known] = population.weights[:, :count]
     mean, spreads = population.mean[:count], np.outer(np.sqrt(_SPREADS), population.spread[:count])
@@ -164,7 +165,7 @@ def regress(
     best, odds = _posterior(model, response, freedom, population.residual), 0.0
     tried = [(best.evidence, model.weights @ best.slopes, best.variance)]
 
-    def offer(wider: _Model, change: float) -> bool:
+    def try_model(wider: _Model, change: float) -> bool:
         """Try a model whose log prior odds differ by `change`, and go on from it if it is the likeliest so far."""
         nonlocal model, best, odds
         trial = _posterior(wider, response, freedom, population.residual)
@@ -175,9 +176,9 @@ def regress(
 
     if (near := population.by_offset[offsets, None]).any():
         # The neighbours carry much of what the components do, so the prior mean moves from those to them.
-        offer(widened(model._replace(mean=0 * model.mean), near, 1.0, one), _NEIGHBOUR_ODDS)
+        try_model(widened(model._replace(mean=0 * model.mean), near, 1.0, one), _NEIGHBOUR_ODDS)
     lengths, unused = np.square(predictors).sum(axis=0), np.ones(size, dtype=bool)
-    price = np.log(size + 1)  # of having picked one series among so many
+    penalty = np.log(size + 1)  # of having picked one series among so many
     for _ in range(min(_MOST_SINGLES, size, int(freedom) - 1)):
         overlaps = best.whitener.T @ model.features.T @ predictors
         errors = response - model.features @ best.slopes
@@ -186,10 +187,12 @@ def regress(
         unused[single] = False
         explained = min(scores[single] / max(errors @ errors, 1e-300), 1 - 1e-12)
         expected = -(freedom * np.log1p(-explained) + np.log1p(freedom * _SLOPE_VARIANCE)) / 2
-        if expected < price - _HOPELESS or not offer(widened(model, np.eye(size, 1, -single), 0.0, one), -price):
+        if expected < penalty - _SKIP_MARGIN or not try_model(
+            widened(model, np.eye(size, 1, -single), 0.0, one), -penalty
+        ):
             break
 
     logs, slopes, variances = map(np.array, zip(*tried, strict=True))
-    chances = special.softmax(logs)
-    apart = slopes - chances @ slopes
-    return chances @ slopes, float(chances @ (variances + np.maximum(np.vecdot(apart @ correlations, apart), 0)))
+    posterior = special.softmax(logs)
+    apart = slopes - posterior @ slopes
+    return posterior @ slopes, float(posterior @ (variances + np.maximum(np.vecdot(apart @ correlations, apart), 0)))

@@ -10,12 +10,11 @@ from covtide.moments.bands import Bands
 from covtide.moments.base import Moments
 from covtide.moments.filling import filled
 
-_MOST_COMPONENTS, _SPARE, _DOUBLE_STEPS = 12, 8, 2  # of the subspace iteration
+_MOST_COMPONENTS = 12  # that are corrected; lesser ones are seldom clear of the noise (empirical)
+_OVERSAMPLING, _DOUBLE_STEPS = 8, 2  # of the randomised subspace iteration (Halko, Martinsson and Tropp 2011)
 MOST_BIAS = 1.0  # of a sample eigenvalue; beyond, its eigenvector is more noise than mode
-DOMINANT_EIGENVALUE, DOMINANT_SHARE = (
-    4.0,
-    0.08,
-)  # the variance of such a mode: in variables, and as a share of the total
+DOMINANT_EIGENVALUE, DOMINANT_SHARE = 4.0, 0.08  # the least of a dominant mode, and its share of p (empirical)
+_VARIANCE_OF_SQUARE = 2 / 3  # of its mean square: a Gaussian square has the variance 2 and the mean square 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +30,7 @@ class Components:
     error: Array
 
     def is_dominant(self) -> bool:
-        """Whether people would read the first component off the data itself."""
+        """Whether the first component is large, and well enough measured to be kept near the sample's."""
         value, bias = self.values[0], self.bias[0]
         return bool(value > max(DOMINANT_EIGENVALUE, DOMINANT_SHARE * len(self.vectors)) and bias < MOST_BIAS)
 
@@ -55,7 +54,7 @@ def _eigenpairs(moments: Moments, count: int) -> tuple[Array, Array]:
     return values[kept], vectors @ rotation[:, kept]
 
 
-def _noise(moments: Moments, vectors: Array) -> tuple[Array, Array]:
+def _sampling_variances(moments: Moments, vectors: Array) -> tuple[Array, Array]:
     """Return the sampling variance of the correlation of each two components, and of each with any lesser one."""
     count = vectors.shape[1]
     if moments.weights is None:
@@ -80,11 +79,7 @@ def variance_along(moments: Moments, vector: Array) -> Array:
 
 def error_along(moments: Moments, vector: Array) -> float:
     """Return its relative standard error."""
-    return float(_errors(_noise(moments, vector)[0])[0])
-
-
-def _errors(among: Array) -> Array:
-    return np.sqrt(2 / 3 * among.diagonal())  # a Gaussian square has the mean square 3, and the variance 2
+    return float(np.sqrt(_VARIANCE_OF_SQUARE * _sampling_variances(moments, vector)[0][0, 0]))
 
 
 def components(moments: Moments) -> Components:
@@ -94,9 +89,10 @@ def components(moments: Moments) -> Components:
     sampling variance of the correlation between the two components.
     """
     count = _MOST_COMPONENTS
-    values, vectors = _eigenpairs(moments, count + _SPARE)
-    among, beyond = _noise(moments, vectors)
+    values, vectors = _eigenpairs(moments, count + _OVERSAMPLING)
+    among, beyond = _sampling_variances(moments, vectors)
     gaps = np.maximum(values[:, None] - values, 1e-9 * values)
     bias = np.triu(np.minimum(among * values / gaps, np.sqrt(among)), 1).sum(axis=1)
     bias += beyond * max(moments.size - values.sum(), 0) / (values - values[-1] / 2)
-    return Components(values[:count], vectors[:, :count], bias[:count], _errors(among)[:count])
+    errors = np.sqrt(_VARIANCE_OF_SQUARE * among.diagonal())
+    return Components(values[:count], vectors[:, :count], bias[:count], errors[:count])

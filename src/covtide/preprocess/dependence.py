@@ -1,18 +1,21 @@
-"""Measuring how far the rows depend on each other, at any lag."""
+"""The autocorrelation of the rows, and the effective sample size that follows from it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import fft
+from scipy.special import ndtri
 
 from covtide.compute.arrays import Array
 from covtide.moments.columns import mean_observed, read, sample
 from covtide.moments.series import Series
 
-_STRETCHES, _STRETCH = 8, 8192  # rows
+_STRETCHES, _STRETCH = 8, 8192  # of a long record, in rows; they give an autocorrelation to about 0.004
+_MOST_LAGS = 2000  # enough for a year of daily rows several times over
+NEAR_LAG_ERRORS = 3  # standard errors beyond which one of the first lags is significant
 _MOST_INDEPENDENT = 10  # columns are correlated, so no more count towards a standard error
-_REACHED = 0.15  # rows that correlate less than this count as apart
+_NEARLY_INDEPENDENT = 0.15  # rows that correlate less than this share about 2% of their variance
 LEAST_LAG = 0.1  # a lone autocorrelation below this inflates the variance of a covariance by under 2%
 FAR_LAG_ERRORS = 4.5  # standard errors that one of up to 2,000 lags reaches by chance once in a hundred times
 
@@ -32,12 +35,12 @@ class Autocorrelation:
         The first lags count until two running are small. Any later one, such as a season's, must stand out alone.
         """
         sizes = np.abs(self.values)
-        small = np.append(sizes, [0, 0]) < max(LEAST_LAG / 2, 3 * self.error)
+        small = np.append(sizes, [0, 0]) < max(LEAST_LAG / 2, NEAR_LAG_ERRORS * self.error)
         end = max(1, int(np.argmax(small[:-1] & small[1:])))
         kept = np.arange(len(sizes)) < end
         if (far := (scores := sizes * np.sqrt(self.pairs))[end:]).size and sizes[end:].max() > LEAST_LAG:
             # Most far lags are noise, so their median size shows its level, however alike the columns are.
-            noise = max(np.median(far) / 0.6745, self.error * np.sqrt(variance_inflation_of(self.values[:end])))
+            noise = max(np.median(far) / ndtri(0.75), self.error * variance_inflation_of(self.values[:end]) ** 0.5)
             kept |= (sizes > LEAST_LAG) & (scores > FAR_LAG_ERRORS * noise)
         return (self.values * kept)[: np.flatnonzero(kept)[-1] + 1]
 
@@ -57,7 +60,7 @@ def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) ->
         if (roots[rows] @ np.nan_to_num(scores[rows]) ** 2).any():
             scores, roots, runs = scores[rows], roots[rows], runs[rows] + np.arange(len(rows)) // _STRETCH
     longest = int(np.bincount(runs).max())
-    lags = max(1, min(longest - 1, len(scores) // 4, 2000))
+    lags = max(1, min(longest - 1, len(scores) // 4, _MOST_LAGS))
     # Zeros between the runs keep their rows from meeting.
     positions = np.arange(len(scores)) + lags * (runs - runs[0])
     length = fft.next_fast_len(int(positions[-1]) + lags + 1, real=True)
@@ -104,7 +107,7 @@ class MeasuredSeries:
         self.correlations = None
         if not series.independent:
             self.correlations = found = autocorrelation(self.scores, series.runs, series.weights)
-            reach = int(np.flatnonzero(np.abs(found.significant) > _REACHED)[-1])
+            reach = int(np.flatnonzero(np.abs(found.significant) > _NEARLY_INDEPENDENT)[-1])
             moments.variance_inflation = min(found.variance_inflation, max(1, series.n_rows / 3))
             series = replace(series, variance_inflation=moments.variance_inflation, decorrelation_lag=reach)
         self.series = series
@@ -123,8 +126,5 @@ def effective_rows(series: Series) -> float:
         counts, p = seen.sum(axis=1), seen.shape[1]
         share = float(np.average(counts * (counts - 1) / (p * (p - 1)) if p > 1 else counts, weights=series.weights))
     # Gaps thin the rows out, which also weakens their dependence. Regressors cost rows, but that shows as dependence.
-    return (
-        series.n_rows
-        * share
-        * min(1 / (1 + (series.variance_inflation - 1) * share), 1 - series.n_regressors / series.shape[0])
-    )
+    kept = min(1 / (1 + (series.variance_inflation - 1) * share), 1 - series.n_regressors / series.shape[0])
+    return series.n_rows * share * kept

@@ -1,4 +1,4 @@
-"""Peeling off what moves at its own pace, so that the correlations can be averaged over as long as they last.
+"""Local standardisation: moving means and variances are removed, so that correlations can use longer windows.
 
 A row is modelled as mean + scale × z. The rows z are made nearly independent and Gaussian by the steps of `prepare`,
 in an order that neither mistakes a drift for dependence or heavy tails nor, under `causal`, looks ahead.
@@ -17,6 +17,9 @@ from covtide.preprocess.levels import LARGE_SQUARE, Smoother, moving_mean, movin
 from covtide.preprocess.outliers import Outliers, find_outliers, with_later_outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
 from covtide.preprocess.tails import heavy_tails
+
+_GAP_TIMES = 1.5  # autocorrelation times left out around a row, after which an AR(1) correlates by about 0.05
+_GAIN_HALF_LIFE = 60  # independent rows over which the gain of the filter is measured (empirical)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +48,8 @@ def sequential_outliers(series: Series, known: int, robust: Switch) -> Outliers 
     """Return the outliers of the known rows, and those of each later row given the rows before it."""
     if not robust:
         return None
-    fixed_cutoff = robust is True
-    return with_later_outliers(
-        find_outliers(head(series, known), fixed_cutoff), read(series.values), known, fixed_cutoff
-    )
+    found = find_outliers(head(series, known), fixed_cutoff=robust is True)
+    return with_later_outliers(found, read(series.values), known, fixed_cutoff=robust is True)
 
 
 def standardize_locally(
@@ -59,7 +60,7 @@ def standardize_locally(
     robust: Switch,
     fast_variances: bool,
 ) -> LocalDecomposition:
-    """Split a series into its layers. Its runs are the smoother's segments."""
+    """Split a series into local means, local scales and standardised rows. Its runs are the smoother's segments."""
     means = None
     values = read(series.values if outliers is None else outliers.removed_from(series.values))
     settings: dict[str, Any] = {"robust": outliers is not None and bool((outliers.rows < smoother.known).any())}
@@ -71,16 +72,15 @@ def standardize_locally(
     known = prepare(head(replace(series, values=values), smoother.known), prewhiten, False, reduce=True)
     settings = known.settings | settings
     if known.whitener is not None:
-        values = _same_energy(
-            known.whitener.matrix(series.lags()) @ values, values, smoother, known.raw.variance_inflation
-        )
+        filtered = known.whitener.matrix(series.lags()) @ values
+        values = _same_variance(filtered, values, smoother, known.raw.variance_inflation)
 
     # Rows that are still correlated would predict each other's size at a constant variance.
     timed = known.source if known.is_reduced else known.series
-    gap = max(1 + timed.decorrelation_lag, int(1.5 * persistence(values, smoother.known) - 1))
+    gap = max(1 + timed.decorrelation_lag, int(_GAP_TIMES * persistence(values, smoother.known) - 1))
     predicted, scales, half_lives = _scales(values, smoother, gap)
     scaled = replace(series, values=values if predicted is None else values / predicted)
-    # Heavy tails are judged after scaling, since a calm spell and a stormy one would pass for them.
+    # Heavy tails are judged after scaling, since changing volatility would pass for them.
     weighs_rows = robust and not smoother.causal and not known.is_reduced
     if weighs_rows and (heavy := heavy_tails(MeasuredSeries(scaled))):
         values = values * heavy.factors[:, None]
@@ -88,23 +88,19 @@ def standardize_locally(
     paired = np.mean(~np.isnan(values[: smoother.known])) ** 2  # the share of the rows that a pair of variables has
     variance_inflation = known.source.n_rows / known.raw.n_rows if known.is_reduced else known.series.variance_inflation
     series = replace(series, values=values, variance_inflation=variance_inflation / paired, decorrelation_lag=gap - 1)
-    settings["memory"] = (
-        max(variance_inflation, known.source.variance_inflation)
-        if known.is_reduced
-        else known.source.variance_inflation
-    )
+    settings["memory"] = max(variance_inflation * known.is_reduced, known.source.variance_inflation)
     if not fast_variances:
         return LocalDecomposition(series, known, outliers, means, settings=settings)
     return LocalDecomposition(series, known, outliers, means, predicted, scales, settings | half_lives)
 
 
-def _same_energy(filtered: Array, values: Array, smoother: Smoother, variance_inflation: float) -> Array:
+def _same_variance(filtered: Array, values: Array, smoother: Smoother, variance_inflation: float) -> Array:
     """Rescale filtered rows so that they keep the variance of the raw `values`, even if the dynamics change."""
-    variances = np.maximum(mean_observed(values[: smoother.known] ** 2), np.finfo(float).tiny)
+    variances = smoother.level(values**2)
     energies = np.column_stack(
         [mean_observed(np.where(np.isnan(filtered), np.nan, table) ** 2 / variances, 1) for table in (values, filtered)]
     )
-    before, after = smoother(energies, 60 * variance_inflation, 0, np.ones(1), 1e-6).T
+    before, after = smoother(energies, _GAIN_HALF_LIFE * variance_inflation, 0, np.ones(1), 1e-6).T
     return filtered * np.sqrt(before / after)[:, None]
 
 
@@ -115,7 +111,7 @@ def _scales(values: Array, smoother: Smoother, gap: int) -> tuple[Array | None, 
     """
     squares = values**2
     own = moving_variances(squares, smoother, gap)
-    level = np.maximum(mean_observed(squares[: smoother.known]), np.finfo(float).tiny)
+    level = smoother.level(squares)
     predicted, with_row = (own.predicted, own.with_row) if own else (np.broadcast_to(level, values.shape),) * 2
     half_lives = {"variance_half_life": own.half_life} if own else {}
     relative = np.minimum(squares / predicted, LARGE_SQUARE) if own else squares / predicted

@@ -94,9 +94,8 @@ class Design:
 
     def n_regressors(self) -> int:
         """Return the degrees of freedom that are removed, beyond one overall mean."""
-        return (0 if self.centered else len(np.unique(self.groups)) - 1) + (
-            self.confounds.size and self.basis().shape[1]
-        )
+        means = 0 if self.centered else len(np.unique(self.groups)) - 1
+        return means + (self.confounds.size and self.basis().shape[1])
 
     def _slopes(self, values: Array) -> Array:
         basis, to_coefficients = self._factored()
@@ -140,9 +139,9 @@ def _varies(block: Array, design: Design, means: Means, resolution: float) -> Ar
     low, high = np.fmin.reduce(means.groups) - effects, np.fmax.reduce(means.groups) + effects
     rounding = np.maximum(_EXPLAINED * (high - low), max(resolution, _FLAT) * np.maximum(high, -low))
     varies = np.abs(design.of_rows(slice(1)).residuals(block[:1], means)[0]) > rounding  # one row clears most
-    if len(doubtful := np.flatnonzero(~varies)):
-        residuals = design.residuals(block[:, doubtful], means.of_columns(doubtful))
-        varies[doubtful] = np.fmax.reduce(np.abs(residuals)) > rounding[doubtful]
+    if len(undecided := np.flatnonzero(~varies)):
+        residuals = design.residuals(block[:, undecided], means.of_columns(undecided))
+        varies[undecided] = np.fmax.reduce(np.abs(residuals)) > rounding[undecided]
     return varies
 
 
@@ -171,8 +170,8 @@ def regress_out(series: Series, design: Design, resolution: float = 0.0) -> tupl
             seen |= ~gaps.all(axis=1)
     means, kept = Means.side_by_side(parts), np.flatnonzero(varies)
     values = derive(series.values, partial(_about_overall_mean, design, means, kept), (n, len(kept)))
-    spent = design.of_rows(seen).n_regressors()
-    rest = replace(series, values=values, gappy=bool(gappy[kept].any()), n_regressors=spent, has_events=events)
+    lost = design.of_rows(seen).n_regressors()
+    rest = replace(series, values=values, gappy=bool(gappy[kept].any()), n_regressors=lost, has_events=events)
     return rest, means, varies
 
 

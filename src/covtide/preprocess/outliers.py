@@ -1,4 +1,4 @@
-"""Outliers: lone cells that no tail of their own column gives. Every other large value is data."""
+"""Outliers: isolated cells beyond what the tail of their column explains. Every other large value is data."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,15 +15,19 @@ from covtide.moments.series import Series
 FAR = 32.0
 _LARGE = 6.0  # beyond any Gaussian cell; `robust=True` cuts here
 _UNEXPLAINED = 0.05  # of the cells seen so far out, the share that the tail may predict
-_CHANCE = 0.01  # below which the coincidences of two columns are taken as real
-_MOST_CODES = 0.03  # the share of a column that one repeated far value may fill; more is the nature of the data
-_MOST_FAULTS = 0.003  # the same for far values that differ, beyond the five that any column may have
+_COINCIDENCE_LEVEL = 0.01  # below which the coincidences of two columns are taken as real
+_MOST_REPEATED = 0.03  # the share of a column that one repeated far value may fill; more is the nature of the data
+_MOST_DISTINCT, _ALWAYS_ALLOWED = 0.003, 5  # the same for far values that differ, plus a count for short columns
+TIED_SHARE = 0.6  # a column with this share of one value records rare events, and its large cells are its variance
+_SCALE_QUANTILE, _GAUSSIAN_QUANTILE = 0.9, 1.645  # of |z|; it stands 10% of outliers, and suits skew better than MAD
+_TYPICAL_CELL = 0.8  # the mean of a Gaussian |z|, a little above its median
+_SMALL_SAMPLE = 10  # over n, the margin on the cutoff for the error of the robust scale (empirical)
 _RECENT = 1000  # rows that show the tail of a column to a cell that may not look ahead
 
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
-    """Some cells, and the ordinary value that stands in for each."""
+    """Some cells, and the ordinary value that replaces each."""
 
     rows: Array
     columns: Array
@@ -54,18 +58,18 @@ def robust_scores(block: Array, known: int | None = None) -> tuple[Array, Array]
     """
     (medians,) = quantiles(block[:known], 0.5)
     distances = np.abs(block - medians)
-    typical, high = quantiles(distances[:known], 0.6, 0.9)
-    return distances / np.where(typical > 0, high / 1.645, np.inf), medians
+    typical, high = quantiles(distances[:known], TIED_SHARE, _SCALE_QUANTILE)
+    return distances / np.where(typical > 0, high / _GAUSSIAN_QUANTILE, np.inf), medians
 
 
 def row_scales(scores: Array) -> Array:
     """Return how many times larger than usual the typical cell of each row is, and at least 1."""
     if scores.shape[1] < 3:
         return np.ones(len(scores))
-    return np.maximum(1, np.nan_to_num(quantiles(scores.T, 0.5)[0]) / 0.8)
+    return np.maximum(1, np.nan_to_num(quantiles(scores.T, 0.5)[0]) / _TYPICAL_CELL)
 
 
-def _suspects(block: Array, share: float = _MOST_CODES) -> Array:
+def _suspect_columns(block: Array, share: float = _MOST_REPEATED) -> Array:
     """Return the columns in which a `share` of the cells may hold much of the variance. No others need to be sorted."""
     squares = np.square(block - mean_observed(block))
     counts = np.count_nonzero(squares >= 0, axis=0)
@@ -82,10 +86,13 @@ def _beyond_tail(scores: Array, values: Array) -> Array:
     logs, n = np.log(scores[falling]), np.count_nonzero(~np.isnan(scores))
     far = int(np.count_nonzero(scores > FAR))
     coded = len(np.unique(np.abs(values[falling[:far]]))) <= max(1, far // 3)
-    for count in range(min(far, len(logs) - 4, int(max(5 + _MOST_FAULTS * n, coded * _MOST_CODES * n))), 0, -1):
+    most = int(max(_ALWAYS_ALLOWED + _MOST_DISTINCT * n, coded * _MOST_REPEATED * n))
+    for count in range(min(far, len(logs) - 4, most), 0, -1):
         tail = logs[count : count + 4 + int(np.sqrt(n))]
         exposure = np.sum(tail - tail[-1]) + count * (tail[0] - tail[-1])
-        survival = (1 + (logs[count - 1] - tail[-1]) / max(exposure, 1e-9)) ** (1 - len(tail))  # over the index too
+        survival = (1 + (logs[count - 1] - tail[-1]) / max(exposure, 1e-9)) ** (
+            1 - len(tail)
+        )  # averaged over the index
         if (count + len(tail)) * survival < (_UNEXPLAINED + 3 / n) * count:  # a short column shows little tail
             return falling[:count]
     return falling[:0]
@@ -97,14 +104,14 @@ def _are_isolated(rows: Array, columns: Array, values: Array, large: sparse.csr_
     `large` marks all large cells. One value repeated across a row is a code for a missing record, and no event.
     """
     n = large.shape[0]
-    _, twins, copies = np.unique(np.c_[rows, values], axis=0, return_inverse=True, return_counts=True)
-    coded = (copies[twins] >= 3) & (2 * copies[twins] > np.diff(large.indptr)[rows])
+    _, inverse, copies = np.unique(np.c_[rows, values], axis=0, return_inverse=True, return_counts=True)
+    coded = (copies[inverse] >= 3) & (2 * copies[inverse] > np.diff(large.indptr)[rows])
     far = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=large.shape)
     both = sparse.coo_array(far.T @ large)
     far_counts, large_counts = far.sum(axis=0), large.sum(axis=0)
     pairs = int((far_counts > 0).sum()) * max(1, int((large_counts > 0).sum()) - 1)
     chances = special.gammainc(both.data, far_counts[both.row] * large_counts[both.col] / n) * pairs
-    linked = (both.row != both.col) & (chances < _CHANCE)
+    linked = (both.row != both.col) & (chances < _COINCIDENCE_LEVEL)
     partners = sparse.csr_array((np.ones(linked.sum()), (both.col[linked], both.row[linked])), shape=both.shape)
     joint = (large @ partners)[rows, columns] > 0
     return coded | ~(joint | (scales[rows] > _LARGE))
@@ -121,7 +128,7 @@ def _scales(series: Series) -> Array:
 
 def _tail_candidates(block: Array) -> tuple[Array, Array, Array]:
     """Return the rows and columns of the cells beyond their column's tail, and the medians of those columns."""
-    suspects = _suspects(block)
+    suspects = _suspect_columns(block)
     scores, medians = robust_scores(block[:, suspects])
     far = np.zeros(scores.shape, dtype=bool)
     for column in np.flatnonzero((scores > FAR).any(axis=0)):
@@ -133,8 +140,8 @@ def _tail_candidates(block: Array) -> tuple[Array, Array, Array]:
 def _beyond_cutoff(scales: Array, block: Array) -> tuple[Array, Array, Array]:
     """Like `_tail_candidates`, for every rare cell that is large beside its column and its row."""
     scores, medians = robust_scores(block)
-    far = scores > _LARGE * (1 + 10 / len(block)) * np.where(scales > FAR / 2, 1, scales)[:, None]
-    rows, columns = np.nonzero(far & (far.sum(axis=0) <= max(2, _MOST_CODES * len(block))))
+    far = scores > _LARGE * (1 + _SMALL_SAMPLE / len(block)) * np.where(scales > FAR / 2, 1, scales)[:, None]
+    rows, columns = np.nonzero(far & (far.sum(axis=0) <= max(2, _MOST_REPEATED * len(block))))
     return rows, columns, medians[columns]
 
 
@@ -165,13 +172,10 @@ def find_outliers(series: Series, fixed_cutoff: bool = False) -> Outliers:
         block = read(series.values, part)
         rows, columns, medians = search(block)
         found.append((rows, columns + part.start, block[rows, columns], medians))
-    rows, columns, values, medians = map(np.concatenate, zip(*found, strict=True))
-    lone = (
-        slice(None)
-        if fixed_cutoff or not len(rows)
-        else _are_isolated(rows, columns, values, _large_cells(series), _scales(series))
-    )
-    return Outliers(rows[lone], columns[lone], values[lone], medians[lone])
+    cells = Outliers(*map(np.concatenate, zip(*found, strict=True)))
+    if fixed_cutoff or not len(cells.rows):
+        return cells
+    return cells[_are_isolated(cells.rows, cells.columns, cells.values, _large_cells(series), _scales(series))]
 
 
 def _about_medians(groups: Array, table: Columns, columns: Index) -> Array:
@@ -188,7 +192,7 @@ def except_rare_events(found: Outliers, table: Columns, groups: Array) -> Outlie
 
 def outliers_within_groups(series: Series, groups: Array, residuals: Series, fixed_cutoff: bool) -> Outliers | None:
     """Find any outliers about the medians of the groups, unless the `residuals` of a regression show no sign of one."""
-    suspects = (_suspects(read(residuals.values, part), _MOST_CODES / 2) for part in blocks(residuals.shape))
+    suspects = (_suspect_columns(read(residuals.values, part), _MOST_REPEATED / 2) for part in blocks(residuals.shape))
     if not fixed_cutoff and not any(map(len, suspects)):
         return None
     found = find_outliers(replace(series, values=derive(series.values, partial(_about_medians, groups))), fixed_cutoff)

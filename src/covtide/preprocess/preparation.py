@@ -22,6 +22,8 @@ from covtide.preprocess.tails import TailWeights, heavy_tails
 from covtide.preprocess.targets import Bias
 from covtide.preprocess.whitening import Filter, common_filter
 
+_LEAST_KEPT = 0.25  # the share of its values that each column must keep after filtering (empirical)
+
 Switch = bool | str  # True, False or "auto"
 
 
@@ -93,7 +95,7 @@ def _survives_gaps(raw: Series, filtered: Series) -> bool:
         for series in (raw, filtered)
     )
     return bool(
-        (after >= np.maximum(2, before / 4)).all()
+        (after >= np.maximum(2, _LEAST_KEPT * before)).all()
         and np.mean(after / before) * raw.variance_inflation > filtered.variance_inflation
     )
 
@@ -114,7 +116,7 @@ def prepare(
     `entrywise` says that the entries of the estimate matter, and not its likelihood. `keep_mode` says that nothing will
     restore a dominant mode. `reduce` lets fewer, independent rows stand for filtered ones, for a caller that does not
     need to know the time of each. So it does for residuals on an orthonormal basis of `confounds`.
-    `testing` says that the rows are for a test, which can afford no bias at all.
+    `testing` says that the rows are for a test, which allows no bias.
     """
     enough = series.shape[0] >= FEWEST_ROWS
     # In residuals, rare events would look like outliers.
@@ -131,7 +133,7 @@ def prepare(
         raw = MeasuredSeries(uncorrelated_residuals(source.series, confounds))
 
     latest, mixing, whitener, tails = raw, None, None, None
-    if enough and prewhiten and (found := common_filter(raw, insist=prewhiten is True)):
+    if enough and prewhiten and (found := common_filter(raw, force=prewhiten is True)):
         filtered = _mixed(raw, matrix := found.matrix(raw.series.lags()))
         if _survives_gaps(raw.series, filtered.series):
             latest, mixing, whitener = filtered, matrix, found

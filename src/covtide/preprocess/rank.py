@@ -19,10 +19,13 @@ from covtide.moments.series import Series
 from covtide.preprocess.dependence import MeasuredSeries
 
 _ROUNDING = 1e-7  # an eigenvalue of the correlations below this is rounding, in single precision or in a text file
-_FEW = 10  # columns, which show the frequencies in use
-_CLIFF = 16  # between neighbouring eigenvalues; a continuous spectrum has no such step short of its very end
-_NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped, and what may lie below a cliff
-MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads validation
+_SPECTRUM_COLUMNS = 10  # columns, which show the frequencies in use
+_EIGENGAP = 16  # between neighbouring eigenvalues; a continuous spectrum has no such step short of its very end
+_NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped, and what may lie below an eigengap
+MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads cross-validation
+_MOST_PASSED, _STEEP = 0.75, 1.5  # a filter passes under this share of the frequencies, and its edge is this steep
+_GAP_SLACK, _BAND_SLACK = 4, 2  # the most frequencies in use for each dimension, with and without an eigengap
+_AMPLE_ROWS = 8  # complete rows for each column, beyond which dropping rows costs little (all these are empirical)
 
 
 class RankSpectrum:
@@ -35,7 +38,10 @@ class RankSpectrum:
         self._least_gappy = self.scores
         if series.gappy:
             self.rows, columns = _complete_block(np.isnan(self.scores))
-            self._least_gappy, block = self.scores[:, columns[:_FEW]], self.scores[np.ix_(self.rows, columns)]
+            self._least_gappy, block = (
+                self.scores[:, columns[:_SPECTRUM_COLUMNS]],
+                self.scores[np.ix_(self.rows, columns)],
+            )
             self.scores = block - mean_observed(block)
         self.wide = len(self.scores) <= self.scores.shape[1]
         if measured.is_whole and not (self.wide or series.gappy):  # the fit will need this product too
@@ -64,24 +70,24 @@ class RankSpectrum:
             return None
         most = int(MOST_DIMENSIONS * min(n - 1, p))
         steps = values[:most] / np.maximum(values[1 : most + 1], _ROUNDING)
-        cliffs = np.flatnonzero((steps > _CLIFF) & (np.arange(1, most + 1) >= count_explaining(values, _MINOR))) + 1
-        count = min(count_explaining(values, _NEGLIGIBLE), cliffs.min(initial=n))
+        fewest = count_explaining(values, _MINOR)
+        eigengaps = np.flatnonzero((steps > _EIGENGAP) & (np.arange(1, most + 1) >= fewest)) + 1
+        count = min(count_explaining(values, _NEGLIGIBLE), eigengaps.min(initial=n))
         if count > most:
             return None
 
-        # Variables can be dependent too. Blame time only if the rank is near the number of frequencies in use.
+        # Variables can be dependent too. The cause is a filter only if the rank is near the count of used frequencies.
         bands = Bands.of(self.series.runs)
         power = np.sort(np.square(bands.coefficients(np.nan_to_num(self._least_gappy) * self.roots)).sum(axis=1))[::-1]
         passed = [count_explaining(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
-        stop_band = any(more <= min(0.75 * len(power), 1.5 * fewer) for fewer, more in pairwise(passed))
-        if not (4 * count >= passed[0] if len(cliffs) else stop_band and 2 * count >= passed[0]):
+        stop_band = any(more <= min(_MOST_PASSED * len(power), _STEEP * fewer) for fewer, more in pairwise(passed))
+        if (_GAP_SLACK if len(eigengaps) else _BAND_SLACK * stop_band) * count < passed[0]:
             return None
 
         vectors = np.linalg.eigh(self.gram)[1][:, : -count - 1 : -1]
         basis = np.zeros((len(power), count))
-        basis[self.rows] = (
-            vectors if self.wide else self.scores * self.roots[self.rows] @ vectors / values[:count] ** 0.5
-        )
+        weighted = self.scores * self.roots[self.rows]
+        basis[self.rows] = vectors if self.wide else weighted @ vectors / values[:count] ** 0.5
         # The singular vectors are fitted to these very rows. Sorting their span by frequency undoes that.
         waves = bands.coefficients(basis)
         return basis @ np.linalg.eigh((waves.T * self.series.frequencies()) @ waves)[1]
@@ -94,7 +100,7 @@ def _complete_block(missing: Array) -> tuple[Array, Array]:
     rows, columns = complete.sum(axis=0), np.arange(1, len(order) + 1)
     count = np.count_nonzero(rows == len(missing))
     if 3 * count < 2 * len(order):  # rows that are left out cost accuracy, unless plenty remain
-        shares = np.maximum(rows / len(missing), rows / (8 * columns)).clip(max=1)
+        shares = np.maximum(rows / len(missing), rows / (_AMPLE_ROWS * columns)).clip(max=1)
         count = 1 + np.argmax(np.minimum(rows, columns) * shares**2)
     return complete[:, count - 1], order[:count]
 
@@ -138,7 +144,5 @@ def uncorrelated_residuals(series: Series, confounds: Array) -> Series:
     (n, p), count = series.shape, confounds.shape[1]
     roots = np.sqrt(series.weights / series.weights.sum())[:, None]
     values = derive(series.values, partial(_contrast, confounds, roots, series.moments().location), (n - count, p))
-    runs, regressors = series.runs[count:] - series.runs[count], series.n_regressors - count
-    return replace(
-        series, values=values, weights=series.weights[count:], runs=runs, centered=True, n_regressors=regressors
-    )
+    kept = replace(series, weights=series.weights[count:], runs=series.runs[count:] - series.runs[count])
+    return replace(kept, values=values, centered=True, n_regressors=series.n_regressors - count)

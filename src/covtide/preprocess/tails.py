@@ -15,12 +15,23 @@ from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.components import components, variance_along
 from covtide.preprocess.dependence import MeasuredSeries, lagged_correlations
+from covtide.preprocess.outliers import TIED_SHARE
 
-_TRUST = 1.5  # as for the James–Stein estimator, any factor up to 2 has less error than the unweighted rows
-_HEAVIEST = 3.0  # the fewest degrees of freedom that the weights assume
-_MOST_CHANGE = 0.07  # of a dominant mode, where nothing will restore it
-_LEAST_SHARE = 0.1  # weights that can be trusted less than this are not worth their bias
-_ERRORS = 3.0  # standard errors beyond which a shared scale, or a skew, is taken as real
+_STEIN_FACTOR = 1.5  # as for the James–Stein estimator, any factor up to 2 has less error than the unweighted rows
+_LEAST_FREEDOM = 3.0  # the fewest whole degrees of freedom at which Student's t has a covariance
+_SIGNIFICANT = 3.0  # standard errors beyond which a shared scale, or a skew, is taken as real
+# The rest are empirical.
+_MOST_MODE_CHANGE = 0.07  # of a dominant mode that nothing will restore: half of `targets.MODE_TOLERANCE`
+_LEAST_SHARE = 0.1  # of full weighting; less is not worth its bias
+_LEAST_RIDGE = 0.2  # of the mean variance, so that nearly exact relations do not dominate a distance
+_LEAST_DISTANCE = 0.02  # of the median; a row of zeros would have an infinite log distance
+_QUIET_DISTANCE = 0.7  # of the median; smaller rows (holidays) are mostly rounding, and get no more weight
+_GAUSSIAN_MARGIN, _GAUSSIAN_ERRORS = 1.2, 6  # a factor and errors on var(log χ²), which only approximates that of d
+_LEAST_EXCESS = 0.02  # variance of the log scale of a row; that of 100 degrees of freedom, which is as good as Gaussian
+_LEAST_CAP, _CAP_SHARE = 40, 0.1  # no isolated row is capped below 40 median rows, or a tenth of all rows
+# Lagged bias allowed, in units of 1/√(effective rows). It lies in a few persistent components, which dominate the
+# entries but hardly affect the likelihood.
+_ENTRYWISE_BIAS, _LIKELIHOOD_BIAS = 0.2, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +58,7 @@ def _median(sizes: Array, weights: Array) -> float:
 
 def _mostly_tied(block: Array) -> Array:
     """Return which columns take one value in most of their rows."""
-    return (block == quantiles(block, 0.5)[0]).sum(axis=0) > 0.6 * np.isfinite(block).sum(axis=0)
+    return (block == quantiles(block, 0.5)[0]).sum(axis=0) > TIED_SHARE * np.isfinite(block).sum(axis=0)
 
 
 def _distances(scores: Array, weights: Array) -> tuple[Array, float, Array]:
@@ -56,7 +67,7 @@ def _distances(scores: Array, weights: Array) -> tuple[Array, float, Array]:
     observed = ~np.isnan(scores)
     moments = RowMoments(np.where(observed, scores, 0), weights)
     values, vectors = moments.spectrum
-    ridge = values.sum() / moments.size * max(0.2, moments.size / moments.n_rows)
+    ridge = values.sum() / moments.size * max(_LEAST_RIDGE, moments.size / moments.n_rows)
     whitened = moments.deviations() @ (vectors / np.sqrt(values + ridge))
     distances = np.einsum("ij,ij->i", whitened, whitened)
     distances /= 1 - moments.weights * distances  # as if the row had been left out
@@ -71,12 +82,14 @@ def _distances(scores: Array, weights: Array) -> tuple[Array, float, Array]:
 
 
 def _capped(distances: Array, series: Series) -> Array:
-    """Return the distances with any fluke drawn in: one of at most two rows, each far beyond all the rows near it.
+    """Return the distances with up to two isolated rows capped, if each is far beyond all the rows near it.
 
     Such a row would set the size of the whole estimate. The cap grows with n, and so leaves no bias.
     """
     nearby = np.convolve(distances, np.r_[np.ones(5), 0, np.ones(5)], "same")  # ten times their mean
-    return np.minimum(distances, np.maximum(nearby, max(40, series.n_rows / 10, np.sort(distances)[-3])))
+    return np.minimum(
+        distances, np.maximum(nearby, max(_LEAST_CAP, _CAP_SHARE * series.n_rows, np.sort(distances)[-3]))
+    )
 
 
 def _leading_change(rows: Array, squares: Array, series: Series) -> float:
@@ -88,13 +101,13 @@ def _leading_change(rows: Array, squares: Array, series: Series) -> float:
     return float(abs(found.values[0] / variance_along(raw, found.vectors[:, :1])[0] - 1))
 
 
-def _inherited_bias(rows: Array, squares: Array, distances: Array, series: Series) -> float:
+def _lagged_bias(rows: Array, squares: Array, distances: Array, series: Series) -> float:
     """Return the relative bias in the variances, since a row's weight also scales what it inherits from the last."""
     inherited = np.average(lagged_correlations(rows) ** 2, weights=np.square(rows).sum(axis=0))
     return float(inherited * (series.weights @ (squares * np.roll(distances, 1)) / (series.weights @ distances) - 1))
 
 
-def _harmless_share(rows: Array, squares: Array, series: Series) -> float:
+def _noise_share(rows: Array, squares: Array, series: Series) -> float:
     """Return the share of the change that the weights `squares` make to the moments of `rows` which is noise removed.
 
     The rest is bias. Going about this share of the way gives the least squared error, and it falls to zero as n grows.
@@ -106,7 +119,7 @@ def _harmless_share(rows: Array, squares: Array, series: Series) -> float:
     changes, shift = weights * (squares - 1), weights * factors @ rows
     difference = (rows.T * changes) @ rows - np.outer(shift, shift)
     noise = series.variance_inflation * np.square(changes * lengths).sum()
-    return float(min(1.0, _TRUST * noise / max(np.vdot(difference, difference), 1e-300)))
+    return float(min(1.0, _STEIN_FACTOR * noise / max(np.vdot(difference, difference), 1e-300)))
 
 
 def _differ_only_in_size(rows: Array, squares: Array, series: Series) -> bool:
@@ -118,11 +131,11 @@ def _differ_only_in_size(rows: Array, squares: Array, series: Series) -> bool:
     if p < 2:
         return False
     sizes = (stats.rankdata(half.sum(axis=1)) for half in np.array_split(abs(rows), 2, axis=1))
-    if not np.corrcoef(*sizes)[0, 1] > _ERRORS * np.sqrt(series.variance_inflation / n):
+    if not np.corrcoef(*sizes)[0, 1] > _SIGNIFICANT * np.sqrt(series.variance_inflation / n):
         return False
     shifts = (squares - squares.mean())[:, None] * (rows - rows.mean(axis=0))
     scores = shifts.sum(axis=0) ** 2 / np.maximum(np.square(shifts).sum(axis=0), 1e-300)
-    return bool(scores.mean() < series.variance_inflation * (1 + _ERRORS * np.sqrt(2 / p)))
+    return bool(scores.mean() < series.variance_inflation * (1 + _SIGNIFICANT * np.sqrt(2 / p)))
 
 
 def heavy_tails(
@@ -134,12 +147,12 @@ def heavy_tails(
     its entries if `entrywise`, and otherwise its likelihood. `keep_mode` holds a dominant mode near the sample's.
     For `testing`, the rows must differ in nothing but their size.
     """
-    series, probe, n = measured.series, measured.scores, measured.series.n_rows
+    series, all_scores, n = measured.series, measured.scores, measured.series.n_rows
     # In a column of rare events, the large rows carry all the variance.
-    tied = _mostly_tied(probe)
+    tied = _mostly_tied(all_scores)
     if tied.all():
         return None
-    scores, weights = probe[:, ~tied], np.ones(len(probe))
+    scores, weights = all_scores[:, ~tied], np.ones(len(all_scores))
     for _ in range(2):
         distances, freedom, whitened = _distances(scores, series.weights * weights)
         typical = _median(distances, series.weights)
@@ -148,34 +161,31 @@ def heavy_tails(
         distances = np.nan_to_num(distances / typical, nan=1.0)
         # The variance of a log distance is that of a chi-square plus that of the row's own scale.
         gaussian = special.polygamma(1, freedom / 2)
-        spread = np.cov(np.log(np.maximum(distances, 0.02)), aweights=series.weights, bias=True)
-        excess = float(spread) - gaussian * (1.2 + 6 * np.sqrt(series.variance_inflation / n))
-        if excess < 0.02:
-            return None
-        tails = max(
-            _HEAVIEST, 2 * optimize.brentq(lambda half, excess=excess: special.polygamma(1, half) - excess, 1e-3, 1e3)
+        spread = np.cov(np.log(np.maximum(distances, _LEAST_DISTANCE)), aweights=series.weights, bias=True)
+        excess = float(spread) - gaussian * (
+            _GAUSSIAN_MARGIN + _GAUSSIAN_ERRORS * np.sqrt(series.variance_inflation / n)
         )
-        # Very quiet rows (holidays, closed markets) are mostly rounding and zeros, so they are not blown up.
-        weights = (tails + freedom) / (tails + freedom * np.maximum(distances, 0.7))
+        if excess < _LEAST_EXCESS:
+            return None
+        half = optimize.brentq(lambda x, target: special.polygamma(1, x) - target, 1e-3, 1e3, args=(excess,))
+        df = max(_LEAST_FREEDOM, 2 * half)
+        weights = (df + freedom) / (df + freedom * np.maximum(distances, _QUIET_DISTANCE))
 
     # From a scatter matrix back to the covariance.
     total = series.weights @ distances
-    capped = series.weights @ _capped(distances, series) if tails > _HEAVIEST else total  # there no row is a fluke
+    capped = series.weights @ _capped(distances, series) if df > _LEAST_FREEDOM else total  # else extremes are usual
     squares = weights * capped / (series.weights @ (weights * distances))
-    filled = np.nan_to_num(probe)
-    if testing and not (
-        _differ_only_in_size(filled, squares, series) and _harmless_share(filled, squares, series) == 1
-    ):
+    filled = np.nan_to_num(all_scores)
+    if testing and not (_differ_only_in_size(filled, squares, series) and _noise_share(filled, squares, series) == 1):
         return None
-    share = _harmless_share(filled if entrywise else np.c_[whitened, filled[:, tied]], squares, series)
+    share = _noise_share(filled if entrywise else np.c_[whitened, filled[:, tied]], squares, series)
     if not series.independent:
-        # Such bias lies in the few persistent components, where that check hardly sees it but an entrywise loss does.
-        allowed = (0.2 if entrywise else 0.7) * np.sqrt(series.variance_inflation / n)
-        share = min(share, allowed / max(_inherited_bias(whitened, squares, distances, series), allowed))
+        allowed = (_ENTRYWISE_BIAS if entrywise else _LIKELIHOOD_BIAS) * np.sqrt(series.variance_inflation / n)
+        share = min(share, allowed / max(_lagged_bias(whitened, squares, distances, series), allowed))
     if keep_mode:
-        share = min(share, _MOST_CHANGE / max(_leading_change(filled, squares, series), _MOST_CHANGE))
+        share = min(share, _MOST_MODE_CHANGE / max(_leading_change(filled, squares, series), _MOST_MODE_CHANGE))
     if share < _LEAST_SHARE:
         return None
     noise = np.average(np.square(share * (1 / squares - 1)), weights=series.weights)
     inflation = total / (total + share * (capped - total))
-    return TailWeights(np.sqrt(1 + share * (squares - 1)), float(tails), share, float(noise), float(inflation))
+    return TailWeights(np.sqrt(1 + share * (squares - 1)), float(df), share, float(noise), float(inflation))

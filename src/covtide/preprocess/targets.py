@@ -18,10 +18,11 @@ from covtide.preprocess.components import (
 )
 
 _LEAST_SHORTFALL = 0.2  # of a mode; the theory of its bias is no more exact than this
-# People read a dominant mode off the data itself, so it is held near the sample's even where chance could explain more.
-MODE_TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03  # for such a mode, and for the median variance
+# The error accepted in a dominant mode and in the median variance, even where chance could explain more (empirical).
+MODE_TOLERANCE, _LEVEL_TOLERANCE = 0.14, 0.03
 _MOST_APART = 0.25  # in logs, however noisy a sample variance is: an eighth of a standard deviation
-_POWER_STEPS = 20
+_POWER_STEPS = 20  # a mode twice the next is then found to 1e-6
+_CONSTRAINED = 1e-4  # less variance is a constraint, as on shares that sum to one, which no definite matrix can follow
 NEGLIGIBLE_MODE_ERROR = 0.05  # no smaller error in a mode is worth a sparse estimate's zeros
 _ERRORS, _ERRORS_OF_MANY = 3.0, 4.0  # standard errors beyond chance: for one difference, and for one of each variable
 
@@ -75,7 +76,7 @@ class Directions:
 class Targets:
     """For an estimate from `moments`, whose rows were prepared with some `bias` or not at all.
 
-    With `common_units`, as on a grid, people also read the first mode and the mean in those units.
+    With `common_units`, as on a grid, the first mode and the mean in those units are kept too.
     """
 
     moments: Moments
@@ -96,12 +97,8 @@ class Targets:
         for _ in range(_POWER_STEPS):
             mode = scale * times_correlations(raw, scale * mode)
             mode /= (share := np.linalg.norm(mode))
-        # A mode no larger than chance gives from so few rows is no mode.
-        vectors = (
-            [scale * mode]
-            if share > max(DOMINANT_SHARE, DOMINANT_EIGENVALUE * max(1 / raw.n_rows, scale.max() ** 2))
-            else []
-        )
+        least = max(DOMINANT_SHARE, DOMINANT_EIGENVALUE * max(1 / raw.n_rows, scale.max() ** 2))  # less may be chance
+        vectors = [scale * mode] if share > least else []
         return [self._near_sample(vector / np.linalg.norm(vector)) for vector in (*vectors, scale)]
 
     @lazy
@@ -110,9 +107,7 @@ class Targets:
 
     def _unprepared(self, vector: Array) -> Array:
         value, bias = variance_along(self.moments, vector), self.bias
-        return (
-            value if bias is None else value * variance_along(bias.raw, vector) / variance_along(bias.prepared, vector)
-        )
+        return value * variance_along(bias.raw, vector) / variance_along(bias.prepared, vector) if bias else value
 
     @lazy
     def modes(self) -> Directions:
@@ -138,9 +133,8 @@ class Targets:
             vector = vectors @ np.linalg.eigh(vectors.T @ times_correlations(self.bias.raw, vectors))[1][:, -1:]
         value = self._unprepared(vector)
         error = self.bias.error if self.bias else 0.0
-        low = value * np.maximum(
-            1 - MODE_TOLERANCE, 1 / (1 + bias) ** 2 / (1 + max(NEGLIGIBLE_MODE_ERROR, _ERRORS * error))
-        )
+        slack = max(NEGLIGIBLE_MODE_ERROR, _ERRORS * error)
+        low = value * np.maximum(1 - MODE_TOLERANCE, 1 / (1 + bias) ** 2 / (1 + slack))
         raised = value * np.maximum(1 - MODE_TOLERANCE / 2, 1 / (1 + bias) / (1 + error))
         lowered = value * (1 + min(error, MODE_TOLERANCE / 2))
         return Directions(vector, low, value * (1 + MODE_TOLERANCE), raised, lowered)[bias < MOST_BIAS]
@@ -156,6 +150,5 @@ class Targets:
         slack = max(NEGLIGIBLE_MODE_ERROR, _ERRORS * error)
         if abs(np.log(value[0])) > max(np.log(DOMINANT_EIGENVALUE), slack):
             slack = min(slack, MODE_TOLERANCE)
-        # Less is a constraint, as on shares that sum to one, and no definite matrix could follow it.
         step = min(slack / 2, self.bias.error if self.bias else 0.0)
-        return Directions(vector, *np.outer([1 - slack, 1 + slack, 1 - step, 1 + step], value))[value > 1e-4]
+        return Directions(vector, *np.outer([1 - slack, 1 + slack, 1 - step, 1 + step], value))[value > _CONSTRAINED]

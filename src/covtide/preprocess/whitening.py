@@ -1,4 +1,4 @@
-"""Taking the serial dependence out of the rows while keeping their covariance.
+"""Prewhitening: removing the autocorrelation of the rows while keeping their covariance.
 
 One filter for all series keeps the covariance only if they share their dynamics. So the filter is checked: the
 covariances of the filtered and of the raw rows must agree to within sampling error. A weakened filter is no middle
@@ -15,11 +15,25 @@ from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
-from covtide.preprocess.dependence import FAR_LAG_ERRORS, LEAST_LAG, MeasuredSeries, variance_inflation_of
+from covtide.preprocess.dependence import (
+    FAR_LAG_ERRORS,
+    LEAST_LAG,
+    NEAR_LAG_ERRORS,
+    MeasuredSeries,
+    variance_inflation_of,
+)
 
 _NEAR_LAGS = 4  # taken in order; beyond, only lags that stand out, such as a season's
-_MOST_FAR_LAGS = 4
-_MOST_COMPONENTS = 40  # in which directions are compared
+# The rest are empirical.
+_MOST_FAR_LAGS = 4  # a seasonal autoregression needs the season's lag and its neighbours
+_ROWS_PER_LAG, _LEAST_CYCLES = 20, 8  # that the record must hold: rows for each near lag, and cycles of a far one
+_LEAST_INNOVATION = 1e-3  # of the variance; a filter that leaves less would amplify rounding error
+_MOST_LOST = 0.3  # of the variance, that centring is taken to have removed; the correction is first-order
+_MOST_COMPONENTS, _MOST_WAVES = 40, 64  # in which, and of which, directions are compared
+_ALIGNMENT_LEVEL = 1e-4  # of Bingham's test, which is made at several numbers of waves
+_MOST_WEIGHT = 2  # in variables, of one component in the overall gain
+_RATIO_MARGIN, _RATIO_ERRORS = 1.5, 3  # a factor and standard errors on the sampling variance of the log ratios
+_AGREEMENT_ERRORS = 3.5  # standard errors beyond which two halves agree on a difference
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,20 +58,20 @@ class Filter:
         return np.bincount(self.lags, self._regression(self.lags)[0])[1:]
 
     def variance_inflation(self, n_rows: int) -> float:
-        """Return the memory of a series that this autoregression describes, over so many rows."""
+        """Return the variance inflation of a series that this autoregression describes, over so many rows."""
         spectrum = np.abs(fft.fft(np.r_[1, -self.coefficients], min(n_rows, 8192))) ** -2
         return float(np.mean(spectrum**2) / np.mean(spectrum) ** 2)
 
     def is_singular(self) -> bool:
         """Whether a row is nearly a combination of the earlier ones, so that filtering would leave mere rounding."""
         lags = np.r_[0, self.lags]
-        return bool(np.linalg.eigvalsh(self._among(lags, lags))[0] < 1e-3)
+        return bool(np.linalg.eigvalsh(self._among(lags, lags))[0] < _LEAST_INNOVATION)
 
     def partial_correlations(self, others: Array) -> Array:
         """Return the correlation of a row with each of some other lags, given the filter's own."""
         (slopes, left), cross = self._regression(self.lags), self._among(self.lags, others)
         theirs = 1 - np.einsum("ij,ij->j", cross, np.linalg.solve(self._among(self.lags, self.lags), cross))
-        return (self.correlations[others] - slopes @ cross) / np.sqrt(left * np.maximum(theirs, 1e-3))
+        return (self.correlations[others] - slopes @ cross) / np.sqrt(left * np.maximum(theirs, _LEAST_INNOVATION))
 
     def matrix(self, earlier: Array) -> sparse.csr_array:
         """Return the filter for rows that each have so many `earlier` ones in their run. The first use fewer lags."""
@@ -71,17 +85,17 @@ class Filter:
         return matrix
 
 
-def _autoregression(correlations: Array, lasting: Array, n: int, noise: float) -> Filter:
+def _autoregression(correlations: Array, significant: Array, n: int, noise: float) -> Filter:
     """Take the first lags up to the last large partial autocorrelation, then the far lags that explain most."""
     chosen = fewer = Filter(correlations, np.arange(0))
-    for lag in range(1, min(_NEAR_LAGS, n // 20 + 1, len(correlations) - 1) + 1):
+    for lag in range(1, min(_NEAR_LAGS, n // _ROWS_PER_LAG + 1, len(correlations) - 1) + 1):
         if (more := replace(fewer, lags=np.arange(1, lag + 1))).is_singular():
             break
-        if abs(fewer.partial_correlations(more.lags[-1:])[0]) > max(LEAST_LAG, 3 * noise):
+        if abs(fewer.partial_correlations(more.lags[-1:])[0]) > max(LEAST_LAG, NEAR_LAG_ERRORS * noise):
             chosen = more
         fewer = more
-    far = np.arange(_NEAR_LAGS + 1, min(len(lasting) + _NEAR_LAGS, len(correlations), n // 8 + 1))
-    for _ in range(_MOST_FAR_LAGS * (len(lasting) > _NEAR_LAGS + 1 and len(far) > 0)):
+    far = np.arange(_NEAR_LAGS + 1, min(len(significant) + _NEAR_LAGS, len(correlations), n // _LEAST_CYCLES + 1))
+    for _ in range(_MOST_FAR_LAGS * (len(significant) > _NEAR_LAGS + 1 and len(far) > 0)):
         sizes = np.abs(chosen.partial_correlations(far))
         more = replace(chosen, lags=np.union1d(chosen.lags, far[np.argmax(sizes)]))
         if sizes.max() < max(2 * LEAST_LAG, FAR_LAG_ERRORS * noise) or more.is_singular():
@@ -106,7 +120,7 @@ class _Comparison:
 
     def level(self) -> float:
         """Raw over filtered variance, without letting the noise of a few dominant components set it."""
-        return float(np.average(self.by_component, weights=np.minimum(self.values, 2)))
+        return float(np.average(self.by_component, weights=np.minimum(self.values, _MOST_WEIGHT)))
 
     def slow_waves_align(self, series: Series) -> bool:
         """Whether the slowest cosine waves point in like directions, by Bingham's test of uniformity.
@@ -115,20 +129,23 @@ class _Comparison:
         leaves too few independent rows for the other checks to see it.
         """
         p, frequencies = min(_MOST_COMPONENTS, len(self.white) // 8, self.white.shape[1]), series.frequencies()
-        slowest = np.argsort(np.where(frequencies > 0, frequencies, 1), kind="stable")[: min(64, len(frequencies) // 4)]
+        slowest = np.argsort(np.where(frequencies > 0, frequencies, 1), kind="stable")
+        slowest = slowest[: min(_MOST_WAVES, len(frequencies) // 4)]
         waves = Bands.of(series.runs).coefficients(self.white[:, :p])[slowest]
         waves /= np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-300)
         totals = np.tril(np.square(waves @ waves.T), -1).sum(axis=1).cumsum()
         counts = 2 ** np.arange(2, len(slowest).bit_length() * (p > 1))
         pairs = counts * (counts - 1) / 2
         freedom = np.minimum(pairs, (p - 1) * (p + 2) / 2)
-        errors = (special.chdtri(freedom, 1e-4) - freedom) / np.sqrt(2 * freedom)
+        errors = (special.chdtri(freedom, _ALIGNMENT_LEVEL) - freedom) / np.sqrt(2 * freedom)
         return bool((totals[counts - 1] > (pairs + errors * np.sqrt(2 * pairs * (p - 1) / (p + 2))) / p).any())
 
     def is_distorted(self, noise: float) -> bool:
         """Whether the two differ by more than chance, and by enough to matter. `noise` is the variance of a ratio."""
         for ratios in (self.by_series, self.by_component):
-            if np.var(np.log(np.maximum(ratios, 1e-6))) > noise * (1.5 + 3 * np.sqrt(2 / len(ratios))):
+            if np.var(np.log(np.maximum(ratios, 1e-6))) > noise * (
+                _RATIO_MARGIN + _RATIO_ERRORS * np.sqrt(2 / len(ratios))
+            ):
                 return True
         # Off the diagonal, a difference is real if the two halves of the record agree on it.
         n, count = len(self.raw), min(len(self.values), len(self.raw) // 4)
@@ -141,21 +158,21 @@ class _Comparison:
             differences.append(raw - white * (raw.trace() / white.trace()))
         agreement = np.vdot(*differences)
         chance = np.prod(np.linalg.norm(differences, axis=(1, 2))) * np.sqrt(2 / (count * (count + 1)))
-        return bool(agreement > max(3.5 * chance, count * noise))
+        return bool(agreement > max(_AGREEMENT_ERRORS * chance, count * noise))
 
 
-def common_filter(measured: MeasuredSeries, insist: bool = False) -> Filter | None:
-    """Return one filter for all series, or None if they are white or, unless `insist`, differ in their dynamics."""
+def common_filter(measured: MeasuredSeries, force: bool = False) -> Filter | None:
+    """Return one filter for all series, or None if they are white or, unless `force`, differ in their dynamics."""
     series, scores, found = measured.series, measured.scores, measured.correlations
     if found is None or series.variance_inflation == 1:
         return None
     n = series.n_rows
-    correlations, lasting = found.values, found.significant
+    correlations, significant = found.values, found.significant
     # Centring took the variance of the mean out of every autocovariance.
-    lost = 0.0 if series.centered else float(np.clip((2 * lasting.sum() - 1) / n, 0, 0.3))
+    lost = 0.0 if series.centered else float(np.clip((2 * significant.sum() - 1) / n, 0, _MOST_LOST))
     correlations = np.clip(correlations * (1 - lost) + lost, -1 + 2 / n, 1 - 2 / n)
     correlations[0] = 1
-    whitener = _autoregression(correlations, lasting, int(n), found.error)
+    whitener = _autoregression(correlations, significant, int(n), found.error)
     if not len(whitener.lags):
         return None
 
@@ -165,12 +182,12 @@ def common_filter(measured: MeasuredSeries, insist: bool = False) -> Filter | No
         return None
     comparison = _Comparison(scores, filtered, matrix, series.weights)
     counts = np.isfinite(scores).sum(axis=0) * (n / len(scores))
-    # Dependence that the filter does not explain, such as a step's, is no excuse for a difference.
+    # Dependence that the filter does not explain, such as a step's, must not widen the tolerance.
     variance_inflation = max(
         min(found.variance_inflation, whitener.variance_inflation(len(scores))),
         variance_inflation_of(correlations[np.r_[0, whitener.lags]]),
     )
     noise = 2 * (variance_inflation - 1) * np.mean(1 / counts)
-    if not insist and (comparison.is_distorted(noise) or comparison.slow_waves_align(series)):
+    if not force and (comparison.is_distorted(noise) or comparison.slow_waves_align(series)):
         return None
     return replace(whitener, gain=np.sqrt(comparison.level() / (1 - lost)))
