@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import covtide as ct
 from covtide.data.table import ingest
 from covtide.preprocess.outliers import find_outliers
+from covtide.preprocess.preparation import prepare
 
 
 def cells(rows):
@@ -111,3 +112,18 @@ def test_outliers_are_still_sought_in_the_residuals_of_continuous_columns():
     assert modes.estimator_.outliers_["row"].tolist() == [100]
     masked = ct.ShrinkageCovariance().fit(rows + 20 * confound[:, None], confounds=confound)
     assert masked.outliers_["row"].tolist() == [100]
+
+
+@pytest.mark.parametrize("by", ["groups", "confounds"])
+def test_an_inner_estimator_sets_outliers_aside_beside_a_column_of_events(by):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((600, 8))
+    rows[:, 0], rows[:, 1], rows[100, 4] = 1, np.arange(600) % 200 == 7, 90
+    given = {by: {"groups": np.arange(600) // 150, "confounds": rng.standard_normal(600)}[by]}
+    series = ingest(rows, **given).series
+    assert series.event_columns == (0,)  # the constant column is not counted
+    assert series.of_columns(np.array([3, 0])).event_columns == (1,)
+    found = prepare(series, False, "auto").outliers
+    assert (found.rows.tolist(), found.columns.tolist()) == ([100], [3])
+    modes = ct.EOF(2, covariance=ct.ShrinkageCovariance()).fit(rows, **given)
+    assert modes.estimator_.outliers_["variable"].tolist() == [4]

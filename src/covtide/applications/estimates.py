@@ -107,9 +107,7 @@ def narrowed(table: Table, columns: Array) -> Table:
         constant=np.r_[layout.constant, dropped],
         levels=np.r_[layout.levels, np.zeros(len(dropped))],
     )
-    values = read(table.series.values, columns)
-    series = replace(table.series, values=values, gappy=bool(np.isnan(values).any()))
-    return replace(table, layout=layout, series=series)
+    return replace(table, layout=layout, series=table.series.of_columns(columns))
 
 
 class ScoresByLabel:

@@ -10,6 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.data.containers import is_time
 
 _MONTHLY = 27  # days, the least step between rows that are months apart
+_YEARLY, _DAILY = 350, 0.9  # likewise for years and days, allowing for short calendars and clock changes
 _HALF_WINDOW = 16  # days on each side that share in a calendar day's mean, with weights falling linearly to zero
 
 
@@ -73,7 +74,7 @@ def _calendar_seasons(times: Any, starts: Array) -> tuple[Array, bool]:
     times = _dates(times)
     steps = _days_between(times)[~starts[1:]]
     step = np.median(steps) if len(steps) else np.inf
-    if step >= 350:
+    if step >= _YEARLY:
         return np.zeros(len(times), int), False
     if step >= _MONTHLY:
         return np.asarray(times.month), False
@@ -81,4 +82,4 @@ def _calendar_seasons(times: Any, starts: Array) -> tuple[Array, bool]:
     first_days = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
     month, day = np.asarray(times.month), np.asarray(times.day)
     days = first_days[month - 1] + np.where(month == 2, np.minimum(day, 28), day) - 1
-    return days + (365 * np.asarray(times.hour) if step < 0.9 else 0), True
+    return days + (365 * np.asarray(times.hour) if step < _DAILY else 0), True

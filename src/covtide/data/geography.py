@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 EARTH_RADIUS = 6371.0  # km
 # For each standard name: its units in sections 4.1 and 4.2 of CF, and the names that files without attributes use.
-_SIGNS = {
+_CF_NAMES = {
     "latitude": (r"degrees?[_ ]?n(orth)?", ("lat", "latitude", "lats", "nav_lat")),
     "longitude": (r"degrees?[_ ]?e(ast)?", ("lon", "longitude", "lons", "long", "nav_lon")),
     "cell_area": (None, ()),
@@ -35,12 +35,12 @@ def linked(field: xr.DataArray | xr.Variable, attribute: str) -> list[str]:
 
 def is_named(name: object, kind: str) -> bool:
     """Whether a name is a usual one for "latitude" or "longitude"."""
-    return str(name).lower() in _SIGNS[kind][1]
+    return str(name).lower() in _CF_NAMES[kind][1]
 
 
 def is_declared(variable: xr.DataArray | xr.Variable, kind: str) -> bool:
     """Whether attributes mark a variable as a "latitude", a "longitude" or a "cell_area"."""
-    units, attrs = _SIGNS[kind][0], variable.attrs
+    units, attrs = _CF_NAMES[kind][0], variable.attrs
     return attrs.get("standard_name") == kind or bool(units and re.fullmatch(units, str(attrs.get("units")), re.I))
 
 

@@ -11,7 +11,7 @@ _STALE = 10  # rows without a new value, which is longer than an exchange closes
 _MOST_FROZEN = 0.2  # of the rows, and so of the variance that freezes may hide
 _NO_RISK = 1e-3  # of the usual volatility; Treasury bills have ten times that beside shares
 _ACCRUING = 1e-2  # likewise, for a series that never changes sign, as interest rounded to cents does not
-_PROBES = 32  # evenly spaced rows, which show the columns that need a closer look
+_SAMPLED_ROWS = 32  # evenly spaced rows, which show the columns that need a closer look
 _MOST_READ = 2**22  # cells that are read again, if the table is not in memory
 
 
@@ -20,15 +20,15 @@ def inactive(values: Array) -> dict[int, str]:
     n = len(values)
     if n < 2 * _STALE:
         return {}
-    at = (n - 1) - np.arange(min(_PROBES, n - 1)) * (n - 1) // min(_PROBES, n - 1)
-    probes, before = values[at], values[at - 1]
-    spreads = np.fmax.reduce(probes) - np.fmin.reduce(probes)
+    at = (n - 1) - np.arange(min(_SAMPLED_ROWS, n - 1)) * (n - 1) // min(_SAMPLED_ROWS, n - 1)
+    sampled, before = values[at], values[at - 1]
+    spreads = np.fmax.reduce(sampled) - np.fmin.reduce(sampled)
     known = np.sort(spreads[spreads > 0])
     usual = known[3 * len(known) // 4] if len(known) else np.inf  # the upper quartile, as there may be many accounts
-    repeats = probes == before
-    frozen = repeats[0] | (repeats.sum(axis=0) > _MOST_FROZEN / 4 * np.isfinite(probes).sum(axis=0))
+    repeats = sampled == before
+    frozen = repeats[0] | (repeats.sum(axis=0) > _MOST_FROZEN / 4 * np.isfinite(sampled).sum(axis=0))
     reasons = {}
-    for column in np.flatnonzero(frozen | np.isnan(probes[0] + before[0]) | ~(spreads > _ACCRUING * usual)):
+    for column in np.flatnonzero(frozen | np.isnan(sampled[0] + before[0]) | ~(spreads > _ACCRUING * usual)):
         if reason := _reason(values[:, column], usual):
             reasons[int(column)] = reason
     return reasons
@@ -47,7 +47,10 @@ def _reason(column: Array, usual: float) -> str | None:
 
 
 def inactive_in(table: Table) -> dict[int, str]:
-    """Return the inactive ones of the kept variables, for a table that could hold the returns of assets."""
+    """Return the inactive ones of the kept variables, for a table that could hold the returns of assets.
+
+    A fit keeps no rows, so it must find these at once for portfolios. Most columns are cleared by a few rows.
+    """
     values, grid = table.series.values, table.layout.grid
     if grid is not None and len(grid.dims) > 1:
         return {}

@@ -91,9 +91,8 @@ class Layout:
         if len(self.kept) == self.size:
             return values
         full = np.zeros([self.size if axis in axes else length for axis, length in enumerate(values.shape)])
-        full[np.ix_(*(self.kept if axis in axes else range(length) for axis, length in enumerate(values.shape)))] = (
-            values
-        )
+        places = (self.kept if axis in axes else range(length) for axis, length in enumerate(values.shape))
+        full[np.ix_(*places)] = values
         for axis in axes:
             np.moveaxis(full, axis, 0)[self.unobserved] = np.nan
         return full

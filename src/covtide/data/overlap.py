@@ -1,4 +1,4 @@
-"""Refusing series that take turns, because their times were stamped in different ways."""
+"""Refusing series that are observed in alternate rows, because their times were stamped in different ways."""
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,8 @@ from covtide.data.layout import Layout
 from covtide.moments.columns import Columns, blocks, read, sample
 
 _MOST_TRIED = 20  # series that are compared with the typical one
-_FEWEST_MEETINGS = 5  # rows that two series would share by chance, before sharing none means anything
-_TURNS = 1.5  # changes of turn for each value of the rarer series: 2 if they alternate, 1 if they fall at random
+_FEWEST_SHARED = 5  # rows that two series would share by chance, before sharing none means anything
+_ALTERNATIONS = 1.5  # switches for each value of the rarer series: 2 if they alternate, 1 if they fall at random
 
 
 def refuse_interleaved(values: Columns, layout: Layout, index: pd.Index | None) -> None:
@@ -22,7 +22,7 @@ def refuse_interleaved(values: Columns, layout: Layout, index: pd.Index | None) 
     seen = ~np.isnan(read(values, tried))
     typical = np.argsort(seen.sum(axis=0))[(len(tried) - 1) // 2]
     first, own = tried[typical], seen[:, typical]
-    if len(own) - own.sum() < _FEWEST_MEETINGS:
+    if len(own) - own.sum() < _FEWEST_SHARED:
         return
     counts = _counts(values, own)
     apart = np.flatnonzero(counts[0] == 0)
@@ -50,14 +50,14 @@ def _counts(values: Columns, rows: Array) -> Array:
 
 
 def _alternation(first: Array, second: Array) -> Array | None:
-    """Return the rows of the period that two series both cover, if they take turns in it."""
+    """Return the rows of the period that two series both cover, if they alternate in it."""
     (a, *_, end_a), (b, *_, end_b) = (np.flatnonzero(seen)[[0, -1]] for seen in (first, second))
     rows = np.arange(max(a, b), min(end_a, end_b) + 1)
     counts = np.count_nonzero(first[rows]), np.count_nonzero(second[rows])
-    if not len(rows) or counts[0] * counts[1] < _FEWEST_MEETINGS * len(rows):
+    if not len(rows) or counts[0] * counts[1] < _FEWEST_SHARED * len(rows):
         return None
     turns = np.count_nonzero(np.diff(first[rows][(first | second)[rows]]))
-    return rows if turns >= _TURNS * min(counts) else None
+    return rows if turns >= _ALTERNATIONS * min(counts) else None
 
 
 def _same_days(index: pd.Index | None, first: Array, second: Array) -> bool:

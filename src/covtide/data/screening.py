@@ -1,4 +1,4 @@
-"""Warning of cells that were set aside, and of prices, trends and cycles, whose covariance is seldom the one wanted."""
+"""Warning of outliers, and of prices, trends and cycles, whose covariance is seldom the one wanted."""
 
 import inspect
 import warnings
@@ -14,14 +14,51 @@ _PACKAGE = str(Path(__file__).parents[1])
 
 
 class NonstationaryWarning(UserWarning):
-    """The rows look like prices or random walks, or hold a trend or a seasonal cycle, which will count as covariance.
+    """The rows look like prices or random walks, or hold a trend or a seasonal cycle.
 
-    Where that is meant, silence it with `warnings.simplefilter("ignore", covtide.NonstationaryWarning)`.
+    The fit goes on, and counts these as covariance, which is seldom what is wanted. The message names the transform
+    that removes them. Only a few evenly spaced columns are screened; `diagnose` examines more.
+
+    See Also
+    --------
+    transform : Take returns or differences, or remove a trend or a cycle.
+    diagnose : Name the variables that are affected.
+
+    Examples
+    --------
+    Where the levels are meant, silence it:
+
+    >>> import warnings
+    >>> import numpy as np
+    >>> import covtide as ct
+    >>> walks = np.random.default_rng(0).standard_normal((500, 5)).cumsum(axis=0)
+    >>> with warnings.catch_warnings(action="ignore", category=ct.NonstationaryWarning):
+    ...     fitted = ct.SampleCovariance().fit(walks)
     """
 
 
 class OutlierWarning(UserWarning):
-    """Lone cells far beyond the tail of their column were set aside. A fit lists them in `outliers_`."""
+    """Outliers were replaced by the median of their column before the fit.
+
+    An outlier is an isolated cell, far beyond what the tail of its column explains, such as a code for a missing
+    value. The fit lists them in ``outliers_``. Pass ``robust=False`` to keep them.
+
+    See Also
+    --------
+    diagnose : List the outliers without fitting.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import numpy as np
+    >>> import covtide as ct
+    >>> rows = np.random.default_rng(0).standard_normal((200, 5))
+    >>> rows[17, 2] = -9999
+    >>> with warnings.catch_warnings(action="ignore", category=ct.OutlierWarning):
+    ...     fitted = ct.ShrinkageCovariance().fit(rows)
+    >>> fitted.outliers_["value"].tolist()
+    [-9999.0]
+    """
 
 
 def warn_if_nonstationary(table: Table) -> Table:

@@ -22,7 +22,7 @@ from covtide.moments.series import Series
 from covtide.preprocess.means import Design, Means, regress_out
 from covtide.preprocess.outliers import Outliers, outliers_within_groups
 
-_QUICK_CELLS = 2**24  # this many are surveyed before anyone could notice
+_QUICK_CELLS = 2**24  # this many are scanned too quickly for an early check of size to matter
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,9 +136,8 @@ def ingest(
     # A regression would spread an outlier over all the rows of its group.
     if robust and (found := outliers_within_groups(series, design.groups, result.series, fixed_cutoff=robust is True)):
         cleaned = replace(series, values=found.removed_from(series.values))
-        return without_design(
-            replace(table, series=cleaned, replaced=table.cells(found.rows, found.columns, found.values))
-        )
+        replaced = table.cells(found.rows, found.columns, found.values)
+        return without_design(replace(table, series=cleaned, replaced=replaced))
     return result
 
 

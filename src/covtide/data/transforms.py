@@ -39,26 +39,61 @@ def transform(X: Any, kind: Kind | Sequence[Kind], *, groups: Any = None, period
 
     Parameters
     ----------
-    X : array, data frame or DataArray, rows as time
-        A gap stays a gap, and so does a change across one. Dask arrays stay lazy, and float32 stays float32.
-        A result that varies only by rounding error, like the returns of a fixed rate, is made constant.
-    kind : str, or a list of them to apply in order
-        "none", "log", "diff", "returns", "log-returns", "anomalies", "detrend", "standardize" or "normal-scores".
-        The three kinds of change put dated rows in order and drop the first. Anomalies are departures from the mean
-        of the calendar month, for monthly or quarterly rows; from a smoothed mean of the calendar day (and hour),
-        for more frequent rows; and from the overall mean, for yearly rows. "detrend" removes a least-squares line in
-        time, and "standardize" gives mean 0 and variance 1 (divisor n). "normal-scores" gives the normal quantile of
-        rank/(n + 1), where ties share their mean rank.
+    X : array, data frame, Series, DataArray or Dataset
+        Rows are times. A missing value stays missing, and so does a change across one. Dask arrays stay lazy, and
+        float32 stays float32.
+    kind : str or list of str
+        The transform, or several to apply in order.
+
+        - ``"none"``: return ``X`` itself.
+        - ``"log"``: the natural logarithm.
+        - ``"diff"``: each row less the one before.
+        - ``"returns"``: each row over the one before, less 1.
+        - ``"log-returns"``: the logarithm of each row over the one before.
+        - ``"anomalies"``: departures from the mean of the calendar month, for monthly or quarterly rows; from a
+          smoothed mean of the calendar day (and hour), for more frequent rows; and from the overall mean, for
+          yearly rows.
+        - ``"detrend"``: departures from a least-squares line in time.
+        - ``"standardize"``: mean 0 and variance 1 (divisor n).
+        - ``"normal-scores"``: the normal quantile of rank/(n + 1), where ties share their mean rank. A graph
+          fitted to these is that of a Gaussian copula [1]_.
+
+        The three kinds of change put dated rows in order and drop the first.
     groups : array of shape (n,), optional
-        Separate runs, each transformed by itself. Rows then keep their places, so that `groups` still lines up with
-        them, and the first change of each run is a gap.
+        Separate runs, each transformed by itself. Rows then keep their places, so that ``groups`` still lines up
+        with them, and the first change of each run is missing.
     period : int, optional
         The number of rows in a cycle, for anomalies of rows without dates.
 
+    Returns
+    -------
+    array, data frame, Series, DataArray or Dataset
+        The transformed rows. A column that varies only by rounding error, like the returns of a fixed rate, is
+        made constant.
+
+    Raises
+    ------
+    ValueError
+        If a logarithm or a return meets a value that is not positive, or if anomalies have neither dates nor a
+        ``period``, or too few cycles.
+
+    See Also
+    --------
+    diagnose : Say which transform a table needs.
+    NonstationaryWarning : Given by a fit to rows that need one.
+
+    References
+    ----------
+    .. [1] H. Liu, J. Lafferty and L. Wasserman (2009). The nonparanormal: semiparametric estimation of high
+       dimensional undirected graphs. Journal of Machine Learning Research 10, 2295-2328.
+
     Examples
     --------
-    >>> transform([[100.0, 8.0], [150.0, 4.0], [75.0, 5.0]], "returns").tolist()
+    >>> import covtide as ct
+    >>> ct.transform([[100.0, 8.0], [150.0, 4.0], [75.0, 5.0]], "returns").tolist()
     [[0.5, -0.5], [-0.5, 0.25]]
+    >>> ct.transform([1.0, 5.0, 3.0, 7.0], ["anomalies", "diff"], period=2).tolist()
+    [0.0, 2.0, 0.0]
     """
     kinds = list(kind) if isinstance(kind, list | tuple) else [kind]
     if unknown := [each for each in kinds if each not in get_args(Kind)]:
@@ -167,10 +202,10 @@ class _Plan:
         # An error in a ratio or a logarithm is a share of 1, and a change has the errors of two values.
         absolute = self.kind in _SAME_UNITS
         ends = np.abs(given[[0, -1]]).max(axis=0) if absolute else 1
-        doubtful = np.flatnonzero(~(np.abs(result[len(result) // 2] - result[-1]) > _MARGIN * share * ends))
-        block, size = result[:, doubtful], np.fmax.reduce(np.abs(given[:, doubtful])) if absolute else 1
+        undecided = np.flatnonzero(~(np.abs(result[len(result) // 2] - result[-1]) > _MARGIN * share * ends))
+        block, size = result[:, undecided], np.fmax.reduce(np.abs(given[:, undecided])) if absolute else 1
         spread = np.fmax.reduce(block) - np.fmin.reduce(block)
-        for column in doubtful[(spread > 0) & (spread <= 2 * share * size) & np.isfinite(spread)]:
+        for column in undecided[(spread > 0) & (spread <= 2 * share * size) & np.isfinite(spread)]:
             seen = ~np.isnan(result[:, column])
             result[seen, column] = 0 if self.kind in ("anomalies", "detrend") else result[seen, column].mean()
         return result

@@ -9,7 +9,7 @@ import pandas as pd
 
 from covtide.data.table import ingest
 from covtide.inference import decay
-from covtide.moments.columns import read, sample
+from covtide.moments.columns import sample
 from covtide.preprocess.dependence import autocorrelation
 from covtide.preprocess.nonstationarity import FEWEST_ROWS, Nonstationarity, flag_columns, shared_trend
 from covtide.preprocess.outliers import find_outliers
@@ -151,7 +151,7 @@ class Diagnosis:
     @property
     def like_prices(self) -> bool:
         """Whether the table as a whole looks like prices or random walks."""
-        return self._findings.mostly_walks(self.autocorrelation, self.n_rows)
+        return self._findings.like_prices(self.autocorrelation, self.n_rows)
 
     def __str__(self) -> str:
         decay = (
@@ -214,10 +214,8 @@ def diagnose(
     n, p = table.series.shape
     columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, 600)))
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()
-    series = replace(table.series, values=read(table.series.values, columns))
-    outliers = find_outliers(series)
-    if series.has_events:  # the table holds those found before the regression, as a fit's does
-        outliers = outliers[:0]
+    series = table.series.of_columns(columns)
+    outliers = find_outliers(series).outside(series.event_columns)
     prepared = prepare(replace(series, values=outliers.removed_from(series.values)), False, False, reduce=True)
     series, outliers = prepared.source, replace(outliers, columns=np.arange(p)[columns][outliers.columns])
     scores = series.sampled_scores()

@@ -130,7 +130,8 @@ def _by_refitting(mask: Array, estimator: Any, series: Series) -> sparse.coo_arr
         return edge_weights(clone(estimator).fit(rows[mask]).get_precision(), "precision")
     half = ingest(rows, mask, series.runs, independent=series.independent, group_means=False)  # the means are out
     spent = round(series.n_regressors * mask.mean())
-    half = replace(half, series=replace(half.series, n_regressors=spent, has_events=series.has_events))
+    events = tuple(np.flatnonzero(np.isin(half.layout.kept, series.event_columns)))
+    half = replace(half, series=replace(half.series, n_regressors=spent, event_columns=events))
     edges = clone(estimator)._fit_table(half).edges()
     ends = np.sort(edges[["source", "target"]].to_numpy(dtype=int), axis=1).T
     return sparse.coo_array((edges["weight"].to_numpy(), tuple(ends)), shape=(rows.shape[1],) * 2)

@@ -1,12 +1,12 @@
 """Rows in time order, without labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.moments.base import Moments
-from covtide.moments.columns import Columns, read, sample
+from covtide.moments.columns import Columns, Index, read, sample
 from covtide.moments.rows import RowMoments
 
 
@@ -23,7 +23,7 @@ class Series:
     variance_inflation: float = 1.0  # rows that are worth one independent row, for second moments
     decorrelation_lag: int = 0  # the lag beyond which rows are nearly independent
     n_regressors: int = 0  # degrees of freedom lost to the means of groups and to confounds, beyond one overall mean
-    has_events: bool = False  # a column mostly took one value before that regression, which its residuals hide
+    event_columns: tuple[int, ...] = ()  # those with many ties before that regression, which their residuals hide
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,6 +39,12 @@ class Series:
         """The factor by which residuals are too small, for the degrees of freedom that regressors took."""
         n = self.shape[0]
         return float(np.sqrt((n - 1) / max(n - 1 - self.n_regressors, 1)))
+
+    def of_columns(self, columns: Index) -> "Series":
+        """Return some of the columns, in memory."""
+        values = read(self.values, columns)
+        events = np.flatnonzero(np.isin(np.arange(self.shape[1])[columns], self.event_columns))
+        return replace(self, values=values, gappy=bool(np.isnan(values).any()), event_columns=tuple(events))
 
     def moments(
         self, weights: Array | float = 1.0, *, location: Array | None = None, whole: Moments | None = None

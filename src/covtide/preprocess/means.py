@@ -158,20 +158,20 @@ def regress_out(series: Series, design: Design, resolution: float = 0.0) -> tupl
     """
     n, p = series.shape
     parts, varies, gappy, seen = [], np.zeros(p, dtype=bool), np.zeros(p, dtype=bool), np.full(n, not series.gappy)
-    events = False
+    tied = np.zeros(p, dtype=bool)
     for part in blocks(series.shape):
         block = read(series.values, part)
         parts.append(design.fit(block))
         varies[part] = _varies(block, design, parts[-1], resolution)
-        events = events or bool(_is_tied(block)[varies[part]].any())
+        tied[part] = _is_tied(block)
         if series.gappy:
             gaps = np.isnan(block)
             gappy[part] = gaps.any(axis=0)
             seen |= ~gaps.all(axis=1)
     means, kept = Means.side_by_side(parts), np.flatnonzero(varies)
     values = derive(series.values, partial(_about_overall_mean, design, means, kept), (n, len(kept)))
-    lost = design.of_rows(seen).n_regressors()
-    rest = replace(series, values=values, gappy=bool(gappy[kept].any()), n_regressors=lost, has_events=events)
+    lost, events = design.of_rows(seen).n_regressors(), tuple(np.flatnonzero(tied[kept]))
+    rest = replace(series, values=values, gappy=bool(gappy[kept].any()), n_regressors=lost, event_columns=events)
     return rest, means, varies
 
 

@@ -1,39 +1,38 @@
-"""Finding random walks, trends and seasonal cycles. `scores` are z-scored columns, with gaps."""
+"""Finding random walks, trends and seasonal cycles. `scores` are z-scored columns, with missing values."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import fft, ndimage, special
+from scipy import fft, special
 
 from covtide.compute.arrays import Array
 from covtide.moments.columns import mean_observed, over_root_mean_square, read
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design
+from covtide.preprocess.seasonality import LEAST_VARIANCE, season
 
 FEWEST_ROWS = 20  # below this, neither tails nor dynamics can be told from chance
-_SLOW_WAVES = 16
-_NEIGHBOURS = 10  # frequencies on each side that give the level under a spectral peak
-_ADJACENT = 3  # frequencies on each side into which a cycle of drifting phase spreads
-_SHARPNESS = 20  # how far the power of a fixed cycle exceeds theirs
-_MOST_HARMONICS = 6  # that a year of months has
-_MOST_DRIFT = 1.3  # the change over two cycles beside that over one: 1 for a fixed cycle, 1 + φ for an autoregression
-_EXACT = 0.01  # of the variance; a smaller change may come from the error of the estimated period
+_SLOW_WAVES = 16  # the slowest cosines, whose variance is the noise of a slope, with as many degrees of freedom
+_TREND_LEVEL = 0.01  # for all the columns together (Bonferroni)
+_STATIONARY_PHI, _STATIONARY_RATE = 0.6, 40  # about a trend: φ below this, or n(1 − φ) above, as no random walk has
 _WALK_WAVES = 4  # the slowest cosines, which hold over half the variance of 97 random walks in 100
 _WALK_POWER = 0.75  # the share of its variance that a random walk usually has at as many of the slowest frequencies
 _WALK_PHI = 0.96  # an AR(0.9) series shows this autocorrelation in under 1 record in 100, of any length
-_WALK_SHARE, _PATTERN_SHARE = 0.2, 0.05  # of the variables, from which walks, and trends or cycles, are worth a word
+_WALK_SHARE, _PATTERN_SHARE = 0.2, 0.05  # of the variables, from which walks, and trends or cycles, are reported
+_WALK_BIAS, _MOST_WALK_BIAS = 5, 8  # n(1 − φ) of random walks: its mean, and a bound on a table's mean (empirical)
+_PRICE_PHI, _TRENDING_PRICE_PHI = 0.8, 0.93  # the least φ of prices: of any, and of those with a trend (empirical)
 _SHARED = 2 / 3  # of the variables, which must move one way for a trend to be theirs in common
 _SHARED_LEVELS = (0.05, 0.01)  # against an autoregression, which overstates slow noise in a smooth mean, and the waves
-_SHARED_SETTLES = 20  # n(1 − φ) about its line, which one random walk in 20 exceeds
-_SCREENED_CELLS, _SCREENED_COLUMNS, _SCREENED_ROWS = 2**12, (10, 15), 2**13
+_SHARED_RATE = 20  # n(1 − φ) about its line, which one random walk in 20 exceeds
+_SCREENED_CELLS, _SCREENED_COLUMNS, _SCREENED_ROWS = 2**12, (10, 15), 2**13  # few, since every fit is screened
 _SCREENED_POWER = 0.15  # the share of a column's variance that one frequency must hold, for a closer look
 _CHANCE_POWER = 20  # over n, a share that one frequency of white noise seldom holds
 
 
 @dataclass(frozen=True, eq=False)
 class Nonstationarity:
-    """The names of the variables with each symptom, among `n_examined`, which may be a sample of all."""
+    """The names of the variables of each kind, among `n_examined`, which may be a sample of all."""
 
     wandering: list[Any]
     trending: list[Any]
@@ -65,13 +64,16 @@ class Nonstationarity:
             sentences.append(f"There is {cycle}, which will count as covariance: {remedy}.")
         return sentences
 
-    def mostly_walks(self, autocorrelation: float, n_rows: int) -> bool:
-        """Whether the table as a whole looks like prices, given its pooled lag-1 autocorrelation."""
-        drifting = len(self.wandering) + len(self.trending) * (autocorrelation > 0.93 and not self.shared_trend)
-        # Over n rows, random walks show an autocorrelation near 1 − 5/n, even if too short to judge one by one.
-        too_short = 1 - 5 / n_rows < _WALK_PHI
-        as_a_whole = autocorrelation > max(0.8, 1 - 8 / n_rows) and (too_short or drifting > 0)
-        return as_a_whole or 2 * drifting > self.n_examined
+    def like_prices(self, autocorrelation: float, n_rows: int, suspected: bool = False) -> bool:
+        """Whether the table as a whole looks like prices, given its pooled lag-1 autocorrelation.
+
+        Where prices are `suspected` on other grounds, a high autocorrelation is enough.
+        """
+        trends_count = autocorrelation > _TRENDING_PRICE_PHI and not self.shared_trend
+        drifting = len(self.wandering) + len(self.trending) * trends_count
+        too_short = 1 - _WALK_BIAS / n_rows < _WALK_PHI  # to judge the columns one by one
+        as_a_whole = autocorrelation > max(_PRICE_PHI, 1 - _MOST_WALK_BIAS / n_rows) and (too_short or drifting > 0)
+        return as_a_whole or 2 * drifting > self.n_examined or (suspected and autocorrelation > _PRICE_PHI)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,18 +98,25 @@ class ColumnFlags:
 
 
 def flag_columns(scores: Array, runs: Array, timed: bool = True, cycles: bool = True) -> ColumnFlags:
-    """Look for symptoms within runs: for none unless `timed`, and for seasons only with `cycles`."""
+    """Flag the columns within runs: none unless `timed`, and seasons only with `cycles`."""
     none = np.zeros(scores.shape[1], dtype=bool)
     if not timed:
         return ColumnFlags(np.zeros(len(none)), none, none, none, None, scores, scores)
     lags = np.arange(len(runs)) - np.searchsorted(runs, runs)
-    if runs[0] != runs[-1]:  # a step between runs is no symptom
+    if runs[0] != runs[-1]:  # a step between runs is no trend
         scores = over_root_mean_square(Design(runs, scores[:, :0], np.ones(len(runs))).residuals(scores))
     phi, residuals = innovations(scores, runs)
-    trending, lines = trends(scores, lags, phi)
-    walks = wandering(scores, phi, lags) & ~trending
+    trending, lines = _trends(scores, lags, phi)
+    walks = _random_walks(scores, phi, lags) & ~trending
     period, seasonal, waves = season(scores - lines, residuals) if cycles else (None, none, 0.0)
     return ColumnFlags(phi, walks, trending, seasonal, period, residuals, scores - lines - waves, lines)
+
+
+def are_prices(series: Series) -> bool:
+    """Whether a series of positive values, which should hold returns, looks like prices."""
+    flags = flag_columns(series.sampled_scores(), series.runs, cycles=False)
+    found = flags.named(np.arange(len(flags.phi)), sampled=False)
+    return found.like_prices(float(flags.phi.mean()), series.shape[0], suspected=True)
 
 
 def screen(series: Series) -> tuple[ColumnFlags, Array] | None:
@@ -144,9 +153,9 @@ def _strong_frequencies(block: Array, gappy: bool) -> tuple[bool, bool]:
     length = min(n, fft.next_fast_len(n - n // 16, real=True))
     power = np.square(np.abs(fft.rfft(block[-length:].T)[:, 1:]))
     total = power.sum(axis=1)[:, None]
-    bar = max(_SCREENED_POWER, min(_CHANCE_POWER / n, _WALK_POWER / 2)) * total
+    threshold = max(_SCREENED_POWER, min(_CHANCE_POWER / n, _WALK_POWER / 2)) * total
     pairs = power[:, :-1] + power[:, 1:]  # a frequency may lie between two
-    strong = pairs > bar
+    strong = pairs > threshold
     walks = power[:, : _slowest(n)].sum(axis=1) > _WALK_POWER * total[:, 0]
     if np.count_nonzero(strong) + np.count_nonzero(walks) < _WALK_SHARE * p:
         return False, False
@@ -169,7 +178,7 @@ def innovations(scores: Array, runs: Array) -> tuple[Array, Array]:
     return phi, scores - phi * before
 
 
-def wandering(scores: Array, phi: Array, lags: Array) -> Array:
+def _random_walks(scores: Array, phi: Array, lags: Array) -> Array:
     """Flag the columns that cannot be told from a random walk. `lags` is each row's place in its run.
 
     A filtered series can be as smooth, but its variance does not lie at the slowest frequencies.
@@ -190,11 +199,11 @@ def _slowest(n: int) -> int:
     return max(_WALK_WAVES, int(n**0.5) // 8)
 
 
-def trends(scores: Array, times: Array, phi: Array) -> tuple[Array, Array]:
-    """Flag the columns with a clear linear trend that holds 5% of their variance, and return those trends."""
-    lines, chance, left = _lines(scores, times, phi)
-    settles = left < np.maximum(0.6, 1 - 40 / np.isfinite(scores).sum(axis=0))  # a random walk passes any test
-    flagged = (chance.max(axis=0) < 0.01 / len(left)) & settles
+def _trends(scores: Array, times: Array, phi: Array) -> tuple[Array, Array]:
+    """Flag the columns with a significant linear trend and stationary residuals, and return those trends."""
+    lines, p_values, left = _lines(scores, times, phi)
+    stationary = left < np.maximum(_STATIONARY_PHI, 1 - _STATIONARY_RATE / np.isfinite(scores).sum(axis=0))
+    flagged = (p_values.max(axis=0) < _TREND_LEVEL / len(left)) & stationary
     return flagged, lines * flagged
 
 
@@ -204,10 +213,11 @@ def shared_trend(irregular: Array, runs: Array) -> Array:
     scores, p = np.nan_to_num(over_root_mean_square(irregular)), irregular.shape[1]
     mean = np.where(seen.any(axis=1), scores.sum(axis=1) / np.maximum(seen.sum(axis=1), 1), np.nan)[:, None]
     mean = over_root_mean_square(mean - np.nanmean(mean))
-    line, chance, left = _lines(mean, lags, innovations(mean, runs)[0])
+    line, p_values, left = _lines(mean, lags, innovations(mean, runs)[0])
     following = line[:, 0] @ scores > 0
-    most = following.mean() >= _SHARED and special.bdtrc(following.sum() - 1, p, 0.5) < 0.05
-    return following & (most and (chance[:, 0] < _SHARED_LEVELS).all() and (1 - left[0]) * len(runs) > _SHARED_SETTLES)
+    most = following.mean() >= _SHARED and special.bdtrc(following.sum() - 1, p, 0.5) < _SHARED_LEVELS[0]
+    significant = (p_values[:, 0] < _SHARED_LEVELS).all() and (1 - left[0]) * len(runs) > _SHARED_RATE
+    return following & (most and significant)
 
 
 def _lines(scores: Array, times: Array, phi: Array) -> tuple[Array, Array, Array]:
@@ -218,73 +228,9 @@ def _lines(scores: Array, times: Array, phi: Array) -> tuple[Array, Array, Array
     spread = np.maximum(np.einsum("ij,ij->j", clock, clock), 1e-300)
     slopes = np.einsum("ij,ij->j", clock, np.where(seen, scores, 0)) / spread
     share = np.minimum(slopes**2 * spread / counts, 1 - 1e-9)
-    # Memory mimics a trend. Judge the slope against the slow variation that remains, measured in two ways.
+    # Autocorrelation mimics a trend. Judge the slope against the slow variation that remains, measured in two ways.
     left = np.clip((phi - share) / (1 - share), 0, 1 - 1e-9)
     slowest = fft.dct(np.where(seen, scores, 0) - clock * slopes, axis=0, norm="ortho")[2 : 2 + _SLOW_WAVES]
     noise = np.array([(1 - share) * (1 + left) / (1 - left), np.mean(slowest**2, axis=0) * len(scores) / counts])
-    chance = 2 * special.stdtr(_SLOW_WAVES, -np.sqrt(counts * share / np.maximum(noise, 1e-280)))
-    return clock * slopes, np.where(share > 0.05, chance, 1), left
-
-
-def season(scores: Array, residuals: Array) -> tuple[float | None, Array, Array | float]:
-    """Return the period of the strongest cycle in rows, the columns where it holds 5% of the variance, and its waves.
-
-    A cycle is a peak in the spectrum of the `residuals`, which is flat enough that mere memory makes none.
-    """
-    n, p = scores.shape
-    if n < 4 * _NEIGHBOURS + 8:
-        return None, np.zeros(p, dtype=bool), 0.0
-    filled = np.where(np.isnan(scores), 0, scores)
-    length = fft.next_fast_len(n, real=True)
-    raw, flat = (np.abs(fft.rfft(table, length, axis=0)) ** 2 for table in (filled, np.nan_to_num(residuals)))
-    pooled = flat.mean(axis=1)
-    heights = pooled / np.maximum(ndimage.median_filter(pooled, 2 * _NEIGHBOURS + 1, mode="mirror"), 1e-300)
-    heights[:4] = 0  # a season repeats at least four times
-    peak = int(np.argmax(raw.mean(axis=1) * (heights >= min(heights.max(), 10))))
-    around = np.argsort(np.abs(np.arange(len(flat)) - peak), kind="stable")[1 : 2 * _NEIGHBOURS + 1]
-    clear = flat[peak] > 30 * np.median(flat[around], axis=0)
-    if peak < 4 or clear.mean() < 0.01:
-        return None, np.zeros(p, dtype=bool), 0.0
-
-    frequencies = np.minimum((peak + np.linspace(-0.5, 0.5, 21)) / length, 0.5)
-    power = [np.sum(np.abs(_wave(frequency, n) @ filled[:, clear]) ** 2) for frequency in frequencies]
-    frequency = frequencies[np.argmax(power)]
-    line = frequency
-    # The strongest line may be a harmonic, as 3.5 days is of a working week.
-    frequency /= max(k for k in (1, 2, 3) if k == 1 or heights[round(frequency * length / k)] >= 10)
-    wave = np.vstack([_wave(k * frequency, n) for k in (1, 2, 3)]).T
-    waves = wave @ np.linalg.lstsq(wave, filled, rcond=0.01)[0]
-    flagged = clear & (np.mean(waves**2, axis=0) > 0.05) & _is_sharp(filled, line)
-    if flagged.any():
-        rest = residuals[:, flagged]
-        flagged &= not _drifts(rest - wave @ np.linalg.lstsq(wave, np.nan_to_num(rest), rcond=0.01)[0], 1 / line)
-    return (float(1 / frequency) if flagged.any() else None), flagged, waves * flagged
-
-
-def _is_sharp(filled: Array, frequency: float) -> Array:
-    """Flag the columns whose wave at a frequency keeps its phase, unlike that of a seasonal autoregression."""
-    n = len(filled)
-    wave = _wave(frequency, n).T
-    fitted = wave @ np.linalg.lstsq(wave, filled, rcond=0.01)[0]
-    steps = np.r_[-_ADJACENT:0, 1 : _ADJACENT + 1]
-    adjacent = np.vstack([_wave(frequency + step / n, n) for step in steps]) @ (filled - fitted)
-    sides = np.square(adjacent).reshape(2, 2 * _ADJACENT, -1).sum(axis=1) / _ADJACENT  # a pass band may end on one
-    return np.sum((wave.T @ fitted) ** 2, axis=0) > _SHARPNESS * sides.max(axis=0)
-
-
-def _drifts(rest: Array, period: float) -> bool:
-    """Whether rows differ more over two cycles than over one, as in a seasonal autoregression or a narrow band."""
-
-    def change(lag: int) -> float:
-        steps = rest[lag:] - rest[:-lag]
-        return float(np.nansum(steps**2) / max(np.count_nonzero(steps == steps), 1))
-
-    # The period may be that of a harmonic.
-    lags = [lag for k in range(1, _MOST_HARMONICS + 1) if 3 * (lag := round(k * period)) < len(rest)]
-    lag = min(lags, key=change)
-    return change(2 * lag) > _MOST_DRIFT * change(lag) + _EXACT
-
-
-def _wave(frequency: float, n: int) -> Array:
-    angles = 2 * np.pi * frequency * np.arange(n)
-    return np.array([np.cos(angles), np.sin(angles)])
+    p_values = 2 * special.stdtr(_SLOW_WAVES, -np.sqrt(counts * share / np.maximum(noise, 1e-280)))
+    return clock * slopes, np.where(share > LEAST_VARIANCE, p_values, 1), left

@@ -11,7 +11,10 @@ _MOST_VARIABLES = 1000  # more than an array of sensors has, and few enough to s
 
 
 def null_space(series: Series, rank: int | None) -> Array | None:
-    """Return the p − `rank` weightings of the variables with no variance, as columns; None if there are none."""
+    """Return the p − `rank` weightings of the variables with no variance, as columns; None if there are none.
+
+    A fit keeps no rows, so it must find these at once for `to_mne`. At full rank that costs nothing.
+    """
     p = series.shape[1]
     if rank is None or not 0 < rank < p <= _MOST_VARIABLES:
         return None

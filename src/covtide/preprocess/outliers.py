@@ -37,6 +37,9 @@ class Outliers:
     def __getitem__(self, chosen: Index) -> "Outliers":
         return Outliers(self.rows[chosen], self.columns[chosen], self.values[chosen], self.replacements[chosen])
 
+    def outside(self, columns: tuple[int, ...]) -> "Outliers":
+        return self[~np.isin(self.columns, columns)]
+
     def removed_from(self, table: Columns) -> Columns:
         return derive(table, partial(_replace, self)) if len(self.rows) else table
 

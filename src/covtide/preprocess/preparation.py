@@ -119,10 +119,11 @@ def prepare(
     `testing` says that the rows are for a test, which allows no bias.
     """
     enough = series.shape[0] >= FEWEST_ROWS
-    # In residuals, rare events would look like outliers.
-    seek = robust is True or (robust and enough and not series.has_events)
-    outliers = find_outliers(series, fixed_cutoff=robust is True) if seek else None
-    if outliers is not None:
+    outliers = None
+    if robust is True or (robust and enough):
+        outliers = find_outliers(series, fixed_cutoff=robust is True)
+        if robust is not True:  # in residuals, rare events would look like outliers
+            outliers = outliers.outside(series.event_columns)
         series = replace(series, values=outliers.removed_from(series.values))
     source = raw = MeasuredSeries(series)
     span = RankSpectrum(source)

@@ -198,7 +198,7 @@ class Tracker:
             self.tunings[known] = Tuning(Windowing())
         if known in self.tunings and self.tunings[known].recipe is None:
             # A fit seeks no outliers in residuals that hide rare events.
-            outliers = self._outliers(series, layout, known, options.robust) if series.has_events else None
+            outliers = self._outliers(series, layout, known, options.robust) if series.event_columns else None
             if outliers is not None:
                 series = replace(series, values=outliers.removed_from(series.values))
             self.static = self.static or fit(family, series, options)

@@ -49,11 +49,12 @@ def joined(tables: dict[Any, Table]) -> Table:
     if len(tables) == 1:
         return first
     check_same_rows({name: (table.series.shape[0], table.index) for name, table in tables.items()})
+    starts = np.cumsum([0, *(table.series.shape[1] for table in tables.values())])
     series = replace(
         first.series,
         values=np.hstack([read(table.series.values) for table in tables.values()]),
         gappy=any(table.series.gappy for table in tables.values()),
-        has_events=any(table.series.has_events for table in tables.values()),
+        event_columns=tuple(starts[k] + j for k, t in enumerate(tables.values()) for j in t.series.event_columns),
     )
     layout = _joined_layout({name: table.layout for name, table in tables.items()})
     means = [table.means for table in tables.values() if table.means is not None]

@@ -19,7 +19,7 @@ from covtide.data.rounding import varies
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import ingest
 from covtide.moments.columns import read
-from covtide.preprocess.dependence import lagged_correlations
+from covtide.preprocess.nonstationarity import are_prices
 
 _RECENT = 5  # an asset with no return in this many rows has stopped trading
 _HISTORY_DIVISOR = 4  # by default an asset needs a quarter of the window, so that new listings soon count
@@ -116,7 +116,7 @@ def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool, float]:
     layout, values = table.layout, read(unpack(returns).values)[table.order]
     if layout.grid is not None:
         values = values[:, layout.grid.cells]
-    if np.nanmin(values) > 0 and np.median(lagged_correlations(table.series.sampled_scores())) > 0.8:
+    if np.nanmin(values) > 0 and are_prices(table.series):
         raise ValueError('These look like prices, not returns. Convert them with covtide.transform(X, "returns").')
     warn_if_nonstationary(table)
     labelled = layout.columns is not None or layout.grid is not None

@@ -92,7 +92,7 @@ _TRACK: Fields = {
             "variance_inflation": Fixed(1.0),
             "reach": Fixed(0),
             "n_regressors": "n_regressors",
-            "has_events": Fixed(False),
+            "event_columns": Fixed(()),
         },
     ),
     "clock": Record(
