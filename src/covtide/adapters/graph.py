@@ -13,14 +13,28 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def to_networkx(source: Any) -> nx.Graph:
-    """Return the graph of a fitted estimator, or of a table with `source` and `target` columns.
+    """Return the graph of a fitted estimator, or of a table of edges, for networkx.
 
-    The table's other columns become attributes of the edges. An estimator's variables are all nodes, with edges or
-    without. A `directed` column gives a `DiGraph`, in which an undirected edge runs both ways.
+    Parameters
+    ----------
+    source : estimator or DataFrame
+        A fitted estimator, or a table of edges with ``source`` and ``target`` columns, as ``edge_test`` returns.
 
+    Returns
+    -------
+    networkx.Graph
+        The table's other columns are attributes of the edges. An estimator's variables are all nodes, with edges or
+        without. A ``directed`` column gives a ``DiGraph``, in which an undirected edge runs both ways.
+
+    See Also
+    --------
+    covtide.adapters.write_graphml : Write the same graph to a file.
+
+    Examples
+    --------
     >>> import covtide as ct
     >>> rows = ct.simulate.series(ct.simulate.design("chain", 4), 400, random_state=0)
-    >>> sorted(to_networkx(ct.GraphicalLasso(0.35).fit(rows)).edges)
+    >>> sorted(ct.adapters.to_networkx(ct.GraphicalLasso(0.35).fit(rows)).edges)
     [(0, 1), (1, 2), (2, 3)]
     """
     is_table = isinstance(source, pd.DataFrame)
@@ -43,7 +57,30 @@ def to_networkx(source: Any) -> nx.Graph:
 
 
 def write_graphml(source: Any, path: str | PathLike[str]) -> None:
-    """Write what `to_networkx` returns as a GraphML file. Characters that XML cannot hold become U+FFFD."""
+    """Write a graph as a GraphML file, for Gephi, Cytoscape or igraph.
+
+    Characters that XML cannot hold become U+FFFD.
+
+    Parameters
+    ----------
+    source : estimator or DataFrame
+        A fitted estimator, or a table of edges with ``source`` and ``target`` columns, as ``edge_test`` returns.
+    path : str or path-like
+        The file to write. One that exists is replaced.
+
+    See Also
+    --------
+    covtide.adapters.to_networkx : The graph that is written.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, networkx as nx, pandas as pd, covtide as ct
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "edges.graphml")
+    ...     ct.adapters.write_graphml(pd.DataFrame({"source": ["a"], "target": ["b"]}), path)
+    ...     list(nx.read_graphml(path).edges)
+    [('a', 'b')]
+    """
     graph = to_networkx(source)
     names = {node: _NOT_XML.sub("\ufffd", str(node)) for node in graph}
     if len(set(names.values())) < len(names):

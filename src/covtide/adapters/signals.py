@@ -13,12 +13,31 @@ from covtide.matrices.base import symmetrized
 
 
 def channel_covariance(X: Any, estimator: Any = None, **settings: Any) -> Array:
-    """Return the covariance of a signal of shape (channels, times), the form that pyRiemann takes as `estimator=`.
+    """Return the covariance of the channels of a signal, in the form that pyRiemann takes as ``estimator``.
 
-    `estimator` is `ShrinkageCovariance()` by default, which is quick enough for thousands of trials, and `settings`
-    are passed to it. Choose another with `functools.partial`.
+    Parameters
+    ----------
+    X : array-like of shape (channels, times)
+        One trial.
+    estimator : estimator, optional
+        By default ``ShrinkageCovariance()``, which is quick enough for thousands of trials. For pyRiemann, choose
+        another with ``functools.partial``.
+    **settings
+        Parameters to set on a copy of the estimator.
 
-    >>> channel_covariance(np.random.default_rng(0).standard_normal((3, 50))).shape
+    Returns
+    -------
+    ndarray of shape (channels, channels)
+        The estimate.
+
+    See Also
+    --------
+    covtide.adapters.to_mne : A fitted estimate for MNE.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> ct.adapters.channel_covariance(np.random.default_rng(0).standard_normal((3, 50))).shape
     (3, 3)
     """
     template = ShrinkageCovariance() if estimator is None else clone(estimator)
@@ -39,11 +58,33 @@ def _within_span(fitted: Any) -> Array:
 
 
 def to_mne(fitted: Any, info: Any = None, names: Sequence[str] | None = None) -> Any:
-    """Return a fitted estimate as an `mne.Covariance`.
+    """Return a fitted estimate as a covariance of MNE.
 
-    The channels are named by `names`, else by the fitted frame's columns, else by the recording's `info`, which also
-    gives the bad channels and projections. Flat and empty channels are marked bad. The units are those of the
-    fit, and so is the rank: directions that the recording lacks, as after an average reference or ICA, are left empty.
+    Parameters
+    ----------
+    fitted : estimator
+        A covtide estimator, fitted to times × channels.
+    info : mne.Info, optional
+        The recording's description, which gives the bad channels and the projections.
+    names : sequence of str, optional
+        The names of the channels. By default those of the fitted columns, or else those in ``info``.
+
+    Returns
+    -------
+    mne.Covariance
+        Flat and empty channels are marked bad. The units are those of the fit, and so is the rank: directions that the
+        recording lacks, as after an average reference or ICA, have no variance.
+
+    See Also
+    --------
+    covtide.adapters.channel_covariance : The covariance of one trial, for pyRiemann.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> fitted = ct.ShrinkageCovariance().fit(np.random.default_rng(0).normal(0, 1e-6, (200, 3)))
+    >>> ct.adapters.to_mne(fitted, names=["Fz", "Cz", "Pz"]).ch_names
+    ['Fz', 'Cz', 'Pz']
     """
     import mne
 

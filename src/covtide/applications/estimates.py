@@ -114,7 +114,22 @@ class ScoresByLabel:
     """Goes before scikit-learn's mixin of a regressor or classifier, whose `score` pairs rows by position."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of a classifier, or the R² of a regressor. Labelled targets and weights are matched."""
+        """Return the accuracy of a classifier, or the R² of a regressor.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : array-like of shape (n,)
+            The true targets. Labels are matched to the rows of X.
+        sample_weight : array-like of shape (n,), optional
+            The weight of each row, matched likewise.
+
+        Returns
+        -------
+        float
+            At most 1; higher is better.
+        """
         index = unpack(X).index
         weights = None if sample_weight is None else matched("sample_weight", sample_weight, index)
         return super().score(X, matched("y", y, index), weights)  # type: ignore[misc]

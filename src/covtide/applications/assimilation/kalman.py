@@ -41,23 +41,45 @@ def enkf_update(
     method: str = "denkf",
     random_state: Any = None,
 ) -> Any:
-    """Return an ensemble updated by one set of observations. With a taper, time and memory are linear in p.
+    """Update an ensemble by one set of observations: the analysis step of an ensemble Kalman filter.
+
+    With a taper, time and memory are linear in p.
 
     Parameters
     ----------
-    ensemble : array, data frame or DataArray of shape (members, p)
-        A variable that is NaN in every member is masked, and one that is equal in all stays so.
-    observations : array of shape (m,)
+    ensemble : array-like, DataFrame or DataArray of shape (members, p)
+        The forecast. A variable that is NaN in every member is masked, and one that is equal in all stays so.
+    observations : array-like of shape (m,)
         NaN is a missing observation.
-    observe : m positions among the (flattened) variables, or a matrix of shape (m, p), dense or sparse
-    noise : a number or an array of shape (m,)
-        The variances of the observation errors.
-    covariance : an unfitted estimator, or None for no regularisation
-        It is fitted to the members as independent rows, and scaled to the divisor n − 1.
-    inflation : float
+    observe : array-like of shape (m,) or (m, p), or sparse matrix
+        The positions of the observed variables among the flattened ones, or the observation operator H.
+    noise : float or array-like of shape (m,)
+        The variances of the observation errors, which are independent.
+    covariance : estimator or None
+        A copy is fitted to the members as independent rows, and scaled to the divisor n − 1. None is no regularisation.
+    inflation : float, default=1.0
         Multiplies each member's departure from the mean, before the update.
-    method : "denkf" or "stochastic"
-        The deterministic filter of Sakov and Oke, or perturbed observations drawn from `random_state`.
+    method : {"denkf", "stochastic"}, default="denkf"
+        The deterministic filter [1]_, or the one with perturbed observations [2]_.
+    random_state : int, Generator or None, default=None
+        Seeds the perturbed observations.
+
+    Returns
+    -------
+    ensemble : ndarray, DataFrame or DataArray
+        The analysis, with the shape and labels of the forecast.
+
+    See Also
+    --------
+    covtide.EnsembleKalmanFilter : Learns the localisation and the inflation.
+    covtide.TaperedCovariance : Localisation by distance.
+
+    References
+    ----------
+    .. [1] Sakov, P. and Oke, P. R. (2008). A deterministic formulation of the ensemble Kalman filter: an alternative
+       to ensemble square root filters. Tellus A 60, 361–371.
+    .. [2] Burgers, G., van Leeuwen, P. J. and Evensen, G. (1998). Analysis scheme in the ensemble Kalman filter.
+       Monthly Weather Review 126, 1719–1724.
 
     Examples
     --------
@@ -77,21 +99,55 @@ def enkf_update(
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class EnsembleKalmanFilter(BaseEstimator):
-    """A localised filter that learns its Gaspari–Cohn width and its inflation from the innovations as it runs.
+    """A localised ensemble Kalman filter that learns its taper and its inflation from the innovations.
 
     Parameters
     ----------
-    observe, noise, method, random_state
-        As for `enkf_update`.
-    coords, metric, period
-        Where the variables lie, as for `TaperedCovariance`.
-    width, inflation : "auto" or a number
+    observe : array-like of shape (m,) or (m, p), or sparse matrix
+        The positions of the observed variables among the flattened ones, or the observation operator H.
+    noise : float or array-like of shape (m,)
+        The variances of the observation errors, which are independent.
+    coords : array-like of shape (p,) or (p, d), optional
+        Where each variable lies. By default, at the latitudes and longitudes of a DataArray, or else one step apart
+        along its dimensions or in the order of the columns.
+    metric : {"euclidean", "sphere", "precomputed"}, default="euclidean"
+        For "sphere", ``coords`` are degrees of latitude and longitude, and distances are chords in km. For
+        "precomputed", ``coords`` is the p × p matrix of distances.
+    period : float, or one for each axis, optional
+        The length after which an axis wraps around: p for a ring of p variables.
+    width : "auto" or float, default="auto"
+        The width of the Gaspari–Cohn taper [3]_. "auto" follows the likelihood of the innovations.
+    inflation : "auto" or float, default="auto"
+        Multiplies each member's departure from the mean. "auto" follows the innovations, and so relies on ``noise``.
+    method : {"denkf", "stochastic"}, default="denkf"
+        The deterministic filter [1]_, or the one with perturbed observations [2]_.
+    random_state : int, Generator or None, default=0
+        Seeds the perturbed observations, and the sample of observations from which the filter learns.
 
     Attributes
     ----------
-    width_, inflation_
-        The values of the last update. The inflation follows each cycle's innovations, and can dip below 1.
-    n_updates_
+    width_ : float
+        The width in the last update.
+    inflation_ : float
+        The inflation in the last update. It follows each cycle's innovations, and can fall below 1.
+    n_updates_ : int
+        The number of cycles so far.
+    n_features_in_ : int
+        The number of variables, p.
+
+    See Also
+    --------
+    covtide.enkf_update : One update, with any covariance estimator.
+    covtide.TaperedCovariance : The taper as an estimator.
+
+    References
+    ----------
+    .. [1] Sakov, P. and Oke, P. R. (2008). A deterministic formulation of the ensemble Kalman filter: an alternative
+       to ensemble square root filters. Tellus A 60, 361–371.
+    .. [2] Burgers, G., van Leeuwen, P. J. and Evensen, G. (1998). Analysis scheme in the ensemble Kalman filter.
+       Monthly Weather Review 126, 1719–1724.
+    .. [3] Gaspari, G. and Cohn, S. E. (1999). Construction of correlation functions in two and three dimensions.
+       Quarterly Journal of the Royal Meteorological Society 125, 723–757.
 
     Examples
     --------
@@ -115,9 +171,23 @@ class EnsembleKalmanFilter(BaseEstimator):
     random_state: Any = 0
 
     def update(self, ensemble: Any, observations: Any, *, observe: Any = None, noise: Any = None) -> Any:
-        """Learn from one set of observations and return the updated ensemble.
+        """Adapt the width and inflation to one set of observations, and update the ensemble.
 
-        `observe` and `noise` replace the filter's own for this cycle, where the network changes.
+        Parameters
+        ----------
+        ensemble : array-like, DataFrame or DataArray of shape (members, p)
+            The forecast. A variable that is NaN in every member is masked, and one that is equal in all stays so.
+        observations : array-like of shape (m,)
+            NaN is a missing observation.
+        observe : array-like of shape (m,) or (m, p), or sparse matrix, optional
+            Replaces the filter's own observed positions or operator for this cycle.
+        noise : float or array-like of shape (m,), optional
+            Replaces the filter's own error variances for this cycle.
+
+        Returns
+        -------
+        ensemble : ndarray, DataFrame or DataArray
+            The analysis, with the shape and labels of the forecast.
         """
         one_of("method", self.method, METHODS)
         width = auto_or_number("width", self.width)

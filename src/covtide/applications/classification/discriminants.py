@@ -66,42 +66,116 @@ class _Discriminant(ScoresByLabel, ClassifierMixin, SeriesEstimator):
         return self._log_densities(self._rows(X)) + np.log(self.priors_)
 
     def decision_function(self, X: Any) -> Array:
-        """Return a score for each row and class; with two classes, the log-odds of the second."""
+        """Return the log posterior of each class, up to a term that the classes share.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A row with missing values is judged by its observed variables.
+
+        Returns
+        -------
+        scores : ndarray of shape (n, n_classes) or (n,)
+            With two classes, the log-odds of the second.
+        """
         scores = self._log_odds(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> Array:
-        """Return the most probable class of each row, judged by its observed cells."""
+        """Return the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A row with missing values is judged by its observed variables.
+
+        Returns
+        -------
+        labels : ndarray of shape (n,)
+            Entries of ``classes_``.
+        """
         best = np.argmax(self._log_odds(X), axis=1)
         return self.classes_[best]
 
     def predict_log_proba(self, X: Any) -> Array:
-        """Return the log-probability of each class, of shape (n, classes)."""
+        """Return the log-probability of each class.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A row with missing values is judged by its observed variables.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+            In the order of ``classes_``.
+        """
         return special.log_softmax(self._log_odds(X), axis=1)
 
     def predict_proba(self, X: Any) -> Array:
-        """Return the probability of each class, of shape (n, classes)."""
+        """Return the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A row with missing values is judged by its observed variables.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+            In the order of ``classes_``; each row sums to 1.
+        """
         return np.exp(self.predict_log_proba(X))
 
 
 class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Discriminant):
-    """Linear discriminant analysis on one pooled within-class covariance, regularised once.
+    """Linear discriminant analysis on a regularised within-class covariance.
+
+    This is Fisher's rule [1]_, with the pooled covariance regularised once. The rows are taken as independent.
 
     Parameters
     ----------
     covariance : estimator, optional
-        By default, validated shrinkage. It is tuned by how well it separates the classes.
-    priors : array of shape (classes,), optional
-        By default, the shares of the classes in y.
+        It is tuned by how well it separates the classes on held-out rows. By default, nonlinear shrinkage.
+    priors : array-like of shape (n_classes,), optional
+        Positive weights of the classes, in sorted order. By default, their shares in y.
 
     Attributes
     ----------
-    classes_, priors_, means_, coef_, intercept_
-        As in scikit-learn.
-    components_, explained_variance_ratio_
-        Fisher's directions, of shape (k, p), and their shares of the variance between classes.
-    estimator_
-        The fitted copy of `covariance`.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities.
+    means_ : ndarray of shape (n_classes, p)
+        The mean of each class.
+    coef_ : ndarray of shape (n_classes, p), or (1, p) for two classes
+        The slopes of ``decision_function``.
+    intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
+        Its constant terms.
+    components_ : ndarray of shape (k, p)
+        Fisher's directions, where k is at most n_classes − 1.
+    explained_variance_ratio_ : ndarray of shape (k,)
+        Their shares of the variance between classes.
+    estimator_ : estimator
+        The fitted copy of ``covariance``.
+    excluded_ : list
+        The variables left out, such as constant or never observed ones.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were used.
+    n_features_in_ : int
+        The number of variables, p.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the variables, if all are strings.
+
+    See Also
+    --------
+    covtide.QuadraticDiscriminant : A covariance for each class.
+    covtide.ShrinkageCovariance : The default estimator.
+
+    References
+    ----------
+    .. [1] Fisher, R. A. (1936). The use of multiple measurements in taxonomic problems. Annals of Eugenics 7,
+       179–188.
 
     Examples
     --------
@@ -113,7 +187,20 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Dis
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit rows X, of shape (n, p), to their labels y."""
+        """Estimate the means of the classes and the covariance within them.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : array-like of shape (n,)
+            The class of each row. An index is matched to that of X.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         classes = self._classes(X, y)
         # An outlier moves its class mean, so it should also widen its variable.
         covariance = ShrinkageCovariance(robust=False) if self.covariance is None else self.covariance
@@ -155,7 +242,18 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Dis
         return scores
 
     def transform(self, X: Any) -> Array:
-        """Project rows on Fisher's directions, along which the classes have unit variance."""
+        """Project rows on Fisher's directions.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A missing value is replaced by its expectation given the rest of its row.
+
+        Returns
+        -------
+        scores : ndarray of shape (n, k)
+            Of unit variance within the classes, under the estimated covariance.
+        """
         return self._filled(self._rows(X) - self._centre) @ self.components_[:, self.layout_.kept].T
 
 
@@ -163,20 +261,49 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Dis
 class QuadraticDiscriminant(_Discriminant):
     """Quadratic discriminant analysis, with a regularised covariance for each class.
 
+    Like regularised discriminant analysis [1]_ it can move towards the linear rule, but it mixes the log-odds of the
+    two rules and not their covariances. The rows are taken as independent.
+
     Parameters
     ----------
     covariance : estimator, optional
-        By default, validated shrinkage. It is tuned for each class by held-out likelihood.
-    priors : array of shape (classes,), optional
-    pooling : "auto" or a number from 0 to 1
-        The weight of the linear rule in the log-odds. Small classes in many variables need it. "auto" validates it
-        for the default covariance, and is 0 for one that is given.
+        It is tuned for each class by held-out likelihood. By default, nonlinear shrinkage.
+    priors : array-like of shape (n_classes,), optional
+        Positive weights of the classes, in sorted order. By default, their shares in y.
+    pooling : "auto" or float from 0 to 1, default="auto"
+        The weight of the linear rule in the log-odds. Small classes in many variables need it. "auto" cross-validates
+        it for the default covariance, and is 0 for one that is given.
 
     Attributes
     ----------
-    classes_, priors_, means_, pooling_
-    estimators_
-        The fitted copy of `covariance` for each class. A class of fewer than three rows has the pooled one.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    priors_ : ndarray of shape (n_classes,)
+        The prior probabilities.
+    means_ : ndarray of shape (n_classes, p)
+        The mean of each class.
+    pooling_ : float
+        The weight given to the linear rule.
+    estimators_ : list of estimators
+        The fitted copy of ``covariance`` for each class. A class of fewer than three rows has the pooled one.
+    excluded_ : list
+        The variables left out, such as constant or never observed ones.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were used.
+    n_features_in_ : int
+        The number of variables, p.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the variables, if all are strings.
+
+    See Also
+    --------
+    covtide.LinearDiscriminant : One covariance for all classes.
+    covtide.ShrinkageCovariance : The default estimator.
+
+    References
+    ----------
+    .. [1] Friedman, J. H. (1989). Regularized discriminant analysis. Journal of the American Statistical Association
+       84, 165–175.
 
     Examples
     --------
@@ -190,7 +317,20 @@ class QuadraticDiscriminant(_Discriminant):
     pooling: float | str = "auto"
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit rows X, of shape (n, p), to their labels y."""
+        """Estimate the means of the classes and the covariance within them.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : array-like of shape (n,)
+            The class of each row. An index is matched to that of X.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         pooling = auto_or_number("pooling", self.pooling, most=1)
         classes = self._classes(X, y)
         if pooling is None:

@@ -27,31 +27,68 @@ from covtide.preprocess.dependence import with_dependence
 
 @dataclass(repr=False, eq=False)
 class CCA(Decomposition):
-    """Pairs of directions, one in X and one in y, whose scores correlate on new rows too.
+    """Regularised canonical correlation analysis.
+
+    It finds pairs of directions, one in X and one in y, whose scores correlate [1]_, and do so on new rows too.
 
     Parameters
     ----------
     n_components : int, optional
-        By default two, or one if a side has a single variable.
+        The number of pairs, k. By default two, or one if a side has a single variable.
     covariance : estimator, optional
-        It is fitted to X and y side by side, and tuned by held-out correlation. By default, validation chooses a ridge
-        and how many variables of each side to keep.
-    independent : bool
-        The rows are exchangeable.
-    group_means : bool
-        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
+        It is fitted to X and y side by side, and tuned by held-out correlation. By default, cross-validation chooses a
+        ridge [2]_ and how many variables of each side to keep. ``SampleCovariance()`` gives classical CCA.
+    independent : bool, default=False
+        Whether the rows are exchangeable. If False, they are a time series, and folds are blocks of time.
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False, here or on ``covariance``, pools them.
 
     Attributes
     ----------
-    correlations_ : array of shape (k,)
-        By default, measured on held-out rows, and so near zero for noise. With `covariance`, those of its estimate.
-    x_weights_, y_weights_ : arrays of shapes (p, k) and (q, k)
-        The directions, scaled to scores of unit variance. `components_` is the transpose of the first; `maps_` and
-        `y_maps_` have them with labels.
-    y_group_means_, y_confound_coef_
-        For y, what `group_means_` and `confound_coef_` are for X.
-    selection_, estimator_
-        The validation curve of the default, or the fitted copy of `covariance`.
+    correlations_ : ndarray of shape (k,)
+        By default, measured on held-out rows, and so near zero for noise. With ``covariance``, those of its estimate.
+    x_weights_, y_weights_ : ndarrays of shapes (p, k) and (q, k)
+        The directions, scaled to scores of unit variance.
+    components_ : ndarray of shape (k, p)
+        The transpose of ``x_weights_``.
+    y_maps_ : DataArray
+        The directions in y, with labels.
+    selection_ : DataFrame or None
+        For each ``n_variables`` and ``ridge``, the held-out ``correlation`` of the first pair and whether it was
+        ``chosen``. None with ``covariance``.
+    y_group_means_, y_confound_coef_ : ndarrays of shapes (g, q) and (c, q), or None
+        For y, what ``group_means_`` and ``confound_coef_`` are for X.
+    maps_ : DataArray
+        ``components_`` with labels.
+    scores_ : DataArray of shape (n, k)
+        The scores of the fitted rows.
+    mean_ : ndarray of shape (p,)
+        The mean of each variable.
+    estimator_ : estimator or None
+        The fitted copy of ``covariance``.
+    group_labels_, group_means_ : Index of length g and ndarray of shape (g, p), or None
+        The groups that were given their own means, and those means.
+    confound_names_, confound_means_, confound_coef_ : Index, ndarrays of shapes (c,) and (c, p), or None
+        The confounds, their means, and the effect of one unit of each on each variable.
+    excluded_ : list
+        The variables left out, such as constant or never observed ones.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were used.
+    n_features_in_ : int
+        The number of variables, p.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the variables, if all are strings.
+
+    See Also
+    --------
+    covtide.SupervisedPCA : Regression of one target on components.
+    covtide.EOF : The joint modes of several fields.
+
+    References
+    ----------
+    .. [1] Hotelling, H. (1936). Relations between two sets of variates. Biometrika 28, 321–377.
+    .. [2] Vinod, H. D. (1976). Canonical ridge and econometrics of joint production. Journal of Econometrics 4,
+       147–166.
 
     Examples
     --------
@@ -77,9 +114,23 @@ class CCA(Decomposition):
         return tags
 
     def fit(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> Self:
-        """Find the directions for rows X and y, of shapes (n, p) and (n, q), which cover the same times.
+        """Find the canonical directions of two tables.
 
-        The mean of each of the `groups` and any `confounds` are taken out first, of y too, as for every estimator.
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : array-like, DataFrame or DataArray of shape (n, q) or (n,)
+            The second table, over the same times.
+        groups : array-like of shape (n,), optional
+            Marks separate runs. The mean of each is removed first, in y too, unless ``group_means`` is False.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first, in y too.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         if y is None:
             raise ValueError("CCA requires y to be passed, but the target y is None.")
@@ -123,9 +174,27 @@ class CCA(Decomposition):
         return self._y_layout.to_map(self.y_weights_.T, {"mode": self.maps_.mode.to_numpy()})
 
     def transform(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Any:  # type: ignore[override]
-        """Return the scores of X, of shape (n, k); or, given y too, the scores of both, in the order of X.
+        """Return the scores of X, or of both tables.
 
-        With the `groups` and `confounds` of the fit, the fitted rows get `scores_`. A new group gets its own mean.
+        With the ``groups`` and ``confounds`` of the fit, the fitted rows get ``scores_``.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A missing value is replaced by its expectation given the rest of its row.
+        y : array-like, DataFrame or DataArray of shape (n, q) or (n,), optional
+            The second table, over the same times.
+        groups : array-like of shape (n,), optional
+            A group of the fit has its fitted mean removed, and a new group its own. By default none is removed.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Their fitted effects are removed. By default they stay in. A row that lacks one has scores of zero.
+
+        Returns
+        -------
+        x_scores : ndarray or DataArray of shape (n, k)
+            A DataArray if X is one.
+        y_scores : ndarray or DataArray of shape (n, k)
+            Only if y is given; in the order of the rows of X.
         """
         check_is_fitted(self)
         X, confounds = self._split_confounds(X, confounds)
@@ -144,16 +213,65 @@ class CCA(Decomposition):
         return x_scores, labelled_scores(y_scores, self._y_layout, index) if is_field(y) else y_scores
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Any:
-        """Fit, and return the scores of both sides, as scikit-learn's CCA does."""
+        """Fit, and return the scores of both tables, as scikit-learn's CCA does.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : array-like, DataFrame or DataArray of shape (n, q) or (n,)
+            The second table, over the same times.
+        groups : array-like of shape (n,), optional
+            Marks separate runs. The mean of each is removed first, in y too, unless ``group_means`` is False.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first, in y too.
+
+        Returns
+        -------
+        x_scores, y_scores : ndarrays or DataArrays of shape (n, k)
+            In the order of the rows of X.
+        """
         return self.fit(X, y, groups, confounds).transform(X, y, groups, confounds)
 
     def predict(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
-        """Return the y that the scores of X predict, of shape (n, q), less what any `groups` and `confounds` add."""
+        """Predict y from the scores of X.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A missing value is replaced by its expectation given the rest of its row.
+        groups : array-like of shape (n,), optional
+            A group of the fit has its fitted mean removed, and a new group its own. By default none is removed.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Their fitted effects are removed. By default they stay in. A row that lacks one has scores of zero.
+
+        Returns
+        -------
+        y : ndarray of shape (n, q) or (n,)
+            The predictions, less the effects of any ``groups`` and ``confounds`` given.
+        """
         scores = self._project(X, groups, confounds)[0]
         predicted = self._y_layout.restored(self._y_projection.rows(scores))
         return predicted[:, 0] if self._y_flat else predicted
 
     def score(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> float:
-        """Return the mean correlation of the pairs of scores, within any `groups` and beyond any `confounds`."""
+        """Return the mean correlation of the pairs of scores.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A missing value is replaced by its expectation given the rest of its row.
+        y : array-like, DataFrame or DataArray of shape (n, q) or (n,)
+            The second table, over the same times.
+        groups : array-like of shape (n,), optional
+            A group of the fit has its fitted mean removed, and a new group its own. By default none is removed.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Their fitted effects are removed. By default they stay in. A row that lacks one has scores of zero.
+
+        Returns
+        -------
+        float
+            From −1 to 1; higher is better.
+        """
         left, right = (np.asarray(scores) for scores in self.transform(X, y, groups, confounds))
         return float(paired_correlations(left - left.mean(axis=0), right - right.mean(axis=0)).mean())

@@ -68,7 +68,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SeriesEst
 
     @property
     def maps_(self) -> Any:
-        """`components_` as a DataArray: by mode on the grid of the input, or by mode and variable."""
+        """``components_`` as a DataArray: by mode on the grid of the input, or by mode and variable."""
         check_is_fitted(self)
         return self._labelled(self.components_, mode_numbers(len(self.components_)))
 
@@ -88,25 +88,61 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SeriesEst
         return self.projection_.scores(rows), index, labelled
 
     def transform(self, X: Any, groups: Any = None, confounds: Any = None) -> Any:
-        """Return the scores of the rows of X, of shape (n, k): a DataArray if X is one.
+        """Return the scores of the rows of X.
+
+        With the ``groups`` and ``confounds`` of the fit, the fitted rows get ``scores_``.
 
         Parameters
         ----------
-        X : array, data frame or DataArray of shape (n, p)
-            A gap is replaced by its expectation given the rest of its row.
-        groups, confounds : optional
-            As in `fit`; with them, the fitted rows get `scores_`. A new group gets its own mean. Without them, the
-            scores include what groups and confounds add. A row that lacks a confound has scores of zero.
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A missing value is replaced by its expectation given the rest of its row.
+        groups : array-like of shape (n,), optional
+            A group of the fit has its fitted mean removed, and a new group its own. By default none is removed.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Their fitted effects are removed. By default they stay in. A row that lacks one has scores of zero.
+
+        Returns
+        -------
+        scores : ndarray or DataArray of shape (n, k)
+            A DataArray if X is one.
         """
         scores, index, labelled = self._project(X, groups, confounds)
         return labelled_scores(scores, self.layout_, index) if labelled else scores
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Any:
-        """Fit, and return the scores of the same rows in the order given."""
+        """Fit, and return the scores of the same rows in the order given.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : array-like of shape (n,), optional
+            The target of ``SupervisedPCA``; the other transformers ignore it.
+        groups : array-like of shape (n,), optional
+            Marks separate runs. The mean of each is removed first, unless ``group_means`` is False.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first.
+
+        Returns
+        -------
+        scores : ndarray or DataArray of shape (n, k)
+            A DataArray if X is one.
+        """
         return self.fit(X, y, groups, confounds).transform(X, groups=groups, confounds=confounds)
 
     def inverse_transform(self, X: Any) -> Any:
-        """Return the rows that scores of shape (n, k) stand for, in their own units; labelled if the scores are."""
+        """Reconstruct rows from their scores.
+
+        Parameters
+        ----------
+        X : array-like or DataArray of shape (n, k)
+            Scores, as ``transform`` returns them.
+
+        Returns
+        -------
+        rows : ndarray of shape (n, p), or DataArray
+            In the units of the data, and labelled if the scores are. For several fields, labelled rows come in a dict.
+        """
         check_is_fitted(self)
         labelled = is_field(X)
         if labelled and "mode" in X.dims:

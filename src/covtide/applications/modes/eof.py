@@ -30,40 +30,82 @@ from covtide.estimators.parameters import is_auto
 
 @dataclass(repr=False, eq=False)
 class EOF(Decomposition):
-    """The leading patterns of a field: principal components with area weights, masks, gaps and error bars.
+    """Empirical orthogonal functions: principal components of a field, with area weights and significance tests.
 
     Parameters
     ----------
-    n_modes : int or "auto"
-        "auto" keeps the significant modes: at least 1 and at most 30.
+    n_modes : int or "auto", default="auto"
+        The number of modes, k. "auto" keeps the significant ones: at least 1 and at most 30.
     covariance : estimator, optional
-        The modes are the eigenvectors of its estimate. The default is the sample covariance, which is never formed.
-    weights : "auto", None, array or DataArray
+        The modes are the eigenvectors of its estimate. The default is the sample covariance.
+    weights : "auto", None, array-like, DataArray or dict, default="auto"
         What each variable is multiplied by. "auto" is the root of each cell's area, on a geographic grid. For several
         fields, a dict gives each its own.
-    standardize : bool
+    standardize : bool, default=False
         Divide each variable by its standard deviation first.
-    balance : bool
+    balance : bool, default=True
         Give each of several fields the same total variance, so that their units do not matter.
-    independent : bool
-        The rows are exchangeable.
-    group_means : bool
-        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
+    independent : bool, default=False
+        Whether the rows are exchangeable. If False, they are a time series, and errors allow for autocorrelation.
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False, here or on ``covariance``, pools them.
 
     Attributes
     ----------
-    components_ : array of shape (k, p)
-        Orthonormal patterns of the weighted field, each with its largest entry positive. `maps_` has them on the grid,
-        and `scores_` holds their time series.
-    explained_variance_, explained_variance_ratio_ : arrays of shape (k,)
-        The variance of the data along each mode (divisor n − 1), and its share of the total.
-    variance_error_, effective_sample_size_ : arrays of shape (k,)
-        North's standard error of each variance, and the number of independent rows behind it.
-    noise_edge_, n_significant_
-        The largest variance that noise would show, and how many of the modes stand out from it. `null_hypothesis_`
-        says what noise: correlated by distance for a field, and independent series for a table.
-    estimator_
-        The fitted copy of `covariance`.
+    components_ : ndarray of shape (k, p)
+        Orthonormal patterns of the weighted field, each with its largest entry positive.
+    regression_maps_ : DataArray
+        The change in each variable, in its own units, for one standard deviation of each score.
+    explained_variance_ : ndarray of shape (k,)
+        The variance of the data along each mode, with divisor n − 1.
+    explained_variance_ratio_ : ndarray of shape (k,)
+        Its share of the total.
+    variance_error_ : ndarray of shape (k,)
+        The standard error of each variance [1]_.
+    effective_sample_size_ : ndarray of shape (k,)
+        The number of independent rows behind each variance.
+    noise_edge_ : float
+        The largest variance that noise would show.
+    null_hypothesis_ : str
+        That noise in words: correlated by distance for a field [2]_, and independent series for a table.
+    n_modes_, n_significant_ : int
+        The number of modes kept, and of those that stand out from the noise.
+    weights_ : ndarray of shape (p,)
+        What each variable was multiplied by, with any standardising and balancing.
+    fields_ : dict or None
+        The layout of each field, if there were several. The maps are then dicts too.
+    maps_ : DataArray
+        ``components_`` with labels.
+    scores_ : DataArray of shape (n, k)
+        The scores of the fitted rows.
+    mean_ : ndarray of shape (p,)
+        The mean of each variable.
+    estimator_ : estimator or None
+        The fitted copy of ``covariance``.
+    group_labels_, group_means_ : Index of length g and ndarray of shape (g, p), or None
+        The groups that were given their own means, and those means.
+    confound_names_, confound_means_, confound_coef_ : Index, ndarrays of shapes (c,) and (c, p), or None
+        The confounds, their means, and the effect of one unit of each on each variable.
+    excluded_ : list
+        The variables left out, such as constant or never observed ones.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were used.
+    n_features_in_ : int
+        The number of variables, p.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the variables, if all are strings.
+
+    See Also
+    --------
+    covtide.SparsePCA : Modes that use few variables.
+    covtide.ICA : Modes with independent scores.
+
+    References
+    ----------
+    .. [1] North, G. R., Bell, T. L., Cahalan, R. F. and Moeng, F. J. (1982). Sampling errors in the estimation of
+       empirical orthogonal functions. Monthly Weather Review 110, 699–706.
+    .. [2] Dommenget, D. (2007). Evaluating EOF modes against a stochastic null hypothesis. Climate Dynamics 28,
+       517–531.
 
     Examples
     --------
@@ -84,9 +126,23 @@ class EOF(Decomposition):
     group_means: bool = True
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
-        """Find the modes of an array, frame or DataArray, or of several fields in a Dataset, dict or list.
+        """Find the modes of one or several fields.
 
-        The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p), or a Dataset, dict or list of them
+            Rows are times, and NaN is a missing value. Several fields must cover the same times.
+        y : None
+            Ignored; present for scikit-learn's interface.
+        groups : array-like of shape (n,), optional
+            Marks separate runs. The mean of each is removed first, unless ``group_means`` is False.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         fields = as_fields(X)
         tables = {
@@ -137,7 +193,7 @@ class EOF(Decomposition):
 
     @property
     def regression_maps_(self) -> Any:
-        """The change in each variable, in its own units, for one standard deviation of each score; like `maps_`."""
+        """The change in each variable, in its own units, for one standard deviation of each score; like ``maps_``."""
         check_is_fitted(self)
         if self._slopes is None:
             raise AttributeError("This fit was saved without regression maps. Fit it again.")
@@ -153,7 +209,15 @@ class EOF(Decomposition):
         return "noise whose correlation falls with distance alone, with the data's variances and persistence"
 
     def summary(self) -> pd.DataFrame:
-        """Return a row for each mode. It is `separated` if its variance differs from both neighbours', kept or not."""
+        """Tabulate the modes.
+
+        Returns
+        -------
+        DataFrame
+            A row for each mode: its ``variance``, the ``ratio`` of that to the total, its standard ``error``, its
+            ``effective_rows``, and whether it is ``separated`` and ``significant``. A mode is separated if Anderson's
+            test tells its variance from both neighbours', kept or not, at the 5% level.
+        """
         check_is_fitted(self)
         variances, errors = self.explained_variance_, self.variance_error_
         separated = self._separated

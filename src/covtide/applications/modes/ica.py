@@ -17,25 +17,63 @@ _RANK_TOLERANCE = 1e-7  # of the largest singular value: about the root of the r
 
 @dataclass(repr=False, eq=False)
 class ICA(Decomposition):
-    """Reduce the rows to the leading eigenvectors of a covariance estimate, and unmix those by FastICA.
+    """Independent component analysis on a regularised covariance.
+
+    It reduces the rows to the leading eigenvectors of a covariance estimate, and unmixes those by FastICA [1]_.
 
     Parameters
     ----------
     n_components : int, optional
-        By default one for each variable, given ten rows for each; else the modes above the noise edge, at least two.
+        The number of sources, k. By default one for each variable, given ten rows for each; else the number of modes
+        above the noise edge, and at least two.
     covariance : estimator, optional
-        By default the sample covariance.
-    max_iter, tol, random_state
-        For scikit-learn's `FastICA`.
-    group_means : bool
-        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
+        Its eigenvectors span the sources. By default the sample covariance.
+    max_iter : int, default=500
+        The most iterations of FastICA.
+    tol : float, default=1e-5
+        The change in the unmixing matrix at which FastICA stops.
+    random_state : int, RandomState or None, default=0
+        Seeds the first unmixing matrix.
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False, here or on ``covariance``, pools them.
 
     Attributes
     ----------
-    components_ : array of shape (k, p)
+    components_ : ndarray of shape (k, p)
         The filters, which give uncorrelated sources of unit variance. The source with most variance comes first.
-    mixing_ : array of shape (p, k)
+    mixing_ : ndarray of shape (p, k)
         The pattern of each source, with its largest entry positive.
+    n_iter_ : int
+        The iterations that FastICA took.
+    maps_ : DataArray
+        ``components_`` with labels.
+    scores_ : DataArray of shape (n, k)
+        The scores of the fitted rows.
+    mean_ : ndarray of shape (p,)
+        The mean of each variable.
+    estimator_ : estimator or None
+        The fitted copy of ``covariance``.
+    group_labels_, group_means_ : Index of length g and ndarray of shape (g, p), or None
+        The groups that were given their own means, and those means.
+    confound_names_, confound_means_, confound_coef_ : Index, ndarrays of shapes (c,) and (c, p), or None
+        The confounds, their means, and the effect of one unit of each on each variable.
+    excluded_ : list
+        The variables left out, such as constant or never observed ones.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were used.
+    n_features_in_ : int
+        The number of variables, p.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the variables, if all are strings.
+
+    See Also
+    --------
+    covtide.EOF : Orthogonal modes, which Gaussian data also identify.
+
+    References
+    ----------
+    .. [1] Hyvärinen, A. (1999). Fast and robust fixed-point algorithms for independent component analysis. IEEE
+       Transactions on Neural Networks 10, 626–634.
 
     Examples
     --------
@@ -55,9 +93,23 @@ class ICA(Decomposition):
     group_means: bool = True
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
-        """Find the sources of the rows X, of shape (n, p).
+        """Find the sources of the rows of X.
 
-        The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : None
+            Ignored; present for scikit-learn's interface.
+        groups : array-like of shape (n,), optional
+            Marks separate runs. The mean of each is removed first, unless ``group_means`` is False.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         table = self._ingest(X, groups=groups, confounds=confounds)
         n, p = table.series.shape

@@ -34,28 +34,63 @@ _TOLERANCE = 0.05  # over √n, so far below the sampling error of a loading
 class SparsePCA(Decomposition):
     """Principal components in which the loadings that cannot be told from noise are exactly zero.
 
-    It starts from the variables of largest variance (Johnstone and Lu), from those most correlated with others, and
-    from plain PCA; refines each by thresholded subspace iteration; and keeps the best. So it needs no penalty, and also
-    works on standardised data.
+    It starts from the variables of largest variance [1]_, from those most correlated with others, and from plain PCA;
+    refines each start by thresholded subspace iteration; and keeps the best. So it needs no penalty, and also works on
+    standardised data.
 
     Parameters
     ----------
-    n_components : int
+    n_components : int, default=1
+        The number of components, k.
     covariance : estimator, optional
-        Its estimate stands in for the sample covariance.
-    level : float
-        The share of the nonzero loadings that may be noise. A smaller one gives sparser components.
-    independent : bool
-        The rows are exchangeable.
-    group_means : bool
-        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
+        Its estimate replaces the sample covariance.
+    level : float, default=0.1
+        The false discovery rate among the nonzero loadings. A smaller one gives sparser components.
+    independent : bool, default=False
+        Whether the rows are exchangeable. If False, they are a time series, and thresholds allow for autocorrelation.
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False, here or on ``covariance``, pools them.
 
     Attributes
     ----------
-    components_ : array of shape (k, p)
-        Of unit length, and nearly orthogonal. `maps_` has them with labels.
-    explained_variance_, explained_variance_ratio_ : arrays of shape (k,)
-        The variance of each score that the earlier ones do not explain (Zou, Hastie and Tibshirani).
+    components_ : ndarray of shape (k, p)
+        The loadings: of unit length, and nearly orthogonal.
+    explained_variance_ : ndarray of shape (k,)
+        The variance of each score that the earlier ones do not explain [2]_.
+    explained_variance_ratio_ : ndarray of shape (k,)
+        Its share of the total.
+    maps_ : DataArray
+        ``components_`` with labels.
+    scores_ : DataArray of shape (n, k)
+        The scores of the fitted rows.
+    mean_ : ndarray of shape (p,)
+        The mean of each variable.
+    estimator_ : estimator or None
+        The fitted copy of ``covariance``.
+    group_labels_, group_means_ : Index of length g and ndarray of shape (g, p), or None
+        The groups that were given their own means, and those means.
+    confound_names_, confound_means_, confound_coef_ : Index, ndarrays of shapes (c,) and (c, p), or None
+        The confounds, their means, and the effect of one unit of each on each variable.
+    excluded_ : list
+        The variables left out, such as constant or never observed ones.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were used.
+    n_features_in_ : int
+        The number of variables, p.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the variables, if all are strings.
+
+    See Also
+    --------
+    covtide.EOF : Dense principal components.
+    covtide.SupervisedPCA : Components of the variables that correlate with a target.
+
+    References
+    ----------
+    .. [1] Johnstone, I. M. and Lu, A. Y. (2009). On consistency and sparsity for principal components analysis in
+       high dimensions. Journal of the American Statistical Association 104, 682–693.
+    .. [2] Zou, H., Hastie, T. and Tibshirani, R. (2006). Sparse principal component analysis. Journal of
+       Computational and Graphical Statistics 15, 265–286.
 
     Examples
     --------
@@ -75,9 +110,23 @@ class SparsePCA(Decomposition):
     group_means: bool = True
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
-        """Find the components of the rows X, of shape (n, p).
+        """Find the sparse components of the rows of X.
 
-        The mean of each of the `groups` and any `confounds` are taken out first, as for every estimator.
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : None
+            Ignored; present for scikit-learn's interface.
+        groups : array-like of shape (n,), optional
+            Marks separate runs. The mean of each is removed first, unless ``group_means`` is False.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         if not isinstance(self.level, Real) or not 0 < float(self.level) < 1:
             raise ValueError(f"level must lie between 0 and 1; got {self.level!r}.")

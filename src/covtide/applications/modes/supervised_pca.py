@@ -25,29 +25,69 @@ _SIZE_RATIO = 1.4  # between the numbers of variables tried: about two for each 
 
 @dataclass(repr=False, eq=False)
 class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
-    """Keep the variables that correlate with y, and regress y on their leading components (Bair and others 2006).
+    """Regression on supervised principal components.
+
+    It keeps the variables that correlate with y, and regresses y on their leading components [1]_.
 
     Parameters
     ----------
-    n_components : int
+    n_components : int, default=1
+        The number of components, k.
     covariance : estimator, optional
-        It is fitted to the kept variables, and the components are its eigenvectors.
-    threshold : "auto" or a number from 0 to 1
-        The correlation with y that a variable needs. "auto" validates it, screening anew within each fold.
-    standardize : bool
+        It is fitted to the kept variables, and the components are its eigenvectors. By default the sample covariance.
+    threshold : "auto" or float from 0 to 1, default="auto"
+        The absolute correlation with y that a variable needs. "auto" cross-validates, screening anew in each fold.
+    standardize : bool, default=True
         Take the components of the correlations, so that units do not matter.
-    independent : bool
-        The rows are exchangeable. With False, folds are blocks of time.
-    group_means : bool
-        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
+    independent : bool, default=True
+        Whether the rows are exchangeable. If False, they are a time series, and folds are blocks of time.
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False, here or on ``covariance``, pools them.
 
     Attributes
     ----------
-    components_ : array of shape (k, p)
-    support_, threshold_, selection_
-        Which variables were kept, the least correlation among them, and the validation curve.
-    coef_, intercept_
-        The prediction as a linear function of the variables.
+    components_ : ndarray of shape (k, p)
+        The loadings, which are zero for the variables that were screened out.
+    support_ : ndarray of bool, of shape (p,)
+        Which variables were kept.
+    threshold_ : float
+        The least absolute correlation with y among them.
+    selection_ : DataFrame
+        The cross-validated mean squared error, ``loss``, for each ``n_variables``; empty if none was needed.
+    coef_ : ndarray of shape (p,)
+        The slopes of the prediction as a linear function of the variables.
+    intercept_ : float
+        Its constant term.
+    maps_ : DataArray
+        ``components_`` with labels.
+    scores_ : DataArray of shape (n, k)
+        The scores of the fitted rows.
+    mean_ : ndarray of shape (p,)
+        The mean of each variable.
+    estimator_ : estimator or None
+        The fitted copy of ``covariance``.
+    group_labels_, group_means_ : Index of length g and ndarray of shape (g, p), or None
+        The groups that were given their own means, and those means.
+    confound_names_, confound_means_, confound_coef_ : Index, ndarrays of shapes (c,) and (c, p), or None
+        The confounds, their means, and the effect of one unit of each on each variable.
+    excluded_ : list
+        The variables left out, such as constant or never observed ones.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were used.
+    n_features_in_ : int
+        The number of variables, p.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the variables, if all are strings.
+
+    See Also
+    --------
+    covtide.SparsePCA : Sparse components without a target.
+    covtide.CCA : Directions for several targets.
+
+    References
+    ----------
+    .. [1] Bair, E., Hastie, T., Paul, D. and Tibshirani, R. (2006). Prediction by supervised principal components.
+       Journal of the American Statistical Association 101, 119–137.
 
     Examples
     --------
@@ -68,9 +108,23 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
     group_means: bool = True
 
     def fit(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> Self:
-        """Fit rows X, of shape (n, p), to the numbers y.
+        """Screen the variables, and regress y on their components.
 
-        The mean of each of the `groups` and any `confounds` are taken out first, of y too, as for every estimator.
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            The rows, in which NaN is a missing value.
+        y : array-like of shape (n,)
+            The target, without missing values. Labels are matched to the rows of X.
+        groups : array-like of shape (n,), optional
+            Marks separate runs. The mean of each is removed first, in y too, unless ``group_means`` is False.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first, in y too.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         threshold = auto_or_number("threshold", self.threshold, most=1)
         table = self._ingest(X, groups=groups, confounds=confounds)
@@ -107,7 +161,22 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
         return self
 
     def predict(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
-        """Return the prediction for each row of X. Given `groups` or `confounds`, it is of y less what they add."""
+        """Predict the target.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            A missing value is replaced by its expectation given the rest of its row.
+        groups : array-like of shape (n,), optional
+            A group of the fit has its fitted mean removed, and a new group its own. By default none is removed.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Their fitted effects are removed. By default they stay in. A row that lacks one has scores of zero.
+
+        Returns
+        -------
+        y : ndarray of shape (n,)
+            The predictions, less the effects of any ``groups`` and ``confounds`` given.
+        """
         return self._project(X, groups, confounds)[0] @ self._slopes + self._score_intercept
 
 

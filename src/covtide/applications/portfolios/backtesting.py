@@ -27,12 +27,40 @@ _HISTORY_DIVISOR = 4  # by default an asset needs a quarter of the window, so th
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
-    """What a portfolio would have done. The tables are pandas objects if the returns had labels, else arrays."""
+    """The result of ``backtest``.
 
-    returns: Any  # one for each row after the first window
-    weights: Any  # rebalancings × assets, labelled by the first row for which they were held
-    trades: Any  # Σ|change of weight| at each rebalancing after the first
-    excluded: pd.DataFrame | None = None  # `time`, `asset` and `reason`, for each asset passed over at a rebalancing
+    The first three attributes are pandas objects if the returns had labels, and otherwise arrays.
+
+    Attributes
+    ----------
+    returns : Series or ndarray of shape (n − window,)
+        The portfolio's return in each row after the first window.
+    weights : DataFrame or ndarray of shape (rebalancings, p)
+        The weights, labelled by the first row for which they were held.
+    trades : Series or ndarray of shape (rebalancings − 1,)
+        The sum of the absolute changes of weight at each rebalancing after the first.
+    excluded : DataFrame
+        The ``time``, ``asset`` and ``reason``, for each inactive asset at each rebalancing.
+    volatility : float
+        The standard deviation of ``returns``, per period.
+    turnover : float
+        The mean of ``trades``.
+
+    See Also
+    --------
+    covtide.backtest : Makes this result.
+
+    Examples
+    --------
+    >>> import numpy as np, covtide as ct
+    >>> ct.backtest(np.random.default_rng(0).normal(0, 0.01, (100, 5)), None, window=60).turnover
+    0.0
+    """
+
+    returns: Any
+    weights: Any
+    trades: Any
+    excluded: pd.DataFrame | None = None
 
     @property
     def volatility(self) -> float:
@@ -41,7 +69,7 @@ class Backtest:
 
     @property
     def turnover(self) -> float:
-        """The mean of `trades`."""
+        """The mean of ``trades``."""
         return float(np.mean(self.trades)) if len(self.trades) else 0.0
 
 
@@ -54,22 +82,41 @@ def backtest(
     long_only: bool = False,
     min_history: int | None = None,
 ) -> Backtest:
-    """Walk forward: fit on the last `window` rows, hold the minimum-variance weights for `step` rows, and repeat.
+    """Test minimum-variance portfolios by walking forward through the returns.
 
-    Every choice, including which assets to hold, is made from the window alone. A held asset earns nothing in a row
-    where its return is missing, and with no asset to hold the portfolio is in cash. An asset that has stopped trading,
-    has a frozen price or is nearly riskless is not held, and is named in a warning and in the result's `excluded`.
+    It fits on the last ``window`` rows, holds the weights for ``step`` rows, and repeats. Every choice, including which
+    assets to hold, is made from the window alone. A held asset earns nothing in a row where its return is missing, and
+    with no asset to hold the portfolio is in cash. Trading costs are not charged.
 
     Parameters
     ----------
-    returns : array, data frame or DataArray of shape (n, p)
-        NaN marks an asset that is not listed.
-    estimator : an unfitted covariance estimator, or None for equal weights
-    window, step : int
-    long_only : bool
+    returns : array-like, DataFrame or DataArray of shape (n, p)
+        Returns, not prices. NaN marks an asset that is not listed.
+    estimator : estimator or None
+        The covariance estimator, of which a copy is fitted to each window. None gives equal weights.
+    window : int, default=252
+        The number of rows in each fit.
+    step : int, default=21
+        The number of rows between rebalancings.
+    long_only : bool, default=False
+        Allow no negative weight.
     min_history : int, optional
         The returns that an asset needs in the window to be held; by default a quarter of it, or all of it for an
-        estimator that takes no gaps. It also needs one in the last five rows.
+        estimator that takes no missing values. It also needs one in the last five rows.
+
+    Returns
+    -------
+    Backtest
+        The ``returns``, ``weights``, ``trades``, ``excluded`` assets, ``volatility`` and ``turnover``.
+
+    Warns
+    -----
+    UserWarning
+        Names the assets that were not held because they stopped trading, had a frozen price or were nearly riskless.
+
+    See Also
+    --------
+    covtide.minimum_variance : The weights for one fit.
 
     Examples
     --------

@@ -20,19 +20,35 @@ _OPTIMAL = 1e-4  # the largest violation of the optimality conditions, far above
 
 
 def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
-    """Return the weights, summing to 1, of the portfolio with the least variance under a fitted estimate.
+    """Return the weights of the portfolio with the least variance under a fitted estimate.
+
+    Without constraints they are proportional to the row sums of the precision matrix [1]_.
 
     Parameters
     ----------
-    fitted : a fitted covariance estimator
-        One that varies in time gives its forecast. Assets that it excluded get no weight. Nor do those that only
-        look safe, which a warning names: with no return in the last ten rows, a frozen price, or nearly no risk.
-    long_only : bool
+    fitted : estimator
+        A fitted covariance estimator. ``TimeVarying`` gives its forecast. Assets that it excluded get no weight.
+    long_only : bool, default=False
         Allow no negative weight.
 
     Returns
     -------
-    A Series if the assets had names, and otherwise an array of shape (p,).
+    weights : Series or ndarray of shape (p,)
+        They sum to 1. A Series if the assets had names.
+
+    Warns
+    -----
+    UserWarning
+        Names the assets that only look safe, and so get no weight: those with no return in the last ten rows, a frozen
+        price, or nearly no risk.
+
+    See Also
+    --------
+    covtide.backtest : Test such portfolios on later returns.
+
+    References
+    ----------
+    .. [1] Markowitz, H. (1952). Portfolio selection. Journal of Finance 7, 77–91.
 
     Examples
     --------
