@@ -15,6 +15,7 @@ from covtide.cli import main
 from covtide.data.table import ingest
 from covtide.report.gains import held_out_gains
 from covtide.report.pages import fit_page
+from covtide.selection.folds import blocked_splits
 
 NAMES = ["<script>window.hit=1</script>", '"><img src=x onerror="window.hit=1">', "=1+1", r"$x^{\bad$", "東京", "f"]
 
@@ -141,12 +142,26 @@ def test_the_gain_is_measured_on_the_rows_that_were_fitted(group_means, rng):
     assert "nats" in expected and fit_page(SUMMARY, [], fitted, rows, groups, drift).findings[2] == expected
 
 
+def test_rare_events_are_scored_after_group_means_are_removed(rng):
+    groups = np.arange(1000) // 500
+    rows = np.c_[rng.standard_normal((1000, 3)), np.isin(np.arange(1000), [100, 300, 600, 900, 950])]
+    rows[:, 1] += rows[:, 0]
+    rows[:, :3] += 5 * groups[:, None]
+    residuals = rows - np.array([rows[:500].mean(axis=0), rows[500:].mean(axis=0)])[groups]
+    estimator = ct.GraphicalLasso(0.1)
+    gains = held_out_gains(estimator.fit(rows, groups=groups), ingest(rows, groups=groups))
+    past, future = (residuals[part] for part in blocked_splits(ingest(rows, groups=groups).series, 5)[-1])
+    assert future[:, 3].max() > 0.9
+    expected = (estimator.fit(past).score(future) - ct.SampleCovariance().fit(past).score(future)) / 4
+    assert gains.over["the sample covariance"] == pytest.approx(expected, abs=1e-4)
+
+
 def test_filtered_rows_get_no_held_out_claim(rng):
     rows = rng.standard_normal((60, 5))
     fitted = ct.BestCovariance().fit(rows)
     fitted.settings_["filtered_rows"] = 20
     text = " ".join(fit_page(SUMMARY, [], fitted, rows).findings)
-    assert "span only about 20 dimensions" in text and "nats" not in text and "predicted held-out" not in text
+    assert "span only about 20 dimensions" in text and "nats" not in text and "cross-validation" not in text
 
 
 def test_the_maps_show_the_estimate_to_scale(monkeypatch, rng):
@@ -174,7 +189,7 @@ def test_a_causal_track_of_a_few_rows_has_a_slider(report, tmp_path, rng):
     [
         ("fit --method sample", "level with the sample covariance", "0 nats"),
         ("edges --independent", "taking the rows as independent", "allowing for autocorrelation"),
-        ("eof --method best", "methods, this predicted held-out rows best", "eigenvectors of best"),
+        ("eof --method best", "methods, this did best in cross-validation", "eigenvectors of best"),
         ("track --bandwidth inf --method sample", "rests on all rows", "rest on fewer rows"),
     ],
 )

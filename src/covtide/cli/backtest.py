@@ -6,14 +6,16 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+import covtide as ct
 from covtide.cli.options import MACHINE, MODEL, OUTPUT, POSITIVE, READING, Flag, Machine, Output, Reading
 from covtide.cli.terminal import say
 
 Strategy = Literal[
     "best", "sample", "threshold", "taper", "shrinkage", "factor", "glasso", "clime", "cholesky", "ledoit-wolf", "equal"
 ]
-_USUAL: tuple[Strategy, ...] = ("best", "shrinkage", "ledoit-wolf", "sample", "equal")
+_DEFAULT_METHODS: tuple[Strategy, ...] = ("best", "shrinkage", "ledoit-wolf", "sample", "equal")
 _TRADING_DAYS = 252
+_HOLIDAYS = 0.05  # the share by which a count of rows a year may differ from a conventional one
 
 
 def backtest(
@@ -22,7 +24,7 @@ def backtest(
     *,
     output: Output = OUTPUT,
     method: tuple[Strategy, ...] = (),
-    window: int = 252,
+    window: int = _TRADING_DAYS,
     step: int = 21,
     long_only: Flag = False,
     periods_per_year: Annotated[float | None, Parameter(validator=POSITIVE)] = None,
@@ -48,7 +50,6 @@ def backtest(
     """
     import pandas as pd
 
-    import covtide as ct
     from covtide.cli.job import start
     from covtide.io.results.writing import write_table
     from covtide.io.wording import listing
@@ -56,7 +57,7 @@ def backtest(
 
     if reading.groups is not None:
         raise ValueError("A backtest walks through one run of rows, so it has no use for --groups.")
-    methods = list(dict.fromkeys(method or _USUAL))
+    methods = list(dict.fromkeys(method or _DEFAULT_METHODS))
     outputs = ["comparison.csv", "returns.csv", "excluded.csv", *(f"weights_{name}.csv" for name in methods)]
     with start("backtest", file, output, reading, machine, outputs) as job, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Not held")  # a note says so once, for all methods
@@ -64,7 +65,7 @@ def backtest(
         for name in methods:
             try:
                 results[name] = ct.backtest(
-                    job.data, _estimator(name, job.independent), window, step, long_only=long_only
+                    job.data, _estimator(name, reading.independent), window, step, long_only=long_only
                 )
             except NotDefiniteError:
                 if name == methods[-1] and not results:
@@ -94,7 +95,6 @@ def backtest(
 
 
 def _estimator(name: Strategy, independent: bool) -> Any:
-    import covtide as ct
 
     if name == "ledoit-wolf":
         return ct.ShrinkageCovariance("linear", standardize=False, independent=True, robust=False)
@@ -105,4 +105,4 @@ def _periods_per_year(times: Any) -> float:
     if times.dtype.kind != "M" or len(times) < 2:
         return _TRADING_DAYS
     counted = (len(times) - 1) * 365.25 * 86400 / (times[-1] - times[0]).total_seconds()
-    return next((usual for usual in (1, 4, 12, 52, _TRADING_DAYS, 365) if abs(counted / usual - 1) < 0.05), counted)
+    return next((n for n in (1, 4, 12, 52, _TRADING_DAYS, 365) if abs(counted / n - 1) < _HOLIDAYS), counted)

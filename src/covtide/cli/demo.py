@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+import covtide as ct
 from covtide.cli.options import MACHINE
 from covtide.cli.terminal import say
 
@@ -24,7 +25,6 @@ def demo(*, out: Path | None = None, seed: int = 0) -> None:
     import pandas as pd
     from sklearn.covariance import LedoitWolf
 
-    import covtide as ct
     from covtide.cli.job import ESTIMATE_FILES, Job
     from covtide.io.results.folders import ResultFolder
     from covtide.io.results.writing import write_table
@@ -33,34 +33,33 @@ def demo(*, out: Path | None = None, seed: int = 0) -> None:
     folder = ResultFolder(out or Path(), "demo")
     if out is not None:
         folder.check([*ESTIMATE_FILES, "data.csv", "report.html"])
-    places = np.random.default_rng(seed).permutation(_VARIABLES)  # so that the order of the columns gives nothing away
-    truth = ct.simulate.design("chain", _VARIABLES)[np.ix_(places, places)]
+    order = np.random.default_rng(seed).permutation(_VARIABLES)  # so that the order of the columns gives nothing away
+    truth = ct.simulate.design("chain", _VARIABLES)[np.ix_(order, order)]
     rows = ct.simulate.series(truth, _ROWS, _AUTOCORRELATION, random_state=seed)
-    data = pd.DataFrame(rows, columns=[f"x{place}" for place in places])
+    data = pd.DataFrame(rows, columns=[f"x{number}" for number in order])
     say(f"Simulated {_ROWS} rows of {_VARIABLES} variables linked in a chain, with autocorrelation {_AUTOCORRELATION}.")
 
     with MACHINE.running():
         read = {"file": "data.csv", "n_rows": _ROWS, "notes": []}
-        job = Job(data, None, False, ct.diagnose(data), folder, {"read": read, "transform": "none"}, started)
+        job = Job(data, ct.diagnose(data), folder, {"read": read, "transform": "none"}, started)
         say(job.diagnosis.gist)
         job.summary["method"] = "best"
         job.describe(fitted := ct.BestCovariance().fit(data))
 
-        rivals = {
+        fits = {
             "sample covariance": ct.SampleCovariance().fit(rows),
             _PEER: LedoitWolf().fit(rows),
             "covtide": fitted,
         }
-        losses = {name: ct.norms.stein_loss(rival.precision_, truth) for name, rival in rivals.items()}
+        losses = {name: ct.norms.stein_loss(fit.precision_, truth) for name, fit in fits.items()}
         say("\nStein loss against the true covariance (0 is exact):")
         for name, loss in losses.items():
             say(f"  {name:<28}{loss:8.2f}")
         strongest = fitted.edges().head(_VARIABLES - 1)
-        source, target = (places[data.columns.get_indexer(strongest[end])] for end in ("source", "target"))
+        source, target = (order[data.columns.get_indexer(strongest[end])] for end in ("source", "target"))
         say(f"\ncovtide's loss is {losses[_PEER] / losses['covtide']:.0f} times lower than Ledoit-Wolf's.")
-        say(
-            f"Its {len(strongest)} strongest edges hold {sum(abs(source - target) == 1)} of the {_VARIABLES - 1} links."
-        )
+        found = sum(abs(source - target) == 1)
+        say(f"Its {len(strongest)} strongest edges hold {found} of the {_VARIABLES - 1} links.")
 
         if out is not None:
             job.summary["stein_loss"] = losses

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
+import covtide as ct
 from covtide.cli.options import MACHINE, OUTPUT, READING, Confounds, Machine, Output, Reading
 from covtide.cli.terminal import say
 
@@ -33,21 +34,14 @@ def edges(
     confound
         A column to regress out of the others, and not to test.
     """
-    import covtide as ct
     from covtide.cli.job import start
     from covtide.io.results.writing import write_table
     from covtide.matrices.strongest import MOST_EDGES
 
     with start("edges", file, output, reading, machine, ["edges.csv", "graph.graphml"], confound=confound) as job:
-        tests = ct.edge_test(
-            job.data,
-            kind,
-            groups=job.groups,
-            confounds=job.confounds,
-            group_means=job.group_means,
-            independent=job.independent,
-        )
-        settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound, "independent": job.independent}
+        flags = {"group_means": reading.group_means, "independent": reading.independent}
+        tests = ct.edge_test(job.data, kind, groups=job.groups, confounds=job.confounds, **flags)
+        settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound, "independent": reading.independent}
         tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
         tests["significant"] = tests["q_value"] <= fdr
         found = tests[tests["significant"]]

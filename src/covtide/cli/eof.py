@@ -5,19 +5,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from covtide.cli.options import (
-    MACHINE,
-    MODEL,
-    OUTPUT,
-    POSITIVE,
-    READING,
-    Confounds,
-    Flag,
-    Machine,
-    Model,
-    Output,
-    Reading,
-)
+import covtide as ct
+from covtide.cli import options
 from covtide.cli.terminal import say
 
 _PATTERN = {
@@ -35,14 +24,14 @@ def eof(
     file: Path,
     /,
     *,
-    output: Output = OUTPUT,
-    modes: Annotated[int | None, Parameter(alias="--n-modes", validator=POSITIVE)] = None,
+    output: options.Output = options.OUTPUT,
+    modes: Annotated[int | None, Parameter(alias="--n-modes", validator=options.POSITIVE)] = None,
     area_weights: bool = True,
-    standardize: Flag = False,
-    confound: Confounds = (),
-    model: Model = MODEL,
-    reading: Reading = READING,
-    machine: Machine = MACHINE,
+    standardize: options.Flag = False,
+    confound: options.Confounds = (),
+    model: options.Model = options.MODEL,
+    reading: options.Reading = options.READING,
+    machine: options.Machine = options.MACHINE,
 ) -> None:
     """Find the leading patterns of a field (empirical orthogonal functions, or principal components).
 
@@ -61,7 +50,6 @@ def eof(
     confound
         A column to regress out of the others, and not to estimate.
     """
-    import covtide as ct
     from covtide.cli.job import start
     from covtide.io.arrays.images import write_like_input
     from covtide.io.results.writing import SAVED_FIT, by_mode, write_table
@@ -70,10 +58,10 @@ def eof(
     outputs = ["modes.csv", "scores.csv", "patterns.csv", "regression.csv", "patterns.nc", SAVED_FIT]
     with start("eof", file, output, reading, machine, outputs, model.coords, confound) as job:
         job.summary["method"] = "sample"
-        covariance = None if model == MODEL else job.estimator(model, "taper" if model.coords else "sample")
+        covariance = None if model == options.MODEL else job.estimator(model, "taper" if model.coords else "sample")
         fitted = ct.EOF(modes or "auto", covariance, "auto" if area_weights else None, standardize=standardize)
         data = job.data.to_dataset("variable") if len(reading.variable) > 1 and job.data.ndim > 2 else job.data
-        fitted.set_params(independent=job.independent, group_means=job.group_means)
+        fitted.set_params(independent=reading.independent, group_means=reading.group_means)
         fitted.fit(data, groups=job.groups, confounds=job.confounds)
         table = fitted.summary()
         settings = {"n_modes": len(table), "area_weights": area_weights, "standardize": standardize}

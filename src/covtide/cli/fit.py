@@ -17,7 +17,7 @@ def fit(
 ) -> None:
     """Estimate the covariance and precision matrices of a file's columns.
 
-    The default method, best, validates every family on held-out blocks of time and blends the winners.
+    The default method, best, cross-validates every method over blocks of time and blends the best.
 
     Parameters
     ----------

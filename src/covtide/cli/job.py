@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import covtide as ct
-from covtide.cli.options import Machine, Model, Output, Reading
+from covtide.cli.options import OUTPUT, READING, Machine, Model, Output, Reading
 from covtide.cli.terminal import say
 from covtide.compute.tasks import report
 from covtide.data.containers import time_dimension
@@ -23,7 +23,7 @@ from covtide.io.reading import read_with_notes
 from covtide.io.results import writing
 from covtide.io.results.folders import ResultFolder
 from covtide.io.results.writing import SAVED_FIT
-from covtide.io.wording import brief, counted, listing, moment
+from covtide.io.wording import brief, counted, format_time, listing
 from covtide.solvers.errors import ConvergenceError
 
 # Names that are checked before the work starts; whatever is written is checked again at the end.
@@ -36,27 +36,21 @@ class Job:
     """The rows that a command works on, and what is known of them. `summary` becomes summary.json."""
 
     data: Any
-    groups: Any
-    independent: bool
     diagnosis: Diagnosis
     folder: ResultFolder
     summary: dict[str, Any]
     started: float
-    with_report: bool = True
-    group_means: bool = True
+    output: Output = OUTPUT
+    reading: Reading = READING
+    groups: Any = None
     confounds: Any = None
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        found = self.diagnosis
-        self.summary = {
-            "n_rows": found.n_rows,
-            "n_variables": found.n_variables,
-            **self.summary,
-            "diagnosis": found.gist,
-        }
+        size = {"n_rows": self.diagnosis.n_rows, "n_variables": self.diagnosis.n_variables}
+        self.summary = size | self.summary | {"diagnosis": self.diagnosis.gist}
 
-    def places(self, model: Model) -> dict[str, Any]:
+    def coordinates(self, model: Model) -> dict[str, Any]:
         """Return the parameters that --coords stands for."""
         if model.coords is None:
             return {}
@@ -77,8 +71,8 @@ class Job:
     def estimator(self, model: Model, default: str = "best") -> Any:
         """Return the unfitted estimator that the options describe."""
         self.summary["method"] = model.named or default
-        estimator = model.estimator(model.named or default, self.independent, self.places(model))
-        return estimator if self.group_means else estimator.set_params(group_means=False)
+        estimator = model.estimator(model.named or default, self.reading.independent, self.coordinates(model))
+        return estimator if self.reading.group_means else estimator.set_params(group_means=False)
 
     def describe(self, fitted: Any) -> None:
         """Record and print the choices that a fit made."""
@@ -108,7 +102,7 @@ class Job:
 
     def write_report(self, page: str, folder: Path, *results: Any) -> None:
         """Write the page that a function of `covtide.report.pages` makes of the results."""
-        if not self.with_report:
+        if not self.output.report:
             return
         from covtide.report import pages
 
@@ -190,18 +184,7 @@ def start(
             summary["group_means"] = reading.group_means
         if confound:
             summary["confounds"] = confound
-        yield Job(
-            data,
-            groups,
-            reading.independent,
-            diagnosis,
-            folder,
-            summary,
-            started,
-            output.report,
-            reading.group_means,
-            confounds,
-        )
+        yield Job(data, diagnosis, folder, summary, started, output, reading, groups, confounds)
 
 
 def _axes(data: Any) -> list[pd.Index]:
@@ -214,7 +197,7 @@ def _axes(data: Any) -> list[pd.Index]:
 def _span(index: pd.Index) -> dict[str, str]:
     if not isinstance(index, pd.DatetimeIndex):
         return {}
-    return {"first": moment(index.min()), "last": moment(index.max())}
+    return {"first": format_time(index.min()), "last": format_time(index.max())}
 
 
 def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:

@@ -67,7 +67,7 @@ class Reading(ReadOptions):
 @Parameter(name="*", group=Group("Estimator", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """Which estimator to fit. Whatever is left out is chosen on held-out blocks of time.
+    """Which estimator to fit. Whatever is left out is chosen by cross-validation over blocks of time.
 
     Parameters
     ----------
@@ -82,7 +82,7 @@ class Model:
     coords
         A table of each variable's name and place (latitude and longitude, or other coordinates).
     loss
-        What held-out rows are scored by.
+        The loss that cross-validation minimises.
     set
         Any other parameter of the estimator, as NAME=VALUE, such as rule=soft, robust=false or residual=glasso.
     """

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import covtide as ct
 from covtide.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -89,23 +90,21 @@ def _covariance(model: str, p: int, parameter: float | None, rng: np.random.Gene
     """Return the true matrix, and the sites of a model that has them."""
     import numpy as np
 
-    from covtide import simulate as make
-
     fields = {
-        "rational-quadratic": make.rational_quadratic,
-        "exponential": make.gamma_exponential,
-        "matern": make.matern,
+        "rational-quadratic": ct.simulate.rational_quadratic,
+        "exponential": ct.simulate.gamma_exponential,
+        "matern": ct.simulate.matern,
     }
     if model in fields:
-        sites = make.uniform_sites(p, random_state=rng)
+        sites = ct.simulate.uniform_sites(p, random_state=rng)
         return fields[model](sites, 2.0 if parameter is None else parameter), sites
     adjustable: dict[str, tuple[Callable[[Any], Any], float]] = {
-        "ar1": (lambda rho: make.ar1(p, rho), 0.5),
-        "ma1": (lambda rho: make.ma1(p, rho), 0.4),
-        "fgn": (lambda hurst: make.fractional_gaussian_noise(p, hurst), 0.7),
-        "spiked": (lambda spike: make.spiked(p, spike), 5),
-        "arrow": (lambda epsilon: make.arrow(p, epsilon), 0.8 / p**0.5),
-        "hilbert-schmidt": (lambda rho: make.hilbert_schmidt(make.ar1(p, rho), random_state=rng), 0.5),
+        "ar1": (lambda rho: ct.simulate.ar1(p, rho), 0.5),
+        "ma1": (lambda rho: ct.simulate.ma1(p, rho), 0.4),
+        "fgn": (lambda hurst: ct.simulate.fractional_gaussian_noise(p, hurst), 0.7),
+        "spiked": (lambda spike: ct.simulate.spiked(p, spike), 5),
+        "arrow": (lambda epsilon: ct.simulate.arrow(p, epsilon), 0.8 / p**0.5),
+        "hilbert-schmidt": (lambda rho: ct.simulate.hilbert_schmidt(ct.simulate.ar1(p, rho), random_state=rng), 0.5),
     }
     if model in adjustable:
         build, default = adjustable[model]
@@ -113,15 +112,14 @@ def _covariance(model: str, p: int, parameter: float | None, rng: np.random.Gene
     if parameter is not None:
         raise ValueError(f"The model {model} has no use for --parameter. Leave it out.")
     if model in ("hub", "scale-free"):
-        return np.linalg.inv(make.sparse_graph(p, model, random_state=rng)), None
-    return make.design(model, p, rng), None
+        return np.linalg.inv(ct.simulate.sparse_graph(p, model, random_state=rng)), None
+    return ct.simulate.design(model, p, rng), None
 
 
 def _rows(
     sigma: Any, n: int, dynamics: str, memory: float | None, df: float | None, rng: np.random.Generator
 ) -> tuple[Any, Any]:
     """Return the rows, and the covariance at their end if it changes."""
-    from covtide import simulate as make
 
     if dynamics == "mixed" and memory is not None:
         raise ValueError("The dynamics mixed has no use for --memory. Leave it out.")
@@ -130,10 +128,11 @@ def _rows(
     if memory is None:
         memory = {"polynomial": 1.0, "arch": 0.3, "folded": 0.3}.get(dynamics, 0.0)
     if dynamics in ("ar", "mixed"):
-        return make.series(sigma, n, memory if dynamics == "ar" else "mixed", df=df, random_state=rng), None
+        return ct.simulate.series(sigma, n, memory if dynamics == "ar" else "mixed", df=df, random_state=rng), None
     if dynamics in ("drift", "jump"):
-        rows, truth = make.changing(dynamics, len(sigma), n, memory, rng, start=sigma, df=df)
+        rows, truth = ct.simulate.changing(dynamics, len(sigma), n, memory, rng, start=sigma, df=df)
         return rows, truth(n - 1)
     if dynamics == "polynomial":
-        return make.polynomial_memory(sigma, memory, n, df=df).sample(n, rng), None
-    return (make.arch(sigma, memory, df=df) if dynamics == "arch" else make.folded(sigma, memory)).sample(n, rng), None
+        return ct.simulate.polynomial_memory(sigma, memory, n, df=df).sample(n, rng), None
+    process = ct.simulate.arch(sigma, memory, df=df) if dynamics == "arch" else ct.simulate.folded(sigma, memory)
+    return process.sample(n, rng), None

@@ -5,20 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from covtide.cli.options import (
-    MACHINE,
-    MODEL,
-    OUTPUT,
-    POSITIVE,
-    READING,
-    Confounds,
-    Flag,
-    Machine,
-    Model,
-    Output,
-    Reading,
-    literal,
-)
+import covtide as ct
+from covtide.cli import options
 from covtide.cli.terminal import say
 
 _HISTORIES = ("edge_history.csv", "eigenvalue_history.csv", "history.csv")
@@ -28,20 +16,20 @@ def track(
     file: Path,
     /,
     *,
-    output: Output = OUTPUT,
+    output: options.Output = options.OUTPUT,
     bandwidth: str = "auto",
     kernel: str = "epanechnikov",
-    causal: Flag = False,
-    times: Annotated[int, Parameter(validator=POSITIVE)] = 100,
-    edges: Annotated[int, Parameter(validator=POSITIVE)] = 50,
-    confound: Confounds = (),
-    model: Model = MODEL,
-    reading: Reading = READING,
-    machine: Machine = MACHINE,
+    causal: options.Flag = False,
+    times: Annotated[int, Parameter(validator=options.POSITIVE)] = 100,
+    edges: Annotated[int, Parameter(validator=options.POSITIVE)] = 50,
+    confound: options.Confounds = (),
+    model: options.Model = options.MODEL,
+    reading: options.Reading = options.READING,
+    machine: options.Machine = options.MACHINE,
 ) -> None:
     """Follow a covariance and its graph through time, and write the latest estimate.
 
-    Without --method, the family of estimators is chosen by validation.
+    Without --method, the method is chosen by cross-validation.
 
     Parameters
     ----------
@@ -60,20 +48,19 @@ def track(
     confound
         A column to regress out of the others, and not to estimate.
     """
-    import covtide as ct
     from covtide.cli.job import ESTIMATE_FILES, start
     from covtide.io.results.writing import SAVED_FIT, write_table
-    from covtide.io.wording import listing, moment
+    from covtide.io.wording import format_time, listing
 
     if model.method == "pc":
         raise ValueError("The method pc cannot be followed through time; glasso and neighborhood give graphs that can.")
     if reading.independent:
         raise ValueError("track follows rows in their order, so it has no use for --independent.")
     with start("track", file, output, reading, machine, [*ESTIMATE_FILES, *_HISTORIES], model.coords, confound) as job:
-        inner = None if model == MODEL else job.estimator(model)
+        inner = None if model == options.MODEL else job.estimator(model)
         job.summary.setdefault("method", "auto")
         fitted = ct.TimeVarying(
-            inner, bandwidth=literal(bandwidth), kernel=kernel, causal=causal, group_means=job.group_means
+            inner, bandwidth=options.literal(bandwidth), kernel=kernel, causal=causal, group_means=reading.group_means
         )
         fitted.fit(job.data, groups=job.groups, confounds=job.confounds)
         job.describe(fitted)
@@ -81,7 +68,7 @@ def track(
         frames = (history.edges, history.eigenvalues, history.summary)
         for frame in frames:
             frame.index = job.times(frame.index)
-        job.summary["changes"] = changes = [moment(time) for time in job.times(fitted.changes_)]
+        job.summary["changes"] = changes = [format_time(time) for time in job.times(fitted.changes_)]
         if changes:
             say(f"The covariance changes abruptly at {listing(changes)}.")
         with job.writing() as folder:

@@ -48,7 +48,7 @@ class SeriesEstimator(MeanResults, BaseEstimator):
         """Refuse a large job from its shape alone, before any of it is read."""
 
     def _robust(self, table: Table) -> bool | str:
-        """Return whether a fit to this table sets outliers aside."""
+        """Return whether a fit to this table replaces outliers."""
         return False
 
     def _store_layout(self, layout: Layout) -> None:
@@ -149,7 +149,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         return self._adopt(fit(family, table.series, self._options(family, table)), table.layout, table)
 
     def _adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
-        """Become the fitted estimator for a result. `table` names the rows of its outliers, and has its means."""
+        """Store a result as the fitted attributes. `table` names the rows of its outliers, and has its means."""
         self._store_layout(layout)
         if table is not None:
             self._store_means(table.means, table.source)
@@ -177,12 +177,12 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
 
     @property
     def selection_(self) -> pd.DataFrame:
-        """The validation curve: each setting that was tried, with its held-out `loss`."""
+        """The cross-validation curve: each setting that was tried, with its held-out `loss`."""
         return self._frame("selection", ["family", "loss", "note"])
 
     @property
     def outliers_(self) -> pd.DataFrame:
-        """The outliers that a robust fit set aside: `row` (position in X), `time`, `variable` and `value`."""
+        """The outliers that a robust fit replaced: `row` (position in X), `time`, `variable` and `value`."""
         return self._frame("outliers", ["row", "time", "variable", "value"])
 
 

@@ -17,7 +17,7 @@ from covtide.families.base import Estimate
 from covtide.fitting.fit import as_fit, require_memory
 from covtide.moments.base import Moments
 
-_SMALL = 2**20  # cells
+_SMALL_TABLE = 2**20  # cells, up to which BLAS gets one thread; this changes only the speed
 
 
 class PenaltyPath(FamilyEstimator):
@@ -64,7 +64,7 @@ class PenaltyPath(FamilyEstimator):
         if not copies or any(auto_or_number("alpha", each.alpha) is None for each in copies):
             raise ValueError("alphas must be a list of numbers.")
         # BLAS threads spin for a while after each product, and on a small table would crowd out the solver's own.
-        with blas.capped(1) if np.prod(getattr(X, "shape", np.inf)) <= _SMALL else nullcontext():
+        with blas.capped(1) if np.prod(getattr(X, "shape", np.inf)) <= _SMALL_TABLE else nullcontext():
             self._fit_all(copies, copies[0]._ingest(X, sample_weight, groups, confounds))
         warn_of_outliers(copies[0]._records["outliers"])
         return copies
@@ -72,12 +72,12 @@ class PenaltyPath(FamilyEstimator):
     def _fit_all(self, copies: list[Self], table: Table) -> list[Self]:
         if table.series.gappy:  # the moments may then depend on the estimate
             return [each._fit_table(table) for each in copies]
-        falling = sorted(copies, key=lambda each: -each.alpha)
-        families = [each._family(table.layout) for each in falling]
+        descending = sorted(copies, key=lambda each: -each.alpha)
+        families = [each._family(table.layout) for each in descending]
         require_memory(families[0], *table.series.shape)
         prepared = self._options(families[0], table).prepare_for(families[0], table.series)
         moments = prepared.moments
-        for each, family, estimate in zip(falling, families, self._estimates(families, moments), strict=True):
+        for each, family, estimate in zip(descending, families, self._estimates(families, moments), strict=True):
             each._adopt(as_fit(family, estimate, prepared, moments, {"selection": "given"}), table.layout, table)
         return copies
 

@@ -1,5 +1,6 @@
 """The PC algorithm."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -17,7 +18,10 @@ from covtide.estimators.results import edge_frame
 from covtide.preprocess.preparation import prepare
 from covtide.solvers.pc.skeleton import Pattern, pc
 
+_BYTES_PER_PAIR = 80  # room for ten p × p arrays of floats
 
+
+@dataclass(repr=False, eq=False)
 class PCAlgorithm(SeriesEstimator):
     """A partly directed graph: the pattern shared by the acyclic models that fit the rows.
 
@@ -101,22 +105,13 @@ class PCAlgorithm(SeriesEstimator):
     [[0, 1, True], [2, 1, True]]
     """
 
-    def __init__(
-        self,
-        level: float = 0.01,
-        *,
-        max_depth: int | None = None,
-        independent: bool = False,
-        group_means: bool = True,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-    ) -> None:
-        self.level = level
-        self.max_depth = max_depth
-        self.independent = independent
-        self.group_means = group_means
-        self.prewhiten = prewhiten
-        self.robust = robust
+    level: float = 0.01
+    _: KW_ONLY
+    max_depth: int | None = None
+    independent: bool = False
+    group_means: bool = True
+    prewhiten: bool | str = "auto"
+    robust: bool | str = "auto"
 
     def _robust(self, table: Table) -> bool | str:
         return switch("robust", self.robust, automatic=not self.independent)
@@ -157,9 +152,8 @@ class PCAlgorithm(SeriesEstimator):
             raise ValueError(f"max_depth must be None or a whole number from 0; got {self.max_depth!r}.")
         table = without_empty_rows(table)
         p = table.series.shape[1]
-        require(80 * p**2, f"The PC algorithm on {p:,} variables", "Try NeighborhoodSelection.")
-        automatic = not self.independent
-        prewhiten, robust = switch("prewhiten", self.prewhiten, automatic), switch("robust", self.robust, automatic)
+        require(_BYTES_PER_PAIR * p**2, f"The PC algorithm on {p:,} variables", "Try NeighborhoodSelection.")
+        prewhiten, robust = switch("prewhiten", self.prewhiten, automatic=not self.independent), self._robust(table)
         prepared = prepare(table.series, prewhiten, robust, testing=True)
         warn_of_outliers(table.outliers(prepared.outliers))
         pattern = pc(prepared.series, self.level, self.max_depth)

@@ -23,9 +23,9 @@ def geometry_of(layout: Layout, coords: Any = None, metric: str = "euclidean", p
     if period is not None and metric != "euclidean":
         raise ValueError(f'period belongs to metric="euclidean"; leave it out with metric={metric!r}.')
     if coords is None:
-        return _implied(layout, metric, period)
+        return _default_geometry(layout, metric, period)
     if metric == "precomputed":
-        return _given(layout, coords)
+        return _precomputed(layout, coords)
     if metric == "sphere" and isinstance(coords, pd.DataFrame):
         coords = _latitude_first(coords)
     table = _numbers(coords)
@@ -37,7 +37,7 @@ def geometry_of(layout: Layout, coords: Any = None, metric: str = "euclidean", p
     return _points(layout, table.reshape(len(table), -1), metric == "sphere", period)
 
 
-def _implied(layout: Layout, metric: str, period: Any) -> Geometry:
+def _default_geometry(layout: Layout, metric: str, period: Any) -> Geometry:
     """Use what the input says: latitudes and longitudes, else steps on its grid, else the order of its columns."""
     degrees = layout.sphere()
     if degrees is not None and metric != "precomputed":
@@ -105,13 +105,13 @@ def _periods(period: Any, axes: int) -> Array:
     return np.array(lengths, dtype=float)
 
 
-def _given(layout: Layout, coords: Any) -> DistanceMatrix:
+def _precomputed(layout: Layout, coords: Any) -> DistanceMatrix:
     table = _numbers(coords)
     if table.ndim != 2 or table.shape[0] != table.shape[1]:
         raise ValueError(f'With metric="precomputed", coords is a square matrix of distances; got shape {table.shape}.')
     rows, columns = (_positions(layout, len(table), getattr(coords, axis, None)) for axis in ("index", "columns"))
     table = table[np.ix_(rows, columns)]
-    rounding = 1e-6 * table.max(where=np.isfinite(table), initial=0)
+    rounding = 1e-6 * table.max(where=np.isfinite(table), initial=0)  # single precision
     if not (table >= 0).all() or table.diagonal().max() > rounding or not np.allclose(table, table.T, atol=rounding):
         raise ValueError("Precomputed distances must be symmetric, not negative or NaN, and zero on the diagonal.")
     table = (table + table.T) / 2

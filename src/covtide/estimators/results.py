@@ -112,14 +112,14 @@ class CovarianceResults(GraphResults, MeanResults):
         """
         return self.precision_
 
-    def _centred(self, X: Any, groups: Any = None, confounds: Any = None) -> tuple[Array, Array]:
-        """Return the deviations of the rows that can be judged, and which rows those are."""
+    def _deviations(self, X: Any, groups: Any = None, confounds: Any = None) -> tuple[Array, Array]:
+        """Return the deviations of the rows that can be scored, and which rows those are."""
         self._fitted_matrix()
         X, confounds = self._split_confounds(X, confounds)
         (rows, index), location = align(X, self.layout_, type(self).__name__), self.location_[self.layout_.kept]
         deviations = self._adjusted(rows, index, location, groups, confounds) - location
-        judged = ~np.isnan(deviations).all(axis=1) | np.isnan(rows).all(axis=1)
-        return deviations if judged.all() else deviations[judged], judged
+        scorable = ~np.isnan(deviations).all(axis=1) | np.isnan(rows).all(axis=1)
+        return deviations if scorable.all() else deviations[scorable], scorable
 
     def score(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> float:
         """Return the mean Gaussian log-likelihood of the rows of X.
@@ -127,7 +127,7 @@ class CovarianceResults(GraphResults, MeanResults):
         Parameters
         ----------
         X : array-like, DataFrame or DataArray of shape (n, p)
-            New rows. One with missing values is judged on its observed cells.
+            New rows. One with missing values is scorable on its observed cells.
         y : None
             Ignored; present for scikit-learn's interface.
         groups : array-like of shape (n,), optional
@@ -140,8 +140,8 @@ class CovarianceResults(GraphResults, MeanResults):
         float
             The mean over the rows, less any that lacks a confound or is the only one of a new group.
         """
-        deviations, judged = self._centred(X, groups, confounds)
-        if len(judged) and not judged.any():
+        deviations, scorable = self._deviations(X, groups, confounds)
+        if len(scorable) and not scorable.any():
             raise ValueError("No row can be scored: each lacks a confound, or is the only one of a new group.")
         return float(log_likelihood(self._fitted_matrix(), deviations).mean())
 
@@ -151,7 +151,7 @@ class CovarianceResults(GraphResults, MeanResults):
         Parameters
         ----------
         X : array-like, DataFrame or DataArray of shape (n, p)
-            New rows. One with missing values is judged on its observed cells.
+            New rows. One with missing values is scorable on its observed cells.
         groups : array-like of shape (n,), optional
             A group of the fit keeps its fitted mean, and a new one gets its own. By default the mean is ``location_``.
         confounds : array-like of shape (n, c), or names of columns of X, optional
@@ -162,10 +162,10 @@ class CovarianceResults(GraphResults, MeanResults):
         ndarray of shape (n,)
             The squared distances. A row that lacks a confound, or is the only one of a new group, gets NaN.
         """
-        deviations, judged = self._centred(X, groups, confounds)
-        distances = np.full(len(judged), np.nan)
-        if judged.any():
-            distances[judged] = squared_distances(self._fitted_matrix(), deviations)
+        deviations, scorable = self._deviations(X, groups, confounds)
+        distances = np.full(len(scorable), np.nan)
+        if scorable.any():
+            distances[scorable] = squared_distances(self._fitted_matrix(), deviations)
         return distances
 
     def solve(self, b: Any) -> Array:
@@ -182,12 +182,9 @@ class CovarianceResults(GraphResults, MeanResults):
             Σ⁻¹b, in the order of the fitted variables.
         """
         matrix, layout = self._fitted_matrix(), self.layout_
-        if (
-            isinstance(b, pd.Series | pd.DataFrame)
-            and layout.columns is not None
-            and not b.index.equals(layout.columns)
-        ):
-            b = b if isinstance(b.index, pd.RangeIndex) else b.loc[layout.columns]
+        labelled = isinstance(b, pd.Series | pd.DataFrame) and not isinstance(b.index, pd.RangeIndex)
+        if labelled and layout.columns is not None and not b.index.equals(layout.columns):
+            b = b.loc[layout.columns]
         b = np.asarray(b, dtype=float)
         if b.ndim not in (1, 2) or len(b) != layout.size:
             raise ValueError(f"b must have shape ({layout.size},) or ({layout.size}, k); got {b.shape}.")

@@ -11,6 +11,8 @@ from covtide.estimators.places import geometry_of
 from covtide.families.taper import Taper
 from covtide.families.tapering.kernels import KERNELS
 
+_WIDEST = 1e150  # its square is still finite
+
 
 @dataclass(repr=False, eq=False)
 class TaperedCovariance(CovarianceEstimator):
@@ -147,7 +149,7 @@ class TaperedCovariance(CovarianceEstimator):
         # The triangle reaches to k + 1, so one that is narrower than a unit of distance has a negative k.
         narrow = kernel == "triangular" and isinstance(self.width, Real) and -1 < float(self.width) < 0
         return Taper(
-            value=self.width if narrow else auto_or_number("width", self.width, most=1e150),
+            value=self.width if narrow else auto_or_number("width", self.width, most=_WIDEST),
             geometry=geometry_of(layout, self.coords, self.metric, self.period),
             kernel=kernel,
             repair=one_of("repair", self.repair, ("auto", "floor", None)),

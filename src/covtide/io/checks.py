@@ -1,4 +1,4 @@
-"""Refusing data that would be misread: codes for gaps taken as values, and rows taken for columns."""
+"""Refusing data that would be misread: codes for missing values taken as data, and rows taken for columns."""
 
 import re
 from collections.abc import Sequence
@@ -16,6 +16,12 @@ _CODES = [*_NINES, *(-code for code in _NINES), -9.99, -9.999, -888, -8888, -777
 _CODES += [-2147483647, -2147483648, 1e20, -1e20, 1e10, -1e10]
 _HUGE = 1e30  # fill values such as 9.97e36 and -1e34 lie beyond any measurement
 _NUMBERED = re.compile(r"(?i)[a-z]{0,6}[-_ ]?[\d.]+")  # a name that only counts: 3, V3, time_3
+# Signs that time runs along the rows. The limits are empirical: strict enough to pass wide fields that are not.
+_FEWEST_COLUMNS = 20  # for a usable autocorrelation along a row
+_LEVEL_RATIO, _PERSISTENT = 3, 0.8  # row means vary this many times more than the cells, unless through a trend
+_SMOOTH = 0.75  # the lag-1 autocorrelation along the rows at which the file is refused,
+_REFUSED_EXCESS, _NOTED_EXCESS = 0.3, 0.25  # if it so far exceeds that down the columns; a smaller excess is only noted
+_FIELD_ASPECT = 200  # columns for each row, beyond which smooth rows are taken for a spatial field
 _TRANSPOSED = (
     "The file looks transposed: {}. Pass --transpose if each row is a variable, or --no-transpose to read it as it is."
 )
@@ -27,19 +33,20 @@ def check_codes(values: Array, names: Sequence[object] | None, options: ReadOpti
         return
     known = np.array(_CODES, values.dtype if values.dtype.kind == "f" else float)
     # A positive code counts only as the largest value of its column; a negative one may also lie within the range.
+    # No negative code is above -9.99.
     candidates = np.concatenate([np.fmax.reduce(values), values.T[values.T < -9.98]]).astype(known.dtype, copy=False)
     coded = pd.Series(candidates).isin(known).to_numpy() | ((np.abs(candidates) > _HUGE) & np.isfinite(candidates))
     for code in np.unique(candidates[coded]):
         hits = values == code
-        if hits.sum() < 2 and not (code <= -99 or code >= 999):
+        if hits.sum() < 2 and not (code <= -99 or code >= 999):  # a single 99 or -9.99 is a plausible measurement
             continue
         for j in np.flatnonzero(hits.any(axis=0)).tolist():
             if _stands_out(code, values[:, j]):
                 shown = str(code).removesuffix(".0")
                 where = "" if names is None else f", as in {str(names[j])!r},"
                 raise ValueError(
-                    f"The value {shown} occurs {hits.sum()} time(s){where} and looks like a code for a gap. "
-                    f"Pass --missing {shown} if it is, or --missing none if it is real."
+                    f"The value {shown} occurs {hits.sum()} time(s){where} and looks like a code for a "
+                    f"missing value. Pass --missing {shown} if it is, or --missing none if it is real."
                 )
 
 
@@ -60,33 +67,34 @@ def check_header(names: list[str]) -> None:
     """Stop if the columns are named by dates."""
     sample = names[-30:]
     numbers = pd.to_numeric(pd.Series(sample), errors="coerce").dropna().to_numpy(float)
-    spelled = sum(bool(dates.DATE.fullmatch(name)) for name in sample)
+    n_dates = sum(bool(dates.DATE.fullmatch(name)) for name in sample)
     if len(numbers) > 2 and (np.diff(numbers) > 0).all():
         years = numbers[0] >= 1800 and numbers[-1] <= 2100 and (np.diff(numbers) == 1).all()
-        spelled += len(numbers) * bool(years or (numbers[0] > 1e5 and dates.from_digits(numbers) is not None))
-    if spelled > max(2, len(sample) / 2):
+        digits = numbers[0] > dates.LEAST_DIGIT_DATE and dates.from_digits(numbers) is not None
+        n_dates += len(numbers) * bool(years or digits)
+    if n_dates > max(2, len(sample) / 2):
         raise ValueError(_TRANSPOSED.format(f"its columns are named by times, such as {names[-2]!r}"))
 
 
 def check_orientation(frame: pd.DataFrame, notes: list[str]) -> None:
     """Stop if a wide table without real names has time series in its rows; only say so where the signs are weak."""
     n, p = frame.shape
-    if not 3 <= n < p or p < 20 or not all(_NUMBERED.fullmatch(str(name)) for name in frame.columns[:20]):
+    if not 3 <= n < p or p < _FEWEST_COLUMNS or not all(_NUMBERED.fullmatch(str(name)) for name in frame.columns[:20]):
         return
     if frame.index.inferred_type == "string" and not any(re.search(r"\d", label) for label in frame.index[:3]):
         raise ValueError(_TRANSPOSED.format(f"its {n} rows have names, and its {p} columns do not"))
     corner = frame.iloc[:200, :2000].to_numpy(float)
     corner = corner[:, np.isfinite(corner).all(axis=0)]
-    if corner.shape[1] < 20:
+    if corner.shape[1] < _FEWEST_COLUMNS:
         return
     centred = corner - corner.mean(axis=1, keepdims=True)
     down = _lag_one(corner)
     along = min(_lag_one(centred.T), _lag_one((centred - centred.mean(axis=0)).T))
-    own_levels = corner.mean(axis=1).std() > 3 * centred.std() and down < 0.8
-    if own_levels or (along > 0.75 and down < along - 0.3 and p < 200 * n):
+    own_levels = corner.mean(axis=1).std() > _LEVEL_RATIO * centred.std() and down < _PERSISTENT
+    if own_levels or (along > _SMOOTH and down < along - _REFUSED_EXCESS and p < _FIELD_ASPECT * n):
         sign = "each row has a level of its own" if own_levels else "values vary smoothly along the rows, not down them"
         raise ValueError(_TRANSPOSED.format(f"it has {n} rows and {p} columns, and {sign}"))
-    if along > max(down, 0) + 0.25:
+    if along > max(down, 0) + _NOTED_EXCESS:
         notes.append("Values are more alike along the rows than down them. If rows are variables, pass --transpose.")
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class ReadOptions:
         The field of a NetCDF, Zarr or GRIB file (several are stacked), the key of a .mat or .npz file, the layer of
         an h5ad file, the columns to keep of a wide table, or the column of values in a long one.
     missing
-        A value that marks a gap, such as -9999; "none" insists that values which look like such codes are real.
+        A code for a missing value, such as -9999; "none" insists that values which look like such codes are real.
     transpose
         Whether the file holds one variable a row. By default, a file that looks so is refused.
     drop
@@ -59,3 +59,9 @@ class ReadOptions:
             with suppress(ValueError):
                 codes.append(float(code.replace(",", ".")))
         return codes
+
+    def masked(self, data: Any) -> Any:
+        """Return a frame or a DataArray with NaN in place of the `codes`, which are compared in its own precision."""
+        import numpy as np  # late, to keep --help quick
+
+        return data.where(~np.isin(data, np.array(self.codes, data.to_numpy().dtype))) if self.codes else data

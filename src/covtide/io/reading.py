@@ -119,11 +119,16 @@ def read(path: str | os.PathLike[str], **options: Any) -> Data:
     return data
 
 
+def existing(path: Path) -> Path:
+    """Return the path of an input, with any ~ expanded."""
+    if not (path := path.expanduser()).exists():
+        raise FileNotFoundError(f"There is no file {path}.")
+    return path
+
+
 def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
     """Return the data, and sentences on what was skipped or decided."""
-    path = path.expanduser()
-    if not path.exists():
-        raise FileNotFoundError(f"There is no file {path}.")
+    path = existing(path)
     from covtide.io.arrays.extras import format_of
 
     notes: list[str] = []

@@ -22,7 +22,7 @@ def flat(label: object) -> object:
     return " ~ ".join(map(str, label)) if isinstance(label, tuple) else label
 
 
-def moment(time: object) -> str:
+def format_time(time: object) -> str:
     """Return a time in full, be it a date or a number."""
     return f"{time:.10g}" if isinstance(time, float) else str(time).removesuffix(" 00:00:00")
 

@@ -121,7 +121,7 @@ def validation(fitted: Any, *, ax: Axes | None = None) -> Axes:
     trials = fitted.selection_
     trials = trials[np.isfinite(trials["loss"].to_numpy(dtype=float))]
     if trials.empty:
-        raise ValueError("This fit validated nothing: its settings were given, or chosen by a formula.")
+        raise ValueError("This fit cross-validated nothing: its settings were given, or chosen by a formula.")
     ax, excess = axes(ax), trials["loss"] - trials["loss"].min()
     varied = [name for name in _SETTINGS if name in trials and trials[name].nunique() > 1]
     if trials["family"].nunique() > 1 or not varied:
@@ -145,7 +145,7 @@ def validation(fitted: Any, *, ax: Axes | None = None) -> Axes:
             _logarithmic(ax, "x")
         ax.set_xlabel(setting)
     top = max(2 * excess.median(), 0.02 * excess.max(), 1e-9)  # the far ends of a path would flatten what matters
-    ax.set(ylim=(-0.04 * top, top), ylabel="held-out loss above the least", title="Cross-validation")
+    ax.set(ylim=(-0.04 * top, top), ylabel="held-out loss above the lowest", title="Cross-validation")
     ax.legend(edgecolor="none", fontsize=8, loc="upper right")
     return ax
 

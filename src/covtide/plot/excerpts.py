@@ -15,7 +15,7 @@ from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 
 MOST_WHOLE = 2500  # variables in a heat map of the whole matrix
-_EXCERPT = 400
+_EXCERPT = 400  # variables drawn of a larger one
 _MOST_PAIRS = 25_000_000  # among which the strongest edges are looked for
 
 
@@ -39,12 +39,12 @@ def correlation_among(matrix: Matrix, variables: Array) -> Array:
     return values / scale / scale[:, None]
 
 
-def shown(size: int) -> Array:
+def heatmap_variables(size: int) -> Array:
     """Return the variables that a heat map shows: all, or the first few hundred."""
     return np.arange(size if size <= MOST_WHOLE else _EXCERPT)
 
 
-def clustered(correlation: Array) -> Array:
+def cluster_order(correlation: Array) -> Array:
     """Return an order of the variables that puts correlated ones side by side."""
     if len(correlation) < 3:
         return np.arange(len(correlation))

@@ -57,18 +57,19 @@ def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
     codes, names = pd.factorize(pd.concat([edges["source"], edges["target"]]))
     ends = codes.reshape(2, -1).T
     weights = edges["weight" if "weight" in edges else "estimate"].to_numpy()
-    places, degrees = _layout(ends), np.bincount(codes)
+    positions, degrees = _layout(ends), np.bincount(codes)
     widths = 0.4 + 2.4 * np.abs(weights) / max(np.abs(weights).max(), 1e-300)
     colours = np.where(weights > 0, POSITIVE, NEGATIVE).tolist()
-    ax.add_collection(LineCollection(list(places[ends]), linewidths=widths, colors=colours, alpha=0.55))
-    ax.scatter(places[:, 0], places[:, 1], s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
+    ax.add_collection(LineCollection(list(positions[ends]), linewidths=widths, colors=colours, alpha=0.55))
+    ax.scatter(*positions.T, s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
     texts = [label(name) for name in names]
-    room = np.ptp(places, axis=0) * [0.012 * np.mean([len(text) for text in texts]), 0.035]
+    label_size = np.ptp(positions, axis=0) * [0.012 * np.mean([len(text) for text in texts]), 0.035]
     named: list[int] = []
     for node in np.argsort(-degrees, kind="stable"):
-        if len(named) < _MOST_NAMED and not (np.abs(places[named] - places[node]) < room).all(axis=1).any():
+        overlaps = (np.abs(positions[named] - positions[node]) < label_size).all(axis=1)
+        if len(named) < _MOST_NAMED and not overlaps.any():
             named.append(node)
-            ax.annotate(texts[node], places[node], (0, 5), textcoords="offset points", ha="center", fontsize=7)
+            ax.annotate(texts[node], positions[node], (0, 5), textcoords="offset points", ha="center", fontsize=7)
     ax.margins(0.07)
     return ax
 
@@ -78,7 +79,7 @@ def _layout(ends: Array) -> Array:
     graph = nx.Graph(ends.tolist())
     components = sorted(nx.connected_components(graph), key=len, reverse=True)
     width = max(1.15 * np.sqrt(len(graph)), np.sqrt(len(components[0])))
-    places = np.zeros((len(graph), 2))
+    positions = np.zeros((len(graph), 2))
     left = top = height = 0.0
     for nodes in components:
         side = np.sqrt(len(nodes))
@@ -92,6 +93,6 @@ def _layout(ends: Array) -> Array:
         }
         centre = (left + side / 2, top - side / 2)
         for node, place in nx.spring_layout(part, pos=start, scale=0.5 * side - 0.25, center=centre, seed=0).items():
-            places[node] = place
+            positions[node] = place
         left, height = left + side, max(height, side)
-    return places
+    return positions

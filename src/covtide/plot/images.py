@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from covtide.compute.arrays import Array
 from covtide.estimators.parameters import one_of
-from covtide.plot.excerpts import clustered, correlation_among, shown
+from covtide.plot.excerpts import cluster_order, correlation_among, heatmap_variables
 from covtide.plot.style import DIVERGING, axes, label
 
 _MOST_NAMED = 40
@@ -16,7 +16,7 @@ _MOST_CELLS = 700  # along each side of a map
 
 
 def colour_limit(correlation: Array) -> float:
-    """Return the size of the largest entries off the diagonal, which would otherwise wash them out."""
+    """Return the size of the largest entries off the diagonal, so that the diagonal does not set the colour scale."""
     return float(max(0.05, np.abs(correlation - np.eye(len(correlation))).max()))
 
 
@@ -55,9 +55,9 @@ def heatmap(fitted: Any, kind: str = "correlation", *, cluster: bool = True, ax:
     """
     one_of("kind", kind, ("correlation", "partial-correlation"))
     layout, matrix = fitted.layout_, fitted.matrix_
-    variables = shown(matrix.size)
+    variables = heatmap_variables(matrix.size)
     values = correlation_among(matrix, variables)
-    order = clustered(values) if cluster else variables
+    order = cluster_order(values) if cluster else variables
     if kind != "correlation":
         if len(variables) < matrix.size:
             raise ValueError(f"{matrix.size:,} variables are too many to draw partial correlations: use network.")
@@ -120,9 +120,8 @@ def field(values: Any, title: str = "", *, ax: Axes | None = None) -> Axes:
             ax.plot(values.to_numpy(), linewidth=1)
         else:
             ax.barh(range(values.size), values.to_numpy())
-            ax.set_yticks(
-                range(values.size), [label(name, 14) for name in values[values.dims[0]].to_numpy()], fontsize=7
-            )
+            names = [label(name, 14) for name in values[values.dims[0]].to_numpy()]
+            ax.set_yticks(range(values.size), names, fontsize=7)
             ax.invert_yaxis()
         return ax
     values = values[tuple(slice(None, None, -(-length // _MOST_CELLS)) for length in values.shape)]

@@ -18,15 +18,16 @@ from covtide.preprocess.outliers import find_outliers
 from covtide.selection.folds import blocked_splits
 from covtide.solvers.errors import ConvergenceError
 
-MOST_COMPARED = 3000  # variables
-FEWEST_COMPARED, _MOST_ROWS = 20, 20_000
+MOST_COMPARED = 3000  # variables; the baselines cost O(p³)
+FEWEST_COMPARED = 20  # rows, so that a held-out fifth has a few
+_MOST_ROWS = 20_000  # bounds the time and memory of the second fit
 # Larger data are tuned on one held-out block, at a fraction of the cost. A loss over so many values is steady enough.
 _MOST_CROSS_VALIDATED, _MOST_CROSS_VALIDATED_CELLS = 40, 100_000
 
 
 @dataclass(frozen=True)
 class Gains:
-    """The log-likelihood gained `over` each rival, in nats for each value: infinite if the rival is singular."""
+    """The log-likelihood gained `over` each baseline, in nats for each value: infinite if the baseline is singular."""
 
     over: dict[str, float]
     n_fitted: int
@@ -80,14 +81,16 @@ def held_out_gains(fitted: Any, table: Table) -> Gains | None:
     if not usable:
         return None
     past, future = usable[-1]
-    test = read(find_outliers(series).removed_from(values))[future]
+    # In residuals, rare events would look like outliers. The table's own were replaced before the regression.
+    test = read(values if series.has_events else find_outliers(series).removed_from(values))[future]
     series = _rows(series, values[past], past)
     moments = replace(series, independent=True).moments()
-    peers = {"the sample covariance": Sample(), "Ledoit–Wolf": LinearShrinkage(standardize=True)}
+    baselines = {"the sample covariance": Sample(), "Ledoit–Wolf": LinearShrinkage(standardize=True)}
     try:
         result = _refit(fitted, table, series)
         own = _score(result.matrix, test - result.location)
-        scores = {name: _score(peer.estimate(moments).matrix, test - moments.location) for name, peer in peers.items()}
+        matrices = {name: baseline.estimate(moments).matrix for name, baseline in baselines.items()}
+        scores = {name: _score(matrix, test - moments.location) for name, matrix in matrices.items()}
     except (MemoryError, ConvergenceError, NotDefiniteError):
         return None
     if not np.isfinite(own):

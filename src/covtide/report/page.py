@@ -17,7 +17,7 @@ from PIL import Image
 from covtide.compute.arrays import Array
 from covtide.io.wording import brief
 
-MOST_ROWS = 2000
+MOST_ROWS = 2000  # in a table of the page, so that a browser sorts it at once
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Page:
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names in full
             figure.savefig(pixels, format="rgba")
         self.pictures.append(
-            Picture(_address(Image.frombytes("RGBA", figure.canvas.get_width_height(), pixels.getvalue())), caption)
+            Picture(_data_url(Image.frombytes("RGBA", figure.canvas.get_width_height(), pixels.getvalue())), caption)
         )
 
     def add_frame(self, pixels: Array, caption: str) -> None:
-        self.frames.append(Picture(_address(Image.fromarray(pixels)), caption))
+        self.frames.append(Picture(_data_url(Image.fromarray(pixels)), caption))
 
     def tabulate(self, title: str, frame: pd.DataFrame, caption: str = "") -> None:
         rows = [[_cell(value) for value in row] for row in frame.head(MOST_ROWS).itertuples(index=False)]
@@ -77,8 +77,8 @@ class Page:
         (folder / "report.html").write_text(environment.get_template("page.html").render(page=self), encoding="utf-8")
 
 
-def _address(image: Image.Image) -> str:
-    """Return an image as a data address."""
+def _data_url(image: Image.Image) -> str:
+    """Return an image as a data URL."""
     content = io.BytesIO()
     image.convert("RGB").save(content, "png", compress_level=2)
     return "data:image/png;base64," + base64.b64encode(content.getbuffer()).decode()

@@ -9,12 +9,11 @@ import pandas as pd
 from matplotlib import colormaps
 
 from covtide import plot
-from covtide.data.table import Table, ingest
 from covtide.io.results.writing import by_mode
-from covtide.io.wording import brief, counted, moment
+from covtide.io.wording import brief, counted, format_time
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.columns import read
-from covtide.plot.excerpts import clustered, correlation_among, strongest_edges
+from covtide.plot.excerpts import cluster_order, correlation_among, strongest_edges
 from covtide.plot.images import colour_limit
 from covtide.plot.style import DIVERGING
 from covtide.report import sentences
@@ -27,16 +26,13 @@ _MOST_REREAD = 2**26  # values; the spectrum would take another pass over a larg
 
 
 def _page(subject: str, summary: Summary, notes: list[str], findings: list[str], cautions: list[str]) -> Page:
-    opening = [sentences.what_was_read(summary), *findings]
-    return Page(
-        f"{subject} of {summary['read']['file']}",
-        opening,
-        [summary["diagnosis"], *cautions, *summary["read"]["notes"], *notes],
-    )
+    opening = [sentences.describe_input(summary), *findings]
+    source = summary["read"]
+    return Page(f"{subject} of {source['file']}", opening, [summary["diagnosis"], *cautions, *source["notes"], *notes])
 
 
 def _add_edges(page: Page, edges: pd.DataFrame, drawn: pd.DataFrame, meaning: str) -> None:
-    # More than two edges a node would be a tangle.
+    # More than two edges a node would be unreadable.
     count = min(150, 2 * pd.concat([drawn["source"], drawn["target"]]).nunique())
     page.draw(f"Each line is a {meaning}: red if positive, blue if negative.", plot.network, drawn, max(1, count))
     part = f"The first {MOST_ROWS:,} are here, and more in edges.csv. " * (len(edges) > MOST_ROWS)
@@ -69,23 +65,16 @@ def _add_settings(page: Page, settings: dict[str, Any]) -> None:
     page.tabulate("Settings", pd.DataFrame(rows, columns=["setting", "value"]))
 
 
-def _as_fitted(fitted: Any, X: Any, groups: Any, confounds: Any) -> Table | None:
-    """Return the rows as the fit saw them, without group means and confounds, unless the page has no use for them."""
-    if fitted.matrix_.size > MOST_COMPARED and X.size > _MOST_REREAD:
-        return None
-    flags = {name: getattr(fitted, name) for name in ("independent", "assume_centered", "group_means")}
-    return ingest(X, None, groups, confounds, **flags)
-
-
 def fit_page(
     summary: Summary, notes: list[str], fitted: Any, X: Any, groups: Any = None, confounds: Any = None
 ) -> Page:
     """Report on any fitted estimator and the rows that it was fitted to."""
     has_matrix = hasattr(fitted, "solve")
-    table = _as_fitted(fitted, X, groups, confounds) if has_matrix else None
+    needs_rows = has_matrix and (fitted.matrix_.size <= MOST_COMPARED or X.size <= _MOST_REREAD)
+    table = fitted._table(X, None, groups, confounds) if needs_rows else None  # as the fit saw them
     gains = held_out_gains(fitted, table) if table else None
-    findings = [sentences.what_was_chosen(fitted), *[sentences.what_was_gained(gains, fitted.settings_)] * has_matrix]
-    findings += sentences.what_was_done(fitted.settings_)
+    findings = [sentences.describe_method(fitted), *[sentences.describe_gains(gains, fitted.settings_)] * has_matrix]
+    findings += sentences.describe_preprocessing(fitted.settings_)
     page = _page(
         "Covariance" if has_matrix else "Graph", summary, notes, findings, sentences.fit_cautions(fitted, gains)
     )
@@ -94,13 +83,12 @@ def fit_page(
         rows = read(table.series.values)
         page.draw("Sample eigenvalues under the noise edge could be chance alone.", plot.spectrum, fitted, rows)
     if hasattr(fitted, "selection_") and np.isfinite(fitted.selection_["loss"].to_numpy(dtype=float)).any():
-        page.draw("How each setting fared on held-out rows. Lower is better.", plot.validation, fitted)
+        page.draw("The cross-validation loss of each setting. Lower is better.", plot.validation, fitted)
     if len(ranking := getattr(fitted, "ranking_", ())):
-        page.tabulate(
-            "Methods compared", pd.DataFrame(ranking).drop(columns="loss"), "Behind is the gap to the best loss."
-        )
+        caption = "Behind is the excess over the lowest cross-validation loss."
+        page.tabulate("Methods compared", pd.DataFrame(ranking).drop(columns="loss"), caption)
     if len(outliers := pd.DataFrame(getattr(fitted, "outliers_", ())).head(MOST_ROWS)):
-        page.tabulate("Outliers", outliers.assign(time=outliers["time"].map(moment)))
+        page.tabulate("Outliers", outliers.assign(time=outliers["time"].map(format_time)))
     _add_settings(page, fitted.settings_)
     return page
 
@@ -120,8 +108,9 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
         findings.append("The variances change quickly, and are followed separately from the correlations.")
     if summary["changes"]:
         findings.append(f"The covariance changes abruptly at {brief(summary['changes'])}.")
-    thin = "Early estimates" if fitted.causal else "" if steady else "Estimates near either end"
-    page = _page("Changing covariance", summary, notes, findings, [f"{thin} rest on fewer rows."] * bool(thin))
+    truncated = "Early estimates" if fitted.causal else "" if steady else "Estimates near either end"
+    cautions = [f"{truncated} rest on fewer rows."] * bool(truncated)
+    page = _page("Changing covariance", summary, notes, findings, cautions)
 
     # One order and one colour scale for all frames, so that only the data move.
     variables = latest.layout_.kept[:_FRAME_VARIABLES]
@@ -134,8 +123,8 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
         frames[-1][np.ix_(known, known)] = correlation_among(
             estimate.matrix_, np.searchsorted(estimate.layout_.kept, variables[known])
         )
-    order, limit = clustered(np.mean(frames, axis=0)), max(map(colour_limit, frames))
-    for time, frame in zip(map(moment, times[rows]), frames, strict=True):
+    order, limit = cluster_order(np.mean(frames, axis=0)), max(map(colour_limit, frames))
+    for time, frame in zip(map(format_time, times[rows]), frames, strict=True):
         page.add_frame(colormaps[DIVERGING](0.5 + frame[np.ix_(order, order)] / (2 * limit), bytes=True), time)
     page.frames_caption = (
         f"Correlations of {counted(len(variables), 'variable')}, from −{limit:.2f} (blue) to {limit:.2f} (red)."
@@ -143,7 +132,7 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
 
     page.draw("The strongest edges over time.", plot.history, history.edges, "Edges")
     page.draw("The variance along the leading components.", plot.history, history.eigenvalues, "Eigenvalues")
-    chosen = sentences.what_was_chosen(latest, "That")
+    chosen = sentences.describe_method(latest, "That")
     page.findings.append(f"The other pictures and the edges show the forecast for the next row. {chosen}")
     _add_estimate(page, latest)
     _add_settings(page, fitted.settings_)
@@ -179,7 +168,7 @@ def eof_page(summary: Summary, notes: list[str], fitted: Any) -> Page:
         f"Significant: {counted(fitted.n_significant_, 'mode')}, against {fitted.null_hypothesis_}.",
         "The modes are the leading eigenvectors of the sample covariance."
         if summary["method"] == "sample"
-        else sentences.what_was_chosen(fitted.estimator_, "The covariance behind the modes"),
+        else sentences.describe_method(fitted.estimator_, "The covariance behind the modes"),
     ]
     cautions = ["Modes are orthogonal by construction, so they need not be separate physical processes."]
     if len(mixed := table.index[~table["separated"]]):
@@ -199,11 +188,11 @@ def eof_page(summary: Summary, notes: list[str], fitted: Any) -> Page:
 
 
 def backtest_page(summary: Summary, notes: list[str], results: dict[str, Any], comparison: pd.DataFrame) -> Page:
-    """Report on backtests given by name, and their comparison, calmest first."""
-    settings, calmest = summary["settings"], comparison.iloc[0]
+    """Report on backtests given by name, and their comparison, least volatile first."""
+    settings, lowest = summary["settings"], comparison.iloc[0]
     findings = [
         f"Each portfolio came from the last {settings['window']} rows and held for the next {settings['step']}.",
-        f"The lowest annual volatility, {calmest['annual_volatility']:.3g}, came from the method {calmest['method']}.",
+        f"The lowest annual volatility, {lowest['annual_volatility']:.3g}, came from the method {lowest['method']}.",
     ]
     cautions = ["Trading costs are not counted, and a list of assets drawn up today leaves out those that failed."]
     page = _page("Minimum-variance backtest", summary, notes, findings, cautions)

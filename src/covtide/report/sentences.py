@@ -9,7 +9,7 @@ from covtide.registry import describe
 from covtide.report.gains import FEWEST_COMPARED, MOST_COMPARED, Gains
 
 _MAIN = ("alpha", "threshold", "width", "band", "n_factors", "shrinkage", "level")
-_SELECTIONS = {"validation": ", chosen on held-out rows", "formula": ", set by a formula"}
+_SELECTIONS = {"validation": ", chosen by cross-validation", "formula": ", set by a formula"}
 _TRANSFORMS = {
     "log": "logarithms",
     "diff": "differences",
@@ -17,10 +17,10 @@ _TRANSFORMS = {
     "standardize": "z-scores",
     "normal-scores": "normal scores",
 }
-_LEVEL, _BEHIND = 5e-4, 0.01  # in nats for each value: no difference, and one that is worth a warning
+_NEGLIGIBLE, _NOTABLE = 5e-4, 0.01  # in nats for each value: no difference, and one that is worth a warning
 
 
-def what_was_read(summary: dict[str, Any]) -> str:
+def describe_input(summary: dict[str, Any]) -> str:
     read, kinds = summary["read"], np.atleast_1d(summary["transform"]).tolist()
     span = f" ({read['first']} to {read['last']})" if "first" in read else ""
     taken = ", then ".join(_TRANSFORMS.get(kind, kind) for kind in kinds if kind != "none")
@@ -29,7 +29,7 @@ def what_was_read(summary: dict[str, Any]) -> str:
     return f"{read['file']}{span} gave {size}{transform}."
 
 
-def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
+def describe_method(fitted: Any, subject: str = "The estimate") -> str:
     """Name the method and its main setting, and say how they were chosen."""
     settings = fitted.settings_
     if "weights" not in settings:
@@ -47,7 +47,7 @@ def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
     if tried > 1 and "filtered_rows" in settings:
         return f"{choice}, chosen from {tried} methods."
     if tried > 1:
-        return f"{choice}: of {tried} methods, this predicted held-out rows best."
+        return f"{choice}: of {tried} methods, this did best in cross-validation."
     return (
         f"{choice}, the only method tried."
         if tried
@@ -55,7 +55,7 @@ def what_was_chosen(fitted: Any, subject: str = "The estimate") -> str:
     )
 
 
-def what_was_gained(gains: Gains | None, settings: dict[str, Any]) -> str:
+def describe_gains(gains: Gains | None, settings: dict[str, Any]) -> str:
     if "filtered_rows" in settings:
         return (
             "It was not scored on held-out rows: the rows were filtered, so they span only about "
@@ -68,7 +68,7 @@ def what_was_gained(gains: Gains | None, settings: dict[str, Any]) -> str:
         )
     parts = [
         f"level with {name}"
-        if abs(gain) < _LEVEL
+        if abs(gain) < _NEGLIGIBLE
         else f"{brief(abs(gain))} nats {'above' if gain > 0 else 'below'} {name}"
         for name, gain in gains.over.items()
         if gain < np.inf
@@ -80,26 +80,26 @@ def what_was_gained(gains: Gains | None, settings: dict[str, Any]) -> str:
     )
 
 
-def what_was_done(settings: dict[str, Any]) -> list[str]:
+def describe_preprocessing(settings: dict[str, Any]) -> list[str]:
     """Say which automatic steps changed the rows."""
     steps = []
     if settings.get("prewhiten"):
-        steps.append("The series share their dynamics, so autocorrelation was filtered out first.")
+        steps.append("The series share their dynamics, so their autocorrelation was removed by prewhitening.")
     if "tail_freedom" in settings:
-        steps.append("Unusually large rows were given less weight.")
+        steps.append("The rows have heavy tails, so large ones were given less weight (Student-t weights).")
     if "gaps" in settings:
-        how = "predicted from the other values" if settings["gaps"] == "em" else "passed over pair by pair"
-        steps.append(f"Gaps were {how}.")
+        how = "predicted from the other values (EM)" if settings["gaps"] == "em" else "left out pair by pair"
+        steps.append(f"Missing values were {how}.")
     return [" ".join(steps)] if steps else []
 
 
 def fit_cautions(fitted: Any, gains: Gains | None) -> list[str]:
     cautions = []
     if count := len(getattr(fitted, "outliers_", ())):
-        cautions.append(f"The fit set aside {counted(count, 'outlier')}. If real, they would raise the variances.")
+        cautions.append(f"The fit replaced {counted(count, 'outlier')}. If real, they would raise the variances.")
     if fitted.effective_sample_size_ < len(fitted.layout_.kept):
         cautions.append("There are more variables than independent rows, so the method's assumptions matter.")
-    if gains and gains.over["Ledoit–Wolf"] < -_BEHIND:
+    if gains and gains.over["Ledoit–Wolf"] < -_NOTABLE:
         advice = " Try --method best." if "weights" not in fitted.settings_ else ""
         if (loss := fitted.settings_.get("loss", "likelihood")) != "likelihood":
             advice = f" This fit was tuned for the {loss} loss; if you need its inverse, pass --loss likelihood."

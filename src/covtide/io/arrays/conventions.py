@@ -20,40 +20,40 @@ _SAME_AREA = 1e-3  # bounds in single precision give areas to about this
 
 @dataclass
 class Validity:
-    """Reads a stored variable with its invalid cells set to `gap`, and remembers whether it met any.
+    """Reads a stored variable with its invalid cells set to `fill`, and records whether it found any.
 
-    Cells that hold a declared code for a gap do not count, since xarray masks those anyway.
+    Cells that hold a declared code for a missing value do not count, since xarray masks those anyway.
     """
 
     stored: xr.Variable
-    gap: Array
+    fill: Array
     unwritten: Array | None
     limits: Array | None
-    met: bool = False
+    found_invalid: bool = False
 
     def __call__(self, key: Key) -> Array:
         values = self.stored[key].to_numpy()
         invalid = np.zeros(values.shape, bool) if self.unwritten is None else values == self.unwritten
         if self.limits is not None:
-            numbers = values.view(_meant_type(self.stored))
+            numbers = values.view(_intended_dtype(self.stored))
             invalid |= (numbers < self.limits[0]) | (numbers > self.limits[1])
-        for code in _gap_codes(self.stored):
+        for code in _missing_codes(self.stored):
             invalid &= values != code
         if not invalid.any():
             return values
-        self.met = True
-        return np.where(invalid, self.gap, values)
+        self.found_invalid = True
+        return np.where(invalid, self.fill, values)
 
 
 def decoded(stored: xr.Dataset, names: list[str], is_netcdf: bool) -> tuple[xr.Dataset, dict[str, Validity]]:
-    """Return a group with its gaps, packing and dates decoded, and the checks that were put on the named variables."""
+    """Decode a group's missing values, packing and dates. Return it, and the checks put on the named variables."""
     dataset, checks = stored.copy(), {}
     for name in names:
         variable = stored.variables[name]
         if (check := _validity(variable, is_netcdf)) is not None:
             checks[name], masked = check, derived(variable, check)
             if variable.dtype.kind != "f" and "missing_value" not in masked.attrs:
-                masked.attrs["_FillValue"] = check.gap[()]
+                masked.attrs["_FillValue"] = check.fill[()]
             dataset[name] = masked
     dataset = xr.decode_cf(dataset, decode_times=False, decode_timedelta=False)
     dataset = dataset.set_coords(labels(dataset))
@@ -77,11 +77,11 @@ def labels(dataset: xr.Dataset) -> list[str]:
     return [str(name) for name, variable in variables.items() if is_label(name, variable)]
 
 
-def _gap_codes(stored: xr.Variable) -> list[Array]:
+def _missing_codes(stored: xr.Variable) -> list[Array]:
     return [code for name in ("_FillValue", "missing_value") for code in np.ravel(stored.attrs.get(name, []))]
 
 
-def _meant_type(stored: xr.Variable) -> np.dtype:
+def _intended_dtype(stored: xr.Variable) -> np.dtype:
     """NetCDF 3 has no unsigned types, and marks them with an attribute."""
     unsigned = stored.dtype.kind == "i" and str(stored.attrs.get("_Unsigned")).lower() == "true"
     return np.dtype(stored.dtype.str.replace("i", "u")) if unsigned else stored.dtype
@@ -95,28 +95,28 @@ def _validity(stored: xr.Variable, is_netcdf: bool) -> Validity | None:
     limits = _limits(stored)
     if unwritten is None and limits is None:
         return None
-    gap: float | Array
+    fill: float | Array
     if dtype.kind == "f":
-        gap = np.nan
-    elif codes := _gap_codes(stored):
-        gap = codes[0]
+        fill = np.nan
+    elif codes := _missing_codes(stored):
+        fill = codes[0]
     elif unwritten is None and limits is not None:  # the default may be a valid value, so take an invalid one
-        extremes = np.iinfo(_meant_type(stored))
+        extremes = np.iinfo(_intended_dtype(stored))
         if not (limits[0] > extremes.min or limits[1] < extremes.max):
             return None
-        gap = extremes.min if limits[0] > extremes.min else extremes.max
+        fill = extremes.min if limits[0] > extremes.min else extremes.max
     else:
-        gap = default
+        fill = default
     if limits is not None and dtype.kind != "f" and dtype.itemsize < 8:  # integers compare fastest in their own type
-        extremes = np.iinfo(_meant_type(stored))
+        extremes = np.iinfo(_intended_dtype(stored))
         whole = np.fmax(np.ceil(limits[0]), extremes.min), np.fmin(np.floor(limits[1]), extremes.max)
         limits = np.array(whole).clip(extremes.min, extremes.max).astype(extremes.dtype)
-    return Validity(stored, np.array(gap).astype(dtype), unwritten, limits)
+    return Validity(stored, np.array(fill).astype(dtype), unwritten, limits)
 
 
 def _limits(stored: xr.Variable) -> Array | None:
     """Return the least and the greatest valid value, as they are stored."""
-    attrs, dtype = stored.attrs, _meant_type(stored)
+    attrs, dtype = stored.attrs, _intended_dtype(stored)
     given = list(np.ravel(attrs.get("valid_range", [])))
     if len(given) != 2:
         given = [np.ravel(attrs.get(name, np.nan))[0] for name in ("valid_min", "valid_max")]

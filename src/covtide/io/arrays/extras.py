@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from covtide.compute.memory import require
 from covtide.data.recordings import recording_frame
 from covtide.io.arrays.grib import read_grib
 from covtide.io.arrays.images import IMAGE_ENDINGS, read_image
+from covtide.io.arrays.selection import select_array
 from covtide.io.options import ReadOptions
 from covtide.io.wording import counted, listing
 
@@ -27,7 +28,7 @@ def _read_recording(path: Path, options: ReadOptions, notes: list[str]) -> pd.Da
     if skipped := [name for name in recording.ch_names if name not in frame.columns]:
         notes.append(f"Skipped {listing(skipped)}: marked bad, or not data channels.")
     if bad := int(frame.isna().all(axis=1).sum()):
-        notes.append(f"Bad spans cover {counted(bad, 'row')}, which are gaps.")
+        notes.append(f"Bad spans cover {counted(bad, 'row')}, which count as missing values.")
     if frame.index.nlevels > 1:
         notes.append(f"Each of {counted(len(recording), 'epoch')} is a run.")
     return frame
@@ -47,17 +48,13 @@ def _open_recording(path: Path) -> Any:
         return mne.read_epochs_eeglab(path)
 
 
-def _read_cells(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
+def _read_anndata(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
     import anndata
 
     cells = anndata.read_h5ad(path)
     layers = {"X": cells.X} if cells.X is not None else {}
     layers |= {name: layer for name, layer in cells.layers.items() if name is not None}
-    name, *others = options.variable or ("X",)
-    if others or name not in layers:
-        raise ValueError(f"Pass --variable once, with one of {listing(layers, 20)}.")
-    if len(layers) > 1:
-        notes.append(f"Read {name!r} and skipped {listing([other for other in layers if other != name])}.")
+    name = select_array(dict.fromkeys(layers, ()), replace(options, variable=options.variable or ("X",)), notes)
     index = cells.obs_names
     if options.groups is not None:
         if options.groups not in cells.obs:
@@ -103,10 +100,7 @@ class Format:
             if unknown := [name for name in options.drop if name not in data.columns]:
                 raise ValueError(f"--drop names {unknown[0]!r}, but the columns are {listing(data.columns, 20)}.")
             data = data.drop(columns=list(options.drop))
-        if options.codes:
-            values = data.to_numpy()
-            data = data.where(~np.isin(values, np.array(options.codes, values.dtype)))
-        return data
+        return options.masked(data)
 
 
 _FORMATS = (
@@ -115,7 +109,7 @@ _FORMATS = (
     Format("FIF", (".fif", ".fif.gz"), "mne", _read_recording, ("drop",)),
     Format("EEGLAB", (".set",), "mne", _read_recording, ("drop",)),
     Format("GRIB", (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"), "cfgrib", read_grib, ("variable",)),
-    Format("h5ad", (".h5ad",), "anndata", _read_cells, ("variable", "groups", "drop")),
+    Format("h5ad", (".h5ad",), "anndata", _read_anndata, ("variable", "groups", "drop")),
 )
 
 

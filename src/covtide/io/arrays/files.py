@@ -18,6 +18,7 @@ from covtide.compute.memory import budget, require
 from covtide.data.containers import is_time, time_dimension
 from covtide.io.arrays import conventions, stores
 from covtide.io.arrays.calendars import counts_time
+from covtide.io.arrays.selection import select_array, select_arrays
 from covtide.io.checks import check_codes, check_orientation
 from covtide.io.options import ReadOptions
 from covtide.io.wording import IN_BLOCKS, listing
@@ -36,11 +37,11 @@ def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArr
         checked = [] if "none" in options.missing else names
         dataset, checks = conventions.decoded(stores.with_inherited(prefix, groups), checked, not path.is_dir())
     dataset = dataset.reset_coords([name for name in names if name in dataset.coords])
-    fields = [stores.without_guesses(dataset[name]) for name in names]
+    fields = [stores.drop_ambiguous_coords(dataset[name]) for name in names]
     if len({field.dims for field in fields}) > 1:
         raise ValueError(f"{listing(names)} have different dimensions. Pass one of them to --variable.")
     if fields[0].encoding.pop(stores.ZERO_FILL, False):
-        notes.append("Took the store's fill value, 0, for a number. If it marks gaps, pass --missing 0.")
+        notes.append("Took the store's fill value, 0, for a number. If it marks missing values, pass --missing 0.")
     if fields[0].sizes.get("expver", 0) > 1:
         notes.append("Merged the versions along 'expver', preferring final values.")
         fields = [conventions.merged_versions(field) for field in fields]
@@ -49,11 +50,11 @@ def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArr
         require(2 * sum(each.nbytes for each in fields), "Stacking these fields", "Read one at a time.")
         units = {f"{each.name}_units": each.attrs["units"] for each in fields if "units" in each.attrs}
         field = xr.Dataset({each.name: each.variable for each in fields}, field.coords, units).to_dataarray()
-    field = _settled(_along_time(field, options, notes), options)
-    if invalid := [name for name, check in checks.items() if check.met]:
+    field = _mask_codes(_along_time(field, options, notes), options)
+    if invalid := [name for name, check in checks.items() if check.found_invalid]:
         notes.append(
-            f"Took the cells of {listing(invalid)} that are unwritten or outside the declared valid range for gaps; "
-            "--missing none keeps them."
+            f"Took the cells of {listing(invalid)} that are unwritten or outside the declared valid range for "
+            "missing values; --missing none keeps them."
         )
     if _is_small(field):
         field = field.load()
@@ -80,7 +81,7 @@ def _fields(groups: dict[str, xr.Dataset], options: ReadOptions, notes: list[str
         names = list(timed or shapes)  # a table, stored one column a variable
     else:
         options = replace(options, variable=tuple(_full_name(name, shapes) for name in options.variable))
-        names = _chosen(shapes if options.variable else timed or shapes, options, notes, among=shapes)
+        names = select_arrays(shapes if options.variable else timed or shapes, options, notes, among=shapes)
     prefixes = {name[: name.rfind("/") + 1] for name in names}
     if len(prefixes) > 1:
         raise ValueError(f"{listing(names)} lie in different groups. Pass --variable with those of one group.")
@@ -106,9 +107,9 @@ def read_array(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFra
     if values.ndim > 2:
         values = np.moveaxis(values, -1, 0) if options.transpose else values
         notes.append(f"Took the {'last' if options.transpose else 'first'} of {values.ndim} dimensions for time.")
-        return _settled(xr.DataArray(values).rename(dim_0="time"), options)
+        return _mask_codes(xr.DataArray(values).rename(dim_0="time"), options)
     values = values.reshape(len(values), -1)
-    field = _settled(xr.DataArray(values.T if options.transpose else values, dims=["time", "variable"]), options)
+    field = _mask_codes(xr.DataArray(values.T if options.transpose else values, dims=["time", "variable"]), options)
     if options.codes and not _is_small(field):
         return field  # a frame cannot mask its values without loading them
     frame = pd.DataFrame(field.to_numpy(), copy=False)
@@ -125,29 +126,6 @@ def _refuse_table_options(options: ReadOptions) -> None:
     for name in ("drop", "groups", "sheet"):
         if getattr(options, name):
             raise ValueError(f"--{name} applies to tables, and this file holds arrays.")
-
-
-def _chosen(
-    shapes: Mapping[str, tuple[int, ...]], options: ReadOptions, notes: list[str], among: Mapping[str, object]
-) -> list[str]:
-    """Return the arrays that the options name, or else the only one that can be a table."""
-    if unknown := [name for name in options.variable if name not in among]:
-        raise ValueError(f"There is no array {unknown[0]!r}. Pass --variable with one of {listing(among, 20)}.")
-    tables = [name for name, shape in shapes.items() if sum(length > 1 for length in shape) > 1] or list(shapes)
-    names = list(options.variable) or tables
-    if not names:
-        raise ValueError("The file holds no array of numbers.")
-    if len(names) > 1 and not options.variable:
-        raise ValueError(f"The file holds several arrays. Pass --variable with one of {listing(names, 20)}.")
-    if others := [name for name in among if name not in names]:
-        notes.append(f"Read {listing(names)} and skipped {listing(others)}.")
-    return names
-
-
-def _one(shapes: Mapping[str, tuple[int, ...]], options: ReadOptions, notes: list[str]) -> str:
-    if len(options.variable) > 1:
-        raise ValueError("Pass --variable once for this kind of file.")
-    return _chosen(shapes, options, notes, shapes)[0]
 
 
 def _npy(path: Path, options: ReadOptions, notes: list[str]) -> Array:
@@ -171,7 +149,7 @@ def _npz(path: Path, options: ReadOptions, notes: list[str]) -> Array:
                     raise ValueError(
                         f"{name!r} holds Python objects. Pass --variable with an array of numbers."
                     ) from None
-        return arrays[_one(shapes, options, notes)]
+        return arrays[select_array(shapes, options, notes)]
 
 
 def _mat(path: Path, options: ReadOptions, notes: list[str]) -> Array:
@@ -183,11 +161,11 @@ def _mat(path: Path, options: ReadOptions, notes: list[str]) -> Array:
         raise EOFError(error) from None
     if version == 2:  # MATLAB's -v7.3 is HDF5, with the dimensions reversed
         with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as dataset:
-            array = dataset[_one({str(name): array.shape for name, array in dataset.items()}, options, notes)]
+            array = dataset[select_array({str(name): array.shape for name, array in dataset.items()}, options, notes)]
             require(2 * array.nbytes, "This array", IN_BLOCKS)
             return array.to_numpy().T
     shapes = {name: shape for name, shape, kind in whosmat(path) if re.fullmatch(r"double|single|u?int\d+", kind)}
-    name = _one(shapes, options, notes)
+    name = select_array(shapes, options, notes)
     require(16 * math.prod(shapes[name]), "This array", IN_BLOCKS)
     return loadmat(path, variable_names=[name])[name]
 
@@ -244,7 +222,7 @@ def _along_time(field: xr.DataArray, options: ReadOptions, notes: list[str]) -> 
     return field
 
 
-def _settled(field: xr.DataArray, options: ReadOptions) -> xr.DataArray:
+def _mask_codes(field: xr.DataArray, options: ReadOptions) -> xr.DataArray:
     """Mask the codes that the options name, without loading the field, and look for others in a sample of rows."""
     if options.codes:
         codes = np.array(options.codes, field.dtype if field.dtype.kind == "f" else float)

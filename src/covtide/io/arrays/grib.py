@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from covtide.compute.memory import require
+from covtide.io.arrays.selection import select_arrays
 from covtide.io.options import ReadOptions
 from covtide.io.wording import listing
 
@@ -19,11 +20,8 @@ def read_grib(path: Path, options: ReadOptions, notes: list[str]) -> "xr.DataArr
     import xarray as xr
 
     fields = _fields(path, ("time", "step"))
-    names = list(options.variable or fields)
-    if (len(names) > 1 and not options.variable) or not set(names) <= set(fields):
-        raise ValueError(f"Pass --variable with one of {listing(fields, 20)}.")
-    if others := [name for name in fields if name not in names]:
-        notes.append(f"Read {listing(names)} and skipped {listing(others)}.")
+    # Any field may be the data, whatever its shape.
+    names = select_arrays(dict.fromkeys(fields, ()), options, notes, fields)
     require(3 * sum(fields[name].nbytes for name in names), "This field", "Convert it to NetCDF or Zarr.")
     valid = [fields[name]["valid_time"] for name in names]
     if all(len(np.unique(times)) == times.size for times in valid):

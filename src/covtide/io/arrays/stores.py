@@ -10,7 +10,7 @@ import xarray as xr
 
 from covtide.io.arrays.lazy import on_demand
 
-ZERO_FILL = "zero_fill"  # marks the encoding of a variable whose fill value of 0 was not taken for a gap
+ZERO_FILL = "zero_fill"  # marks the encoding of a variable whose fill value of 0 was not taken for a missing value
 _UNNAMED = re.compile(r"(phony_)?dim_\d+")
 
 
@@ -35,7 +35,7 @@ def with_inherited(prefix: str, groups: dict[str, xr.Dataset]) -> xr.Dataset:
     return dataset
 
 
-def without_guesses(field: xr.DataArray) -> xr.DataArray:
+def drop_ambiguous_coords(field: xr.DataArray) -> xr.DataArray:
     """Drop the coordinates that could lie along either of two axes. Unnamed dimensions are matched only by length."""
     unsure = {dim for dim, size in field.sizes.items() if _UNNAMED.fullmatch(str(dim)) and field.shape.count(size) > 1}
     return field.drop_vars(
@@ -98,14 +98,14 @@ def _from_arrays(arrays: dict[str, Any]) -> xr.Dataset:
 
 
 def _without_default_fill(dataset: xr.Dataset, arrays: dict[str, Any]) -> xr.Dataset:
-    """xarray takes Zarr 2's fill value for a gap, but it is 0 unless the writer chose another."""
+    """xarray takes Zarr 2's fill value for a missing value, but it is 0 unless the writer chose another."""
     chosen = any(array.fill_value != 0 for array in arrays.values() if array.dtype.kind in "fiu")
     for name, array in arrays.items():
         variable = dataset.variables[name]
         if array.metadata.zarr_format == 2 and variable.attrs.get("_FillValue") == 0:
             if "_FillValue" in array.attrs:
                 variable.attrs["_FillValue"] = array.attrs["_FillValue"]
-            elif not (chosen and "scale_factor" in array.attrs):  # packing often keeps 0 for gaps
+            elif not (chosen and "scale_factor" in array.attrs):  # packing often keeps 0 for missing values
                 del variable.attrs["_FillValue"]
                 variable.encoding[ZERO_FILL] = True
     return dataset

@@ -14,7 +14,7 @@ from typing import Any
 
 SUMMARY = "summary.json"
 # What a batch system, `kill` or a closed terminal sends. By default they end Python without any cleaning up.
-_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def _unwinding_on_signals() -> Iterator[None]:
             raise SystemExit(128 + number)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    handled = [number for number in _ENDINGS if on_main_thread and signal.getsignal(number) == signal.SIG_DFL]
+    handled = [number for number in _STOP_SIGNALS if on_main_thread and signal.getsignal(number) == signal.SIG_DFL]
     try:
         for number in handled:
             signal.signal(number, unwind)
@@ -66,7 +66,7 @@ class ResultFolder:
         """Refuse if writing these files would replace anything else. Call it before long work, too."""
         if self.path.exists() and not self.path.is_dir():
             raise FileExistsError(f"{self.path} is a file. Pass a folder to --out.")
-        earlier = self._earlier()
+        earlier = self._listed_files()
         for name in (SUMMARY, *names):
             target = self.path / name
             taken = target.exists() or target.is_symlink()
@@ -87,7 +87,7 @@ class ResultFolder:
                 file.name: {"command": self.command, "crc32": _checksum(file)} for file in sorted(scratch.iterdir())
             }
             self.check(written)
-            earlier = self._earlier()
+            earlier = self._listed_files()
             left = {
                 name: entry
                 for name, entry in earlier.items()
@@ -97,14 +97,14 @@ class ResultFolder:
             stale = [name for name, entry in left.items() if entry["command"] == self.command]
             files = written | {name: entry for name, entry in left.items() if name not in stale}
             contents = {"covtide": version("covtide"), "command": self.command, **summary, "files": files}
-            text = json.dumps(_plain(contents), indent=2, ensure_ascii=False, allow_nan=False)
+            text = json.dumps(_to_json(contents), indent=2, ensure_ascii=False, allow_nan=False)
             (scratch / SUMMARY).write_text(text + "\n", encoding="utf-8")
             for name in (*written, SUMMARY):
                 (scratch / name).replace(self.path / name)
             for name in stale:
                 (self.path / name).unlink()
 
-    def _earlier(self) -> dict[str, dict[str, Any]]:
+    def _listed_files(self) -> dict[str, dict[str, Any]]:
         """Return the files that the folder's summary lists; none, unless covtide wrote it."""
         try:
             summary = json.loads((self.path / SUMMARY).read_bytes())
@@ -130,14 +130,14 @@ def _checksum(path: Path) -> str:
     return f"{total:08x}"
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     """Return a value in JSON's own types. Numbers that JSON lacks become null or text."""
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _to_json(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
-        return _plain(value.tolist()) if getattr(value, "size", 1) <= 1000 else f"an array of shape {value.shape}"
+        return _to_json(value.tolist()) if getattr(value, "size", 1) <= 1000 else f"an array of shape {value.shape}"
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_to_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value if value is None or isinstance(value, bool | int | float | str) else str(value)

@@ -18,7 +18,7 @@ from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.strongest import MOST_EDGES
 
-MOST_CSV_VARIABLES = 2500
+MOST_CSV_VARIABLES = 2500  # a square CSV of this size is over 100 MB; larger estimates are written in their parts
 _MOST_SEARCHED = 20_000  # variables among whose pairs the strongest are looked for
 SAVED_FIT = "fit.covtide"
 _SINGULAR = "The estimate is singular or indefinite, so it has no precision matrix or partial correlations."

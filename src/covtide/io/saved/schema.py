@@ -90,7 +90,7 @@ _TRACK: Fields = {
             "centered": "assume_centered",
             "gappy": "has_missing",
             "variance_inflation": Fixed(1.0),
-            "reach": Fixed(0),
+            "decorrelation_lag": Fixed(0),
             "n_regressors": "n_regressors",
             "event_columns": Fixed(()),
         },

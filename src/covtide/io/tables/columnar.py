@@ -55,7 +55,7 @@ def _dataset(path: Path, kind: str) -> pyarrow.dataset.Dataset:
     }
     if not keys <= set(found.schema.names):  # polars also stores them in each file
         found = pyarrow.dataset.dataset(path, format=kind, partitioning="hive")
-    parts = sorted(found.get_fragments(), key=lambda part: _natural(part.path))
+    parts = sorted(found.get_fragments(), key=lambda part: _natural_sort_key(part.path))
     if not parts:
         raise ValueError("The folder holds no table.")
     try:  # by itself, Arrow reads only the columns of the first file
@@ -67,7 +67,7 @@ def _dataset(path: Path, kind: str) -> pyarrow.dataset.Dataset:
     return pyarrow.dataset.FileSystemDataset(parts, schema, found.format, found.filesystem)
 
 
-def _natural(name: str) -> list[str | int]:
+def _natural_sort_key(name: str) -> list[str | int]:
     """Return a key that puts month=9 before month=10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 

@@ -14,8 +14,8 @@ from covtide.compute.settings import current
 from covtide.io.options import ReadOptions
 from covtide.io.results.formulas import unescape
 from covtide.io.tables.detection import IDENTIFIER, LEVELS, TextTable
-from covtide.io.tables.lines import split, spread
-from covtide.io.tables.numbers import GAPS, decimal_mark, to_numbers
+from covtide.io.tables.lines import evenly_sampled, split
+from covtide.io.tables.numbers import MISSING_MARKS, decimal_mark, to_numbers
 from covtide.io.wording import listing
 
 
@@ -27,7 +27,7 @@ class RawTable:
     values: Array
     text: dict[int, pd.Series]
     lines: Array
-    spoilt: dict[int, tuple[int, str]]  # the first row, and its cell, that is no number in a column of numbers
+    bad_cells: dict[int, tuple[int, str]]  # the first row, and its cell, that is no number in a column of numbers
 
     def name(self, column: int) -> str:
         """Return a column's name, or else its number from 1."""
@@ -53,7 +53,7 @@ class RawTable:
 
 
 def decimal_of(block: TextTable, options: ReadOptions) -> str:
-    sample = spread(block.rows, max(3, 1500 // block.width))
+    sample = evenly_sampled(block.rows, max(3, 1500 // block.width))
     return options.decimal or decimal_mark(cell for row in sample for cell in split(row, block.separator)[:500])
 
 
@@ -88,7 +88,7 @@ def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: 
     numeric = {kind for kind in set(cells.schema.types) if pa.types.is_floating(kind) or pa.types.is_integer(kind)}
     values = np.empty((len(cells), cells.num_columns), np.float32 if numeric == {pa.float32()} else float, order="F")
     table = RawTable(names and [unescape(name) for name in names], values, {}, lines, {})
-    gaps = pa.array(sorted(GAPS.union(options.missing)))
+    missing = pa.array(sorted(MISSING_MARKS.union(options.missing)))
     for j, column in enumerate(cells.itercolumns()):
         kind = column.type
         if kind in numeric:
@@ -101,10 +101,10 @@ def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: 
             column = column.cast(pa.string())
             # A long column of dates or names shows what it is in a sample.
             sample = column.take(np.arange(0, len(column), len(column) // 1000)) if len(column) > 20_000 else column
-            numbers, others = to_numbers(sample, decimal, gaps)
+            numbers, others = to_numbers(sample, decimal, missing)
             is_text = len(others) > np.isfinite(numbers).sum()
             if not is_text and sample is not column:
-                numbers, others = to_numbers(column, decimal, gaps)
+                numbers, others = to_numbers(column, decimal, missing)
             # Identifiers may mix whole numbers and words.
             if is_text or (len(others) and IDENTIFIER.fullmatch(table.name(j)) and not (numbers % 1 > 0).any()):
                 # Arrow leaves the quotation marks on a cell that starts with a space.
@@ -113,6 +113,6 @@ def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: 
                 continue
             values[:, j] = numbers
             if len(others):
-                table.spoilt[j] = int(others[0]), column[int(others[0])].as_py().strip()
+                table.bad_cells[j] = int(others[0]), column[int(others[0])].as_py().strip()
     values[:, list(table.text)] = np.nan
     return table

@@ -8,7 +8,7 @@ import pandas as pd
 
 from covtide.compute.arrays import Array
 from covtide.io.options import ReadOptions
-from covtide.io.reading import read_table
+from covtide.io.reading import existing, read_table
 from covtide.io.results.formulas import unescape
 from covtide.io.tables.columns import RawTable
 from covtide.io.wording import listing
@@ -22,8 +22,7 @@ def read_coordinates(path: Path, names: pd.Index, notes: list[str]) -> tuple[Arr
 
     Rows are matched by the column that holds the names. Only a file without text may give them in order instead.
     """
-    if not path.exists():
-        raise FileNotFoundError(f"There is no file {path}.")
+    path = existing(path)
     try:
         table = read_table(path, ReadOptions(), [])
         columns = list(range(table.values.shape[1]))
@@ -35,9 +34,8 @@ def read_coordinates(path: Path, names: pd.Index, notes: list[str]) -> tuple[Arr
     axes = sphere if len(sphere) == 2 else plane or [j for j in columns if j != key and j not in table.text]
     if not axes:
         raise ValueError(f"{path.name} has no column of coordinates.")
-    coords = np.column_stack([table.text[j].map(_degrees) if j in table.text else table.values[:, j] for j in axes])[
-        rows
-    ]
+    values = [table.text[j].map(_degrees) if j in table.text else table.values[:, j] for j in axes]
+    coords = np.column_stack(values)[rows]
     if np.isnan(coords).any():
         raise ValueError(f"{path.name} lacks valid coordinates for {listing(names[np.isnan(coords).any(axis=1)])}.")
     matched = "in order" if key is None else f"by {table.name(key)!r}"

@@ -11,11 +11,14 @@ from covtide.compute.arrays import Array
 _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
 _MONTHS |= {"mär": 3, "mrz": 3, "mai": 5, "okt": 10, "dez": 12}
 _NAME = rf"(?P<m>(?:{'|'.join(_MONTHS)})[a-z]*)\.?"
+FIRST_YEAR, LAST_YEAR = 1600, 2400  # an unlabelled number is taken for a year only in this range
+LEAST_DIGIT_DATE = 1e5  # YYYYMM has six digits
+_LONG_WEEKEND = 4  # days by which a step between dates may exceed the shortest, as at Easter
 _YEAR = r"(?P<y>\d{4}|\d{2})"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 CLOCK = r"\d{1,2}:\d{2}(?::\d{2}(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d{2}(?::?\d{2})?))?"
 # Year y, quarter q, week w, month m, day d; a and b are the day and the month in an unknown order.
-_SPELLINGS = [
+_FORMATS = [
     r"(?P<y>\d{4})[-/.](?P<m>\d{1,2})[-/.](?P<d>\d{1,2})",
     rf"(?P<a>\d{{1,2}})(?P<mark>[-/.])(?P<b>\d{{1,2}})[-/.]{_YEAR}",
     rf"(?P<d>\d{{1,2}})\.?[-/ ]?{_NAME}[-/ ,]*{_YEAR}",
@@ -28,7 +31,7 @@ _SPELLINGS = [
     r"q(?P<q>[1-4])[-/ ]?(?P<y>\d{4})",
     r"(?P<y>\d{4})-?w(?P<w>\d{2})",
 ]
-_PATTERNS = [re.compile(rf"^{_WEEKDAY}{date}(?:(?:t|,? +)(?P<clock>{CLOCK}))?$", re.I) for date in _SPELLINGS]
+_PATTERNS = [re.compile(rf"^{_WEEKDAY}{date}(?:(?:t|,? +)(?P<clock>{CLOCK}))?$", re.I) for date in _FORMATS]
 DATE = re.compile(re.sub(r"\?P<\w+>", "?:", "|".join(pattern.pattern for pattern in _PATTERNS)), re.I)
 
 
@@ -65,7 +68,7 @@ def from_digits(values: Array) -> pd.Series | None:
         spellings = [["month", "day", "hour", "minute", "second"][: (len(str(int(known.min()))) - 4) // 2]]
     for units in spellings:
         year = values // 100 ** len(units)
-        full = np.nanmin(year) >= 1600 and np.nanmax(year) <= 2400
+        full = np.nanmin(year) >= FIRST_YEAR and np.nanmax(year) <= LAST_YEAR
         if full or (len(units) == 2 and np.nanmax(year) < 100):
             times = from_parts(year=year, **{unit: values // 100**i % 100 for i, unit in enumerate(reversed(units))})
             if times.count() == len(known):
@@ -75,6 +78,7 @@ def from_digits(values: Array) -> pd.Series | None:
 
 def from_count(values: Array) -> pd.Series | None:
     """Return the dates if numbers are plausibly a spreadsheet's day numbers or Unix times."""
+    # The ranges span about 1927 to 2119 in days, and 1979 to 2128 in seconds or milliseconds.
     for low, high, unit, origin in [(1e4, 8e4, "D", "1899-12-30"), (3e8, 5e9, "s", "unix"), (3e11, 5e12, "ms", "unix")]:
         if low <= np.nanmin(values) and np.nanmax(values) <= high:
             return pd.Series(pd.to_datetime(values, unit=unit, origin=origin)).dt.round("ms")
@@ -121,8 +125,8 @@ def _either_order(parts: pd.DataFrame, cells: pd.Series, dayfirst: bool | None, 
     if dayfirst is None:
         if day_month.count() != month_day.count() or day_month.equals(month_day) or (parts["mark"] == ".").all():
             dayfirst = day_month.count() >= month_day.count()
-        elif _even(day_month) != _even(month_day):
-            dayfirst = _even(day_month)
+        elif _is_evenly_spaced(day_month) != _is_evenly_spaced(month_day):
+            dayfirst = _is_evenly_spaced(day_month)
             notes.append(
                 f"Day and month are ambiguous. Took the {'day' if dayfirst else 'month'} to come first, which spaces "
                 f"the dates evenly; --{'no-' * dayfirst}dayfirst says otherwise."
@@ -136,7 +140,7 @@ def _either_order(parts: pd.DataFrame, cells: pd.Series, dayfirst: bool | None, 
     return day_month if dayfirst else month_day
 
 
-def _even(times: pd.Series) -> bool:
+def _is_evenly_spaced(times: pd.Series) -> bool:
     """Whether times run one way in like steps, allowing for long weekends."""
     steps = times.drop_duplicates().diff().dropna() / pd.Timedelta(days=1)
-    return bool(((steps > 0).all() or (steps < 0).all()) and steps.abs().max() <= steps.abs().min() + 4)
+    return bool(((steps > 0).all() or (steps < 0).all()) and steps.abs().max() <= steps.abs().min() + _LONG_WEEKEND)

@@ -12,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covtide.io.options import ReadOptions
-from covtide.io.tables.lines import COMMENT, joined, kind_of, records_of, separator_of, split, spread, tabbed
-from covtide.io.tables.numbers import GAPS, NUMBER
+from covtide.io.tables.lines import COMMENT, evenly_sampled, joined, kind_of, records_of, separator_of, split, tabbed
+from covtide.io.tables.numbers import MISSING_MARKS, NUMBER
 from covtide.io.wording import listing
 
 LEVELS = " / "  # joins the names that several header rows give one column
 IDENTIFIER = re.compile(r"id|Id|\w+[_ .](id|ID)|(id|ID)[_ .]\w+")  # ID alone is a ticker and a state
+_KINDS = ("number", "date", "text", "missing")  # in order of precedence, where a column has as many of two
 _HEADER_LINES = 5  # the most that are joined into names
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|mean|average|avg|median|std|transform)\b[\w ]*:?$", re.I)
 _UNIT = re.compile(r"[(\[].*[)\]]|units?:?|.{0,4}[/°%].{0,5}|[kcm]?[mgsVW]|k?Pa|hPa|K|deg\w*|USD|EUR|pp[mb]")
@@ -40,30 +41,30 @@ def find_table(lines: Iterable[tuple[int, str]], options: ReadOptions, notes: li
     separator = separator_of([line for line in records.values() if not COMMENT.match(line)])
     if separator == " ":
         records = {number: tabbed(line) for number, line in records.items()}
-    finder = _Finder(records, separator, GAPS.union(options.missing))
-    tables = finder.tables()
+    classifier = _LineClassifier(records, separator, MISSING_MARKS.union(options.missing))
+    tables = classifier.tables()
     if not 1 <= options.table <= len(tables):
         raise ValueError(f"There is no table {options.table}: the file holds {len(tables)}.")
     above, body, below = tables[options.table - 1]
     if len(tables) > 1:
         notes.append(f"The file holds {len(tables)} tables. Read table {options.table}; --table picks another.")
-    header, body, unused = finder.headed(above, body, None if options.transpose else options.header)
+    header, body, unused = classifier.split_header(above, body, None if options.transpose else options.header)
     if skipped := sorted(unused + below):
         shown = listing((records[number].strip() for number in skipped), 3)
         notes.append(f"Skipped {len(skipped)} line(s) that are not data, from line {skipped[0]}: {shown}.")
-    block = finder.squared(header, body, notes)
+    block = classifier.rectangular(header, body, notes)
     if not options.transpose:
         return block
     rows = ([block.header] if block.header else []) + [split(row, block.separator) for row in block.rows]
-    turned = (joined(column, "\t") for column in zip_longest(*rows, fillvalue=""))
-    return find_table(enumerate(turned, 1), ReadOptions(header=options.header, missing=options.missing), [])
+    transposed = (joined(column, "\t") for column in zip_longest(*rows, fillvalue=""))
+    return find_table(enumerate(transposed, 1), ReadOptions(header=options.header, missing=options.missing), [])
 
 
-class _Finder:
+class _LineClassifier:
     """Tells rows of data from other lines by comparing them with a typical row."""
 
-    def __init__(self, records: dict[int, str], separator: str, gaps: frozenset[str]) -> None:
-        self.records, self.gaps = records, gaps
+    def __init__(self, records: dict[int, str], separator: str, missing: frozenset[str]) -> None:
+        self.records, self.missing = records, missing
         self.spaced = separator == " "
         self.separator = mark = "\t" if self.spaced else separator
         self.comments = {number for number, line in records.items() if COMMENT.match(line)}
@@ -73,12 +74,12 @@ class _Finder:
         if not numeric:
             raise ValueError("No row of numbers was found.")
         self.numeric = set(numeric)
-        sample = [split(line, mark) for line in spread(numeric[len(numeric) > 1 :], 15)]
+        sample = [split(line, mark) for line in evenly_sampled(numeric[len(numeric) > 1 :], 15)]
         self.width = Counter(map(len, reversed(sample))).most_common(1)[0][0]
         sample = [cells for cells in sample if len(cells) == self.width]
         # The kinds of the first columns are enough to tell a header or a footer from a row of data.
         self.kinds = [
-            max(("number", "date", "text", "gap"), key=[kind_of(cell) for cell in column if cell not in gaps].count)
+            max(_KINDS, key=[kind_of(cell) for cell in column if cell not in missing].count)
             for column in zip(*(cells[:50] for cells in sample), strict=True)
         ]
         self.first_number = [*self.kinds, "number"].index("number")
@@ -88,35 +89,36 @@ class _Finder:
         line = self.records[number]
         return split(COMMENT.sub("", line, count=1) if number in self.comments else line, self.separator)
 
-    def fits(self, number: int) -> bool:
+    def is_typical(self, number: int) -> bool:
         """Whether a line looks like a typical row."""
         cells = self.cells(number)
         if 2 * len(cells) <= self.width or (self.spaced and len(cells) != self.width):
             return False
         if _SUMMARY.match(cells[0]) and cells[0] not in self.top[1:]:  # in a matrix, "Total" may be a variable
             return False
-        if dated := {kind_of(cell) for cell in self.held("date", cells)}:
+        if dated := {kind_of(cell) for cell in self.cells_of_kind("date", cells)}:
             return dated == {"date"}
-        held = self.held("number", cells)
-        words = {cell for cell in held if kind_of(cell) == "text"}  # one that repeats is likely to mark gaps
-        numbers = sum(kind_of(cell) == "number" for cell in held)
-        if held and held[0] in words and self.kinds[0] == "number":  # a label, unless the cell is merely spoilt
+        numeric = self.cells_of_kind("number", cells)
+        words = {cell for cell in numeric if kind_of(cell) == "text"}  # one that repeats may be a missing-value code
+        numbers = sum(kind_of(cell) == "number" for cell in numeric)
+        if numeric and numeric[0] in words and self.kinds[0] == "number":  # a label, or a malformed number
             return bool(re.search(r"(?i)\d|^[-+]?inf(inity)?$", cells[0])) and numbers > 1
         return len(words) <= numbers
 
-    def held(self, kind: str, cells: list[str]) -> list[str]:
-        """Return the cells, other than gaps, that stand where a typical row has this kind."""
-        return [cell for want, cell in zip(self.kinds, cells, strict=False) if want == kind and cell not in self.gaps]
+    def cells_of_kind(self, kind: str, cells: list[str]) -> list[str]:
+        """Return the cells, other than missing values, that stand where a typical row has this kind."""
+        pairs = zip(self.kinds, cells, strict=False)
+        return [cell for want, cell in pairs if want == kind and cell not in self.missing]
 
     def is_row(self, number: int) -> bool:
-        """The quick test for the lines inside a table: they hold a number, a date in its place, or only gaps."""
+        """The quick test for a line inside a table: it holds a number, a date in its place, or only missing values."""
         if self.records[number] in self.numeric:
             return True
         cells = self.cells(number)
         if number in self.comments or len(cells) != self.width:
             return False
-        pairs = [(want, kind_of(cell, self.gaps)) for want, cell in zip(self.kinds, cells, strict=False)]
-        return ("date", "date") in pairs or all(got in ("gap", want) for want, got in pairs)
+        pairs = [(want, kind_of(cell, self.missing)) for want, cell in zip(self.kinds, cells, strict=False)]
+        return ("date", "date") in pairs or all(got in ("missing", want) for want, got in pairs)
 
     def tables(self) -> list[tuple[list[int], list[int], list[int]]]:
         """Return the line numbers above, in and below each table. A header under a title or a blank starts one."""
@@ -124,13 +126,13 @@ class _Finder:
         pending: list[int] = []
         headers: set[str] = set()
         for number, line in self.records.items():
-            if line in headers or not self.is_row(number) or ((pending or not tables) and not self.fits(number)):
+            if line in headers or not self.is_row(number) or ((pending or not tables) and not self.is_typical(number)):
                 pending.append(number)
                 continue
             if not tables or (pending and self._starts_table(pending, tables[-1][1], number, headers)):
                 headers.update(self.records[above] for above in pending)
                 tables.append((pending, [], []))
-            elif pending:  # lines with numbers stay, so that a spoilt cell is reported and not skipped
+            elif pending:  # lines with numbers stay, so that a bad cell is reported and not skipped
                 for other in pending:
                     is_data = self.records[other] not in headers and self.is_row(other)
                     tables[-1][1 if is_data else 2].append(other)
@@ -139,15 +141,15 @@ class _Finder:
         if not tables:
             raise ValueError("No row of numbers was found.")
         tables[-1][2].extend(pending)
-        while len(tables) > 1 and 4 * len(tables[0][1]) < len(tables[1][1]) and self._are_details(tables[0][1]):
+        while len(tables) > 1 and 4 * len(tables[0][1]) < len(tables[1][1]) and self._is_preamble(tables[0][1]):
             preamble = sorted(number for part in tables.pop(0) for number in part)
             tables[0][0][:0] = preamble
         for _, body, below in tables:
-            while len(body) > 1 and not self.fits(body[-1]):
+            while len(body) > 1 and not self.is_typical(body[-1]):
                 below.append(body.pop())
         return tables
 
-    def _are_details(self, rows: list[int]) -> bool:
+    def _is_preamble(self, rows: list[int]) -> bool:
         """Whether rows are only pairs that describe an export, such as "Rows,40"."""
         return len(rows) < 50 and all(sum(map(bool, self.cells(number))) <= 2 for number in rows)
 
@@ -160,7 +162,7 @@ class _Finder:
                 continue
             if 2 * len(set(names) - {""}) < max(3, width) - ("" in names):
                 continue
-            if number > body[-1] + 1 or (width > 2 and self._are_details(body)):
+            if number > body[-1] + 1 or (width > 2 and self._is_preamble(body)):
                 return True
             if self.records[number] not in headers:
                 raise ValueError(
@@ -169,7 +171,7 @@ class _Finder:
                 )
         return False
 
-    def headed(
+    def split_header(
         self, above: list[int], body: list[int], header: bool | None
     ) -> tuple[list[str] | None, list[int], list[int]]:
         """Return the names of the columns, the rows of data, and the lines above them that are neither."""
@@ -226,8 +228,8 @@ class _Finder:
     def _numeric_names(self, body: list[int]) -> bool:
         """Whether a first row of numbers names the columns: it is quoted, evenly spaced or whole, unlike the rest."""
         first, *rest = (self.cells(number) for number in body[:6])
-        names = first[max(first[0] in GAPS, self.first_number) :]
-        if not names or len(set(names)) < len(names) or GAPS.intersection(names):
+        names = first[max(first[0] in MISSING_MARKS, self.first_number) :]
+        if not names or len(set(names)) < len(names) or MISSING_MARKS.intersection(names):
             return False
         if self.records[body[0]].count('"') >= 2 * len(names) > 2 * self.records[body[1]].count('"'):
             return True
@@ -239,16 +241,16 @@ class _Finder:
         whole = [cell.isdecimal() for cells in rest for cell in cells[1:]]
         return len(names) > 1 and all(name.isdecimal() for name in names) and 10 * sum(whole) < len(whole)
 
-    def squared(self, header: list[str] | None, body: list[int], notes: list[str]) -> TextTable:
+    def rectangular(self, header: list[str] | None, body: list[int], notes: list[str]) -> TextTable:
         """Give the header and every row the same number of cells."""
         if not body:
             raise ValueError("There is no row of numbers below the header.")
         mark = self.separator
         rows = [self.records[number] for number in body]
-        width = Counter(len(split(row, mark)) for row in spread(rows, 7)).most_common(1)[0][0]
+        width = Counter(len(split(row, mark)) for row in evenly_sampled(rows, 7)).most_common(1)[0][0]
         if header is not None:
             if len(header) == width - 1:  # either each row ends in a separator, or it starts with a name, as in R
-                ends_bare = all(split(row, mark)[-1] == "" for row in spread(rows, 15))
+                ends_bare = all(split(row, mark)[-1] == "" for row in evenly_sampled(rows, 15))
                 header = [*header, ""] if ends_bare else ["", *header]
             width = max(width, len(header))
             header = header + [""] * (width - len(header))
@@ -266,7 +268,7 @@ class _Finder:
             notes.append(f"Skipped line {body[-1]}, the last row, which seems to have been cut off.")
             rows, body = rows[:-1], body[:-1]
         elif short:
-            notes.append(f"{len(short)} row(s) end early, from line {short[0]}; their last cells are gaps.")
+            notes.append(f"{len(short)} row(s) end early, from line {short[0]}; their last cells are missing values.")
         return TextTable(mark, header, rows, body, width)
 
 

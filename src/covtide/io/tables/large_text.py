@@ -1,4 +1,4 @@
-"""The quick way through a large text file: study its two ends, and hand the middle straight to Arrow's parser.
+"""The fast path for a large text file: detect the table from its two ends, and parse the middle with Arrow.
 
 The parser is strict, so anything untidy in the middle makes it fail, and the file is then read line by line.
 """
@@ -14,16 +14,15 @@ from covtide.io.options import ReadOptions
 from covtide.io.tables.columns import RawTable, decimal_of, from_cells, parse
 from covtide.io.tables.detection import TextTable, find_table
 from covtide.io.tables.lines import kind_of, split
-from covtide.io.tables.numbers import GAPS
+from covtide.io.tables.numbers import MISSING_MARKS
 from covtide.io.tables.sources import text_lines
 
-_LEAST_SHARE = 0.8  # of the file that must be middle, for this way to pay
-_END_LINES = 20
-_END_BYTES = 1 << 13
+_LEAST_SHARE = 0.8  # of the file that must lie between the ends, for the fast path to save time
+_END_LINES, _END_BYTES = 20, 1 << 13  # each end is this many bytes and then lines, to hold any header or footer
 
 
 def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable | None:
-    """Return the table, or None if the file is small or needs a closer look."""
+    """Return the table, or None if the file is small or must be read line by line."""
     start, stop = _middle(raw)
     if stop - start <= _LEAST_SHARE * len(raw) or options.transpose or options.table != 1:
         return None
@@ -40,13 +39,13 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable 
         # A table that is separated by spaces has been given tabs, but its middle has not.
         separator = block.separator if block.separator.encode() in raw[start : raw.find(b"\n", start)] else " "
         # Each block makes a piece of every column, so a wide table needs large blocks.
-        size, gaps = max(1 << 20, 200 * len(block.rows[-1])), sorted(GAPS.union(options.missing))
-        parser = partial(parse, types=_types(block), size=size, null_values=gaps, decimal_point=decimal)
+        size, missing = max(1 << 20, 200 * len(block.rows[-1])), sorted(MISSING_MARKS.union(options.missing))
+        parser = partial(parse, types=_types(block), size=size, null_values=missing, decimal_point=decimal)
         edges = parser("\n".join([*block.rows, ""]).encode(), block.separator)
         middle = parser(memoryview(raw)[start:stop], separator)
     except ValueError:
         return None
-    if len(middle) != count or _hides_other_lines(middle, block):
+    if len(middle) != count or _has_non_data_rows(middle, block):
         return None
     notes += found
     lines = np.concatenate([block.lines[:above], np.arange(first, first + count), block.lines[above:]])
@@ -68,10 +67,10 @@ def _line_count(text: memoryview) -> int:
 
 def _types(block: TextTable) -> list[pa.DataType]:
     columns = zip(*(split(row, block.separator) for row in (block.rows[0], block.rows[-1])), strict=True)
-    return [pa.float64() if set(map(kind_of, cells)) <= {"gap", "number"} else pa.string() for cells in columns]
+    return [pa.float64() if set(map(kind_of, cells)) <= {"missing", "number"} else pa.string() for cells in columns]
 
 
-def _hides_other_lines(cells: pa.Table, block: TextTable) -> bool:
+def _has_non_data_rows(cells: pa.Table, block: TextTable) -> bool:
     """Whether some rows may be blanks, comments or repeats of the header that happened to parse."""
     first = cells.column(0)
     if pa.types.is_string(first.type):

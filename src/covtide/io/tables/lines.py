@@ -8,12 +8,13 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 
 from covtide.io.tables.dates import DATE
-from covtide.io.tables.numbers import GAPS, NUMBER
+from covtide.io.tables.numbers import MISSING_MARKS, NUMBER
 
 _HASH = r"#(?![,;\t|]|[A-Z/0]+[!?]|N/A)"  # neither a whole cell nor a spreadsheet's error
 # A "#" that also starts the next cell is part of a name, as in "#11 #12".
 COMMENT = re.compile(rf"\s*({_HASH}(?!\w[^\s,;|]*[\s,;|]+{_HASH}\w)|%(?![,;\t|\w])|!(?![,;\t|])|//|```)\s*")
 _BLANK = re.compile(r'[-=_+:\s,;|"\x1a]*')  # or a rule under a header
+_SPACE_DISCOUNT = 0.6  # empirical: splitting at spaces also finds the numbers inside other cells, so must win clearly
 _OPEN_QUOTE = re.compile(r'(^|[,;\t|]) *"([^"]|"")*$')
 
 
@@ -26,7 +27,7 @@ def split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
-def spread(items: Sequence[str], count: int) -> list[str]:
+def evenly_sampled(items: Sequence[str], count: int) -> list[str]:
     """Return up to `count` items from all over a sequence."""
     return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, count).astype(int))] if items else []
 
@@ -38,9 +39,11 @@ def joined(cells: Iterable[object], separator: str) -> str:
     return line.getvalue().removesuffix("\r\n")
 
 
-def kind_of(cell: str, gaps: Container[str] = GAPS) -> str:
+def kind_of(cell: str, missing: Container[str] = MISSING_MARKS) -> str:
     """Return what a cell holds."""
-    return "gap" if cell in gaps else "number" if NUMBER.fullmatch(cell) else "date" if DATE.fullmatch(cell) else "text"
+    if cell in missing:
+        return "missing"
+    return "number" if NUMBER.fullmatch(cell) else "date" if DATE.fullmatch(cell) else "text"
 
 
 def records_of(lines: Iterable[tuple[int, str]]) -> dict[int, str]:
@@ -64,7 +67,7 @@ def records_of(lines: Iterable[tuple[int, str]]) -> dict[int, str]:
 
 def separator_of(lines: list[str]) -> str:
     """Return the separator that leaves the most text inside cells that are numbers."""
-    sample = [line[:500].replace("\n", " ") for line in spread(lines, 20)]
+    sample = [line[:500].replace("\n", " ") for line in evenly_sampled(lines, 20)]
     if sample and "," not in sample[0] and all(NUMBER.fullmatch(line) and "." not in line for line in sample[1:]):
         return ";"  # one column under one name, so any comma is a decimal mark
 
@@ -73,8 +76,7 @@ def separator_of(lines: list[str]) -> str:
         if 2 * len(rows) < len(sample):
             return 0, False
         size = sum(len(cell) for cells in rows for cell in cells if kind_of(cell) in ("number", "date"))
-        # Splitting at spaces also finds the numbers inside other cells, so it has to win clearly.
-        return (0.6 * size, False) if separator == " " else (size, True)
+        return (_SPACE_DISCOUNT * size, False) if separator == " " else (size, True)
 
     return max("\t;|, ", key=coverage)
 

@@ -11,7 +11,7 @@ from covtide.io.tables.detection import LEVELS
 from covtide.io.wording import listing
 
 
-def picked(frame: pd.DataFrame, table: RawTable, variables: list[int], wanted: tuple[str, ...]) -> pd.DataFrame:
+def select_columns(frame: pd.DataFrame, table: RawTable, variables: list[int], wanted: tuple[str, ...]) -> pd.DataFrame:
     """Return the columns that --variable names, labelled by the header rows in which they differ."""
     found = pd.Index(variables).get_indexer([j for name in wanted for j in table.matching(name, "variable")])
     if (found < 0).any():
@@ -24,7 +24,7 @@ def picked(frame: pd.DataFrame, table: RawTable, variables: list[int], wanted: t
     return frame.set_axis(names, axis=1) if all(names) else frame
 
 
-def widened(
+def to_wide(
     frame: pd.DataFrame, table: RawTable, keys: list[int], rows: Array, options: ReadOptions, notes: list[str]
 ) -> tuple[pd.DataFrame, int]:
     """Return a long table with one column a name, and which of `keys` held the names; or say why the times repeat."""

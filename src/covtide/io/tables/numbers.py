@@ -15,12 +15,12 @@ _DIGITS = rf"(?:\d[\d.,]*\d|\d{{1,3}}(?:{_GROUPING}\d{{3}})+(?:[.,]\d+)?|\d|[.,]
 # Loose on purpose: it tells numbers from words, and `to_numbers` then holds them to one decimal mark.
 NUMBER = re.compile(rf"{_SIGNS}{_DIGITS}(?:[eEdD][-+]?\d+)?(?:\s?[-%)€]{{1,2}})?")
 
-_GAP_WORDS = ["NA", "N/A", "NaN", "NaT", "Null", "None", "Missing", "N.A.", "<NA>", "-nan"]
+_MISSING_WORDS = ["NA", "N/A", "NaN", "NaT", "Null", "None", "Missing", "N.A.", "<NA>", "-nan"]
 _SHEET_ERRORS = ["#N/A", "#N/A N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"]
-GAPS = frozenset(
+MISSING_MARKS = frozenset(
     ["", "–", "—", "\\N", *_SHEET_ERRORS]
     + [mark * width for mark in ".-?*" for width in range(1, 17)]  # a filler may be as wide as its column
-    + [spell(word) for word in _GAP_WORDS for spell in (str, str.lower, str.upper)]
+    + [spell(word) for word in _MISSING_WORDS for spell in (str, str.lower, str.upper)]
 )
 
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -29,7 +29,7 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 
 def decimal_mark(cells: Iterable[str]) -> str:
     """Return the decimal mark that a sample of cells shows."""
-    votes, doubtful = {".": 0, ",": 0}, None
+    votes, ambiguous = {".": 0, ",": 0}, None
     for cell in cells:
         digits = re.search(r"[\d.,]*([.,])\d+", cell) if NUMBER.fullmatch(cell) else None
         if digits is None:
@@ -40,25 +40,25 @@ def decimal_mark(cells: Iterable[str]) -> str:
         elif grouped[2]:  # a mark that repeats is not the decimal one
             votes["," if grouped[1] == "." else "."] += 1
         elif grouped[1] == ",":
-            doubtful = cell
-    if doubtful and not any(votes.values()):
+            ambiguous = cell
+    if ambiguous and not any(votes.values()):
         raise ValueError(
-            f"The comma in {doubtful!r} could mark decimals or thousands. Pass --decimal , for decimals, "
+            f"The comma in {ambiguous!r} could mark decimals or thousands. Pass --decimal , for decimals, "
             "or --decimal . for thousands."
         )
     return "," if votes[","] > votes["."] else "."
 
 
-def to_numbers(cells: pa.ChunkedArray, decimal: str, gaps: pa.Array) -> tuple[Array, Array]:
-    """Return a column of text as floats, and the positions of the cells that are neither numbers nor gaps."""
+def to_numbers(cells: pa.ChunkedArray, decimal: str, missing: pa.Array) -> tuple[Array, Array]:
+    """Return a column of text as floats, and the positions of the cells that are neither numbers nor missing."""
     if decimal == "." and (values := _cast(cells)) is not None:
         return values, np.empty(0, int)
     cells = pc.utf8_trim(cells, ' \t\u00a0"')
-    cells = pc.if_else(pc.is_in(cells, gaps), None, cells)
+    cells = pc.if_else(pc.is_in(cells, missing), None, cells)
     plain = pc.utf8_trim(cells, "$€£¥")
     if decimal == ",":  # a point has no place here but between thousands, which are left to the slow path
         plain = pc.replace_substring(pc.replace_substring(plain, ".", "!"), ",", ".")
-    return _spelled_out(cells, decimal) if (values := _cast(plain)) is None else (values, np.empty(0, int))
+    return _parse_formatted(cells, decimal) if (values := _cast(plain)) is None else (values, np.empty(0, int))
 
 
 def _cast(cells: pa.ChunkedArray) -> Array | None:
@@ -69,7 +69,7 @@ def _cast(cells: pa.ChunkedArray) -> Array | None:
         return None
 
 
-def _spelled_out(cells: pa.ChunkedArray, decimal: str) -> tuple[Array, Array]:
+def _parse_formatted(cells: pa.ChunkedArray, decimal: str) -> tuple[Array, Array]:
     """Read currency signs, percentages, accountants' negatives, grouped thousands and Fortran exponents."""
     grouping = "." if decimal == "," else ","
     cells = pc.utf8_lower(pc.utf8_normalize(cells, "NFKC"))

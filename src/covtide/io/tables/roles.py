@@ -12,7 +12,7 @@ from covtide.io.options import ReadOptions
 from covtide.io.results.formulas import unescape
 from covtide.io.tables.columns import RawTable
 from covtide.io.tables.detection import IDENTIFIER
-from covtide.io.tables.long_form import picked, widened
+from covtide.io.tables.long_form import select_columns, to_wide
 from covtide.io.tables.times import find_times
 from covtide.io.wording import listing
 
@@ -33,7 +33,7 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
     times, timing = find_times(table, free, group, options, notes)
     variables, labels = _variables(table, [j for j in free if j not in timing], notes)
     rows = _data_rows(table, times, variables, notes)
-    _refuse_spoilt(table, timing[:1] + variables, rows)
+    _refuse_bad_cells(table, timing[:1] + variables, rows)
 
     is_key = 0 in free and 0 not in variables and _KEY.fullmatch(table.name(0)) is not None
     index = _index(table, times, rows, 0 in labels or is_key)
@@ -44,18 +44,17 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
     adjacent = len(variables) == variables[-1] + 1 - variables[0]  # then nothing is copied
     values = table.values[rows[0] : rows[-1] + 1, slice(variables[0], variables[-1] + 1) if adjacent else variables]
     frame = pd.DataFrame(values, index, _names(table, variables, notes), copy=False)
-    if options.codes:
-        frame = frame.mask(np.isin(values, np.array(options.codes, values.dtype)))
+    frame = options.masked(frame)
     if group is not None:
         frame = _grouped(frame, table.column(group).iloc[rows], table.name(group))
     if times is not None and not frame.index.is_unique:
         keys = labels + [j for j in free[:5] if j not in labels and j not in timing]
-        frame, key = widened(frame, table, keys, rows, options, notes)
+        frame, key = to_wide(frame, table, keys, rows, options, notes)
         labels = [j for j in labels if j != key]
     elif options.variable:
-        frame = picked(frame, table, variables, options.variable)
+        frame = select_columns(frame, table, variables, options.variable)
     if labels:
-        notes.append(f"Set aside the text column(s) {listing(map(table.name, labels))}.")
+        notes.append(f"Left out the text column(s) {listing(map(table.name, labels))}.")
     if times is not None:
         frame = _in_order(frame, notes)
     check_codes(frame.to_numpy(), frame.columns, options)
@@ -84,7 +83,7 @@ def _variables(table: RawTable, free: list[int], notes: list[str]) -> tuple[list
         numeric = numeric[1:]
     keys = [j for j in numeric if _KEY.fullmatch(table.name(j)) and (table.values[:, j] % 1 == 0).all()]
     if keys:
-        notes.append(f"Set aside {listing(map(table.name, keys))} as labels; --groups takes one to mark separate runs.")
+        notes.append(f"Took {listing(map(table.name, keys))} for labels; --groups takes one to mark separate runs.")
         numeric = [j for j in numeric if j not in keys]
     if all(empty[j] for j in numeric):
         text = f" {listing(map(table.name, labels))} hold text." if labels else ""
@@ -116,14 +115,15 @@ def _data_rows(table: RawTable, times: pd.Series | None, variables: list[int], n
     return rows
 
 
-def _refuse_spoilt(table: RawTable, columns: list[int], rows: Array) -> None:
-    for j in sorted(table.spoilt.keys() & columns):
-        row, cell = table.spoilt[j]
+def _refuse_bad_cells(table: RawTable, columns: list[int], rows: Array) -> None:
+    for j in sorted(table.bad_cells.keys() & columns):
+        row, cell = table.bad_cells[j]
         if rows[0] <= row <= rows[-1] or np.isnan(table.values[rows, j]).any():
             remedy = "Pass --header if it is a name" if row == 0 and table.names is None else "Correct it"
             raise ValueError(
                 f"Line {table.lines[row]} has {cell[:60]!r} in the column {table.name(j)!r}, which otherwise holds "
-                f"numbers. {remedy}, pass it to --missing if it marks a gap, or leave the column out with --drop."
+                f"numbers. {remedy}, pass it to --missing if it marks a missing value, or leave the column out "
+                "with --drop."
             )
 
 

@@ -62,7 +62,7 @@ def sheet_lines(path: Path, sheet: str | None, notes: list[str]) -> list[str]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     if zipfile.is_zipfile(path):
-        _require_room(path)
+        _require_memory(path)
     with path.open("rb") as stream:
         book = CalamineWorkbook.from_filelike(stream)
     if sheet is not None and sheet not in book.sheet_names:
@@ -85,7 +85,7 @@ def _cell_text(cell: object) -> str:
     return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
-def _require_room(path: Path) -> None:
+def _require_memory(path: Path) -> None:
     """Refuse a workbook that is too large. A sheet is loaded as a full rectangle, however few of its cells are used."""
     with zipfile.ZipFile(path) as archive:
         require(sum(entry.file_size for entry in archive.infolist()) * _BYTES_PER_BYTE, "This workbook", IN_BLOCKS)

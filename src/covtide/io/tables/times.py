@@ -21,7 +21,8 @@ _MAYBE_TIME = re.compile(r"t|tr|ts|epoch|period|step|frame|volume|scan|onset|wee
 _ROW = re.compile(
     r"|#|unnamed: 0|\.\.\.1|x|n|no\.?|nr\.?|id|idx|index|obs|row|rownames|row[_ .]?(names|id|number)|sample"
 )
-# Only its name tells a counter within each day from the numbered series of a long table.
+# A beep is a prompt of an experience-sampling study. Only its name tells this counter within each day from
+# the numbered series of a long table.
 _BEEP = re.compile(r"(beep|prompt|ping|occasion|trial)[_ .]?(no|nr|num|number)?")
 _DAY = re.compile(r"day[_ .]?(no|nr|num|number)?")
 _LEADING = 6  # columns among which counters are sought: up to three, and some that describe the run
@@ -29,6 +30,8 @@ _LEAST_FILLED = 0.25  # of the places that counters span must have a row; measur
 _LEAST_DISTINCT = 0.9  # of the rows must have a place of their own; the few repeats are then reported
 _LEAST_TIES = 5  # tied rows that random values would give, so that having none is no accident
 _LEAST_STEPS = 7  # from row to row, so that their all rising is no accident
+_REGULAR = 0.9  # of the steps of a time column must go one way, or be equal; the rest may be breaks between runs
+_SMALL_STEPS = 0.7  # of the steps of a month or an hour must be at most 1; the rest may wrap around
 _PARTS = {
     "year": ("year|yr|yy|yyyy|jahr", 0, 9999),
     "quarter": ("quarter|qtr", 1, 4),
@@ -56,14 +59,14 @@ def find_times(
         named = [table.find(options.time, "time")]
     else:
         named = [j for j in free if _is_time(table, j, words[j]) and j not in parts.values()]
-    spelled = [j for j in free if j in table.text and _spells(table.text[j], dates.DATE.pattern)]
-    clocks = [j for j in free if j in table.text and _spells(table.text[j], dates.CLOCK)]
+    dated = [j for j in free if j in table.text and _mostly_match(table.text[j], dates.DATE.pattern)]
+    clocks = [j for j in free if j in table.text and _mostly_match(table.text[j], dates.CLOCK)]
 
     times, source = None, None
-    if options.time is None and not spelled and "year" in parts and (len(parts) > 1 or not named):
+    if options.time is None and not dated and "year" in parts and (len(parts) > 1 or not named):
         times, source = _from_parts(table, parts), parts["year"]
     else:
-        preferred = named if options.time else sorted(spelled, key=lambda j: j not in named) + named
+        preferred = named if options.time else sorted(dated, key=lambda j: j not in named) + named
         for source in preferred + [j for j in clocks if options.time is None]:
             if (times := _from_column(table, source, words.get(source, "date"), options, notes)) is not None:
                 break
@@ -81,14 +84,14 @@ def find_times(
             table, [j for j in free if j not in counters and (j not in named or times is None)], group
         )
         if times is None and nested:
-            return _places(table, nested), [*nested, *{*counters, *parts.values()} - {*nested}]
+            return _row_keys(table, nested), [*nested, *{*counters, *parts.values()} - {*nested}]
         # Beside times, a column that merely rises may be a running total.
         counters += [j for j in nested if _is_counter(table.values[:, j], words[j])]
     if times is None and counters:
         times, source = table.column(counters[0]), counters[0]
     if times is None or source is None:
         return None, list(parts.values())
-    used = {*(j for j in named if j not in table.text), *spelled, *clocks, *counters, *parts.values()}
+    used = {*(j for j in named if j not in table.text), *dated, *clocks, *counters, *parts.values()}
     name = "time" if source == parts.get("year") and len(parts) > 1 else table.names and table.names[source]
     is_long = len(options.variable) == 1  # it names the values, and each beep would be a variable
     if group is not None and not is_long and (beep := _beep(table, words, times, group)) is not None:
@@ -105,7 +108,7 @@ def _beep(table: RawTable, words: dict[int, str], times: pd.Series, group: int) 
     return named[0] if pd.MultiIndex.from_arrays([table.column(group), times]).has_duplicates else None
 
 
-def _spells(cells: pd.Series, pattern: str) -> bool:
+def _mostly_match(cells: pd.Series, pattern: str) -> bool:
     if cells.dtype.kind in "mM":
         return cells.dtype.kind == "M" and pattern == dates.DATE.pattern
     known = cells.dropna()
@@ -120,7 +123,7 @@ def _known(values: Array) -> Array:
 def _runs_like_time(values: Array) -> bool:
     """Whether values only rise or only fall, apart from starting again for each of a few runs."""
     steps = np.diff(_known(values))
-    return len(steps) > 1 and max((steps > 0).mean(), (steps < 0).mean()) > 0.9
+    return len(steps) > 1 and max((steps > 0).mean(), (steps < 0).mean()) > _REGULAR
 
 
 def _is_time(table: RawTable, j: int, word: str) -> bool:
@@ -134,9 +137,9 @@ def _is_time(table: RawTable, j: int, word: str) -> bool:
     if j in table.text or not (is_first or _MAYBE_TIME.fullmatch(word)) or not _runs_like_time(values):
         return False
     steps = np.diff(_known(values))
-    even = len(steps) >= 7 and np.isclose(steps, np.median(steps), rtol=0.02).mean() > 0.9
+    even = len(steps) >= _LEAST_STEPS and np.isclose(steps, np.median(steps), rtol=0.02).mean() > _REGULAR
     if word in ("t", "tr", "ts", "ms", "volume") or not _MAYBE_TIME.fullmatch(word):
-        return bool(even or (np.nanmin(values) > 1e5 and dates.from_digits(values) is not None))
+        return bool(even or (np.nanmin(values) > dates.LEAST_DIGIT_DATE and dates.from_digits(values) is not None))
     return True
 
 
@@ -155,7 +158,7 @@ def _counters(table: RawTable, words: dict[int, str]) -> list[int]:
         named = bool(table.names) and _ROW.fullmatch(word) and word not in ("x", "n")
         counts = (steps == 1).all() or (steps == -1).all()
         ordered = (steps > 0).all() or (steps < 0).all()
-        if not (column % 1).any() and ((counts and len(column) >= 8) or (named and ordered)):
+        if not (column % 1).any() and ((counts and len(steps) >= _LEAST_STEPS) or (named and ordered)):
             found.append(j)
     return found
 
@@ -164,17 +167,17 @@ def _nested_counters(table: RawTable, columns: list[int], group: int | None) -> 
     """Return the columns, such as day and beep, that together number the rows of each run, outermost first."""
     runs = np.zeros(len(table.values), int) if group is None else pd.factorize(table.column(group))[0]
     for start in sorted({0, group or 0}):  # they lead the table, or follow the column of runs
-        found, room = list[int](), np.ones(1)
+        found, slots = list[int](), np.ones(1)
         for j in [j for j in columns if j >= start and j not in table.text][:_LEADING]:
             column = table.column(j)
             is_named = found or group is not None or _MAYBE_TIME.fullmatch(table.name(j).casefold())
             if not is_named or len(found) == 3 or (column % 1 != 0).any():
                 break
             span = np.ptp(column.groupby(runs).agg(["min", "max"]).to_numpy(), axis=1) + 1
-            found, room = found + [j] * bool(span.max() > 1), room * span
-            if _LEAST_FILLED * room.sum() > len(runs):
+            found, slots = found + [j] * bool(span.max() > 1), slots * span
+            if _LEAST_FILLED * slots.sum() > len(runs):
                 break
-            if found and room.sum() >= _LEAST_DISTINCT * len(runs) and (order := _nesting(table, found, runs, room)):
+            if found and slots.sum() >= _LEAST_DISTINCT * len(runs) and (order := _nesting(table, found, runs, slots)):
                 return order
     return []
 
@@ -184,19 +187,19 @@ def _is_counter(values: Array, word: str) -> bool:
     return any(name.fullmatch(word) for name in (_MAYBE_TIME, _DAY, _BEEP)) or bool(np.diff(values).max() <= 1)
 
 
-def _nesting(table: RawTable, found: list[int], runs: Array, room: Array) -> list[int]:
+def _nesting(table: RawTable, found: list[int], runs: Array, slots: Array) -> list[int]:
     """Return the columns, outermost first, if they order or tell apart the rows of each run as chance would not."""
     sizes = np.unique(runs, return_counts=True)[1]
-    distinct = _places(table, found).groupby(runs).nunique().sum() / len(runs)
+    distinct = _row_keys(table, found).groupby(runs).nunique().sum() / len(runs)
     if distinct >= (_LEAST_DISTINCT if len(found) > 1 else 1) and len(runs) - len(sizes) >= _LEAST_STEPS:
         for order in map(list, permutations(found)):
-            if not (_places(table, order).groupby(runs).diff() < 0).any():
+            if not (_row_keys(table, order).groupby(runs).diff() < 0).any():
                 return order
-    is_designed = distinct == 1 and (sizes * (sizes - 1) / (2 * room)).sum() >= _LEAST_TIES
+    is_designed = distinct == 1 and (sizes * (sizes - 1) / (2 * slots)).sum() >= _LEAST_TIES
     return found if is_designed and len(found) > 1 else []  # one column out of order may hold ranks
 
 
-def _places(table: RawTable, counters: list[int]) -> pd.Series:
+def _row_keys(table: RawTable, counters: list[int]) -> pd.Series:
     """Return one number for each row that sorts as its nested counters do."""
     place = table.column(counters[0])
     for j in counters[1:]:
@@ -215,7 +218,8 @@ def _calendar_parts(table: RawTable, words: dict[int, str]) -> dict[str, int]:
         words = dict(zip(leading, ["year", "month", "day"], strict=False))
         years = _known(table.values[:, 0])
         steps = np.abs(np.diff(years))
-        if not (len(steps) and years.min() >= 1600 and years.max() <= 2400 and steps.max() <= 1 and steps.min() == 0):
+        plausible = len(steps) and years.min() >= dates.FIRST_YEAR and years.max() <= dates.LAST_YEAR
+        if not (plausible and steps.max() <= 1 and steps.min() == 0):
             return {}
     short = {j: word for j, word in words.items() if word.isalpha() or "_" in word}
     parts: dict[str, int] = {}
@@ -235,7 +239,7 @@ def _calendar_parts(table: RawTable, words: dict[int, str]) -> dict[str, int]:
 
 def _cycles(values: Array) -> bool:
     """Whether values mostly stay or move one step, as a part of a date does."""
-    return len(values) > 1 and bool((np.abs(np.diff(values)) <= 1).mean() > 0.7)
+    return len(values) > 1 and bool((np.abs(np.diff(values)) <= 1).mean() > _SMALL_STEPS)
 
 
 def _part(table: RawTable, j: int) -> Array:
@@ -265,7 +269,7 @@ def _from_column(table: RawTable, j: int, word: str, options: ReadOptions, notes
     if cells.dtype.kind in "mM":
         return cells
     if j in table.text:
-        if _spells(cells, dates.CLOCK):
+        if _mostly_match(cells, dates.CLOCK):
             clock = dates.with_clock(pd.Series(pd.Timestamp(0), cells.index), cells)
             return clock - clock.dt.normalize() if clock.is_monotonic_increasing else None  # else it passes midnight
         times = dates.from_text(cells, options.dayfirst, notes)
@@ -274,7 +278,7 @@ def _from_column(table: RawTable, j: int, word: str, options: ReadOptions, notes
     if not np.isfinite(values).any():
         return None
     is_date = bool(re.search("dat|fecha|stamp|yy|month", word))
-    times = dates.from_digits(values) if is_date or np.nanmin(values) > 1e5 else None
+    times = dates.from_digits(values) if is_date or np.nanmin(values) > dates.LEAST_DIGIT_DATE else None
     if times is None and (is_date or np.nanmin(values) > 1e8) and (counted := dates.from_count(values)) is not None:
         times = counted
         notes.append(f"Read the numbers in {table.name(j)!r} as dates: {values[0]:.15g} is {counted.iloc[0]}.")
