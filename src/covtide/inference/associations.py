@@ -11,8 +11,8 @@ from covtide.compute.tasks import run
 from covtide.families.glasso import Glasso
 from covtide.fitting.fit import Options, fit
 from covtide.fitting.gaps import Completion
-from covtide.inference.null import Margins
-from covtide.inference.sampling import Sampling, coincidence, unit
+from covtide.inference.null import Associations, Margins
+from covtide.inference.sampling import SamplingModel, cokurtosis, normalized
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
 from covtide.matrices.pairwise import pairwise_covariance
@@ -28,183 +28,161 @@ _FACTOR_GAP = 1.5  # the least ratio of the last factor's eigenvalue to the next
 _DIMENSIONS_PER_FACTOR = 3  # at least, since the small eigenvalues of noise lie far apart too
 _GROWTH = 1.4  # of the number of factors from one try to the next
 _MOST_DISPERSION = 1.08  # of the variance of absent edges, at which a test at 5% rejects 6%
-
-
-@dataclass(frozen=True, eq=False)
-class Associations:
-    """p × p tables, to be read above the diagonal, with NaN where nothing is known.
-
-    The variance of an estimate is about `serial` times `coincidence`. `margins` and `gaussian` describe each column.
-    """
-
-    estimate: Array
-    serial: Array
-    coincidence: Array
-    margins: Margins
-    gaussian: Array
-    method: str
-    n_factors: int = 0
-    n_conditioned: float = 0.0  # the variables and factors that a pair is conditioned on, on average
+_MOST_MIXED = 0.999  # the largest correlation given to Fisher's z, which is infinite at 1
+_FEWEST_PAIR_DOF, _FEWEST_PAIR_ROWS = 2.5, 4  # shared by a pair with missing values; with fewer, it is not tested
+_EM_STEPS, _LASSO_ROUNDS = 3, 4  # empirical: for the imputed mean, and for the residual variances of the scaled lasso
 
 
 @dataclass(frozen=True, eq=False)
 class _Regressions:
-    """Partial correlations, the residuals that judge them, and the leverage of each one's regressors in each band."""
+    """Partial correlations, each column's residuals, and the leverage of its regressors in each frequency band."""
 
     estimate: Array
     residuals: Array  # over their standard deviations
-    own: Array
+    leverage: Array
     method: str
     n_factors: int = 0
 
-    @property
-    def counts(self) -> tuple[int, float]:
-        """The number of factors, and the mean number of regressors of a pair."""
-        return self.n_factors, float(2 * self.own.sum(axis=0).mean())
-
-    def turn(self) -> Array:
-        """Return the turn that gives each pair of residuals the correlation that is being tested."""
-        rows = unit(self.residuals)
-        wanted, present = (np.arctanh(values.clip(-0.999, 0.999)) for values in (self.estimate, rows.T @ rows))
-        return np.tanh((wanted - present) / 2)
+    def associations(self, sampling: SamplingModel) -> Associations:
+        """Return the estimates with their variances, from residuals mixed to have the correlation being tested."""
+        rows = normalized(self.residuals)
+        wanted, present = (np.arctanh(r.clip(-_MOST_MIXED, _MOST_MIXED)) for r in (self.estimate, rows.T @ rows))
+        mix = np.tanh((wanted - present) / 2)
+        variances = sampling.gaussian_variances(rows, mix, self.leverage), cokurtosis(rows, mix)
+        columns, n_conditioned = (Margins.of(rows, len(rows)), sampling.is_exact(rows)), 2 * self.leverage.sum(axis=0)
+        return Associations(self.estimate, *variances, *columns, self.method, self.n_factors, n_conditioned.mean())
 
 
-def correlations(rows: Array, sampling: Sampling) -> Associations:
-    """For centred rows. With gaps, each pair uses the rows in which both are observed."""
+def correlations(rows: Array, sampling: SamplingModel) -> Associations:
+    """For centred rows. With missing values, each pair uses the rows in which both are observed."""
     seen = (~np.isnan(rows)).astype(float)
-    rows = unit(np.nan_to_num(rows))
-    serial, margins = sampling.serial(rows), Margins.of(rows, seen.sum(axis=0))
+    rows = normalized(np.nan_to_num(rows))
+    variance, margins = sampling.gaussian_variances(rows), Margins.of(rows, seen.sum(axis=0))
     if seen.all():
-        return Associations(rows.T @ rows, serial, coincidence(rows), margins, sampling.gaussian(rows), "pearson")
+        return Associations(rows.T @ rows, variance, cokurtosis(rows), margins, sampling.is_exact(rows), "pearson")
 
     n, squares = len(rows), np.square(rows)
     counts, sums, sizes = seen.T @ seen, rows.T @ seen, squares.T @ seen
-    counts[counts * sampling.freedom < 2.5 * n] = np.nan
+    counts[counts * sampling.dof < _FEWEST_PAIR_DOF * n] = np.nan
     spreads = sizes - sums**2 / counts
     spreads[spreads <= 1e-12 * sizes] = np.nan
     estimate = pairwise_covariance(rows.T @ rows, sums, counts, sums / counts) * counts / np.sqrt(spreads * spreads.T)
-    serial = _across_gaps(serial, seen, sampling) * (n - 1) / (counts - 1)
-    together = counts * (squares.T @ squares) / (sizes * sizes.T)
-    return Associations(estimate, serial, together, margins, np.zeros(len(serial), dtype=bool), "pairwise")
+    variance = _across_gaps(variance, seen, sampling) * (n - 1) / (counts - 1)
+    joint = counts * (squares.T @ squares) / (sizes * sizes.T)
+    return Associations(estimate, variance, joint, margins, np.zeros(len(variance), dtype=bool), "pairwise")
 
 
-def _across_gaps(serial: Array, seen: Array, sampling: Sampling) -> Array:
-    """Zero filling weakens the dependence of each series by its own gaps, but gaps that two share count only once."""
+def _across_gaps(variance: Array, seen: Array, sampling: SamplingModel) -> Array:
+    """Correct the variances for shared gaps: zero filling weakens each autocorrelation, but those count only once."""
     unbroken = seen[1:] * seen[:-1]
-    together = unbroken.T @ unbroken / np.maximum(seen.T @ seen, 1)
-    shared = together / np.maximum(np.outer(together.diagonal(), together.diagonal()), 1e-9)
-    return serial + np.maximum(serial - 1 / sampling.freedom, 0) * (shared - 1)
+    joint = unbroken.T @ unbroken / np.maximum(seen.T @ seen, 1)
+    shared = joint / np.maximum(np.outer(joint.diagonal(), joint.diagonal()), 1e-9)
+    return variance + np.maximum(variance - 1 / sampling.dof, 0) * (shared - 1)
 
 
-def partial_correlations(rows: Array, sampling: Sampling, variance_inflation: float) -> Associations:
+def partial_correlations(rows: Array, sampling: SamplingModel, variance_inflation: float) -> Associations:
     """For centred, complete rows, of which `variance_inflation` are worth one independent row."""
-    rows = unit(rows)
-    found = _regress(rows.T @ rows, rows, sampling, variance_inflation)
-    turn = found.turn()
-    serial = sampling.serial(found.residuals, turn, found.own)
-    columns = Margins.of(found.residuals, len(rows)), sampling.gaussian(found.residuals)
-    return Associations(
-        found.estimate, serial, coincidence(found.residuals, turn), *columns, found.method, *found.counts
-    )
+    rows = normalized(rows)
+    return _regress(rows.T @ rows, rows, sampling, variance_inflation).associations(sampling)
 
 
-def completed_partial_correlations(prepared: Prepared, options: Options, sampling: Sampling) -> Associations:
-    """For rows with gaps: one Newton step on the likelihood of the observed cells, from a sparse fit.
+def completed_partial_correlations(prepared: Prepared, options: Options, sampling: SamplingModel) -> Associations:
+    """For missing values: one Newton step on the likelihood of the observed cells, from a sparse fit.
 
-    Completing the rows under the fit draws every estimate towards the fit, by the share of its information that is
+    Imputing under the fit shrinks every estimate towards the fit, by the share of its information that is
     missing. Dividing the difference by the share that is left undoes this.
     """
     n = prepared.raw.shape[0]
     model = fit(Glasso(refit="try", tol=1e-5), prepared.raw, options).matrix
     completion = Completion(prepared, np.ones(n), prepared.moments)
-    for _ in range(3):  # the mean and the neighbours in time settle together
+    for _ in range(_EM_STEPS):
         moments = completion.moments(model)
     rows = completion.mixing @ completion.rows * (completion.pairwise.scale / moments.scale)
     precision = model.dense("precision")
     fitted = -precision / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
     coverage = 1 - completion.gaps.missing.mean()
-    found = _regress(moments.standardized.dense, rows, sampling, prepared.series.variance_inflation / coverage)
-    turn = found.turn()
+    regressions = _regress(moments.standardized.dense, rows, sampling, prepared.series.variance_inflation / coverage)
+    found = regressions.associations(sampling)
 
     seen = 1.0 - completion.gaps.missing
     counts = seen.T @ seen
-    counts[counts < 4] = np.nan
+    counts[counts < _FEWEST_PAIR_ROWS] = np.nan
     overlap = n * counts / np.outer(counts.diagonal(), counts.diagonal())
-    kept = np.square(found.residuals).sum(axis=0)
+    kept = np.square(regressions.residuals).sum(axis=0)
     share = np.outer(kept, kept) * overlap
-    return Associations(
-        fitted + (found.estimate - fitted) / share,
-        _across_gaps(sampling.serial(found.residuals, turn, found.own), seen, sampling) / share,
-        np.maximum(coincidence(found.residuals, turn) / overlap, 1),  # residuals leak into the gaps, which lowers it
-        Margins.of(found.residuals, seen.sum(axis=0)),
-        np.zeros(len(share), dtype=bool),
-        f"{found.method}, gaps completed",
-        *found.counts,
+    return replace(
+        found,
+        estimate=fitted + (found.estimate - fitted) / share,
+        gaussian_variance=_across_gaps(found.gaussian_variance, seen, sampling) / share,
+        cokurtosis=np.maximum(found.cokurtosis / overlap, 1),  # imputed residuals are not zero, which lowers it
+        margins=Margins.of(regressions.residuals, seen.sum(axis=0)),
+        exact=np.zeros(len(share), dtype=bool),
+        method=f"{found.method}, gaps completed",
     )
 
 
-def conditions_on_all(p: int, sampling: Sampling, variance_inflation: float) -> bool:
+def conditions_on_all(p: int, sampling: SamplingModel, variance_inflation: float) -> bool:
     """Whether the rows are enough to condition each pair on all the other variables."""
-    return p <= max(2, _MOST_CONDITIONED * sampling.freedom / variance_inflation)
+    return p <= max(2, _MOST_CONDITIONED * sampling.dof / variance_inflation)
 
 
-def _regress(gram: Array, rows: Array, sampling: Sampling, variance_inflation: float) -> _Regressions:
+def _regress(gram: Array, rows: Array, sampling: SamplingModel, variance_inflation: float) -> _Regressions:
     if conditions_on_all(len(gram), sampling, variance_inflation):
         with suppress(NotDefiniteError):
             return _on_all(gram, rows, sampling.bands)
         return _on_neighbors(gram, rows, sampling)
-    weights, clear = _factors(rows, sampling.freedom)
-    found = _on_factors(gram, rows, sampling, weights[:, :clear])
-    if weights.shape[1] == clear:
+    weights, separated = _factors(rows, sampling.dof)
+    found = _on_factors(gram, rows, sampling, weights[:, :separated])
+    if weights.shape[1] == separated:
         return found
-    # Factors may fade into the noise without a gap. Each costs power, so take only as many as make the graph sparse.
-    count, least = clear, _dispersion(found, sampling)
+    # The spectrum may have no gap. Each factor costs power, so add only as many as make the graph sparse.
+    count, least = separated, _dispersion(found, sampling)
     while least > _MOST_DISPERSION and count < weights.shape[1]:
         count = min(int(_GROWTH * count) + 2, weights.shape[1])
-        deeper = _on_factors(gram, rows, sampling, weights[:, :count])
-        if (dispersion := _dispersion(deeper, sampling)) < least:
-            found, least = deeper, dispersion
+        candidate = _on_factors(gram, rows, sampling, weights[:, :count])
+        if (dispersion := _dispersion(candidate, sampling)) < least:
+            found, least = candidate, dispersion
     return found
 
 
-def _dispersion(found: _Regressions, sampling: Sampling) -> float:
+def _dispersion(found: _Regressions, sampling: SamplingModel) -> float:
     """Return the variance of the bulk of the estimates, over what it would be in a sparse graph."""
     pairs = np.triu_indices(len(found.estimate), 1)
-    variances = sampling.serial(found.residuals, own=found.own)[pairs]
-    together = np.mean(coincidence(found.residuals)[pairs])
-    freedom = max(1 / np.median(variances), 2)
-    expected = freedom * special.betaincinv(0.5, (freedom - 1) / 2, 0.5)
-    return float(np.median(found.estimate[pairs] ** 2 / variances) / together / expected)
+    variances = sampling.gaussian_variances(found.residuals, own=found.leverage)[pairs]
+    joint = np.mean(cokurtosis(found.residuals)[pairs])
+    dof = max(1 / np.median(variances), 2)
+    expected = dof * special.betaincinv(0.5, (dof - 1) / 2, 0.5)
+    return float(np.median(found.estimate[pairs] ** 2 / variances) / joint / expected)
 
 
-def _on_factors(gram: Array, rows: Array, sampling: Sampling, weights: Array) -> _Regressions:
+def _on_factors(gram: Array, rows: Array, sampling: SamplingModel, weights: Array) -> _Regressions:
     """Condition each pair on the factors with these `weights`, and on its neighbours."""
     if not weights.size:
         return _on_neighbors(gram, rows, sampling)
-    # All the other variables together would reveal the common factors, which a few neighbours cannot.
+    # Conditioning on all variables would remove the common factors. A few neighbours do not.
     factors, covariances = rows @ weights, gram @ weights
     loadings = np.linalg.solve(weights.T @ covariances, covariances.T)
     gram, rows = gram - covariances @ loadings, rows - factors @ loadings
     scale = np.sqrt(np.maximum(gram.diagonal(), 1e-12))
     found = _on_neighbors(gram / np.outer(scale, scale), rows / scale, sampling)
-    own = found.own + sampling.bands.shares(factors).sum(axis=1, keepdims=True) / 2
-    return replace(found, own=own, n_factors=weights.shape[1])
+    leverage = found.leverage + sampling.bands.shares(factors).sum(axis=1, keepdims=True) / 2
+    return replace(found, leverage=leverage, n_factors=weights.shape[1])
 
 
-def _factors(rows: Array, freedom: float) -> tuple[Array, int]:
-    """Return the weights of the principal components above the noise, as columns, and how many precede a wide gap."""
+def _factors(rows: Array, dof: float) -> tuple[Array, int]:
+    """Return the principal components above the noise, as columns, and how many precede a wide eigenvalue gap."""
     n, p = rows.shape
     values, vectors = np.linalg.eigh(rows @ rows.T if n < p else rows.T @ rows)
     values, vectors = values[::-1], vectors[:, ::-1]
-    leading = values[: int(min(freedom, p)) // _DIMENSIONS_PER_FACTOR + 1]
+    leading = values[: int(min(dof, p)) // _DIMENSIONS_PER_FACTOR + 1]
     gaps = (leading[:-1] > _FACTOR_GAP * leading[1:]) & (leading[:-1] > DOMINANT_EIGENVALUE * values.sum() / p)
-    clear = int(np.flatnonzero(gaps).max(initial=-1) + 1)
+    separated = int(np.flatnonzero(gaps).max(initial=-1) + 1)
     # The Marchenko–Pastur edge of what the earlier components leave.
     before = np.arange(len(leading) - 1)
     left = values.sum() - np.cumsum(leading)[:-1] + leading[:-1]
-    edges = left * ((p - before) ** -0.5 + (freedom - before) ** -0.5) ** 2
-    count = max(clear, np.argmin(np.append(leading[:-1] > edges, False)))
-    return rows.T @ vectors[:, :count] if n < p else vectors[:, :count], clear
+    edges = left * ((p - before) ** -0.5 + (dof - before) ** -0.5) ** 2
+    count = max(separated, np.argmin(np.append(leading[:-1] > edges, False)))
+    return rows.T @ vectors[:, :count] if n < p else vectors[:, :count], separated
 
 
 def _on_all(gram: Array, rows: Array, bands: Bands) -> _Regressions:
@@ -212,11 +190,11 @@ def _on_all(gram: Array, rows: Array, bands: Bands) -> _Regressions:
     scale = factor.inverse.diagonal() ** -0.5
     residuals = rows @ (factor.inverse * scale)
     everything = bands.shares(linalg.solve_triangular(factor.lower, rows.T, lower=True).T).sum(axis=1, keepdims=True)
-    own = everything / 2 - bands.shares(residuals)  # a pair's regressors are all but the two themselves
-    return _Regressions(-factor.inverse * np.outer(scale, scale), residuals, own, "all others")
+    leverage = everything / 2 - bands.shares(residuals)  # a pair's regressors are all but the two themselves
+    return _Regressions(-factor.inverse * np.outer(scale, scale), residuals, leverage, "all others")
 
 
-def _on_neighbors(gram: Array, rows: Array, sampling: Sampling) -> _Regressions:
+def _on_neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> _Regressions:
     """Condition each pair on the lasso neighbours of both its ends (Belloni, Chernozhukov and Hansen 2014).
 
     Unlike a lasso coefficient the result is not shrunk, and it is zero for an absent edge as long as either end has
@@ -229,19 +207,21 @@ def _on_neighbors(gram: Array, rows: Array, sampling: Sampling) -> _Regressions:
     coefficients = neighborhoods(gram, np.where(chosen.toarray() != 0, 0.0, np.inf), start=chosen)
     noise = np.maximum(1 - (coefficients * gram).sum(axis=1), 1e-12)
     residuals = (rows - rows @ coefficients.T) / np.sqrt(noise)
-    own = sampling.bands.shares(rows) @ (chosen != 0).T
-    return _Regressions(estimate + estimate.T, residuals, own, "double selection")
+    leverage = sampling.bands.shares(rows) @ (chosen != 0).T
+    return _Regressions(estimate + estimate.T, residuals, leverage, "double selection")
 
 
 def _given_neighbors(variables: Array, gram: Array, chosen: sparse.csr_array) -> Array:
     return np.concatenate([given_neighbors(gram, chosen.indptr, chosen.indices, j) for j in variables])
 
 
-def _neighbors(gram: Array, rows: Array, sampling: Sampling) -> sparse.csr_array:
+def _neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> sparse.csr_array:
     """Return lasso coefficients under penalties that follow the noise of each regression and predictor."""
     residuals, coefficients, noise = rows, None, np.ones(len(gram))
-    for _ in range(4):
-        penalty = _PENALTY * np.sqrt(2 * np.log(len(gram)) * sampling.rough(residuals, rows) * noise[:, None])
+    for _ in range(_LASSO_ROUNDS):
+        penalty = _PENALTY * np.sqrt(
+            2 * np.log(len(gram)) * sampling.unadjusted_variances(residuals, rows) * noise[:, None]
+        )
         coefficients = neighborhoods(gram, penalty, start=coefficients)
         residuals = rows - rows @ coefficients.T
         noise = np.maximum(1 - (coefficients * gram + abs(coefficients) * penalty).sum(axis=1), 1e-4)

@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
+from covtide.inference.diagnosis import listed
 from covtide.moments.columns import quantiles
 
 _ROUNDING = 1e-7  # a share of variance that is rounding, in single precision or in a text file
 _COARSEST = 1e-2  # the largest share of variance that is put down to rounding, where the values lie on a grid
 _FEWEST_EVENTS = 10  # columns that leave their usual value in fewer rows can add up by chance
 _INVOLVED = 1e-4  # the least squared weight of a column in a relation
-_MOST_NAMED = 6
+_ROWS_PER_VARIABLE = 1.5  # with fewer, an eigenvalue can be near zero by chance
 
 
 def refuse_constant_sum(rows: Array) -> None:
@@ -37,7 +38,7 @@ def _is_rounding(variance: float, rows: Array) -> bool:
 def refuse_relations(rows: Array, names: pd.Index) -> None:
     """Raise if some column is a combination of several others. A plain copy of one column is allowed."""
     rows = rows[~np.isnan(rows).any(axis=1)]
-    if len(rows) < 1.5 * rows.shape[1]:
+    if len(rows) < _ROWS_PER_VARIABLE * rows.shape[1]:
         return
     columns = np.flatnonzero((rows != quantiles(rows, 0.5)[0]).sum(axis=0) >= _FEWEST_EVENTS)
     if len(columns) < 3:
@@ -47,10 +48,8 @@ def refuse_relations(rows: Array, names: pd.Index) -> None:
     values, vectors = np.linalg.eigh(gram[np.ix_(distinct, distinct)])
     if count := np.count_nonzero(values < _ROUNDING):
         tied = names[columns[distinct][np.square(vectors[:, :count]).sum(axis=1) > _INVOLVED]]
-        more = f" and {len(tied) - _MOST_NAMED} more" if len(tied) > _MOST_NAMED else ""
-        listed = ", ".join(map(str, tied[:_MOST_NAMED])) + more
         raise ValueError(
-            f"Columns {listed} are linearly dependent: they span only {len(tied) - count} dimensions, as with a total "
-            "beside its parts or after components were removed. Their partial correlations are undefined. "
+            f"Columns {listed(tied, 6)} are linearly dependent: they span only {len(tied) - count} dimensions, as with "
+            "a total beside its parts or after components were removed. Their partial correlations are undefined. "
             f'Drop {count} of them, or test kind="correlation".'
         )

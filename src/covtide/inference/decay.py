@@ -1,4 +1,4 @@
-"""How fast the tails of the rows, and their dependence, die away."""
+"""The tail index of the rows, and the rate at which their autocorrelation decays."""
 
 from functools import cache
 
@@ -7,7 +7,9 @@ from scipy import optimize, special
 
 from covtide.compute.arrays import Array
 
-_MOST_LAGS = 60
+_FEWEST_POINTS, _MOST_LAGS = 10, 60  # lags or order statistics needed for a fit; later lags are mostly noise
+_TAIL_SHARE, _TAIL_ROOTS = 0.05, 8  # Hill's estimator takes min(0.05·N, 8√N) values: empirical, bias against variance
+_MISFIT_RATIO = 0.5  # polynomial decay is reported only if it halves the squared error of geometric decay
 
 
 def tail_index(residuals: Array) -> float:
@@ -16,21 +18,21 @@ def tail_index(residuals: Array) -> float:
     Hill's estimator alone gives about 7 for Gaussian data, so it is read against its expected value for Student's t.
     """
     sizes = np.abs(residuals)
-    seen = sizes > 1e-9  # leaves out gaps, and steps that repeat a value
+    seen = sizes > 1e-9  # leaves out missing values, and steps that repeat a value
     sizes /= np.maximum(np.where(seen, sizes, 0).sum(axis=0), 1e-300) / np.maximum(seen.sum(axis=0), 1)
     pool = sizes[seen]
-    count = int(min(0.05 * len(pool), 8 * np.sqrt(len(pool))))
-    if count < 10:
+    count = int(min(_TAIL_SHARE * len(pool), _TAIL_ROOTS * np.sqrt(len(pool))))
+    if count < _FEWEST_POINTS:
         return np.inf
     top = np.partition(pool, -count - 1)[-count - 1 :]
     hill = np.log(top[1:] / top[0]).mean()
-    freedoms = np.geomspace(30, 0.5, 25)
+    dofs = np.geomspace(30, 0.5, 25)
     nodes, weights = np.polynomial.laguerre.laggauss(8)
-    quantiles = -special.stdtrit(freedoms[:, None], count / len(pool) / 2 * np.exp(-np.r_[0, nodes]))
+    quantiles = -special.stdtrit(dofs[:, None], count / len(pool) / 2 * np.exp(-np.r_[0, nodes]))
     expected = np.log(quantiles[:, 1:] / quantiles[:, :1]) @ weights
-    if hill < expected[0] * (1 + 2 / np.sqrt(count)):
+    if hill < expected[0] * (1 + 2 / np.sqrt(count)):  # within two standard errors of a t with 30 degrees of freedom
         return np.inf
-    return float(1 / np.interp(hill, expected, 1 / freedoms))
+    return float(1 / np.interp(hill, expected, 1 / dofs))
 
 
 def memory_exponent(correlations: Array) -> float:
@@ -39,12 +41,12 @@ def memory_exponent(correlations: Array) -> float:
     It is infinite unless such a process fits far better than geometric decay does, and at most 0 for long memory.
     """
     observed = correlations[1 : _MOST_LAGS + 1]
-    if len(observed) < 10:
+    if len(observed) < _FEWEST_POINTS:
         return np.inf
     alphas, polynomial = _polynomial_correlations()
     geometric = np.tanh(np.linspace(-3, 3, 240))[:, None] ** np.arange(len(observed))
     misfits = [_misfits(observed, shapes) for shapes in (polynomial[:, : len(observed)], geometric)]
-    return float(alphas[np.argmin(misfits[0])]) if misfits[0].min() < 0.5 * misfits[1].min() else np.inf
+    return float(alphas[np.argmin(misfits[0])]) if misfits[0].min() < _MISFIT_RATIO * misfits[1].min() else np.inf
 
 
 def _misfits(observed: Array, shapes: Array) -> Array:

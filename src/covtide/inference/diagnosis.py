@@ -1,4 +1,4 @@
-"""What a table can and cannot tell about its covariance."""
+"""Autocorrelation, tails, trends, seasons and outliers of a table, with advice on each."""
 
 from dataclasses import dataclass, field, replace
 from textwrap import fill
@@ -16,7 +16,8 @@ from covtide.preprocess.outliers import find_outliers
 from covtide.preprocess.preparation import prepare
 from covtide.theory.regime import Regime
 
-_MOST_CELLS = 2**20
+_MOST_CELLS = 2**20  # examined, which bounds the time whatever the width of the table
+_NEARLY_INDEPENDENT, _HEAVY_TAIL_INDEX = 1.1, 8  # for the advice; below 8, a sample kurtosis has no variance
 _REGIMES = {
     "weak": "weak dependence, with the error rates of independent rows",
     "boundary": "on the boundary between weak and strong dependence",
@@ -28,40 +29,62 @@ _REGIMES = {
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """Rough measures of a table. `gist` says what matters in a few sentences, and `print` shows everything.
+    """Rough measures of a table, as returned by :func:`~covtide.diagnose`.
+
+    ``gist`` says what matters in a few sentences, and ``print`` shows everything.
 
     Attributes
     ----------
-    n_rows, n_variables, excluded
-        The size of the table, and the names of its constant or empty variables.
-    n_examined
+    n_rows : int
+        The number of rows.
+    n_variables : int
+        The number of variables.
+    excluded : list
+        The names of the constant or empty variables.
+    n_examined : int
         The variables on which everything below was measured: all the others, or a fixed sample of a large table.
-    independent
+    independent : bool
         Whether the rows were declared exchangeable, so that nothing about time was measured.
-    missing
-        The share of cells that are gaps.
-    autocorrelation
-        At lag 1, pooled over the variables.
-    memory, effective_sample_size
-        The rows that are worth one independent row for a covariance, and how many independent, complete rows the
-        table is worth.
-    filtered_rows
-        How many independent rows remain, if band-passing or regression has made the rows dependent; else None.
-    alpha
+    missing : float
+        The share of values that are missing.
+    autocorrelation : float
+        The autocorrelation at lag 1, pooled over the variables.
+    memory : float
+        The variance inflation of a sample covariance, 1 + 2Σρₖ²: the rows that are worth one independent row.
+    effective_sample_size : float
+        The number of independent, complete rows that the table is worth.
+    filtered_rows : int or None
+        The number of independent rows that remain, if band-passing or regression has made the rows dependent.
+    alpha : float
         Dependence falls as lag^(−alpha). Infinite for geometric decay or none, and at most 0 for long memory.
-    tail_index
+    tail_index : float
         Moments exist below this order, as for a Student t with that many degrees of freedom. Infinite for light tails.
-    regime
-        "weak", "boundary" or "strong" (see `covtide.theory.Regime`), "outside" the theory, or "unknown".
-    wandering, trending, seasonal
-        The names of the variables that look like random walks, have a linear trend, or share a cycle.
-    shared_trend
-        Whether the trend is one that most variables share, though each may be too noisy to show it. `trending` then
+    regime : str
+        "weak", "boundary" or "strong" (see ``covtide.theory.Regime``), "outside" the theory, or "unknown".
+    wandering : list
+        The names of the variables that look like random walks.
+    trending : list
+        The names of the variables that have a linear trend.
+    seasonal : list
+        The names of the variables that share a cycle.
+    period : float or None
+        The length of that cycle in rows.
+    wild_cells : DataFrame
+        The outliers: the ``row``, ``time``, ``variable`` and ``value`` of each value far beyond its column's tails.
+    shared_trend : bool
+        Whether the trend is one that most variables share, though each may be too noisy to show it. ``trending`` then
         names all that move with it.
-    period
-        The length of that cycle in rows, or None.
-    wild_cells
-        The `row`, `time`, `variable` and `value` of each lone cell that no tail of its column gives.
+
+    See Also
+    --------
+    covtide.diagnose : Computes these measures.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> found = ct.diagnose(ct.simulate.series(ct.simulate.ar1(5, 0.5), 500, random_state=0))
+    >>> found.gist
+    'The 500 rows are nearly uncorrelated in time.'
     """
 
     n_rows: int
@@ -86,9 +109,9 @@ class Diagnosis:
 
     @property
     def gist(self) -> str:
-        """A few plain sentences, which say what to do about each finding."""
+        """A few sentences that say what to do about each finding."""
         if self.regime == "unknown":
-            return f"{self.n_rows} rows are too few to judge memory, tails, trends or seasons: look at a plot of them."
+            return f"{self.n_rows} rows are too few to judge autocorrelation, tails, trends or seasons: look at a plot of them."
         if self.independent:
             sentences = [f"The {self.n_rows:,} rows are taken as independent."]
         elif self.filtered_rows is not None:
@@ -96,15 +119,15 @@ class Diagnosis:
                 f"The {self.n_rows:,} rows were filtered, or cleared of confounds, and {self.filtered_rows:,} "
                 "independent ones remain. Fits allow for that."
             ]
-        elif self.memory < 1.1:
+        elif self.memory < _NEARLY_INDEPENDENT:
             sentences = [f"The {self.n_rows:,} rows are nearly uncorrelated in time."]
         else:
             sentences = [
                 f"The {self.n_rows:,} rows are worth about {self.effective_sample_size:,.0f} independent ones "
                 f"(lag-1 autocorrelation {self.autocorrelation:.2f}), which fits and tests allow for."
             ]
-        sentences += self._findings.sentences() + self._few_affected()
-        if self.tail_index < 8:
+        sentences += self._findings.sentences() + self._minor_findings()
+        if self.tail_index < _HEAVY_TAIL_INDEX:
             sentences.append(
                 f"The tails are heavy (index about {self.tail_index:.1f}), which default fits allow for; "
                 "for a graph that large values cannot sway, try the normal-scores transform."
@@ -123,12 +146,12 @@ class Diagnosis:
         if self.regime in ("boundary", "strong"):
             sentences.append(
                 "The dependence is strong, so errors may fall more slowly than with independent rows: "
-                "leave the settings to validation, not to a formula."
+                "leave the settings to cross-validation, not to a formula."
             )
         return " ".join(sentences)
 
-    def _few_affected(self) -> list[str]:
-        """Say what to do about the symptoms that `Nonstationarity` passes over, as they are not those of the whole table."""
+    def _minor_findings(self) -> list[str]:
+        """Give advice on trends, cycles and random walks that affect too few variables for a warning."""
         said = " ".join(self._findings.sentences())
         symptoms = [
             (self.wandering, "a random walk", "diff"),
@@ -144,9 +167,8 @@ class Diagnosis:
     @property
     def _findings(self) -> Nonstationarity:
         sampled = self.n_examined < self.n_variables - len(self.excluded)
-        return Nonstationarity(
-            self.wandering, self.trending, self.seasonal, self.period, self.n_examined, sampled, self.shared_trend
-        )
+        flagged = self.wandering, self.trending, self.seasonal
+        return Nonstationarity(*flagged, self.period, self.n_examined, sampled, self.shared_trend)
 
     @property
     def like_prices(self) -> bool:
@@ -154,53 +176,71 @@ class Diagnosis:
         return self._findings.like_prices(self.autocorrelation, self.n_rows)
 
     def __str__(self) -> str:
-        decay = (
-            "geometric, or none"
-            if self.alpha == np.inf
-            else "long memory"
-            if self.alpha <= 0
-            else f"polynomial, alpha about {self.alpha:.2g}"
-        )
+        slow_decay = "long memory" if self.alpha <= 0 else f"polynomial, alpha about {self.alpha:.2g}"
         lines = {
             "size": f"{self.n_rows:,} rows, {self.n_variables:,} variables ({self.n_examined:,} examined)",
-            "constant or empty": _listed(self.excluded),
-            "gaps": f"{self.missing:.1%} of cells",
+            "constant or empty": listed(self.excluded),
+            "missing values": f"{self.missing:.1%} of cells",
             "lag-1 autocorrelation": f"{self.autocorrelation:.2f}",
             "effective sample size": f"{self.effective_sample_size:,.0f}",
             "filtered rows": "no sign" if self.filtered_rows is None else f"{self.filtered_rows:,} remain",
-            "decay of dependence": decay,
+            "decay of dependence": "geometric, or none" if self.alpha == np.inf else slow_decay,
             "tail index": "no sign of heavy tails" if self.tail_index == np.inf else f"about {self.tail_index:.1f}",
             "likely regime": _REGIMES[self.regime],
-            "like random walks": _listed(self.wandering),
-            "trends": _listed(self.trending) + " (shared)" * self.shared_trend,
-            "season": f"{self.period:.3g} rows, in {_listed(self.seasonal)}" if self.seasonal else "none found",
+            "like random walks": listed(self.wandering),
+            "trends": listed(self.trending) + " (shared)" * self.shared_trend,
+            "season": f"{self.period:.3g} rows, in {listed(self.seasonal)}" if self.seasonal else "none found",
             "outliers": f"{len(self.wild_cells):,}",
         }
         return "\n".join(f"{name:<23}{text}" for name, text in lines.items()) + f"\n\n{fill(self.gist, 100)}"
 
 
-def _listed(names: list[Any]) -> str:
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(map(str, names[:3])) + more if names else "none found"
+def listed(names: Any, most: int = 3) -> str:
+    """Return the first few names, and a count of the rest."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more if len(names) else "none found"
 
 
 def diagnose(
     X: Any, groups: Any = None, *, confounds: Any = None, group_means: bool = True, independent: bool = False
 ) -> Diagnosis:
-    """Measure the memory, tails, trends, seasons and outliers of a table.
+    """Measure the autocorrelation, tails, trends, seasons and outliers of a table.
 
     Parameters
     ----------
     X : array, data frame or DataArray of shape (n, p)
-        Rows are times, and NaN is a gap. At most 600 columns are examined, and fewer if they are very long.
+        Rows are times, and NaN is a missing value. At most 600 columns are examined, and fewer if they are very long.
     groups : array of shape (n,), optional
         Marks separate runs, across which rows are not neighbours.
     confounds : array or frame of shape (n, c), or names of columns of X, optional
         Regressed out of every variable first. A row in which one is missing is left out.
-    group_means : bool
-        Give each of the `groups` its own mean. False pools them.
-    independent : bool
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False pools them.
+    independent : bool, default=False
         True says that the order of the rows means nothing, so only tails and outliers are looked for.
+
+    Returns
+    -------
+    Diagnosis
+        The measures. Its ``gist`` says what to do about them, and ``print`` shows them all.
+
+    See Also
+    --------
+    covtide.theory.Regime : The error rates that a tail index and a decay of dependence allow.
+    edge_test : Tests of single pairs, which allow for dependence and heavy tails.
+
+    Notes
+    -----
+    The tail index is Hill's estimator [1]_ on the residuals of a lag-1 autoregression, calibrated on Student's t. The
+    regimes are those of [2]_. Polynomial decay takes thousands of rows to tell from geometric decay, so a short
+    series is usually called weakly dependent.
+
+    References
+    ----------
+    .. [1] B. M. Hill (1975). A simple general approach to inference about the tail of a distribution. Annals of
+       Statistics 3, 1163–1174.
+    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994–3021.
 
     Examples
     --------
@@ -231,6 +271,7 @@ def diagnose(
     following = np.zeros(len(names), dtype=bool)
     if timed and np.mean(found.wandering | found.trending) < 0.5:
         following = shared_trend(found.irregular + found.lines, series.runs) & ~found.wandering
+    cells = table.outliers(outliers) or table.cells(outliers.rows, outliers.columns, outliers.values)
 
     return Diagnosis(
         n_rows=n,
@@ -251,9 +292,7 @@ def diagnose(
         seasonal=names[found.seasonal].tolist(),
         period=found.period,
         shared_trend=bool(following.any()),
-        wild_cells=pd.DataFrame(
-            table.outliers(outliers) or table.cells(outliers.rows, outliers.columns, outliers.values)
-        ),
+        wild_cells=pd.DataFrame(cells),
     )
 
 

@@ -13,16 +13,10 @@ from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Table, ingest, without_empty_rows
 from covtide.estimators.parameters import one_of, switch
 from covtide.fitting.fit import Options
-from covtide.inference.associations import (
-    Associations,
-    completed_partial_correlations,
-    conditions_on_all,
-    correlations,
-    partial_correlations,
-)
+from covtide.inference import associations
 from covtide.inference.collinearity import refuse_constant_sum, refuse_relations
-from covtide.inference.null import hidden_inflation, p_values
-from covtide.inference.sampling import Sampling
+from covtide.inference.null import Associations, empirical_null, pair_statistics
+from covtide.inference.sampling import SamplingModel
 from covtide.moments.bands import has_stop_band
 from covtide.moments.columns import read
 from covtide.moments.series import Series
@@ -33,6 +27,7 @@ from covtide.preprocess.preparation import Prepared, prepare
 from covtide.preprocess.rank import RankSpectrum
 
 _SHORTEST_RUNS = 15  # on average; shorter ones, less their means, are too far from any autoregression to filter
+_REWEIGHTING_COST = 2.5  # over p + ν: the variance added by estimated row weights; empirical, and 2 / p for Tyler's
 
 
 def edge_test(
@@ -46,38 +41,63 @@ def edge_test(
     prewhiten: bool | str = "auto",
     robust: bool | str = "auto",
 ) -> pd.DataFrame:
-    """Test every pair of variables for a zero correlation or partial correlation between the rows' own values.
+    """Test every pair of variables for a zero correlation or partial correlation at lag 0.
+
+    The variance of each estimate follows from the spectra of the two series, as in Bartlett's formula, and from their
+    skewness, kurtosis and cokurtosis. So the tests allow for autocorrelated, skewed and heavy-tailed rows.
 
     Parameters
     ----------
     X : array, data frame or DataArray of shape (n, p)
-        Rows are times, and NaN is a gap.
-    kind : "partial-correlation" or "correlation"
-        Where p is near or above n, partial correlations are valid only if the graph is sparse, beyond any strong common
-        factors. Those are found and regressed out, and counted in `attrs["n_factors"]`.
+        Rows are times. NaN is a missing value.
+    kind : {"partial-correlation", "correlation"}, default="partial-correlation"
+        What is tested. Where p is near or above n, each pair is conditioned on its lasso neighbours [1]_, which is
+        valid only if the graph is sparse beyond any strong common factors. Those are found and regressed out.
     groups : array of shape (n,), optional
         Marks separate runs. Rows are not neighbours across them.
     confounds : array or frame of shape (n, c), or names of columns of X, optional
         Regressed out of every variable first. A row in which one is missing is left out. Pass them even if they
         have been removed already, so that the degrees of freedom are right.
-    group_means : bool
-        Give each of the `groups` its own mean. False pools them.
-    independent : bool
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False pools them.
+    independent : bool, default=False
         The rows are exchangeable, so no allowance is made for serial dependence.
-    prewhiten, robust : "auto" or bool
-        Gain power by filtering out shared dynamics, and by damping outliers and rows that are large throughout. The
-        tests allow for serial dependence, skew and heavy tails either way.
+    prewhiten : "auto" or bool, default="auto"
+        Gain power by filtering out the autoregression that the variables share. "auto" does so where there is one,
+        unless the runs average under 15 rows. The tests allow for serial dependence either way.
+    robust : "auto" or bool, default="auto"
+        Gain power by setting outliers aside and down-weighting rows that are large throughout. "auto" does so where
+        they are found. The tests allow for skewness and heavy tails either way.
 
     Returns
     -------
     DataFrame
-        One row for each pair, in the order of the columns: `source`, `target`, `estimate`, `se`, `p_value`, and the
-        Benjamini–Hochberg `q_value`. Pairs that are never observed together get NaN. `attrs` says what was done.
+        One row for each pair, in the order of the columns: ``source``, ``target``, ``estimate``, its standard error
+        ``se``, the two-sided ``p_value``, and the Benjamini–Hochberg ``q_value`` [2]_. Pairs that are hardly ever
+        observed together get NaN. ``attrs`` holds ``kind``, ``method``, the ``excluded`` variables, and whether
+        ``prewhiten`` and ``robust`` were applied. Where they apply, it also holds ``n_factors`` (common factors
+        regressed out), ``filtered_rows`` (independent rows left by a band-pass filter) and ``variance_inflation``
+        (from an empirical null [3]_, for band-passed rows whose confounds were not passed).
 
     Raises
     ------
     ValueError
-        For partial correlations, if the columns sum to a constant or are otherwise linearly dependent.
+        If there are too few rows or variables. For partial correlations, also if the columns sum to a constant or
+        are otherwise linearly dependent.
+
+    See Also
+    --------
+    stability : How often each edge is selected in subsamples.
+    GraphicalLasso : A sparse estimate of the graph, without p-values.
+
+    References
+    ----------
+    .. [1] A. Belloni, V. Chernozhukov and C. Hansen (2014). Inference on treatment effects after selection among
+       high-dimensional controls. Review of Economic Studies 81, 608–650.
+    .. [2] Y. Benjamini and Y. Hochberg (1995). Controlling the false discovery rate: a practical and powerful approach
+       to multiple testing. Journal of the Royal Statistical Society B 57, 289–300.
+    .. [3] B. Efron (2004). Large-scale simultaneous hypothesis testing: the choice of a null hypothesis. Journal of
+       the American Statistical Association 99, 96–104.
 
     Examples
     --------
@@ -96,78 +116,75 @@ def edge_test(
     names = table.layout.names(tested).to_flat_index()
     long_runs = len(series.runs) >= _SHORTEST_RUNS * len(np.unique(series.runs))
     options = Options(switch("prewhiten", prewhiten, automatic=long_runs), robust)
-    found, prepared, done = _associations(kind, series, design, options, names)
+    found, prepared, attrs = _associations(kind, series, design, options, names)
     warn_of_outliers(table.outliers(prepared.outliers))
 
     pairs = np.triu_indices(len(tested), 1)
     frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **_statistics(found, pairs)})
     untested = np.setdiff1d(np.arange(table.layout.size), tested)
     frame.attrs = {"kind": kind, "method": found.method, "excluded": table.layout.names(untested).tolist()}
-    frame.attrs |= prepared.settings | done
+    frame.attrs |= prepared.settings | attrs
     return frame
 
 
 def _associations(
     kind: str, series: Series, design: Design, options: Options, names: pd.Index
 ) -> tuple[Associations, Prepared, dict[str, Any]]:
-    """Return the estimates, the prepared rows behind them, and what else was done."""
-    done: dict[str, Any] = {}
+    """Return the estimates, the prepared rows behind them, and the entries for `attrs`."""
+    attrs: dict[str, Any] = {}
     measured = MeasuredSeries(series)
     basis = RankSpectrum(measured).time_basis() if series.shape[0] >= FEWEST_ROWS else None
     if basis is not None:  # any change to single rows or cells would take them out of the filter's span
-        options, done["filtered_rows"] = Options(False, False), basis.shape[1]
+        options, attrs["filtered_rows"] = Options(False, False), basis.shape[1]
     prepared = prepare(series, options.prewhiten, options.robust, testing=True)
     if prepared.mixing is not None:
         design = replace(design, confounds=prepared.mixing @ design.confounds)
     if basis is None:
         left = measured.correlations if prepared.whitener is None else None
-        seasonal = left is not None and not left.significant.all()  # the autocorrelation fades, and then comes back
-        sampling = Sampling.of(series.runs, design, series.independent, prepared.tails is not None, seasonal)
+        seasonal = left is not None and not left.significant.all()  # the autocorrelation vanishes and recurs
+        sampling = SamplingModel.of(series.runs, design, series.independent, prepared.tails is not None, seasonal)
         variance_inflation = prepared.series.variance_inflation
     else:
-        sampling = Sampling.within(series.runs, basis)
-        variance_inflation = max(1, series.variance_inflation * sampling.freedom / len(basis))
+        sampling = SamplingModel.within(series.runs, basis)
+        variance_inflation = max(1, series.variance_inflation * sampling.dof / len(basis))
 
     if kind == "partial-correlation":
         refuse_constant_sum(read(series.values))
-        if conditions_on_all(len(names), sampling, variance_inflation):
+        if associations.conditions_on_all(len(names), sampling, variance_inflation):
             refuse_relations(read(series.values), names)
     if kind == "partial-correlation" and series.gappy:
-        found = completed_partial_correlations(prepared, options, sampling)
+        found = associations.completed_partial_correlations(prepared, options, sampling)
     else:
         # Filtering changes which fit to the confounds is best, so they are regressed out again.
         rows = design.residuals(read(prepared.series.values))
-        found = (
-            correlations(rows, sampling)
-            if kind == "correlation"
-            else partial_correlations(rows, sampling, variance_inflation)
-        )
+        if kind == "correlation":
+            found = associations.correlations(rows, sampling)
+        else:
+            found = associations.partial_correlations(rows, sampling, variance_inflation)
     if found.n_factors:
-        done["n_factors"] = found.n_factors
+        attrs["n_factors"] = found.n_factors
 
-    inflation = 1.0
     if prepared.tails is not None:
-        # The weights of the rows depend on the correlations, and feed a little of their noise back, as Tyler's do.
-        inflation += 2.5 / (len(names) + prepared.tails.freedom)
-    found = replace(found, serial=found.serial * inflation)
-    untold = basis is None and not design.confounds.size and not series.independent
-    if untold and has_stop_band(np.nan_to_num(measured.scores), sampling.bands.starts):
-        found, done["variance_inflation"] = _allow_for_hidden_confounds(found)
-    return found, prepared, done
+        inflation = 1 + _REWEIGHTING_COST / (len(names) + prepared.tails.freedom)
+        found = replace(found, gaussian_variance=found.gaussian_variance * inflation)
+    may_hide_confounds = basis is None and not design.confounds.size and not series.independent
+    if may_hide_confounds and has_stop_band(np.nan_to_num(measured.scores), sampling.bands.starts):
+        found, attrs["variance_inflation"] = _allow_for_hidden_confounds(found)
+    return found, prepared, attrs
 
 
 def _allow_for_hidden_confounds(found: Associations) -> tuple[Associations, float]:
-    """Raise the variances to that of the bulk of the estimates, and return the factor too."""
-    pairs = np.triu_indices(len(found.serial), 1)
-    estimate, _, error = _tested(found, pairs)
+    """Scale the variances to an empirical null, and return the factor too."""
+    pairs = np.triu_indices(len(found.gaussian_variance), 1)
+    estimate, _, error = pair_statistics(found, pairs)
     with np.errstate(divide="ignore", invalid="ignore"):
         squared = np.square(estimate * (1 - estimate**2) / error)
     if not (known := np.isfinite(squared)).any():
         return found, 1.0
-    inflation, each = hidden_inflation(squared, 1 / np.median(found.serial[pairs][known]), found.n_conditioned)
-    serial = found.serial.copy()
-    serial[pairs] *= each
-    return replace(found, serial=serial), inflation
+    inflation, each = empirical_null(squared, 1 / np.median(found.gaussian_variance[pairs][known]), found.n_conditioned)
+    variances = found.gaussian_variance.copy()
+    variances[pairs] *= each
+    return replace(found, gaussian_variance=variances), inflation
 
 
 def _testable(table: Table) -> tuple[Series, Design]:
@@ -184,19 +201,8 @@ def _testable(table: Table) -> tuple[Series, Design]:
     return replace(series, values=read(series.values)), replace(table.design, confounds=table.design.basis())
 
 
-def _tested(found: Associations, pairs: tuple[Array, ...]) -> tuple[Array, Array, Array]:
-    """Return each estimate, with the p-value and standard error of as many independent rows as it is worth."""
-    estimate = found.estimate[pairs].clip(-1, 1)
-    gaussian = found.gaussian[pairs[0]] | found.gaussian[pairs[1]]
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        p_value, error = p_values(
-            estimate, found.serial[pairs], found.coincidence[pairs], found.margins, pairs, gaussian
-        )
-    return estimate, p_value, error
-
-
 def _statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:
-    estimate, p_value, error = _tested(found, pairs)
+    estimate, p_value, error = pair_statistics(found, pairs)
     known = ~np.isnan(p_value)
     q_value = np.full(len(p_value), np.nan)
     if known.any():

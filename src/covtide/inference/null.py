@@ -2,8 +2,8 @@
 
 If two columns are independent, the cumulants of their correlation are products of their own, as in a permutation
 test. If they are only uncorrelated, as when they share their volatility, the variance is larger by the factor
-mean(x²y²), their coincidence. That factor is too noisy to use as it stands: skewed columns mostly have too little of
-it, just when their correlation is negative. So it counts as far as all pairs agree on it, or it exceeds chance.
+mean(x²y²), their cokurtosis. Its estimate is noisy, and for skewed columns is too low just when their correlation is
+negative. So it is pooled over all pairs, and a pair's own excess is added only where it is significant.
 """
 
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from scipy import special
 
 from covtide.compute.arrays import Array
 
-_CHANCE = 4.0  # standard errors within which a pair's own coincidence is taken for noise, whose tail is long
+_NOISE_SCORE = 4.0  # standard errors within which a pair's own cokurtosis is noise, which has a long tail
 _LEAST_VARIANCE = 1e-16  # columns that vary in different runs have an estimate of zero, but for rounding
-_MOST_HIDDEN = 0.5  # confounds seldom take a larger share of the degrees of freedom that a filter leaves
-_LEAST_FREEDOM = 2.0  # that a t-test can have
-_ROUNDS = 2  # in which the bulk widens to the variance that it shows; with more, it takes in weak real edges
-_REAL = 2.5  # standard errors beyond which an estimate may well be real, and says little of the null
+_MOST_CONFOUND_SHARE = 0.5  # confounds seldom take a larger share of the degrees of freedom that a filter leaves
+_LEAST_DOF = 2.0  # that a t-test can have
+_ROUNDS = 2  # of re-estimating the null variance and its truncation; more would take in weak real edges
+_TRUNCATION = 2.5  # standard errors at which the empirical null is truncated, since larger estimates may be real
 _LEAST_SKEWNESS = 0.005  # below this, its effects on the two tails cancel to 2% at six standard errors
-_FAR = special.chdtri(1, 0.01)  # the squared score up to which variance and skewness describe the null well enough
+_FAR_TAIL = special.chdtri(1, 0.01)  # the squared score up to which variance and skewness describe the null well enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,83 +32,95 @@ class Margins:
 
     @classmethod
     def of(cls, rows: Array, counts: Array | int) -> "Margins":
-        """For centred columns with so many observed cells, and zeros in the gaps."""
+        """For centred columns with so many observed cells, and zeros for missing values."""
         squares = np.square(rows)
         variances = np.maximum(squares.sum(axis=0) / counts, 1e-100)
         third, fourth = (np.einsum("tj,tj->j", squares, other) / counts for other in (rows, squares))
         return cls(third / variances**1.5, np.maximum(fourth / variances**2, 1))
 
 
-def p_values(
-    estimate: Array, serial: Array, coincidence: Array, margins: Margins, pairs: tuple[Array, ...], gaussian: Array
-) -> tuple[Array, Array]:
-    """Return the two-sided p-value and the standard error of the estimate for each of the `pairs`.
+@dataclass(frozen=True, eq=False)
+class Associations:
+    """p × p tables, to be read above the diagonal, with NaN where nothing is known."""
 
-    `serial` is its variance if the columns were Gaussian. Pairs marked `gaussian` get the plain t-test.
-    """
+    estimate: Array
+    gaussian_variance: Array  # times the cokurtosis, about the variance of an estimate whose true value is zero
+    cokurtosis: Array
+    margins: Margins
+    exact: Array  # for each column, whether the plain t-test is exact
+    method: str
+    n_factors: int = 0
+    n_conditioned: float = 0.0  # the variables and factors that a pair is conditioned on, on average
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def pair_statistics(found: Associations, pairs: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+    """Return the estimate, its two-sided p-value and its standard error, for each of the `pairs`."""
+    estimate, margins = found.estimate[pairs].clip(-1, 1), found.margins
+    gaussian = found.exact[pairs[0]] | found.exact[pairs[1]]
 
     def product(values: Array) -> Array:
         return np.where(gaussian, 0, values[pairs[0]] * values[pairs[1]])
 
-    serial = np.maximum(serial, _LEAST_VARIANCE)
-    freedom = np.maximum(1 / serial - 1, 1)
-    squared = estimate**2 / serial
-    skewness, excess = abs(product(margins.skewness)) * np.sqrt(serial), product(margins.kurtosis - 3) * serial
+    base = np.maximum(found.gaussian_variance[pairs], _LEAST_VARIANCE)
+    dof = np.maximum(1 / base - 1, 1)
+    squared = estimate**2 / base
+    skewness, excess = abs(product(margins.skewness)) * np.sqrt(base), product(margins.kurtosis - 3) * base
     spread = np.sqrt(product(margins.kurtosis - 1))
-    # A real correlation makes large values coincide by itself, which its own (1 − r²) allows for already.
-    coincidence = np.where(gaussian, 1, coincidence / (1 + 2 * (estimate**2 - np.minimum(serial, estimate**2))))
+    # A correlation r alone gives Gaussian columns a cokurtosis of 1 + 2r², which is divided out.
+    cokurtosis = np.where(gaussian, 1, found.cokurtosis[pairs] / (1 + 2 * np.maximum(estimate**2 - base, 0)))
 
-    known = ~np.isnan(coincidence + serial)
-    shared = (coincidence[known] - 1).sum() / max(spread[known].sum(), 1e-300)  # the correlation between squares
-    usual = np.maximum(1 + shared * spread, np.minimum(coincidence, 1))
-    beyond = np.maximum(coincidence - usual, 1e-300)
-    certain = beyond - np.minimum(beyond, _CHANCE * spread * np.sqrt(serial)) ** 2 / beyond
-    # Far out, a few large products make the estimate (the Cornish–Fisher term), if this pair has such products.
-    far = np.minimum(excess * np.maximum(squared / usual - _FAR, 0) / 12 * usual, beyond)
-    variance = usual + np.maximum(certain, far)
+    known = ~np.isnan(cokurtosis + base)
+    shared = (cokurtosis[known] - 1).sum() / max(spread[known].sum(), 1e-300)  # the correlation between squares
+    pooled = np.maximum(1 + shared * spread, np.minimum(cokurtosis, 1))
+    surplus = np.maximum(cokurtosis - pooled, 1e-300)
+    significant = surplus - np.minimum(surplus, _NOISE_SCORE * spread * np.sqrt(base)) ** 2 / surplus
+    # The Cornish–Fisher term for kurtosis widens the far tail, by no more than this pair's excess cokurtosis.
+    far = np.minimum(excess * np.maximum(squared / pooled - _FAR_TAIL, 0) / 12 * pooled, surplus)
+    variance = pooled + np.maximum(significant, far)
 
-    # A perfect fit that rests on a few large products, such as one shared event, leaves doubt all the same.
-    unexplained = np.maximum(1 - estimate**2 * usual / variance, np.maximum((variance - 1) * serial, _LEAST_VARIANCE))
-    p_value = _both_tails(np.sqrt(freedom * estimate**2 / variance / unexplained), skewness / variance**1.5, freedom)
-    error = (1 - estimate**2) * np.sqrt(serial * (usual + certain))
-    return p_value, error
+    # A correlation near 1 that rests on a few large products, such as one shared event, keeps a residual variance.
+    unexplained = np.maximum(1 - estimate**2 * pooled / variance, np.maximum((variance - 1) * base, _LEAST_VARIANCE))
+    p_value = _both_tails(np.sqrt(dof * estimate**2 / variance / unexplained), skewness / variance**1.5, dof)
+    error = (1 - estimate**2) * np.sqrt(base * (pooled + significant))
+    return estimate, p_value, error
 
 
-def hidden_inflation(squared: Array, freedom: float, conditioned: float) -> tuple[float, Array]:
-    """Return how much more the bulk of the scores varies than it should: an empirical null (Efron 2004).
+def empirical_null(squared: Array, dof: float, conditioned: float) -> tuple[float, Array]:
+    """Return the variance of the central scores, an empirical null (Efron 2004).
 
-    Confounds that were removed from filtered rows show in nothing else. So do many weak real correlations, and the
-    factor is therefore held to what confounds can do to an estimate that seems to have `freedom` degrees of freedom,
-    after `conditioned` other variables took theirs.
+    Confounds that were removed from filtered rows can be detected only this way. Many weak real correlations also raise
+    the variance, so it is capped at what confounds can do to an estimate with `dof` nominal degrees of freedom, after
+    conditioning on `conditioned` variables.
 
     The second result is the factor for each pair. It counts that pair in the bulk, as its own null hypothesis says.
     Otherwise a few pairs could make one of them look large by being small.
     """
-    most = max(freedom / max(freedom - _MOST_HIDDEN * (freedom + conditioned), _LEAST_FREEDOM), 1)
+    most = max(dof / max(dof - _MOST_CONFOUND_SHARE * (dof + conditioned), _LEAST_DOF), 1)
     inflation = 1.0
     for _ in range(_ROUNDS):
-        bulk = squared < _REAL**2 * inflation
-        total, count = squared[bulk].sum() / _kept(freedom / inflation), np.count_nonzero(bulk)
+        bulk = squared < _TRUNCATION**2 * inflation
+        total, count = squared[bulk].sum() / _truncated_variance(dof / inflation), np.count_nonzero(bulk)
         inflation = float(np.clip(total / max(count, 1), 1, most))
     return inflation, np.where(bulk, inflation, np.fmin((total + squared) / (count + 1), most).clip(1))
 
 
-def _kept(freedom: float) -> float:
-    """Return the share of its variance that a chance correlation keeps when it is cut at `_REAL` standard errors."""
-    shape, cut = max(freedom - 1, 1) / 2, min(_REAL**2 / freedom, 1)
+def _truncated_variance(dof: float) -> float:
+    """Return the share of its variance that a null correlation keeps when it is truncated."""
+    shape, cut = max(dof - 1, 1) / 2, min(_TRUNCATION**2 / dof, 1)
     return float(special.betainc(1.5, shape, cut) / special.betainc(0.5, shape, cut))
 
 
-def _both_tails(size: Array, skewness: Array, freedom: Array) -> Array:
+def _both_tails(size: Array, skewness: Array, dof: Array) -> Array:
     """Return the chance of a score at least this large, of either sign."""
     skewness = np.where(skewed := skewness > _LEAST_SKEWNESS, skewness, 0)
-    long = special.stdtr(freedom, -_unskewed(size, skewness))
+    long = special.stdtr(dof, -_normal_score(size, skewness))
     short = long.copy()
-    short[skewed] = special.stdtr(freedom[skewed], -_unskewed(size[skewed], -skewness[skewed]))
+    short[skewed] = special.stdtr(dof[skewed], -_normal_score(size[skewed], -skewness[skewed]))
     return np.minimum(long + short, 1)
 
 
-def _unskewed(score: Array, skewness: Array) -> Array:
+def _normal_score(score: Array, skewness: Array) -> Array:
     """Return the normal score of a standardised gamma variable (Wilson and Hilferty 1931)."""
     root = np.cbrt(1 + skewness * score / 2)
     return 3 * score / (1 + root + root**2) + skewness / 6
