@@ -17,11 +17,12 @@ def forms(p, seed):
     rng = np.random.default_rng(seed)
     band = sparse.csr_array(simulate.ma1(p, rng.uniform(0.1, 0.4)))
     plain = [Diagonal(rng.uniform(1, 2, p)), Explicit(band), Explicit(band.toarray()), Explicit(band, "precision")]
-    return plain + [LowRank(rng.normal(size=(p, 2)), base) for base in plain]
+    signed = LowRank(rng.normal(size=(p, 2)) * [1, 0.2 / p**0.5], plain[0], np.array([1.0, -1.0]))
+    return [*plain, *(LowRank(rng.normal(size=(p, 2)), base) for base in plain), signed]
 
 
 @pytest.mark.parametrize("p", [1, 6, 310])
-@pytest.mark.parametrize("form", range(8))
+@pytest.mark.parametrize("form", range(9))
 def test_structured_forms_agree_with_numpy(p, form, monkeypatch):
     monkeypatch.setattr(norms, "_BLOCK_CELLS", 100 * p)
     estimate = forms(p, 0)[form]

@@ -1,4 +1,4 @@
-"""Every number of variables at which a method changes its way, and so may change its result.
+"""The numbers of variables at which a method switches algorithm, and so may change its result.
 
 Each marks where some step stops being affordable. tests/test_cutoffs.py compares the results on both sides. Read them
 as ``cutoffs.NAME``, so that a test can make them small. Sizes that change the cost alone stay beside their code.

@@ -1,12 +1,12 @@
 """Matrix norms, and the losses of an estimate against the truth.
 
-A matrix is an array, a SciPy sparse matrix, a structured `Matrix`, or a fitted estimator, which stands for its
+A matrix is an array, a SciPy sparse matrix, a structured ``Matrix``, or a fitted estimator, which stands for its
 covariance. Sparse and low-rank forms are used as they are, so no dense p × p matrix is built from them, except
-by `scorecard`.
+by ``scorecard``.
 """
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -25,11 +25,33 @@ _LEAST_EIGENVALUE = 1e-12  # of a matrix with variances near 1; a smaller one is
 
 
 def operator_norm(matrix: Any, r: float = 2, s: float | None = None) -> float:
-    """Return ‖M‖_(r,s) = max |Mx|_s/|x|_r, where s is r unless given.
+    """Return the operator norm ‖M‖ = max ‖Mx‖ₛ / ‖x‖ᵣ.
 
     (2, 2) is the largest singular value, (1, 1) the largest absolute column sum and (inf, inf) that of a row.
     Any (1, s) and (r, inf) is exact too. Other pairs are NP-hard or have no formula, and are refused.
 
+    Parameters
+    ----------
+    matrix : array, sparse matrix or fitted estimator
+        The matrix M. An estimator stands for its covariance.
+    r : float, default=2
+        The order of the norm of x, from 1 to infinity.
+    s : float, optional
+        The order of the norm of Mx. It is ``r`` unless given.
+
+    Returns
+    -------
+    float
+        The norm. Beyond 300 rows and columns, (2, 2) is found by Lanczos's method.
+
+    See Also
+    --------
+    entrywise_norm : A norm of the entries as one vector.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from covtide.norms import operator_norm
     >>> operator_norm([[1, -2], [3, 4]], 1), operator_norm([[1, -2], [3, 4]], np.inf)
     (6.0, 7.0)
     """
@@ -37,8 +59,28 @@ def operator_norm(matrix: Any, r: float = 2, s: float | None = None) -> float:
 
 
 def entrywise_norm(matrix: Any, order: float = 2) -> float:
-    """Return the norm of the entries as one vector: 1 sums their sizes, 2 is Frobenius, and inf is the largest.
+    """Return the norm of the entries as one vector.
 
+    Parameters
+    ----------
+    matrix : array, sparse matrix or fitted estimator
+        An estimator stands for its covariance.
+    order : float, default=2
+        At least 1. 1 sums the absolute values, 2 is the Frobenius norm, and infinity takes the largest.
+
+    Returns
+    -------
+    float
+        The norm.
+
+    See Also
+    --------
+    operator_norm : A norm of the matrix as a linear map.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from covtide.norms import entrywise_norm
     >>> entrywise_norm(np.eye(9))
     3.0
     """
@@ -46,31 +88,149 @@ def entrywise_norm(matrix: Any, order: float = 2) -> float:
 
 
 def frobenius_loss(estimate: Any, truth: Any) -> float:
-    """Return the **squared** Frobenius norm of the error."""
+    """Return the **squared** Frobenius norm of the error.
+
+    Parameters
+    ----------
+    estimate : array, sparse matrix or fitted estimator
+        The estimate. An estimator stands for its covariance.
+    truth : array, sparse matrix or fitted estimator
+        The true matrix, of the same shape.
+
+    Returns
+    -------
+    float
+        The sum of the squared errors of all entries.
+
+    See Also
+    --------
+    entrywise_norm : The Frobenius norm itself.
+    scorecard : Several measures that do not depend on units.
+
+    Examples
+    --------
+    >>> from covtide.norms import frobenius_loss
+    >>> frobenius_loss([[4, 0], [0, 5]], [[1, 0], [0, 1]])
+    25.0
+    """
     return _Sum(*_pair(estimate, truth)).entrywise_norm(2) ** 2
 
 
 def spectral_loss(estimate: Any, truth: Any) -> float:
-    """Return the spectral norm of the error."""
+    """Return the spectral norm of the error.
+
+    Parameters
+    ----------
+    estimate : array, sparse matrix or fitted estimator
+        The estimate. An estimator stands for its covariance.
+    truth : array, sparse matrix or fitted estimator
+        The true matrix, of the same shape.
+
+    Returns
+    -------
+    float
+        The largest singular value of the error.
+
+    See Also
+    --------
+    operator_norm : The same norm of any matrix.
+    scorecard : Several measures that do not depend on units.
+
+    Examples
+    --------
+    >>> from covtide.norms import spectral_loss
+    >>> spectral_loss([[4, 0], [0, 5]], [[1, 0], [0, 1]])
+    4.0
+    """
     return _Sum(*_pair(estimate, truth)).operator_norm(2, 2)
 
 
 def l1_loss(estimate: Any, truth: Any) -> float:
-    """Return the (1, 1) norm of the error: its largest absolute column sum."""
+    """Return the (1, 1) operator norm of the error.
+
+    Parameters
+    ----------
+    estimate : array, sparse matrix or fitted estimator
+        The estimate. An estimator stands for its covariance.
+    truth : array, sparse matrix or fitted estimator
+        The true matrix, of the same shape.
+
+    Returns
+    -------
+    float
+        The largest absolute column sum of the error.
+
+    See Also
+    --------
+    operator_norm : The same norm of any matrix.
+    scorecard : Several measures that do not depend on units.
+
+    Examples
+    --------
+    >>> from covtide.norms import l1_loss
+    >>> l1_loss([[4, 0], [0, 5]], [[1, 0], [0, 1]])
+    4.0
+    """
     return _Sum(*_pair(estimate, truth)).operator_norm(1, 1)
 
 
 def max_loss(estimate: Any, truth: Any) -> float:
-    """Return the largest error of any entry."""
+    """Return the largest error of any entry.
+
+    Parameters
+    ----------
+    estimate : array, sparse matrix or fitted estimator
+        The estimate. An estimator stands for its covariance.
+    truth : array, sparse matrix or fitted estimator
+        The true matrix, of the same shape.
+
+    Returns
+    -------
+    float
+        The largest absolute entry of the error.
+
+    See Also
+    --------
+    entrywise_norm : The same norm of any matrix.
+    scorecard : Several measures that do not depend on units.
+
+    Examples
+    --------
+    >>> from covtide.norms import max_loss
+    >>> max_loss([[4, 0], [0, 5]], [[1, 0], [0, 1]])
+    4.0
+    """
     return _Sum(*_pair(estimate, truth)).entrywise_norm(np.inf)
 
 
 def stein_loss(precision: Any, sigma: Any) -> float:
-    """Return tr(ΘΣ) − log det(ΘΣ) − p, twice the Kullback–Leibler divergence from the truth to the estimate.
+    """Return tr(ΘΣ) − log det(ΘΣ) − p, twice the Kullback–Leibler divergence between two Gaussian distributions.
 
-    `precision` is the estimated Θ as an array or sparse matrix, or else a fitted estimator or `Matrix`. `sigma` is the
-    true covariance. An estimate that is not positive definite has an infinite loss.
+    Parameters
+    ----------
+    precision : array, sparse matrix or fitted estimator
+        The estimated precision Θ. An estimator, or its ``matrix_``, stands for its precision here.
+    sigma : array, sparse matrix or fitted estimator
+        The true covariance Σ, which must be positive definite.
 
+    Returns
+    -------
+    float
+        The loss [1]_, which does not depend on units. It is infinite if the estimate is not positive definite.
+
+    See Also
+    --------
+    scorecard : This loss among other measures, from a covariance.
+
+    References
+    ----------
+    .. [1] W. James and C. Stein (1961). Estimation with quadratic loss. Proceedings of the Fourth Berkeley Symposium
+       on Mathematical Statistics and Probability 1, 361–379.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from covtide.norms import stein_loss
     >>> round(stein_loss(2 * np.eye(3), np.eye(3)), 4)
     0.9206
     """
@@ -84,7 +244,7 @@ def stein_loss(precision: Any, sigma: Any) -> float:
         raise ValueError("sigma must be positive definite for the Stein loss; use frobenius_loss.") from None
     try:
         log_det = estimate.log_det
-        if isinstance(estimate, Explicit) and estimate.side == "precision" and entries.written_out:
+        if isinstance(estimate, Explicit) and estimate.side == "precision" and entries.is_explicit:
             trace = (estimate.values * entries.explicit).sum()
         else:
             trace = sum(np.trace(estimate.solve(block)[part]) for part, block in entries.blocks())
@@ -112,8 +272,15 @@ def scorecard(estimate: Any, truth: Any) -> dict[str, float]:
         the truth. The rest are estimated variances over true ones, ideally 1: "variance" is the mean over variables,
         "leading_mode" is along the truth's first eigenvector, and "average" is for the mean of all variables.
 
+    See Also
+    --------
+    stein_loss : The Stein loss alone, which keeps sparse and low-rank forms.
+    frobenius_loss : The squared Frobenius error, in the units of the data.
+
     Examples
     --------
+    >>> import numpy as np
+    >>> from covtide.norms import scorecard
     >>> card = scorecard(np.eye(2), [[1, 0.6], [0.6, 1]])
     >>> round(card["variance"], 3), round(card["leading_mode"], 3)
     (1.0, 0.625)
@@ -178,7 +345,7 @@ class _Sum:
         for sign, term in zip((1, -1), terms, strict=False):
             while isinstance(term, LowRank):
                 self.factors = np.hstack([self.factors, term.factors])
-                self.signs = np.append(self.signs, np.full(term.factors.shape[1], sign))
+                self.signs = np.append(self.signs, sign * term.factor_signs)
                 term = term.base
             if isinstance(term, Diagonal):
                 term = sparse.diags_array(term.variances, format="csr")
@@ -189,11 +356,12 @@ class _Sum:
             else:
                 explicit.append(sign * term)
         self.explicit = reduce(add, explicit) if explicit else sparse.csr_array(self.shape)
-        self.written_out = not self.implicit and not len(self.signs)
+        self.is_explicit = not self.implicit and not len(self.signs)
 
-    def structured_dot(self, b: Array) -> Array:
-        """Multiply by everything but the explicit part. What is left is symmetric."""
-        product = self.factors @ (self.signs * (b.T @ self.factors)).T
+    def dot(self, b: Array, transpose: bool = False) -> Array:
+        """Multiply by a square matrix or its transpose. Only the explicit part can be asymmetric."""
+        product = (self.explicit.T if transpose else self.explicit) @ b
+        product = product + self.factors @ (self.signs * (b.T @ self.factors)).T
         return sum((sign * term.dot(b) for sign, term in self.implicit), product)
 
     def blocks(self, transpose: bool = False) -> Iterator[tuple[slice, Array]]:
@@ -209,10 +377,10 @@ class _Sum:
             yield part, block
 
     def dense(self) -> Array:
-        return np.hstack([block for _, block in self.blocks()])
+        return np.zeros(self.shape) + self.explicit if self.is_explicit else np.hstack([b for _, b in self.blocks()])
 
     def column_norms(self, order: float, transpose: bool = False) -> Array:
-        if not self.written_out:
+        if not self.is_explicit:
             return np.concatenate([np.linalg.norm(block, order, axis=0) for _, block in self.blocks(transpose)])
         norm: Any = sparse.linalg.norm if sparse.issparse(self.explicit) else np.linalg.norm
         return np.ravel(norm(self.explicit, order, axis=int(transpose)))
@@ -235,20 +403,10 @@ class _Sum:
             return float(self.column_norms(1 / (1 - 1 / r), transpose=True).max())
         if not r == s == 2:
             raise ValueError(f"The ({r}, {s}) norm cannot be computed; choose (2, 2), (1, s) or (r, inf), from 1 up.")
-        if self.written_out and min(self.shape) <= cutoffs.MOST_ALWAYS_DECOMPOSED:
-            return float(np.linalg.norm(np.zeros(self.shape) + self.explicit, 2))
         if min(self.shape) <= cutoffs.MOST_ALWAYS_DECOMPOSED:
             return float(np.linalg.norm(self.dense(), 2))
-        operator = (
-            self.explicit
-            if self.written_out
-            else LinearOperator(
-                self.shape,
-                matvec=lambda b: self.explicit @ b + self.structured_dot(b),
-                rmatvec=lambda b: self.explicit.T @ b + self.structured_dot(b),
-                dtype=float,
-            )
-        )
+        products = self.dot, partial(self.dot, transpose=True)
+        operator = self.explicit if self.is_explicit else LinearOperator(self.shape, *products, dtype=float)
         start = np.random.default_rng(0).standard_normal(self.shape[1])
         if not (operator @ start).any():  # Lanczos cannot start on a zero matrix
             return 0.0

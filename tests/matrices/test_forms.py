@@ -78,8 +78,8 @@ def test_large_matrices_are_never_made_dense(form, rng, monkeypatch):
 @pytest.mark.parametrize("form", BASES)
 def test_a_large_dense_graph_gives_its_strongest_edges(form, rng, monkeypatch):
     matrix, sigma = make(form, 150, 3, rng)
-    for module, name, value in ((base, "MOST_LISTED", 9), (strongest, "MOST_EDGES", 400), (strongest, "_PANEL", 32)):
-        monkeypatch.setattr(module, name, value)
+    for name, value in (("MOST_LISTED", 9), ("MOST_EDGES", 400), ("_PANEL", 32)):
+        monkeypatch.setattr(strongest, name, value)
     if form == "sparse":  # as if its components were too large to invert
         monkeypatch.setattr("covtide.matrices.explicit._MOST_INVERTED", 0)
     precision = np.linalg.inv(sigma)

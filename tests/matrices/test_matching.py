@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse
 
 import covtide as ct
-from covtide.matrices import base, strongest
+from covtide.matrices import strongest
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
@@ -43,7 +43,7 @@ def test_a_negative_factor_that_takes_too_much_is_refused():
 def test_the_strongest_edges_allow_for_negative_factors(rng, monkeypatch):
     matrix = LowRank(rng.standard_normal((40, 2)) * [1, 0.1], Diagonal(np.ones(40)), np.array([1.0, -1]))
     listed = matrix.graph().toarray()
-    monkeypatch.setattr(base, "MOST_LISTED", 10)
+    monkeypatch.setattr(strongest, "MOST_LISTED", 10)
     monkeypatch.setattr(strongest, "_PANEL", 16)
     np.testing.assert_allclose(matrix.graph().toarray(), listed, atol=1e-12)
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse
 
-from covtide.matrices.krylov import extremes, filtered, lower_bound
+from covtide.matrices.krylov import extreme_eigenvalues, lower_bound, matrix_function
 from covtide.matrices.repair import keep_variances, repaired
 
 
@@ -80,12 +80,12 @@ def test_filling_in_keeps_the_variances():
 @pytest.mark.parametrize("stray", [-1, -1.01, -1.3])
 def test_the_bound_is_close_below_an_eigenvalue_that_its_span_missed(stray):
     matrix, diagonal = sparse.diags_array(np.r_[np.linspace(-1, 5, 5000), stray], format="csr"), np.arange(5001)
-    assert extremes(matrix) == pytest.approx((stray, 5), abs=0.03)
+    assert extreme_eigenvalues(matrix) == pytest.approx((stray, 5), abs=0.03)
     assert stray - 0.02 + (stray + 1) / 4 < lower_bound(matrix, diagonal, (-1, 5), 0.01, 600) < stray
     assert -3 < lower_bound(matrix, diagonal, (-1, 5), 0.01, 20) < stray
 
 
 def test_a_filter_applies_its_function():
     values = np.linspace(-1, 3, 50)
-    result = filtered(sparse.diags_array(values, format="csr"), np.arange(50), np.cos, (-1, 3), 60, np.ones(50))
+    result = matrix_function(sparse.diags_array(values, format="csr"), np.arange(50), np.cos, (-1, 3), 60, np.ones(50))
     np.testing.assert_allclose(result, np.cos(values), atol=0.005)

@@ -219,9 +219,8 @@ def _neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> sparse.csr_
     """Return lasso coefficients under penalties that follow the noise of each regression and predictor."""
     residuals, coefficients, noise = rows, None, np.ones(len(gram))
     for _ in range(_LASSO_ROUNDS):
-        penalty = _PENALTY * np.sqrt(
-            2 * np.log(len(gram)) * sampling.unadjusted_variances(residuals, rows) * noise[:, None]
-        )
+        variances = sampling.unadjusted_variances(residuals, rows) * noise[:, None]
+        penalty = _PENALTY * np.sqrt(2 * np.log(len(gram)) * variances)
         coefficients = neighborhoods(gram, penalty, start=coefficients)
         residuals = rows - rows @ coefficients.T
         noise = np.maximum(1 - (coefficients * gram + abs(coefficients) * penalty).sum(axis=1), 1e-4)

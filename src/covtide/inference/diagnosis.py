@@ -9,7 +9,7 @@ import pandas as pd
 
 from covtide.data.table import ingest
 from covtide.inference import decay
-from covtide.moments.columns import sample
+from covtide.moments.columns import MOST_SAMPLED, sample
 from covtide.preprocess.dependence import autocorrelation
 from covtide.preprocess.nonstationarity import FEWEST_ROWS, Nonstationarity, flag_columns, shared_trend
 from covtide.preprocess.outliers import find_outliers
@@ -111,7 +111,7 @@ class Diagnosis:
     def gist(self) -> str:
         """A few sentences that say what to do about each finding."""
         if self.regime == "unknown":
-            return f"{self.n_rows} rows are too few to judge autocorrelation, tails, trends or seasons: look at a plot of them."
+            return f"{self.n_rows} rows are too few to judge dependence, tails, trends or seasons: plot them."
         if self.independent:
             sentences = [f"The {self.n_rows:,} rows are taken as independent."]
         elif self.filtered_rows is not None:
@@ -252,7 +252,7 @@ def diagnose(
     """
     table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust="auto")
     n, p = table.series.shape
-    columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, 600)))
+    columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, MOST_SAMPLED)))
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()
     series = table.series.of_columns(columns)
     outliers = find_outliers(series).outside(series.event_columns)

@@ -77,7 +77,7 @@ class SamplingModel:
         power = np.add.reduceat(np.square(cosines), self.bands.edges[:-1])
         leverage = self.confound_leverage[:, None] / 2 + np.broadcast_to(own, power.shape)
         variances = np.zeros((p, p)) if mix is None else mix.copy()
-        shared = cosines, self.bands.edges, power, self.band_dof, np.ascontiguousarray(leverage), variances
+        shared = cosines, self.bands.edges, power, self.band_dof, leverage.copy(), variances
         run_here(_variances, np.array_split(np.arange(p), 1 + p // 64), *shared)
         return variances
 

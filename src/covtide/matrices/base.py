@@ -1,4 +1,4 @@
-"""What every estimate of a covariance matrix can do, whatever its form."""
+"""The interface of a covariance matrix, whether it is stored dense, sparse or low-rank."""
 
 from abc import ABC, abstractmethod
 from typing import Literal
@@ -7,9 +7,10 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
-from covtide.matrices.strongest import MOST_LISTED, by_solving
+from covtide.matrices import strongest
 
 Side = Literal["covariance", "precision"]
 
@@ -75,12 +76,9 @@ class Matrix(ABC):
 
         Of a graph that is not held sparse and has over 2,000 variables, only the strongest million are returned.
         """
-        if self.size <= MOST_LISTED:
+        if self.size <= strongest.MOST_LISTED:
             return edge_weights(self.dense("precision"), "precision")
-        return self._strongest()
-
-    def _strongest(self) -> sparse.coo_array:
-        return by_solving(self.solve, self.size)
+        return strongest.by_solving(self.solve, self.size)
 
     def sparse_inverse(self) -> sparse.csr_array | None:
         """Return Σ⁻¹ if it is known to be sparse."""
@@ -91,9 +89,9 @@ class Matrix(ABC):
         return np.einsum("ij,ji->i", rows, self.solve(rows.T))
 
     def eigenpairs(self, count: int) -> tuple[Array, Array]:
-        """Return the `count` largest eigenvalues, falling, and their eigenvectors as columns."""
+        """Return the `count` largest eigenvalues, in descending order, and their eigenvectors as columns."""
         p = self.size
-        if p <= 300 or count > p // 10:
+        if p <= cutoffs.MOST_ALWAYS_DECOMPOSED or count > p // 10:
             values, vectors = linalg.eigh(self.dense(), subset_by_index=(p - count, p - 1))
         else:
             operator = LinearOperator((p, p), matvec=self.dot, dtype=float)

@@ -14,8 +14,7 @@ from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.fill import factor_cost, is_affordable
 from covtide.matrices.strongest import inverse_strips
 
-# A pivot this small beside its diagonal entry is rounding error on a singular matrix.
-_SINGULAR = 1e-12
+_SINGULAR = 1e-12  # a pivot this small beside its diagonal entry is rounding error on a singular matrix
 _MOST_STEPS = 10_000  # of conjugate gradients: enough for a condition number near a million
 
 
@@ -68,8 +67,8 @@ class SparseLU:
         except RuntimeError:
             raise NotDefiniteError from None
         self.pivots = self.lu.U.diagonal()
-        sound = self.pivots[self.lu.perm_c] > _SINGULAR * abs(values.diagonal())
-        if not (np.array_equal(self.lu.perm_r, self.lu.perm_c) and sound.all()):
+        positive = self.pivots[self.lu.perm_c] > _SINGULAR * abs(values.diagonal())
+        if not (np.array_equal(self.lu.perm_r, self.lu.perm_c) and positive.all()):
             raise NotDefiniteError
         self.log_det = float(np.log(self.pivots).sum())
 
@@ -83,7 +82,7 @@ class SparseLU:
     @cached_property
     def inverse_diagonal(self) -> Array:
         """Costs about as much as two more factorisations."""
-        # SciPy omits entries of L that cancel exactly, but their places are needed. None cancel in a Laplacian.
+        # SciPy omits entries of L that cancel exactly, but their positions are needed. None cancel in a Laplacian.
         laplacian = self.values.copy()
         laplacian.data[:] = -1
         laplacian.setdiag(np.diff(laplacian.indptr) - 0.999)
@@ -117,11 +116,11 @@ def _selected_inverse(starts: Array, rows: Array, lower: Array, pivots: Array) -
 
 
 class ConjugateGradients:
-    """A sparse matrix whose factors would not fit. It solves as they would, or refuses."""
+    """Solves by iteration, for a sparse matrix whose factors would not fit. It has no determinant."""
 
     def __init__(self, values: sparse.csr_array) -> None:
         self.values, self.diagonal = values, values.diagonal()
-        # A random vector has a part along every eigenvector, so its solution meets any negative curvature.
+        # A random vector has a part along every eigenvector, so solving for it detects negative curvature.
         self.solve(np.sqrt(self.diagonal) * np.random.default_rng(0).standard_normal(len(self.diagonal)))
 
     @property
@@ -173,6 +172,7 @@ def factorize(values: Array | sparse.csr_array) -> Solver:
     p = values.shape[0]
     if values.diagonal().min() <= 0:
         raise NotDefiniteError
+    # The three solvers agree to rounding, so these sizes change the cost alone.
     dense_fits = p <= 12_000 and 24 * p**2 <= budget()
     if p <= 600 or (dense_fits and values.nnz > p**2 / 20):
         return Cholesky(values.toarray())

@@ -1,4 +1,4 @@
-"""Predicting whether a sparse matrix can be factorised, since an attempt that is too large cannot be stopped."""
+"""Predicting whether a sparse matrix can be factorised, since a factorisation cannot be interrupted."""
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +8,7 @@ from covtide.compute.memory import budget
 
 _MOST_WORK = 2e11  # multiply-adds: a minute or so
 _ENTRY_BYTES = 100  # for an entry of the factor: two triangles, their copies, and room for the rest of the job
-_FEW_NEIGHBOURS = 16
+_LOW_DEGREE = 16  # eliminating such a vertex adds at most 16² entries
 
 
 def is_affordable(entries: float, work: float) -> bool:
@@ -21,36 +21,36 @@ def factor_cost(values: sparse.csr_array) -> tuple[float, float]:
     if not is_affordable(values.nnz / 2, 0):
         return values.nnz / 2, np.inf
     pattern = sparse.csr_array((np.ones(values.nnz, dtype=bool), values.indices, values.indptr), shape=values.shape)
-    entries, work = _cost_by_widths(pattern)
-    if work > 100 * values.nnz and (core := _core(pattern)) is not pattern:
-        core_entries, core_work = _cost_by_widths(core)
-        return min(entries, core_entries + values.nnz), min(work, core_work + _FEW_NEIGHBOURS * values.nnz)
+    entries, work = _envelope_cost(pattern)
+    if work > 100 * values.nnz and (core := _without_low_degrees(pattern)) is not pattern:
+        core_entries, core_work = _envelope_cost(core)
+        return min(entries, core_entries + values.nnz), min(work, core_work + _LOW_DEGREE * values.nnz)
     return entries, work
 
 
-def _cost_by_widths(pattern: sparse.csr_array) -> tuple[float, float]:
-    """Judge by the widths of a breadth-first order. They bound the cost, and on a mesh dissection does better still."""
+def _envelope_cost(pattern: sparse.csr_array) -> tuple[float, float]:
+    """Bound the cost by the envelope of a reverse Cuthill–McKee order, and by nested dissection as on a mesh."""
     p = pattern.shape[0]
     if p == 0:
         return 0, 0
-    place = np.empty(p, dtype=np.int32)
-    place[reverse_cuthill_mckee(pattern, symmetric_mode=True)] = np.arange(p)
-    widths = (place - np.minimum.reduceat(place[pattern.indices], pattern.indptr[:-1])).astype(float)
+    position = np.empty(p, dtype=np.int32)
+    position[reverse_cuthill_mckee(pattern, symmetric_mode=True)] = np.arange(p)
+    widths = (position - np.minimum.reduceat(position[pattern.indices], pattern.indptr[:-1])).astype(float)
     entries = min(widths.sum(), 10 * pattern.nnz + widths.max() ** 2)
     return entries, min(widths @ widths, 3 * pattern.nnz * widths.mean() + widths.max() ** 3)
 
 
-def _core(pattern: sparse.csr_array) -> sparse.csr_array:
-    """Eliminate variables with few neighbours, which is cheap. Trees and chains with shortcuts are wide, yet melt."""
+def _without_low_degrees(pattern: sparse.csr_array) -> sparse.csr_array:
+    """Eliminate vertices of low degree, which is cheap. Bandwidth overestimates the fill of tree-like graphs."""
     rng = np.random.default_rng(0)
     while (p := pattern.shape[0]) > 300:
         degrees = np.diff(pattern.indptr)
-        turn = degrees + 4 * rng.random(p)
-        first = np.minimum.reduceat(turn[pattern.indices], pattern.indptr[:-1])
-        going = (turn <= first) & (degrees <= _FEW_NEIGHBOURS)
-        if going.mean() < 0.02:
+        priority = degrees + 4 * rng.random(p)
+        first = np.minimum.reduceat(priority[pattern.indices], pattern.indptr[:-1])
+        eliminated = (priority <= first) & (degrees <= _LOW_DEGREE)
+        if eliminated.mean() < 0.02:
             break
-        staying = pattern[~going]
-        through = staying[:, going]
-        pattern = staying[:, ~going] + through @ through.T
+        kept = pattern[~eliminated]
+        coupling = kept[:, eliminated]
+        pattern = kept[:, ~eliminated] + coupling @ coupling.T
     return pattern

@@ -1,4 +1,4 @@
-"""Gaussian likelihood and conditioning, for rows that may have gaps."""
+"""Gaussian likelihood and conditioning, for rows that may have missing values."""
 
 from collections import defaultdict
 
@@ -88,12 +88,12 @@ def _terms_of_factors(matrix: LowRank, rows: Array, gaps: Gaps) -> tuple[Array, 
     """The same with no p × p matrix: the observed cells have the same factors, on their part of the diagonal."""
     distances, log_dets = np.zeros(len(rows)), np.zeros(len(rows))
     variances = matrix.base.diagonal()
-    patterns = [alike for batch, _ in gaps.batches for alike in batch]
-    whole = np.flatnonzero(~gaps.missing.any(axis=1))
-    for alike in [*patterns, whole] if len(whole) else patterns:
-        if (seen := ~gaps.missing[alike[0]]).any():
+    patterns = [members for batch, _ in gaps.batches for members in batch]
+    complete = np.flatnonzero(~gaps.missing.any(axis=1))
+    for members in [*patterns, complete] if len(complete) else patterns:
+        if (seen := ~gaps.missing[members[0]]).any():
             part = LowRank(matrix.factors[seen], Diagonal(variances[seen]), matrix.signs)
-            distances[alike], log_dets[alike] = part.quadratic(rows[alike][:, seen]), part.log_det
+            distances[members], log_dets[members] = part.quadratic(rows[members][:, seen]), part.log_det
     return distances, log_dets
 
 

@@ -1,4 +1,4 @@
-"""What can be learnt about a large symmetric matrix from products with it alone. It may lie on either device.
+"""Spectral bounds and matrix functions from products with a large symmetric matrix, on either device.
 
 A step is too small to keep a GPU busy, so there the number of calls matters more than their size.
 """
@@ -17,27 +17,27 @@ from covtide.compute.tasks import checkpoint
 
 Span = tuple[float, float]
 
-_LANCZOS_STEPS = 30
+_LANCZOS_STEPS = 30  # empirical; `lower_bound` allows for the error that remains
 _RISK = 1e-9  # the chance that `lower_bound` is wrong
-_WITNESSES = 4
+_PROBES = 4  # random vectors: each costs a product a step, and more need fewer steps for the same risk
 
 
-def extremes(matrix: Any) -> Span:
-    """Estimate the least and the largest eigenvalue by Lanczos's method, which approaches both from within."""
+def extreme_eigenvalues(matrix: Any) -> Span:
+    """Estimate the least and the largest eigenvalue by Lanczos's method, whose range lies inside the true one."""
     xp = namespace_of(matrix)
     vector = xp.asarray(np.random.default_rng(0).random(matrix.shape[0]) - 0.5)
     vector /= xp.sqrt(vector @ vector)
-    previous, coupling, steps = vector, 0.0, []
+    previous, beta, steps = vector, 0.0, []
     for _ in range(_LANCZOS_STEPS):
         checkpoint()
         following = matrix @ vector
-        following -= coupling * previous
-        own = following @ vector
-        following -= own * vector
-        coupling = xp.sqrt(following @ following)
-        following /= coupling + 1e-150
+        following -= beta * previous
+        alpha = following @ vector
+        following -= alpha * vector
+        beta = xp.sqrt(following @ following)
+        following /= beta + 1e-150
         previous, vector = vector, following
-        steps += [own, coupling]  # they stay on the device, so that no step waits for the one before
+        steps += [alpha, beta]  # they stay on the device, so that no step waits for the one before
     numbers = to_host(xp.stack(steps))
     values = linalg.eigvalsh_tridiagonal(numbers[::2], numbers[1:-1:2])
     return float(values[0]), float(values[-1])
@@ -61,20 +61,15 @@ def _chebyshev(matrix: Any, diagonal: DeviceArray, span: Span, vectors: DeviceAr
         earlier, latest = latest, following
 
 
-def filtered(
-    matrix: Any,
-    diagonal: DeviceArray,
-    function: Callable[[Array], Array],
-    span: Span,
-    degree: int,
-    vectors: DeviceArray,
+def matrix_function(
+    matrix: Any, diagonal: DeviceArray, function: Callable[[Array], Array], span: Span, degree: int, block: DeviceArray
 ) -> DeviceArray:
-    """Return about function(matrix) @ vectors, by a damped Chebyshev series on a `span` that holds the spectrum."""
+    """Return about function(matrix) @ block, by a damped Chebyshev series on a `span` that holds the spectrum."""
     middle, half = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
     nodes = chebyshev.chebpts1(8 * degree)
     terms = chebyshev.chebfit(nodes, function(middle + half * nodes), degree)
     terms *= np.sinc(np.arange(degree + 1) / (degree + 1))
-    series = zip(terms.tolist(), _chebyshev(matrix, diagonal, span, vectors), strict=False)
+    series = zip(terms.tolist(), _chebyshev(matrix, diagonal, span, block), strict=False)
     return sum(term * each for term, each in series)
 
 
@@ -85,9 +80,9 @@ def lower_bound(matrix: Any, diagonal: DeviceArray, span: Span, slack: float, mo
     Chebyshev polynomial grows fast below `span`, so an eigenvalue there would have made them longer than they became.
     """
     p, half = matrix.shape[0], (span[1] - span[0]) / 2
-    share = special.betaincinv(_WITNESSES / 2, _WITNESSES * (p - 1) / 2, _RISK)
+    share = special.betaincinv(_PROBES / 2, _PROBES * (p - 1) / 2, _RISK)
     steps = int(min(np.arccosh(share**-0.5) / np.arccosh(1 + slack / half) + 1, most_steps))
-    start = namespace_of(matrix).asarray(np.random.default_rng(1).standard_normal((p, _WITNESSES)))
+    start = namespace_of(matrix).asarray(np.random.default_rng(1).standard_normal((p, _PROBES)))
     end = next(islice(_chebyshev(matrix, diagonal, span, start), steps, None))
     growth = float((end * end).sum() / (start * start).sum() / share) ** 0.5
     return float(span[0] - half * (np.cosh(np.arccosh(max(growth, 1)) / steps) - 1))

@@ -1,4 +1,4 @@
-"""Changing an estimate as little as possible so that it has given variances: of its variables, and along `vectors`."""
+"""The least change to an estimate that gives it target variances, of its variables and along given vectors."""
 
 from contextlib import suppress
 
@@ -13,7 +13,8 @@ from covtide.matrices.factorizations import Cholesky
 from covtide.matrices.low_rank import LowRank
 
 MATCH_TOLERANCE = 0.005  # the relative error at which a variance counts as matched
-_NEWTON_STEPS, _HALVINGS, _ROUNDS = 15, 10, 25
+_NEWTON_STEPS, _HALVINGS, _ROUNDS = 15, 10, 25  # limits on the cost; each loop stops once it has converged
+_FULL_STEP, _ARMIJO = 0.01, 0.1  # the Newton decrement below which a whole step is safe, and the sufficient decrease
 
 
 def variances_along(matrix: Matrix, variances: Array, vectors: Array) -> Array:
@@ -35,20 +36,20 @@ def project_to_variances(
     variances: Array,
     tolerance: float,
     vectors: Array | None = None,
-    aims: Array | None = None,
+    targets: Array | None = None,
     softness: float = 0.0,
 ) -> Matrix:
-    """Return the nearest matrix in Stein loss that has these variances, and `aims` along `vectors`. O(p³).
+    """Return the nearest matrix in Stein loss that has these variances, and `targets` along `vectors`. O(p³).
 
     Newton's method adds a diagonal, and a multiple of vvᵀ for each vector, to the precision. That leaves alone the
     combinations that hardly vary. Rescaling does the rest once it costs less than `tolerance`. With no vectors, a
-    sparse precision stays so. Constraints that nearly contradict each other need some `softness`, to meet half way.
+    sparse precision stays so. Nearly contradictory constraints need `softness`, a ridge on the multipliers.
     """
     if isinstance(matrix, LowRank):  # Woodbury's identity loses the digits that near-exact sums need
         matrix = Explicit(matrix.dense())
     p, units = matrix.size, np.outer(*[np.sqrt(variances)] * 2)
     start, covariance = matrix.dense("precision") * units, matrix.dense() / units
-    vectors = np.zeros((p, 0)) if vectors is None or aims is None else vectors / np.sqrt(aims)
+    vectors = np.zeros((p, 0)) if vectors is None or targets is None else vectors / np.sqrt(targets)
 
     def precision(multipliers: Array) -> Array:
         values = start + symmetrized(vectors * multipliers[p:] @ vectors.T) if vectors.size else start.copy()
@@ -58,7 +59,7 @@ def project_to_variances(
     def objective(multipliers: Array, log_det: float) -> float:
         return multipliers.sum() + softness / 2 * multipliers @ multipliers - log_det
 
-    def is_harmless() -> bool:
+    def can_rescale() -> bool:
         return rescaling_loss(covariance.diagonal(), start.diagonal()) <= tolerance
 
     multipliers, log_det = np.zeros(p + vectors.shape[1]), np.log(variances).sum() - matrix.log_det
@@ -66,7 +67,7 @@ def project_to_variances(
         checkpoint()
         crossed = covariance @ vectors
         excess = np.r_[covariance.diagonal(), (vectors * crossed).sum(axis=0)] - 1 - softness * multipliers
-        if np.abs(excess).max() < 1e-6 or (is_harmless() and np.abs(excess[p:]).max(initial=0) < MATCH_TOLERANCE):
+        if np.abs(excess).max() < 1e-6 or (can_rescale() and np.abs(excess[p:]).max(initial=0) < MATCH_TOLERANCE):
             break
         joint = np.empty((len(excess),) * 2)  # its lower triangle is enough
         np.square(covariance, out=joint[:p, :p])
@@ -78,7 +79,7 @@ def project_to_variances(
                 factor = Cholesky(precision(trial := multipliers + length * step))
                 gain, decrement = objective(multipliers, log_det) - objective(trial, factor.log_det), step @ excess
                 # Near the optimum a whole step is always safe, and its gain is lost in rounding.
-                if decrement < 0.01 or gain > 0.1 * length * decrement:
+                if decrement < _FULL_STEP or gain > _ARMIJO * length * decrement:
                     multipliers, log_det, covariance = trial, factor.log_det, factor.inverse
                     break
         else:
@@ -91,11 +92,11 @@ def project_to_variances(
         result = Explicit(covariance * units, "covariance", log_det)
     else:
         result = Explicit(precision(multipliers) / units, "precision", log_det)
-    return result.scaled(covariance.diagonal() ** -0.5) if is_harmless() else result
+    return result.scaled(covariance.diagonal() ** -0.5) if can_rescale() else result
 
 
-def match_modes(matrix: Matrix, variances: Array, vectors: Array, aims: Array) -> tuple[Matrix, Array]:
-    """Add a low-rank term so that the correlations have `aims` along `vectors`. Return the matrix and its diagonal.
+def match_modes(matrix: Matrix, variances: Array, vectors: Array, targets: Array) -> tuple[Matrix, Array]:
+    """Add a low-rank term so that the correlations have `targets` along `vectors`. Return the matrix and its diagonal.
 
     `variances` is the present diagonal. With A = VᵀΣV and G = ΣVA⁻¹, Σ + G(T − A)Gᵀ gives the components the covariance
     T and keeps all else given them. It raises the variances, which lowers the correlations, so T is found by iteration.
@@ -103,19 +104,19 @@ def match_modes(matrix: Matrix, variances: Array, vectors: Array, aims: Array) -
     directions = vectors / np.sqrt(variances)[:, None]
     products = matrix.dot(directions)
     present = directions.T @ products
-    slopes, wanted = np.linalg.solve(present, products.T).T, aims
+    slopes, wanted = np.linalg.solve(present, products.T).T, targets
     for _ in range(_ROUNDS):
         values, rotation = np.linalg.eigh(np.diag(wanted) - present)
         factors, signs = slopes @ (rotation * np.sqrt(np.abs(values))), np.where(values < 0, -1.0, 1.0)
         result, diagonal = LowRank(factors, matrix, signs), variances + np.square(factors) @ signs
-        shortfall = aims / variances_along(result, diagonal, vectors)
+        shortfall = targets / variances_along(result, diagonal, vectors)
         if np.abs(shortfall - 1).max() < MATCH_TOLERANCE:
             break
         wanted = wanted * shortfall
     return result.flattened(), diagonal
 
 
-def strengthen_mode(matrix: Matrix, variances: Array, vector: Array, aim: float) -> tuple[Matrix, Array]:
+def strengthen_mode(matrix: Matrix, variances: Array, vector: Array, target: float) -> tuple[Matrix, Array]:
     """Like `match_modes` for one mode of a sparse precision, by scaling its partial correlations up. The graph stays.
 
     A strong mode is a small eigenvalue of the precision, so a slightly lower diagonal raises it and little else.
@@ -123,15 +124,15 @@ def strengthen_mode(matrix: Matrix, variances: Array, vector: Array, aim: float)
     present, damping = variances_along(matrix, variances, vector)[0], 1.0
     for _ in range(_HALVINGS):
         precision = matrix.held_sparse("precision")
-        if precision is None or present > (1 - 2 * MATCH_TOLERANCE) * aim or precision.nnz == matrix.size:
+        if precision is None or present > (1 - 2 * MATCH_TOLERANCE) * target or precision.nnz == matrix.size:
             break
         slope = np.square(matrix.dot(vector[:, 0] / np.sqrt(variances))) @ precision.diagonal()
-        step = damping * (1 - present / aim) * present / slope  # Newton's, on the reciprocal of the variance
+        step = damping * (1 - present / target) * present / slope  # Newton's, on the reciprocal of the variance
         trial = Explicit(sparse.csr_array(precision - sparse.diags_array(step * precision.diagonal())), "precision")
         damping /= 2
         with suppress(NotDefiniteError):
             reached = variances_along(trial, diagonal := trial.diagonal(), vector)[0]
-            # Where the graph cannot carry the mode, a step would inflate the variances and little else.
-            if np.mean(diagonal / variances) * present < reached < (1 + 10 * MATCH_TOLERANCE) * aim:
+            # If the graph cannot represent the mode, a step would inflate the variances and little else.
+            if np.mean(diagonal / variances) * present < reached < (1 + 10 * MATCH_TOLERANCE) * target:
                 matrix, variances, present, damping = trial, diagonal, reached, 2 * damping
     return matrix, variances

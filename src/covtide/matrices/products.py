@@ -20,10 +20,10 @@ from covtide.matrices.pairwise import pairwise_mean
 Entries = tuple[DeviceArray, DeviceArray, DeviceArray]  # rows, columns, values
 Places = tuple[DeviceArray, DeviceArray]  # rows, columns
 
-_CROWDED = 0.08  # with this share of a tile's entries wanted, one matrix product beats separate inner products
-_POOLED = 0.001  # a batch may pool this share of a tile's entries; a fuller tile goes alone
+_DENSE_SHARE = 0.08  # with this share of a tile's entries wanted, one matrix product beats separate inner products
+_POOLED = 0.001  # batches are pooled up to this share of a tile's entries
 _GATHERED_CELLS = 2**26
-_CLEAR = 5.2  # times the median size of Gaussian products is exceeded by one in 2,000
+_MEDIANS = 5.2  # times the median size of Gaussian products is exceeded by one in 2,000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +51,13 @@ def paired_products(left: DeviceArray, right: DeviceArray, i: DeviceArray = None
         return xp.zeros(0)
     if len(i) > 1000:
         top, bottom, first, last = int(i.min()), int(i.max()) + 1, int(j.min()), int(j.max()) + 1
-        if len(i) > _CROWDED * (bottom - top) * (last - first):
+        if len(i) > _DENSE_SHARE * (bottom - top) * (last - first):
             return (left[top:bottom] @ right[first:last].T)[i - top, j - first]
     if xp is np and not on_gpu():
         return _paired_products(left, right, i.astype(np.intp, copy=False), j.astype(np.intp, copy=False))
     step = max(1, _GATHERED_CELLS // left.shape[1])
-    return xp.concatenate(
-        [(left[i[k : k + step]] * right[j[k : k + step]]).sum(axis=1) for k in range(0, len(i), step)]
-    )
+    batches = (slice(start, start + step) for start in range(0, len(i), step))
+    return xp.concatenate([(left[i[batch]] * right[j[batch]]).sum(axis=1) for batch in batches])
 
 
 @kernel
@@ -84,7 +83,7 @@ def rounding_margin(length: int, precision: Any) -> float:
     return 5 * float(stored.eps) + length * 2.0**-23 + 2 * length**0.5 * float(stored.smallest_subnormal)
 
 
-def _coarse(rows: DeviceArray, precision: Any, factors: Any = 1.0) -> tuple[DeviceArray, float]:
+def _low_precision(rows: DeviceArray, precision: Any, factors: Any = 1.0) -> tuple[DeviceArray, float]:
     """Return rows times their `factors`, over the largest norm of those, in low precision; and that norm.
 
     Zeros pad both axes to a multiple of eight, which vector units need.
@@ -92,24 +91,24 @@ def _coarse(rows: DeviceArray, precision: Any, factors: Any = 1.0) -> tuple[Devi
     xp = namespace_of(rows)
     count, length = rows.shape
     norm = float((squared_norms(rows) * factors**2).max()) ** 0.5 or 1.0
-    coarse = xp.zeros((count + -count % 8, length + -length % 8), precision)
-    xp.multiply(rows, xp.asarray(factors / norm).reshape(-1, 1), out=coarse[:count, :length], casting="same_kind")
-    return coarse, norm
+    rounded = xp.zeros((count + -count % 8, length + -length % 8), precision)
+    xp.multiply(rows, xp.asarray(factors / norm).reshape(-1, 1), out=rounded[:count, :length], casting="same_kind")
+    return rounded, norm
 
 
 def _shortened(left: Array, right: Array, least: float) -> tuple[int, Any, Any]:
     """Say how many coordinates a screen needs, and by what factors the vectors make up for the rest.
 
     If two vectors' last coordinates have norms r and s, their first ones must give at least least − rs, and so at
-    least √((least − r²)(least − s²)). Coordinates are spared for as long as that stays clear of the common products.
+    least √((least − r²)(least − s²)). Coordinates are dropped while that bound stays above nearly all products.
     """
     length = left.shape[1]
-    if min(len(left), len(right)) >= 1024:  # or the search would not repay itself
+    if min(len(left), len(right)) >= 1024:  # on fewer, this search costs more than it saves
         some, others = left[:: len(left) // 32], right[1 :: len(right) // 256]
-        room = least - _CLEAR * float(np.median(np.abs(some @ others.T)))
+        slack = least - _MEDIANS * float(np.median(np.abs(some @ others.T)))
         typical = max(squared_norms(some).mean(), squared_norms(others).mean(), least, 1e-300)
         for share in (1, 0.7, 0.4):
-            kept = 8 * int(np.ceil(length * (1 - share * room / typical) / 8))
+            kept = 8 * int(np.ceil(length * (1 - share * slack / typical) / 8))
             if kept < 0.97 * length:
                 tails = [squared_norms(side[:, kept:]) / least for side in (left, right)]
                 if max(tail.max() for tail in tails) < 0.9:
@@ -122,13 +121,12 @@ def squared_norms(rows: DeviceArray) -> DeviceArray:
     return np.einsum("ij,ij->i", rows, rows) if isinstance(rows, np.ndarray) else (rows * rows).sum(axis=1)
 
 
-def _any_reaches(words: DeviceArray, magnitudes: Any, lift: Any, signs: Any, none: Any) -> DeviceArray:
-    return (((words & magnitudes) + lift) & signs) != none
-
-
 @cache
-def _fused(xp: Any) -> Any:
-    return _any_reaches if xp is np else xp.fuse(_any_reaches)
+def _lane_test(xp: Any) -> Any:
+    def any_lane_above(words: DeviceArray, magnitudes: Any, offset: Any, signs: Any, none: Any) -> DeviceArray:
+        return (((words & magnitudes) + offset) & signs) != none
+
+    return any_lane_above if xp is np else xp.fuse(any_lane_above)
 
 
 def _reaching(tile: DeviceArray, cut: float) -> DeviceArray:
@@ -140,7 +138,7 @@ def _reaching(tile: DeviceArray, cut: float) -> DeviceArray:
     # the cut to the sign bit carries into that bit in just the lanes that reach the cut.
     bits = int(np.float16(cut).view(np.uint16))
     in_lanes = (np.uint64(value * 0x0001_0001_0001_0001) for value in (0x7FFF, 0x8000 - bits, 0x8000, 0))
-    words = xp.flatnonzero(_fused(xp)(flat.view(np.uint64), *in_lanes))
+    words = xp.flatnonzero(_lane_test(xp)(flat.view(np.uint64), *in_lanes))
     lanes = (4 * words[:, None] + xp.arange(4)).ravel()
     return lanes[flat.view(np.uint16)[lanes] & 0x7FFF >= bits]
 
@@ -178,12 +176,12 @@ def _screened(left: Vectors, right: Vectors, least: float, width: int) -> Iterat
     precision = np.float16 if on_gpu() else np.float32
     whole = on_gpu() or left.masks is not None
     length, a_factors, b_factors = (None, 1.0, 1.0) if whole else _shortened(left.rows, right.rows, least)
-    a, a_norm = _coarse(left.rows[:, :length], precision, a_factors)
-    b, b_norm = (a, a_norm) if same else _coarse(right.rows[:, :length], precision, b_factors)
+    a, a_norm = _low_precision(left.rows[:, :length], precision, a_factors)
+    b, b_norm = (a, a_norm) if same else _low_precision(right.rows[:, :length], precision, b_factors)
     cut = least / a_norm / b_norm
     if left.masks is not None:
-        a_masks, a_norm = _coarse(left.masks, precision)
-        b_masks, b_norm = (a_masks, a_norm) if same else _coarse(right.masks, precision)
+        a_masks, a_norm = _low_precision(left.masks, precision)
+        b_masks, b_norm = (a_masks, a_norm) if same else _low_precision(right.masks, precision)
         cut = min(cut * a_norm * b_norm, 1e30)
     elif cut > 1.001:
         return

@@ -5,7 +5,6 @@ entries of A towards the nearest for which I + A has no eigenvalue below a floor
 little that is still needed. So the result is definite however far the first stage got.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,14 +18,17 @@ from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import entry_rows, symmetrized
 from covtide.matrices.factorizations import is_definite
-from covtide.matrices.krylov import extremes, filtered, lower_bound
+from covtide.matrices.krylov import extreme_eigenvalues, lower_bound, matrix_function
 from covtide.matrices.products import paired_products
 
 REPAIRS = ("auto", "floor", None)
-_STIFFNESS, _RELAXATION = 10.0, 1.8  # of the alternating directions; tuned on sea temperatures and smooth fields
+_ADMM_PENALTY, _RELAXATION = 10.0, 1.8  # empirical, from sea temperatures and smooth fields
+_ADMM_STEPS, _FEWER_ADMM_STEPS, _PROBING_ROUNDS = 10, 6, 12  # limits on the cost; shrinkage does what is left
+_OVERSHOOT = 1.5  # of each gradient step, since the probes miss some eigenvectors; a projection converges below 2
+_SPAN_MARGIN = 0.03  # of the range of the spectrum, since Lanczos's method underestimates the largest eigenvalue
 _MOST_WORK = 3e11  # multiply-adds in sparse products, after which a repair stops refining
 _LEAST_FLOOR = 2e-4  # which keeps exact copies invertible
-_PAIRWISE = 0.2  # over √rows: about the error that scattered gaps give a correlation near 1
+_PAIRWISE_ERROR = 0.2  # over √rows: about the error that scattered missing values give a correlation near 1
 _STANDARD_ERRORS = 2.0  # by which a sample correlation may overstate the true one
 
 
@@ -64,9 +66,10 @@ def floor_limits(strongest: Array, n_rows: float) -> Array:
 
 
 def clip_correlations(values: sparse.csr_array, n_rows: float) -> sparse.csr_array:
-    """Limit the correlations of pairwise moments, which chance alone can carry to 1 and beyond."""
+    """Limit the correlations of pairwise moments, which can reach 1 and beyond by chance."""
     rows, scale = entry_rows(values), np.sqrt(values.diagonal())
-    most = np.where(rows == values.indices, np.inf, scale[rows] * scale[values.indices] * (1 - _PAIRWISE / n_rows**0.5))
+    most = scale[rows] * scale[values.indices] * (1 - _PAIRWISE_ERROR / n_rows**0.5)
+    most[rows == values.indices] = np.inf
     return sparse.csr_array((values.data.clip(-most, most), values.indices, values.indptr), shape=values.shape)
 
 
@@ -120,30 +123,28 @@ def repaired(
     rows, columns = entry_rows(held), held.indices
     scale = np.sqrt(held.diagonal())
     units = scale[rows] * scale[columns]
-    links = np.where(rows == columns, 0, held.data / units)
+    off = np.where(rows == columns, 0, held.data / units)
     enough = floor / 4 if enough is None else enough
-    sums = np.bincount(rows, np.abs(links), p)
-    if sums.max() <= 1 - enough:  # Gershgorin's circles settle it
+    sums = np.bincount(rows, np.abs(off), p)
+    if sums.max() <= 1 - enough:  # definite by Gershgorin's theorem
         return values
-    linked = np.flatnonzero(sums)
-    matrix = sparse.csr_array((links, columns, held.indptr), shape=held.shape)
-    floors, least = np.full(len(linked), floor), np.full(len(linked), enough)
+    size = len(linked := np.flatnonzero(sums))
+    matrix = sparse.csr_array((off, columns, held.indptr), shape=held.shape)
+    floors, least = np.full(size, floor), np.full(size, enough)
     if n_rows is not None:
-        strongest = np.maximum.reduceat(np.abs(links), held.indptr[:-1])[linked]
+        strongest = np.maximum.reduceat(np.abs(off), held.indptr[:-1])[linked]
         floors = np.minimum(floors, floor_limits(strongest, n_rows))
         least = np.minimum(least, floors / 2)
-    if is_decomposed(len(linked), held.nnz - p):
-        require(
-            80 * len(linked) ** 2, f"Repairing {len(linked):,} variables", "Keep fewer entries, or pass repair=None."
-        )
-        dense = _by_projection(to_device(matrix[linked][:, linked].toarray()), floors, least)
+    if is_decomposed(size, held.nnz - p):
+        require(80 * size**2, f"Repairing {size:,} variables", "Keep fewer entries, or pass repair=None.")
+        dense = _by_admm(to_device(matrix[linked][:, linked].toarray()), floors, least)
         if dense is None:
             return values
-        places = np.searchsorted(linked, np.arange(p)).clip(max=len(linked) - 1)
-        mended = to_host(dense)[places[rows], places[columns]]
-    elif (mended := _by_probing(matrix, rows, float(np.median(floors)), float(np.median(least)), rough)) is None:
+        places = np.searchsorted(linked, np.arange(p)).clip(max=size - 1)
+        entries = to_host(dense)[places[rows], places[columns]]
+    elif (entries := _by_probing(matrix, rows, float(np.median(floors)), float(np.median(least)), rough)) is None:
         return values
-    data = np.where(links == 0, held.data, mended * units)
+    data = np.where(off == 0, held.data, entries * units)
     result = sparse.csr_array((data, columns, held.indptr), shape=held.shape)
     return result if sparse.issparse(values) else result.toarray()
 
@@ -158,19 +159,19 @@ def is_decomposed(size: int, entries: float) -> bool:
     return size <= cutoffs.MOST_ALWAYS_DECOMPOSED or (size <= cutoffs.MOST_DENSE and has_many_entries(size, entries))
 
 
-def _by_projection(links: DeviceArray, floors: Array, enough: Array) -> DeviceArray | None:
-    """Alternate between the definite matrices and those with the given zeros (ADMM). None if all is well."""
-    if is_definite(to_host(links), enough - 1):
+def _by_admm(off: DeviceArray, floors: Array, enough: Array) -> DeviceArray | None:
+    """Alternate between the definite matrices and those with the given zeros (ADMM). None if it needs no repair."""
+    if is_definite(to_host(off), enough - 1):
         return None
-    xp = namespace_of(links)
-    pattern, room = links != 0, xp.diag(to_device(1 - floors))
-    patterned, definite, lift = links, links, 0.0
-    for _ in range(10 if len(links) <= 1500 else 6):
+    xp = namespace_of(off)
+    pattern, shift = off != 0, xp.diag(to_device(1 - floors))
+    patterned, definite, dual = off, off, 0.0
+    for _ in range(_ADMM_STEPS if len(off) <= cutoffs.MOST_CUBIC_PER_FOLD else _FEWER_ADMM_STEPS):
         checkpoint()
-        aim = _RELAXATION * patterned + (1 - _RELAXATION) * definite - lift
-        lift = _shortfall(aim + room, 0)
-        definite = aim + lift
-        patterned = pattern * (links + _STIFFNESS * (definite + lift)) / (1 + _STIFFNESS)
+        target = _RELAXATION * patterned + (1 - _RELAXATION) * definite - dual
+        dual = _shortfall(target + shift, 0)
+        definite = target + dual
+        patterned = pattern * (off + _ADMM_PENALTY * (definite + dual)) / (1 + _ADMM_PENALTY)
         if is_definite(to_host(patterned), floors / 2 - 1):
             return symmetrized(patterned)
     units = to_device((1 - floors / 2) ** -0.5)
@@ -178,50 +179,48 @@ def _by_projection(links: DeviceArray, floors: Array, enough: Array) -> DeviceAr
 
 
 def _shrinkage(lowest: float, floor: float) -> float:
-    """Return the factor on links with this least eigenvalue that brings that of I + links to half the floor."""
+    """Return the factor on an off-diagonal part A, of this least eigenvalue, that brings I + A to half the floor."""
     return min(1.0, (1 - floor / 2) / -lowest)
 
 
-def _depth(level: float, eigenvalues: Array) -> Array:
-    """Weigh eigenvectors so that their outer products add up to the shortfall below a level."""
-    return np.sqrt(np.maximum(level - eigenvalues, 0))
+def _by_probing(off: sparse.csr_array, rows: Array, floor: float, enough: float, rough: bool) -> Array | None:
+    """Return new entries for a matrix too large to decompose, from products alone. None if it needs no repair.
 
-
-def _by_probing(links: sparse.csr_array, rows: Array, floor: float, enough: float, rough: bool) -> Array | None:
-    """Return new entries for a matrix too large to decompose, from products with it alone. None if all is well.
-
-    A polynomial turns random vectors Y into mixtures of the offending eigenvectors, wherever those lie. Each round
-    then moves the entries along YYᵀ, the quickest way to raise tr YᵀAY, a little beyond where that is high enough.
+    A polynomial turns random vectors Y into mixtures of the eigenvectors below the floor. Each round then moves the
+    entries along YYᵀ, the gradient of tr YᵀAY, a little beyond where that is high enough.
     """
-    xp, p = namespace(), links.shape[0]
-    matrix = sparse_to_device(links)
-    i, j, free = to_device(rows), to_device(links.indices, np.intp), to_device(links.data != 0)
+    xp, p = namespace(), off.shape[0]
+    matrix = sparse_to_device(off)
+    i, j, nonzero = to_device(rows), to_device(off.indices, np.intp), to_device(off.data != 0)
     diagonal = xp.flatnonzero(i == j)
-    most_steps = int(np.clip(_MOST_WORK / 40 / links.nnz, 60, 600))
+    most_steps = int(np.clip(_MOST_WORK / 40 / off.nnz, 60, 600))
+
+    def root_shortfall(eigenvalues: Array) -> Array:
+        return np.sqrt(np.maximum(level - eigenvalues, 0))
 
     def lowest(wanted: float, slack: float) -> float:
-        span = low, high + 0.03 * (high - low)
+        span = low, high + _SPAN_MARGIN * (high - low)
         return low if rough else lower_bound(matrix, diagonal, span, max(low - wanted, slack), most_steps)
 
-    low, high = extremes(matrix)
+    low, high = extreme_eigenvalues(matrix)
     if low >= enough - 1 and lowest(0.6 * enough - 1, 0) >= enough / 2 - 1:
         return None
     i, j = xp.minimum(i, j), xp.maximum(i, j)  # so that an entry and its mirror image move exactly alike
-    count = 8 * int(np.clip(links.nnz / p / 16, 1, 12))
+    count = 8 * int(np.clip(off.nnz / p / 16, 1, 12))
     rng, work = np.random.default_rng(0), 0
-    for _ in range(12):
+    for _ in range(_PROBING_ROUNDS):
         if low >= floor / 2 - 1 or work > _MOST_WORK:
             break
-        # Deep eigenvalues come first: a few vectors cannot tell them from a crowd of shallow ones.
+        # The most negative eigenvalues come first: a few probes cannot separate them from many that are slightly low.
         level = min(floor - 1, low / 2 - 0.2)
-        span = low - 0.2 * (level - low) - 0.002 * (high - low), high + 0.03 * (high - low)
+        span = low - 0.2 * (level - low) - 0.002 * (high - low), high + _SPAN_MARGIN * (high - low)
         degree = int(min(3 * np.sqrt((span[1] - span[0]) / (level - span[0])), 100)) + 1
         signs = np.unpackbits(rng.integers(256, size=(p, count // 8), dtype=np.uint8), axis=1)
         probes = to_device(signs).astype(float) - 0.5
-        probes = xp.ascontiguousarray(filtered(matrix, diagonal, partial(_depth, level), span, degree, probes))
-        slope = paired_products(probes, probes, i, j) * free
-        missing = float((floor - 1) * (probes * probes).sum() - slope @ matrix.data)
-        matrix.data += 1.5 * max(missing, 0.0) / float(slope @ slope) * slope
-        low, high = extremes(matrix)
-        work += degree * count * links.nnz
+        probes = xp.ascontiguousarray(matrix_function(matrix, diagonal, root_shortfall, span, degree, probes))
+        gradient = paired_products(probes, probes, i, j) * nonzero
+        deficit = float((floor - 1) * (probes * probes).sum() - gradient @ matrix.data)
+        matrix.data += _OVERSHOOT * max(deficit, 0.0) / float(gradient @ gradient) * gradient
+        low, high = extreme_eigenvalues(matrix)
+        work += degree * count * off.nnz
     return to_host(matrix.data) * _shrinkage(lowest(floor / 2 - 1, floor / 5), floor)

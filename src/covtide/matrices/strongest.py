@@ -7,20 +7,19 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import to_device, to_host
-from covtide.matrices.products import Vectors, large_products, paired_products, squared_norms
+from covtide.matrices.products import Entries, Vectors, concatenate_entries, large_products, paired_products
 
 MOST_LISTED = 2000  # variables whose pairs are all listed, even if none is zero
 MOST_EDGES = 1_000_000  # of a dense graph on more variables than that
 _PANEL = 2048
 
 
-class Strongest:
-    """Keeps the largest weights of all that it is given. Those up to `least` can no longer get in."""
+class LargestWeights:
+    """Keeps the `MOST_EDGES` largest weights that it is given. Those up to `least` are discarded."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.least = size, 0.0
-        self._batches = [(np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0))]
-        self._count = 0
+        self.size, self.least, self._count = size, 0.0, 0
+        self._batches: list[Entries] = []
 
     def add(self, i: Array, j: Array, weights: Array) -> None:
         kept = np.abs(weights) > self.least
@@ -29,8 +28,8 @@ class Strongest:
         if self._count > 2 * MOST_EDGES:
             self._prune()
 
-    def _prune(self) -> tuple[Array, Array, Array]:
-        i, j, weights = map(np.concatenate, zip(*self._batches, strict=True))
+    def _prune(self) -> Entries:
+        i, j, weights = concatenate_entries(self._batches)
         if len(weights) > MOST_EDGES:
             kept = np.argpartition(-np.abs(weights), MOST_EDGES - 1)[:MOST_EDGES]
             i, j, weights = i[kept], j[kept], weights[kept]
@@ -52,7 +51,7 @@ def inverse_strips(solve: Callable[[Array], Array], size: int) -> Iterator[tuple
 
 def by_solving(solve: Callable[[Array], Array], size: int) -> sparse.coo_array:
     """Return the strongest partial correlations of any matrix, at the cost of one solve for each variable."""
-    strongest, scale = Strongest(size), np.empty(size)
+    strongest, scale = LargestWeights(size), np.empty(size)
     for start, strip in inverse_strips(solve, size):
         stop = start + strip.shape[1]
         scale[start:stop] = strip.diagonal(-start) ** -0.5
@@ -67,12 +66,12 @@ def by_tiles(precision: sparse.csr_array, correction: Array, signs: Array) -> sp
     size = len(correction)
     scale = (precision.diagonal() - np.square(correction) @ signs) ** -0.5
     rows = np.ascontiguousarray(correction * scale[:, None])
-    strongest, own = Strongest(size), sparse.triu(precision, 1, format="coo")
+    strongest, own = LargestWeights(size), sparse.triu(precision, 1, format="coo")
     explicit = own.data * scale[own.row] * scale[own.col]
     strongest.add(own.row, own.col, paired_products(rows, rows * signs, own.row, own.col) - explicit)
 
     # No product exceeds that of the norms. So with the longest rows first, most tiles need not be multiplied at all.
-    norms = np.sqrt(squared_norms(rows))
+    norms = np.linalg.norm(rows, axis=1)
     order = np.argsort(-norms)
     panels = [order[start : start + _PANEL] for start in range(0, size, _PANEL)]
     for number, right in enumerate(panels):

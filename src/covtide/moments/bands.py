@@ -13,8 +13,8 @@ from scipy import fft, special
 
 from covtide.compute.arrays import Array
 
-_LAGS = 4
-_STOPPED = 1e-4  # the most power in the weakest quarter of frequencies; an AR(1) of 0.99 has ten times as much
+_LAGS, _LEVEL = 4, 1e-4  # of each of the three tests of whiteness, so that white noise rarely fails
+_STOP_BAND_POWER = 1e-4  # the most in the weakest quarter of frequencies; an AR(1) of 0.99 has ten times as much
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ def has_stop_band(rows: Array, starts: Array) -> bool:
     """Whether centred columns of like size have next to no power at some frequencies, in their longest run."""
     run = max(np.split(rows, starts[1:]), key=len)
     power = np.square(abs(fft.rfft(run * np.hanning(len(run))[:, None], axis=0))).sum(axis=1)
-    return bool(len(power) > 16 and np.sort(power)[: len(power) // 4].sum() < _STOPPED * power.sum())
+    return bool(len(power) > 16 and np.sort(power)[: len(power) // 4].sum() < _STOP_BAND_POWER * power.sum())
 
 
 def is_white(rows: Array, correlations: Array) -> bool:
@@ -69,11 +69,11 @@ def is_white(rows: Array, correlations: Array) -> bool:
     squares = np.square(rows)
     scores = np.zeros((_LAGS, p))
     for lag in range(1, min(_LAGS, n - 1) + 1):
-        # Centring leaves each lag a mean of -1/n. Dividing by the products' own size allows for heavy tails and gaps.
+        # Centring leaves each lag a mean of -1/n. Dividing by the products' own size allows for heavy tails and NaN.
         total = np.einsum("ij,ij->j", rows[lag:], rows[:-lag]) + squares.mean(axis=0)
         scores[lag - 1] = total**2 / np.maximum(np.einsum("ij,ij->j", squares[lag:], squares[:-lag]), 1e-300)
-    if scores.max() > special.chdtri(1, 1e-4 / scores.size):
+    if scores.max() > special.chdtri(1, _LEVEL / scores.size):
         return False
-    freedom = p**2 / np.square(np.square(correlations)).sum()  # correlated series repeat each other's evidence
-    together = scores[0].mean() * freedom, scores.mean() * _LAGS * freedom
-    return bool((together < special.chdtri([freedom, _LAGS * freedom], 1e-4)).all())
+    dof = p**2 / np.square(np.square(correlations)).sum()  # Satterthwaite's, for correlated series
+    pooled = scores[0].mean() * dof, scores.mean() * _LAGS * dof
+    return bool((pooled < special.chdtri([dof, _LAGS * dof], _LEVEL)).all())

@@ -15,6 +15,7 @@ from covtide.matrices.repair import keep_variances
 from covtide.moments.columns import Index
 
 T = TypeVar("T")
+_REPAIR_FLOOR = 0.1  # over √rows: the least eigenvalue after a repair is a tenth of a correlation's standard error
 
 
 class lazy(Generic[T]):
@@ -96,20 +97,18 @@ class Moments(ABC):
     @lazy
     def standardized(self) -> "Moments":
         """The moments of the variables divided by their standard deviations."""
-        scale = self.scale
-        # A copy, since a cycle of references would keep large arrays alive.
+        scale = self.scale  # cached before the copy, which avoids a cycle of references that would keep arrays alive
         return Standardized(copy.copy(self), scale)
 
     @lazy
     def definite(self) -> "Moments":
         """Indefinite moments, repaired so that a solver may see them. Variances are kept."""
-        return GivenMoments(
-            keep_variances(self.dense, 0.1 / self.n_rows**0.5), self.location, self.n_rows, self.variance_inflation
-        )
+        values = keep_variances(self.dense, _REPAIR_FLOOR / self.n_rows**0.5)
+        return GivenMoments(values, self.location, self.n_rows, self.variance_inflation)
 
     @lazy
     def spectrum(self) -> tuple[Array, Array]:
-        """The nonzero eigenvalues of S, falling, and their eigenvectors as columns. Costs O(np·min(n, p))."""
+        """The nonzero eigenvalues of S, descending, and their eigenvectors as columns. Costs O(np·min(n, p))."""
         xp, wide = namespace(), self._wide()
         side = len(self.rows) if wide else self.size
         require_on_device(8 * side * (2 * self.size + 4 * side), f"The spectrum of {self.size:,} variables")
@@ -132,7 +131,7 @@ class Moments(ABC):
         return self.weights is not None and len(self.weights) < self.size
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Return `compute()`, remembered under `key`, so that the steps of a path share their groundwork."""
+        """Return `compute()`, remembered under `key`, so that the steps of a path share their work."""
         known = self.__dict__.setdefault("_memo", {})
         if key not in known:
             known[key] = compute()
@@ -146,12 +145,8 @@ class GivenMoments(Moments):
         self, values: Array, location: Array, n_rows: float, variance_inflation: float = 1.0, indefinite: bool = False
     ) -> None:
         self._values, self._location = values, location
-        self.size, self.n_rows, self.variance_inflation, self.indefinite = (
-            len(values),
-            n_rows,
-            variance_inflation,
-            indefinite,
-        )
+        self.size, self.n_rows = len(values), n_rows
+        self.variance_inflation, self.indefinite = variance_inflation, indefinite
 
     @property
     def location(self) -> Array:
@@ -175,13 +170,9 @@ class Standardized(Moments):
     """Other moments, on the scale of correlations."""
 
     def __init__(self, source: Moments, divisor: Array) -> None:
-        self.source, self._divisor = source, divisor
+        self.source, self._divisor, self.variance_inflation = source, divisor, source.variance_inflation
         self.size, self.n_rows, self.weights = source.size, source.n_rows, source.weights
-        self.variance_inflation, self.indefinite, self.floored = (
-            source.variance_inflation,
-            source.indefinite,
-            source.floored,
-        )
+        self.indefinite, self.floored = source.indefinite, source.floored
 
     @property
     def location(self) -> Array:

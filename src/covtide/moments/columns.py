@@ -13,8 +13,8 @@ from covtide.compute.memory import budget
 from covtide.compute.tasks import checkpoint, stream
 
 Index = slice | Array
-_BLOCK_CELLS = 2**21
-_EAGER_CELLS = 2**24
+_BLOCK_CELLS, _EAGER_CELLS = 2**21, 2**24  # read at a time; and in a derived table that is computed at once
+MOST_SAMPLED = 600  # columns on which dependence and tails are measured; pooled over so many, they are precise
 
 
 class Columns(Protocol):
@@ -45,7 +45,7 @@ def blocks(shape: tuple[int, ...]) -> list[slice]:
     return [slice(start, min(start + width, shape[1])) for start in range(0, shape[1], width)]
 
 
-def sample(shape: tuple[int, ...], most: int = 600) -> Index:
+def sample(shape: tuple[int, ...], most: int = MOST_SAMPLED) -> Index:
     """Choose the columns from which properties of the whole table are measured: all, unless there are many."""
     n, p = shape
     count = min(most, max(64, _BLOCK_CELLS // n))
@@ -53,7 +53,7 @@ def sample(shape: tuple[int, ...], most: int = 600) -> Index:
 
 
 def mean_observed(values: Array, axis: int = 0) -> Array:
-    """Return the mean of the cells that are not gaps, and zero where all are."""
+    """Return the mean of the observed cells, and zero where there is none."""
     if not np.isnan(sums := values.sum(axis)).any():
         return sums / max(values.shape[axis], 1)
     observed = ~np.isnan(values)
@@ -66,7 +66,7 @@ def over_root_mean_square(values: Array) -> Array:
 
 
 def quantiles(block: Array, *levels: float) -> list[Array]:
-    """Return order statistics of each column, passing over gaps; many times quicker than `nanquantile`."""
+    """Return order statistics of each column, ignoring NaN; many times quicker than `nanquantile`."""
     ordered = np.sort(np.ascontiguousarray(block.T), axis=1)
     last = np.maximum((~np.isnan(ordered)).sum(axis=1) - 1, 0)
     each = np.arange(len(ordered))
@@ -89,8 +89,7 @@ class Derived:
 def derive(source: Columns, function: Callable[[Columns, Index], Array], shape: tuple[int, ...] = ()) -> Columns:
     """Return the table of `function(source, columns)`: at once if it is small or can stay on a GPU, else on demand."""
     shape = shape or source.shape
-    small = shape[0] * shape[1] <= min(_EAGER_CELLS, max(_BLOCK_CELLS, budget() / 128))
-    if small:
+    if shape[0] * shape[1] <= min(_EAGER_CELLS, max(_BLOCK_CELLS, budget() / 128)):
         return function(source, slice(None))
     if not (isinstance(source, DeviceTable) and fits_on_device(8 * shape[0] * shape[1])):
         return Derived(source, function, shape)
@@ -114,9 +113,8 @@ class Part:
         if isinstance(self.columns, slice) and isinstance(columns, slice):
             span = range(self.source.shape[1])[self.columns][columns]
             return stored(self.source, slice(span.start, span.stop, span.step))[rows]
-        own = (
-            np.arange(*self.columns.indices(self.source.shape[1])) if isinstance(self.columns, slice) else self.columns
-        )
+        p = self.source.shape[1]
+        own = np.arange(*self.columns.indices(p)) if isinstance(self.columns, slice) else self.columns
         return stored(self.source, own[columns])[rows]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Complete rows in place of a table with gaps that has too many variables for its pairwise moments to be repaired."""
+"""Low-rank imputation of missing values, where there are too many variables to repair pairwise moments."""
 
 import numpy as np
 from scipy.linalg import eigh
@@ -9,18 +9,17 @@ from covtide.matrices.products import squared_norms
 from covtide.moments.base import Moments
 from covtide.moments.rows import RowMoments
 
-# The most modes after each stage. Sought all at once, one mode would pass for two where many series start late.
-_STAGES = (1, 5, 20)
+_STAGES = (1, 5, 20)  # the most modes after each; fitted at once, one mode splits in two where many series start late
 _LEAST_NOISE = 1e-6  # of a variance, which keeps the regressions regular on exact copies
-_ALTERNATIONS = 3
-_CLEAR = 1.5  # times the largest eigenvalue of noise; filling from a weaker mode would feed its own error
+_ALTERNATIONS = 3  # of alternating least squares: empirical, for a start from the eigenvectors
+_EDGE_RATIO = 1.5  # times the Marchenko–Pastur edge; imputing from a weaker mode would amplify its error
 _STRIP = 2048  # regressions that are solved together
 
 
 def filled(moments: Moments) -> Moments:
-    """Return the moments of rows whose gaps are predicted from the strong modes. Variances are kept. O(np·min(n, p)).
+    """Return the moments of rows imputed from their leading modes. Variances are kept. O(np·min(n, p)).
 
-    Zeros in the gaps would weaken every mode by the share that is missing. Here that befalls only what the modes leave.
+    Imputing zeros would attenuate every mode by the share that is missing. Here only the residuals are attenuated.
     """
     if not moments.indefinite or moments.weights is None:
         return moments
@@ -74,7 +73,7 @@ def _common_part(columns: Array, seen: Array, coverage: float, n_effective: floa
 
 
 def _modes(columns: Array, most: int, n_effective: float) -> tuple[Array, Array, float]:
-    """Return the scores and eigenvalues of the components that stand clear, and the variance that is noise."""
+    """Return the scores and eigenvalues of the components above the noise, and the noise variance."""
     p, n = columns.shape
     if most < 1:
         return np.zeros((n, 0)), np.zeros(0), 0.0
@@ -84,7 +83,7 @@ def _modes(columns: Array, most: int, n_effective: float) -> tuple[Array, Array,
     values, vectors = values[::-1], vectors[:, ::-1]
     # Each mode that is found lowers the noise, and with it the edge of Marchenko and Pastur for the next.
     noise = np.maximum((total - np.r_[0, np.cumsum(values)]) / p, _LEAST_NOISE)
-    count = int(np.logical_and.accumulate(values > _CLEAR * noise[:-1] * (1 + np.sqrt(p / n_effective)) ** 2).sum())
+    count = int(np.cumprod(values > _EDGE_RATIO * noise[:-1] * (1 + np.sqrt(p / n_effective)) ** 2).sum())
     values, vectors = values[:count], vectors[:, :count]
     return vectors if n <= p else columns.T @ vectors / np.sqrt(values), values, float(noise[count])
 

@@ -15,9 +15,9 @@ from covtide.matrices.products import Vectors, paired_products, squared_norms
 from covtide.moments.base import Moments
 from covtide.moments.columns import Index, sample
 
-# Less than this is chance rather than quiet, and the bound lets tiles be screened before any noise is computed.
-LEAST_NOISE = 0.7
-_MOST_LAGS = 24
+LEAST_NOISE = 0.7  # a lower estimate is mostly chance; the bound also lets tiles be screened before noise is computed
+_MOST_LAGS = 24  # in Bartlett's formula, and at most an eighth of the rows: each lag adds noise
+_KURTOSIS, _SPREAD = 3.5, 0.05  # empirical: from this mean kurtosis, or SD of log variance inflation, noise is unequal
 _STRONG = 0.8  # beyond this, the noise of a correlation r falls as 1 − r², so that no near copy is taken for noise
 
 
@@ -26,21 +26,21 @@ class Noise:
     """Each variable's squares and its autocorrelations at lags 1, 2, ..., one variable to a row."""
 
     squares: Vectors
-    echoes: DeviceArray
+    autocorrelations: DeviceArray
 
     @classmethod
     def of(cls, vectors: Vectors, weights: Array) -> "Noise":
         """Measure standardised variables."""
         rows, xp = vectors.rows, namespace_of(vectors.rows)
         lags = range(1, max(1, min(_MOST_LAGS, len(weights) // 8)) + 1)
-        echoes = xp.stack([xp.einsum("jt,jt->j", rows[:, lag:], rows[:, :-lag]) for lag in lags], axis=1)
-        echoes /= xp.maximum(squared_norms(rows), 1e-300)[:, None]
-        return cls(Vectors(rows * rows * to_device(weights**-0.5), vectors.masks), echoes)
+        lagged = xp.stack([xp.einsum("jt,jt->j", rows[:, lag:], rows[:, :-lag]) for lag in lags], axis=1)
+        autocorrelations = lagged / xp.maximum(squared_norms(rows), 1e-300)[:, None]
+        return cls(Vectors(rows * rows * to_device(weights**-0.5), vectors.masks), autocorrelations)
 
     def between(self, other: "Noise", values: DeviceArray, i: DeviceArray = None, j: DeviceArray = None) -> DeviceArray:
         """Return the noise of the correlations `values`: of the pairs (i, j), or else of them all."""
         variances = self.squares.products(other.squares, i, j) - values**2
-        variances *= 1 + 2 * paired_products(self.echoes, other.echoes, i, j)
+        variances *= 1 + 2 * paired_products(self.autocorrelations, other.autocorrelations, i, j)
         variances *= ((1 - values**2) / (1 - _STRONG**2)).clip(0, 1) ** 2
         if self.squares.masks is not None:  # fewer rows have both variables
             variances /= paired_products(self.squares.masks, other.squares.masks, i, j).clip(1e-300)
@@ -57,11 +57,11 @@ def noise_tile(moments: Moments, left: Index, right: Index, values: Array) -> Ar
 
 
 def has_unequal_noise(moments: Moments) -> bool:
-    """Whether the tails, the memory or the gaps of standardised series could make some entries noisier than others."""
+    """Whether heavy tails, autocorrelation or missing values could make some correlations noisier than others."""
     if moments.weights is None or moments.indefinite:
         return moments.weights is not None
     noise = Noise.of(moments.vectors(sample((len(moments.weights), moments.size), 200)), moments.weights)
     kurtosis = float(squared_norms(noise.squares.rows).mean())
-    variance_inflation = to_host(1 + 2 * squared_norms(noise.echoes))
-    chance = np.sqrt(8 * noise.echoes.shape[1]) / moments.n_rows
-    return kurtosis > 3.5 or float(np.std(np.log(variance_inflation))) > 0.05 + chance
+    variance_inflation = to_host(1 + 2 * squared_norms(noise.autocorrelations))
+    chance = np.sqrt(8 * noise.autocorrelations.shape[1]) / moments.n_rows
+    return kurtosis > _KURTOSIS or float(np.std(np.log(variance_inflation))) > _SPREAD + chance

@@ -24,7 +24,7 @@ from covtide.moments.noise import LEAST_NOISE, Noise, noise_tile
 WHOLE_BYTES = 64  # for each entry, where S is kept whole
 _PAIR_BYTES = 160  # at the peak, while a kept pair is stored twice and repaired
 _CELL_BYTES = 64  # for each cell of a panel, in a task with two
-_NEIGHBOURS_AHEAD = 40
+_PREFETCHED = 40  # entries in each row that a path collects ahead of need
 _SAMPLED = 1024  # variables on each side of the tile that predicts the rest
 
 
@@ -60,23 +60,23 @@ def strong_pairs(moments: Moments, least: float) -> sparse.csr_array:
 
 def upper_pairs(moments: Moments, least: float, adaptive: bool = False) -> Pairs:
     """Return the nonzero entries of size `least` or more: times the noise of each correlation, if `adaptive`."""
-    # Tiles give the same entries, so here alone the memory may choose the way.
+    # Tiles give the same entries, so the memory limit may decide here.
     if moments.weights is None or (is_dense(moments) and WHOLE_BYTES * moments.size**2 <= budget()):
         return _from_dense(moments, least, adaptive)
     if adaptive:
         return _by_tiles(moments, least, adaptive)
-    # A second call means a path. Looking further ahead then costs little, and spares the next steps their passes.
+    # A second call means a path. A lower level then costs little, and saves the next steps their passes.
     passes: list[Pairs] = moments.memo("passes", list)
     if not passes or least < passes[0].levels:
-        passes[:] = [_by_tiles(moments, min(least, _far_ahead(moments)) if passes else least, adaptive)]
+        passes[:] = [_by_tiles(moments, min(least, _prefetch_level(moments)) if passes else least, adaptive)]
     found = passes[0]
     kept = slice(None) if least == found.levels else np.abs(found.values) >= least
     return Pairs(found.rows[kept], found.columns[kept], found.values[kept], least)
 
 
-def _far_ahead(moments: Moments) -> float:
+def _prefetch_level(moments: Moments) -> float:
     """Return the size that a few dozen entries reach in each row."""
-    neighbours = min(_NEIGHBOURS_AHEAD, budget() / _PAIR_BYTES / moments.size / 4)
+    neighbours = min(_PREFETCHED, budget() / _PAIR_BYTES / moments.size / 4)
     return float(np.quantile(sampled_sizes(moments), max(0, 1 - neighbours / moments.size)))
 
 
@@ -86,8 +86,8 @@ def _by_tiles(moments: Moments, least: float, adaptive: bool) -> Pairs:
     # The half-size tasks on the diagonal come last, where they fill the idle time of some workers.
     jobs = sorted(combinations_with_replacement(panels, 2), key=lambda job: job[0] is job[1])
     with config(threads=1 if on_gpu() else current().threads):
-        found = run(_between, jobs, least, adaptive, label="Thresholding")
-    _require_room(sum(len(pairs.values) for pairs in found), least)
+        found = run(_pairs_between, jobs, least, adaptive, label="Thresholding")
+    _require_memory(sum(len(pairs.values) for pairs in found), least)
     return _merged(found, least, adaptive)
 
 
@@ -101,8 +101,8 @@ def _merged(found: list[Pairs], least: float, adaptive: bool) -> Pairs:
 
 def dense_noise(moments: Moments) -> Array:
     """Return the noise of every entry of standardised moments."""
-    everything = slice(None)
-    return moments.memo("noise", lambda: noise_tile(moments, everything, everything, moments.dense))
+    every = slice(None)  # one object for both sides, so that they are measured once
+    return moments.memo("noise", lambda: noise_tile(moments, every, every, moments.dense))
 
 
 def _from_dense(moments: Moments, least: float, adaptive: bool) -> Pairs:
@@ -116,11 +116,11 @@ def _from_dense(moments: Moments, least: float, adaptive: bool) -> Pairs:
 
 @dataclass(eq=False)
 class _Panel:
-    """Neighbouring variables. With `keeps`, their vectors are made once for all tasks."""
+    """Neighbouring variables. If `cached`, their vectors are made once for all tasks."""
 
     moments: Moments
     start: int
-    keeps: bool
+    cached: bool
     kept: tuple[Vectors, Noise | None] | None = None
 
     def load(self, adaptive: bool) -> tuple[Vectors, Noise | None]:
@@ -128,28 +128,28 @@ class _Panel:
             return self.kept
         vectors, weights = self.moments.vectors(), self.moments.weights
         loaded = vectors, Noise.of(vectors, weights) if adaptive and weights is not None else None
-        self.kept = loaded if self.keeps else None
+        self.kept = loaded if self.cached else None
         return loaded
 
 
 def _panels(moments: Moments, adaptive: bool) -> list[_Panel]:
-    """Choose panels that fit in memory, are wide enough to repay their reading, and give every worker several tasks."""
+    """Choose panels that fit in memory, amortise the cost of reading them, and give every worker several tasks."""
     assert moments.weights is not None
     n, p = len(moments.weights), moments.size
     per_variable = n * _CELL_BYTES * (1 + moments.indefinite + adaptive) / 2
     if on_gpu():
         require_on_device(256 * per_variable, f"Thresholding {n:,} rows")
-        width, keeps = min(2**17, free_memory() / 4 / per_variable), p * per_variable < free_memory()
+        width, cached = min(2**17, free_memory() / 4 / per_variable), p * per_variable < free_memory()
     else:
         spread = p / np.sqrt(16 * workers()) if workers() > 1 else p
-        room = budget() / 4 / current().threads / per_variable
-        width, keeps = min(max(2**22 / n, 1024), max(spread, 512), 2**15, room), False
+        limit = budget() / 4 / current().threads / per_variable
+        width, cached = min(max(2**22 / n, 1024), max(spread, 512), 2**15, limit), False
     count = -(-p // max(64, int(width)))
     width = 64 * -(-p // (64 * count))
-    return [_Panel(moments.part(slice(start, start + width)), start, keeps) for start in range(0, p, width)]
+    return [_Panel(moments.part(slice(start, start + width)), start, cached) for start in range(0, p, width)]
 
 
-def _between(job: tuple[_Panel, _Panel], least: float, adaptive: bool) -> Pairs:
+def _pairs_between(job: tuple[_Panel, _Panel], least: float, adaptive: bool) -> Pairs:
     left, right = job
     a, a_noise = left.load(adaptive)
     b, b_noise = (a, a_noise) if left.start == right.start else right.load(adaptive)
@@ -163,7 +163,7 @@ def _between(job: tuple[_Panel, _Panel], least: float, adaptive: bool) -> Pairs:
             i, j, values, levels = i[kept], j[kept], values[kept], to_host(levels[kept])
         found.append(Pairs(to_host(i) + left.start, to_host(j) + right.start, to_host(values), levels))
         count += len(values)
-        _require_room(count, least)
+        _require_memory(count, least)
     return _merged(found, least, adaptive)
 
 
@@ -191,19 +191,17 @@ def kept_share(moments: Moments, least: float, adaptive: bool) -> float:
 
 def _refuse_if_too_many(moments: Moments, least: float, adaptive: bool) -> None:
     everything = moments.size * (moments.size - 1) / 2
-    room = budget() / _PAIR_BYTES / everything
-    if room >= 1:
+    limit = budget() / _PAIR_BYTES / everything
+    if limit >= 1:
         return
     sizes = sampled_sizes(moments, adaptive)
-    hits = np.count_nonzero((sizes >= least) & (sizes > 0))
-    share = (hits - 2 * hits**0.5) / len(sizes)  # a few hits by chance must not refuse a job that fits
-    if share > room:
-        _require_room(share * everything, least, f" A threshold of {1.02 * np.quantile(sizes, 1 - room / 2):.2g} fits.")
+    kept = np.count_nonzero((sizes >= least) & (sizes > 0))
+    share = (kept - 2 * kept**0.5) / len(sizes)  # a few large entries by chance must not refuse a job that fits
+    if share > limit:
+        advice = f" A threshold of {1.02 * np.quantile(sizes, 1 - limit / 2):.2g} fits."
+        _require_memory(share * everything, least, advice)
 
 
-def _require_room(count: float, least: float, hint: str = "") -> None:
-    require(
-        count * _PAIR_BYTES,
-        f"Keeping the {count:,.0f} or so pairs that reach {least:.3g}",
-        f"Raise the threshold, or take out what the variables share with FactorCovariance(residual=...).{hint}",
-    )
+def _require_memory(count: float, least: float, hint: str = "") -> None:
+    remedy = f"Raise the threshold, or take out what the variables share with FactorCovariance(residual=...).{hint}"
+    require(count * _PAIR_BYTES, f"Keeping the {count:,.0f} or so pairs that reach {least:.3g}", remedy)

@@ -5,16 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.compute.device import (
-    DeviceArray,
-    DeviceTable,
-    namespace,
-    namespace_of,
-    on_gpu,
-    require_on_device,
-    to_device,
-    to_host,
-)
+from covtide.compute.device import DeviceArray, DeviceTable, namespace_of, on_gpu, require_on_device, to_device, to_host
 from covtide.matrices.base import symmetrized
 from covtide.matrices.products import Vectors, squared_norms
 from covtide.moments.base import Moments, lazy
@@ -26,8 +17,8 @@ _DEVICE_CELLS = 2**26  # in one block on a GPU
 class RowMoments(Moments):
     """Moments read from a table, a block of columns at a time. Rows of weight zero cost nothing.
 
-    With gaps, each entry of S averages over the rows that have both its variables, so S may be indefinite; and
-    `block` has zeros in the gaps and is scaled to keep the variances, so its products understate the covariances.
+    With missing values, each entry of S averages over the rows that have both its variables, so S may be indefinite.
+    `block` then has zeros for them and is scaled to keep the variances, so its products understate the covariances.
     """
 
     weights: Array
@@ -89,7 +80,7 @@ class RowMoments(Moments):
         return block - namespace_of(block).asarray(self.location[columns])
 
     def deviations(self, columns: Index = slice(None)) -> Array:
-        """Return the centred rows, unweighted and with their gaps."""
+        """Return the centred rows, unweighted and with their missing values."""
         return to_host(self._centred(columns))
 
     def _weighted(self, columns: Index) -> DeviceArray:
@@ -104,7 +95,7 @@ class RowMoments(Moments):
         return self.rows[:, columns] if "rows" in vars(self) else to_host(self._weighted(columns))
 
     def vectors(self, columns: Index = slice(None)) -> Vectors:
-        xp, cells = namespace(), to_device(self._cells(columns)).T
+        xp = namespace_of(cells := to_device(self._cells(columns)).T)
         rows = xp.subtract(cells, to_device(self.location[columns, None]), out=xp.empty(cells.shape))
         roots = to_device(np.sqrt(self.weights))
         rows *= roots
@@ -118,9 +109,8 @@ class RowMoments(Moments):
         table = self.values
         values = DeviceTable(table.array[:, columns]) if isinstance(table, DeviceTable) else part(table, columns)
         floor = self._floor[columns] if isinstance(self._floor, np.ndarray) else self._floor
-        result = RowMoments(
-            values, self.weights, self.location[columns], self.indefinite, self.variance_inflation, floor
-        )
+        location = self.location[columns]
+        result = RowMoments(values, self.weights, location, self.indefinite, self.variance_inflation, floor)
         result.used = self.used
         return result
 

@@ -9,10 +9,12 @@ from covtide.moments.base import Moments
 from covtide.moments.columns import Columns, Index, read, sample
 from covtide.moments.rows import RowMoments
 
+_VARIANCE_FLOOR = 0.02  # of the whole table's, so that a variable that is constant in a fold keeps a finite loss
+
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """What every fit starts from. No column is constant or empty, and NaN is a gap."""
+    """What every fit starts from. No column is constant or empty, and NaN is a missing value."""
 
     values: Columns
     weights: Array  # one for each row, positive
@@ -55,7 +57,7 @@ class Series:
         """
         if location is None and self.centered:
             location = np.zeros(self.shape[1])
-        floor = 0.0 if whole is None else 0.02 * whole.variances
+        floor = 0.0 if whole is None else _VARIANCE_FLOOR * whole.variances
         return RowMoments(self.values, self.weights * weights, location, self.gappy, self.variance_inflation, floor)
 
     def lags(self) -> Array:
@@ -67,7 +69,7 @@ class Series:
         return self.lags() / np.bincount(self.runs)[self.runs]
 
     def sampled_scores(self) -> Array:
-        """Return a bounded sample of the columns as z-scores, with their gaps."""
+        """Return a bounded sample of the columns as z-scores, with their missing values."""
         block = read(self.values, sample(self.shape))
         moments = RowMoments(block, self.weights, np.zeros(block.shape[1]) if self.centered else None, self.gappy)
         return (block - moments.location) / moments.scale
