@@ -101,8 +101,8 @@ class FactorCovariance(CovarianceEstimator):
 
     Notes
     -----
-    Giving numbers for ``n_factors`` and for the main setting of any ``residual`` turns the automatic steps off: "auto"
-    then means False for ``prewhiten`` and ``robust``.
+    Giving a number for ``n_factors`` turns the automatic steps off: "auto" then means False for ``prewhiten`` and
+    ``robust``.
 
     References
     ----------

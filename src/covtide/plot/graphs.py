@@ -61,7 +61,8 @@ def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
     widths = 0.4 + 2.4 * np.abs(weights) / max(np.abs(weights).max(), 1e-300)
     colours = np.where(weights > 0, POSITIVE, NEGATIVE).tolist()
     ax.add_collection(LineCollection(list(positions[ends]), linewidths=widths, colors=colours, alpha=0.55))
-    ax.scatter(*positions.T, s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
+    x, y = positions.T
+    ax.scatter(x, y, s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
     texts = [label(name) for name in names]
     label_size = np.ptp(positions, axis=0) * [0.012 * np.mean([len(text) for text in texts]), 0.035]
     named: list[int] = []

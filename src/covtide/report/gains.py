@@ -81,8 +81,8 @@ def held_out_gains(fitted: Any, table: Table) -> Gains | None:
     if not usable:
         return None
     past, future = usable[-1]
-    # In residuals, rare events would look like outliers. The table's own were replaced before the regression.
-    test = read(values if series.has_events else find_outliers(series).removed_from(values))[future]
+    # In residuals, rare events would look like outliers.
+    test = read(find_outliers(series).outside(series.event_columns).removed_from(values))[future]
     series = _rows(series, values[past], past)
     moments = replace(series, independent=True).moments()
     baselines = {"the sample covariance": Sample(), "Ledoit–Wolf": LinearShrinkage(standardize=True)}
