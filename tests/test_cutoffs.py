@@ -113,7 +113,7 @@ def test_modes_hold_as_much_variance(switch, model, both_sides, rng):
     ("switches", "estimator"),
     [
         (["families.threshold_rules._TILE"], ct.ThresholdedCovariance()),
-        (["families.tapering.products._MOST_DENSE"], ct.TaperedCovariance(width=20)),
+        (["families.tapering.products._MOST_BY_PRODUCT"], ct.TaperedCovariance(width=20)),
     ],
 )
 def test_cutting_the_work_changes_nothing(switches, estimator, both_sides, monkeypatch, rng):

@@ -60,5 +60,5 @@ def test_noise_that_the_folds_agree_on_is_not_kept(monkeypatch):
         return max(ct.norms.frobenius_loss(plain.fit(rows), sigma) for rows in samples)
 
     cautious = worst_loss()
-    monkeypatch.delattr(Threshold, "pick")
+    monkeypatch.delattr(Threshold, "select")
     assert cautious < 0.6 * worst_loss()

@@ -84,18 +84,18 @@ class Regularizer(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Family(Regularizer):
-    """A regulariser with the settings that cross-validation may try. Only `grid` and `formula` must be written."""
+    """A regulariser with the settings that cross-validation may try. Most need only `grid` and `formula`."""
 
     policy: ClassVar[Policy] = Policy()
     rate: ClassVar[float] = 0.0  # the best value is proportional to (number of rows) ** -rate
 
-    @abstractmethod
     def grid(self, moments: Moments) -> Sequence[Any]:
         """Return every value worth trying, from the most regularised down. A search goes only as far as it gains."""
+        return [self.formula(moments)]
 
-    @abstractmethod
     def formula(self, moments: Moments) -> Any:
         """Return the value to use when the rows are too few for cross-validation."""
+        return self.value
 
     @property
     def is_fixed(self) -> bool:
@@ -113,7 +113,7 @@ class Family(Regularizer):
         return False
 
     def path(self, moments: Moments) -> list[Self]:
-        """Return the recipes to validate, in order."""
+        """Return the recipes to cross-validate, in order."""
         return [self] if self.is_fixed else [replace(self, value=value) for value in self.grid(self.view(moments))]
 
     def next_stages(self, moments: Moments) -> list["Family"]:
@@ -121,7 +121,7 @@ class Family(Regularizer):
         return []
 
     def by_formula(self, moments: Moments) -> "Family":
-        """Return a complete recipe without validating."""
+        """Return a complete recipe without cross-validation."""
         return self if self.is_fixed else replace(self, value=self.formula(self.view(moments)))
 
     def for_share(self, share: float) -> Self:

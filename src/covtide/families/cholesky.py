@@ -11,7 +11,8 @@ from covtide.compute.jit import kernel
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.plateaus import without_plateaus
+from covtide.families.levels import floored, universal_threshold
+from covtide.families.plateaus import MIN_NATS, without_plateaus
 from covtide.families.policy import Policy
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
@@ -19,10 +20,13 @@ from covtide.solvers.lasso.solver import neighborhoods
 
 _EXACT_FIT = 1e-9  # a residual variance this small a share of the variance means that S is singular
 _RIDGE = 1e-3  # the share of each variance that is then kept as noise
-_BANDS = np.unique(np.round(np.r_[0, 1.4 ** np.arange(40)]).astype(int))
-# The bands whose gain is predicted: so many on all variables, and so many on the first few hundred.
+_BANDS = np.unique(np.round(np.r_[0, 1.4 ** np.arange(40)]).astype(int))  # so a path has O(log p) steps
+# The bands whose gain is predicted: near lags on all variables, and far lags on the first few hundred, to bound the cost.
 _NEAR_LAGS, _FAR_LAGS, _FAR_VARIABLES = 63, 400, 640
-_NATS = 4.0  # over all the data; a smaller predicted gain is chance
+_ROWS_PER_LAG = 6  # for each regressor, in a band that is not cross-validated (empirical)
+_STEP, _STEPS = 0.65, 25  # of the lasso's grid, which spans four decades
+_LEAST_LEVEL = 1e-4  # of a variance; the penalty is proportional to the residual variance, and must not vanish with it
+_MOST_ALTERNATIONS, _TOL = 200, 1e-6  # between coefficients and residual variances
 
 
 def _precision(filters: sparse.csr_array, residuals: Array) -> Explicit:
@@ -86,7 +90,7 @@ def _predicted_losses(moments: Moments, widest: int) -> Array:
     def on_first(size: int, lags: int) -> Array:
         bands = np.arange(lags + 1)
         fitted = _log_residuals(np.ascontiguousarray(_diagonals(moments, lags + 1, size).T))
-        # Each regressor flatters the fit, and costs as much again on new rows.
+        # Each regressor lowers the in-sample loss by chance, and raises the held-out loss as much (Akaike).
         costs = np.diff(-2 * np.log1p(-np.minimum(bands / n, 1 - _EXACT_FIT)), prepend=0)
         return (fitted + np.cumsum(costs * (1 - bands / size))) / 2
 
@@ -145,20 +149,19 @@ class BandedCholesky(Family):
 
     def grid(self, moments: Moments) -> list[int]:
         widest = int(min(moments.size - 1, max(0, moments.n_rows / 2 - 1)))
-        predicted, chance = _predicted_losses(moments, widest), _NATS / (moments.size * moments.n_effective)
+        predicted, min_gain = _predicted_losses(moments, widest), MIN_NATS / (moments.size * moments.n_effective)
         bands, best = np.r_[_BANDS[widest > _BANDS], widest], predicted.argmin()
-        if predicted[best] < predicted[bands].min() - chance:
+        if predicted[best] < predicted[bands].min() - min_gain:
             bands = np.union1d(bands, best)
-        return without_plateaus(bands.tolist(), predicted[bands], chance)
+        return without_plateaus(bands.tolist(), predicted[bands], min_gain)
 
     def formula(self, moments: Moments) -> int:
-        return int(min(moments.size - 1, moments.n_effective / 6))
+        return int(min(moments.size - 1, moments.n_effective / _ROWS_PER_LAG))
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         band = min(self.value, moments.size - 1)
-        require(
-            self.bytes_needed(0, moments.size), f"A band of {band} on {moments.size:,} variables", "Narrow the band."
-        )
+        need = self.bytes_needed(0, moments.size)
+        require(need, f"A band of {band} on {moments.size:,} variables", "Narrow the band.")
         count = min(moments.size, 1 << max(3, band.bit_length()))  # doubling, so that a path reads few tiles
         diagonals = moments.memo(("diagonals", count), lambda: _diagonals(moments, count, moments.size))
         # The moments keep the widest lattice so far, and the next step of a path carries on from it.
@@ -191,24 +194,23 @@ class LassoCholesky(Family):
 
     def grid(self, moments: Moments) -> list[float]:
         top = np.abs(np.tril(moments.dense, -1) / moments.variances[:, None]).max()
-        return list(max(top, 1e-3) * 0.65 ** np.arange(25))
+        return list(max(top, 1e-3) * _STEP ** np.arange(_STEPS))
 
     def formula(self, moments: Moments) -> float:
-        return float(np.sqrt(2 * np.log(moments.size + 1) / moments.n_effective))
+        return 2**0.5 * universal_threshold(moments)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         gram, variances, p = moments.dense, moments.variances, moments.size
         bounded = np.arange(p) < moments.n_rows - 1.5
         coefficients, levels = start.state if start else None, variances
         # From the variances, alternation falls steadily to the sparsest local minimum, whatever the warm start.
-        for _ in range(200):
+        for _ in range(_MOST_ALTERNATIONS):
             checkpoint()
             penalty = np.broadcast_to(self.value * levels[:, None], (p, p))
             coefficients = neighborhoods(gram, penalty, start=coefficients, predecessors=True)
             filters = sparse.eye_array(p, format="csr") - coefficients
-            residuals = filters.multiply(filters @ gram).sum(axis=1)
-            residuals = np.maximum(residuals, 0.1 * _RIDGE * variances)
-            previous, levels = levels, np.where(bounded, residuals, variances)
-            if np.allclose(levels, previous, rtol=1e-6, atol=0):
+            residuals = floored(filters.multiply(filters @ gram).sum(axis=1), variances)
+            previous, levels = levels, np.where(bounded, np.maximum(residuals, _LEAST_LEVEL * variances), variances)
+            if np.allclose(levels, previous, rtol=_TOL, atol=0):
                 break
         return Estimate(_precision(filters, residuals), state=coefficients)

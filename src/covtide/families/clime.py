@@ -8,7 +8,8 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.glasso import FOLD_TOL, TOL, as_estimate, refit_support
+from covtide.families.glasso import FOLD_TOL, TOL, as_estimate, support_penalty
+from covtide.families.levels import universal_threshold
 from covtide.families.policy import Policy
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.explicit import Explicit
@@ -16,9 +17,14 @@ from covtide.matrices.factorizations import Cholesky
 from covtide.matrices.repair import repaired
 from covtide.moments.base import Moments
 from covtide.solvers.clime.solver import solve
+from covtide.solvers.glasso.solver import solve as solve_glasso
 
-_RIDGE = 0.05  # of a typical variance
-_MOST_KEPT = 1.5  # times the alpha of the formula
+_RIDGE = 0.05  # of a typical variance; makes the programme feasible for a singular S (empirical)
+_MOST_REFIT = 1.5  # times the formula's alpha: the most that a refit keeps, so that its bias falls as rows grow
+_TOP, _STEP, _STEPS = 0.6, 0.78, 36  # of the grid, which runs from an empty graph down to 1e-4
+_MOST_ALPHA, _MOST_FORMULA = 0.9, 0.5  # at 1 the solution is zero, and from 0.5 it is diagonal for correlations
+_FOLD_SHARE = 0.6  # of the rows, which about every training set has
+_SINGULAR = 1e-4  # a pivot of the Cholesky factor of the correlations, below which S counts as singular
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,20 +48,20 @@ class ClimeFamily(Family):
     policy = Policy(from_empty_graph=True, expensive_beyond=200)
 
     def grid(self, moments: Moments) -> list[float]:
-        return (0.6 * 0.78 ** np.arange(36)).tolist()
+        return (_TOP * _STEP ** np.arange(_STEPS)).tolist()
 
     def formula(self, moments: Moments) -> float:
-        return float(min(0.5, np.sqrt(np.log(moments.size + 1) / moments.n_effective)))
+        return min(_MOST_FORMULA, universal_threshold(moments))
 
     def path(self, moments: Moments) -> list[Self]:
         if self.is_fixed or self.ridge is not None:
             return super().path(moments)
         # Folds have fewer rows than the whole, and all must solve the same kind of problem.
         view = self.view(moments)
-        return replace(self, ridge=_ridge(view, view.size > 0.6 * view.n_rows)).path(moments)
+        return replace(self, ridge=_ridge(view, view.size > _FOLD_SHARE * view.n_rows)).path(moments)
 
     def for_share(self, share: float) -> Self:
-        return replace(self, value=min(self.value * share**-self.rate, 0.9))
+        return replace(self, value=min(self.value * share**-self.rate, _MOST_ALPHA))
 
     def rough(self) -> Self:
         return replace(self, tol=FOLD_TOL)
@@ -68,13 +74,11 @@ class ClimeFamily(Family):
         details = {"ridge": ridge, "gap": solution.gap}
         precision = solution.precision
         if not self.refit:
-            matrix = Explicit(self._repaired(precision, moments), "precision")
-            return Estimate(matrix, details, (solution, None))
+            return Estimate(Explicit(self._repaired(precision, moments), "precision"), details, (solution, None))
         # alpha bounds each regression's gradient in units of its residual variance.
         noise = np.maximum(precision.diagonal(), 1 / moments.variances) ** -0.5
-        # A large alpha can find a clear graph, but what the refit keeps of it must shrink as the rows grow.
-        penalty = min(self.value, _MOST_KEPT * self.formula(moments)) * np.outer(noise, noise)
-        refit = refit_support(moments.dense, precision != 0, penalty, self.tol, earlier_refit)
+        penalty = min(self.value, _MOST_REFIT * self.formula(moments)) * np.outer(noise, noise)
+        refit = solve_glasso(moments.dense, support_penalty(precision != 0, penalty), tol=self.tol, start=earlier_refit)
         return Estimate(as_estimate(refit).matrix, details, (solution, refit))
 
     def _repaired(self, precision: Array, moments: Moments) -> Any:
@@ -95,7 +99,7 @@ class ClimeFamily(Family):
 def _ridge(moments: Moments, needed: bool = False) -> float:
     """Return the ridge for a singular S, or one that is `needed` anyway, and otherwise zero."""
     try:
-        needed = needed or Cholesky(moments.standardized.dense).lower.diagonal().min() < 1e-4
+        needed = needed or Cholesky(moments.standardized.dense).lower.diagonal().min() < _SINGULAR
     except NotDefiniteError:
         needed = True
     return _RIDGE * float(np.median(moments.variances)) if needed else 0.0

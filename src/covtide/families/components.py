@@ -26,24 +26,24 @@ def component_labels(moments: Moments, alpha: float) -> Array:
     )
 
 
-def cluster_labels(moments: Moments, sure: float, least: float, most: int) -> Array:
-    """Return the components of |S| > `sure`, merged along entries down to `least`, the largest first.
+def cluster_labels(moments: Moments, alpha: float, least: float, max_size: int) -> Array:
+    """Return the components of |S| > `alpha`, merged along entries down to `least`, the largest first.
 
-    No merger makes a cluster of over `most` variables.
+    No merger makes a cluster of more than `max_size` variables.
     """
 
     def merge() -> Array:
-        pairs, labels = upper_pairs(moments, least), component_labels(moments, sure).astype(np.int64)
+        pairs, labels = upper_pairs(moments, least), component_labels(moments, alpha).astype(np.int64)
         order = np.argsort(-np.abs(pairs.values), kind="stable")
-        merged = _single_linkage(labels[pairs.rows[order]], labels[pairs.columns[order]], np.bincount(labels), most)
+        merged = _single_linkage(labels[pairs.rows[order]], labels[pairs.columns[order]], np.bincount(labels), max_size)
         return np.unique(merged[labels], return_inverse=True)[1]
 
-    return moments.memo(("clusters", sure, least, most), merge)
+    return moments.memo(("clusters", alpha, least, max_size), merge)
 
 
 @kernel
-def _single_linkage(left: Array, right: Array, sizes: Array, most: int) -> Array:
-    """Join groups of these `sizes` along each link in turn, up to the size `most`. Return the root of each."""
+def _single_linkage(left: Array, right: Array, sizes: Array, max_size: int) -> Array:
+    """Join groups of these `sizes` along each link in turn, up to the size `max_size`. Return the root of each."""
     parents = np.arange(len(sizes))
     for link in range(len(left)):
         a, b = left[link], right[link]
@@ -51,7 +51,7 @@ def _single_linkage(left: Array, right: Array, sizes: Array, most: int) -> Array
             a = parents[a]
         while parents[b] != b:
             b = parents[b]
-        if a != b and sizes[a] + sizes[b] <= most:
+        if a != b and sizes[a] + sizes[b] <= max_size:
             if sizes[a] < sizes[b]:
                 a, b = b, a
             parents[b] = a

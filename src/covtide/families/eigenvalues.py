@@ -10,8 +10,9 @@ from covtide.compute.arrays import Array
 _WIDTH = 2.0  # of a kernel, in local scales over √(effective rows); losses are flat from 1.5 to 2.5
 _WIDEST = 0.5  # local scales; a wider kernel mixes a spike with the bulk
 _WIDTH_STEPS = 4  # a width grows about √n times a step, so this reaches the bulk from the least eigenvalue at p = n
-_SETTLED = 1.25  # ratio of two successive widths; the estimate barely depends on a change this small
-_LEAST_LONE = 0.5  # under three effective rows the bias of a lone eigenvalue is too large to undo
+_WIDTH_TOLERANCE = 1.25  # ratio of two successive widths; the estimate barely depends on a change this small
+_LEAST_SPIKE_BIAS = 0.5  # under three effective rows the bias of an isolated eigenvalue is too large to undo
+_NULL_SHARE = 0.01  # of the least eigenvalue, given to exact linear relations to keep the estimate invertible
 # The kernel is the difference of two Cauchy kernels. One alone has tails that mix the whole bulk into a spike.
 _MULTIPLES, _MIX = np.array([[1], [2]]), np.array([1, -0.5])
 _FEW_CELLS, _CACHE_CELLS = 2**11, 2**15  # larger sums are quicker in real arithmetic, in pieces that fit the cache
@@ -46,7 +47,7 @@ def _bandwidths(values: Array, n: float, share: float) -> Array:
     for _ in range(_WIDTH_STEPS):
         points = values - 1j * widths
         previous, widths = widths, share * np.abs(points / (1 + _cauchy_sums(values, values / n, points)))
-        if (widths < _SETTLED * previous).all() and (previous < _SETTLED * widths).all():
+        if (widths < _WIDTH_TOLERANCE * previous).all() and (previous < _WIDTH_TOLERANCE * widths).all():
             break
     return widths
 
@@ -64,9 +65,9 @@ def _kernel_means(values: Array, widths: Array, n: float, variance_inflation: fl
 
 
 @lru_cache
-def _lone_bias(share: float, n: float, variance_inflation: float) -> float:
+def _spike_bias(share: float, n: float, variance_inflation: float) -> float:
     """Return the kernel mean of an eigenvalue of 1 that is far from all others."""
-    return max(_LEAST_LONE, _kernel_means(np.ones(1), np.array([share]), n, variance_inflation)[0][0])
+    return max(_LEAST_SPIKE_BIAS, _kernel_means(np.ones(1), np.array([share]), n, variance_inflation)[0][0])
 
 
 def shrunk_eigenvalues(values: Array, size: int, n_rows: float, variance_inflation: float) -> tuple[Array, float]:
@@ -81,8 +82,8 @@ def shrunk_eigenvalues(values: Array, size: int, n_rows: float, variance_inflati
     widths = _bandwidths(values, n, share)
     means, density = _kernel_means(values, widths, n, variance_inflation)
     own = _MIX @ (values / (n * _MULTIPLES * widths)) / density  # each eigenvalue's share of its own mean
-    # An eigenvalue far from all others is unbiased. Undo what the kernel takes from one, as far as each is alone.
-    means /= _lone_bias(share, n, variance_inflation) ** own
+    # An eigenvalue far from all others is unbiased. Undo what the kernel takes from one, as far as each is isolated.
+    means /= _spike_bias(share, n, variance_inflation) ** own
     # Where p is near n the least eigenvalues lie too far apart to give a density, so they follow their neighbours.
     sparse = min(max(0, int(n**0.5 - abs(size - n_rows) / 2)), rank // 3)
     means[rank - sparse :] = means[rank - sparse - 1]
@@ -94,7 +95,7 @@ def shrunk_eigenvalues(values: Array, size: int, n_rows: float, variance_inflati
     shrunk = isotonic_regression(shrunk, increasing=False).x
     if size < n_rows or size == rank:  # any null space is real: some columns are combinations of others
         shrunk = np.maximum(shrunk, values[-1] / 2)
-        return unit * shrunk, unit * 0.01 * shrunk[-1]
+        return unit * shrunk, unit * _NULL_SHARE * shrunk[-1]
     # Just below zero, Θ is a mean of uᵀΣu over the null space and the least eigenvalues.
     below = -widths[-1]
     trace = n * _resolvent_trace(np.sum(values / (below - values)) / n, variance_inflation)

@@ -8,6 +8,7 @@ import numpy as np
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
+from covtide.families.levels import floored
 from covtide.families.policy import Policy
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
@@ -15,64 +16,65 @@ from covtide.matrices.products import squared_norms
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.rows import RowMoments
 
-_ITERATIONS = 6
-_INVERTIBLE, _PLENTY = 2, 10  # rows for each variable with which the inverse of S means something, and S itself may win
-_NEAR_COPY = 0.1  # of the share of its variance that the others leave unexplained in a typical variable
+_ITERATIONS = 6  # of factor analysis; a fixed count keeps the cost at O(npk)
+_INVERTIBLE, _AMPLE = 2, 10  # rows for each variable with which the inverse of S is usable, and S itself may be best
+_NEAR_COPY = 0.1  # a uniqueness below this share of the median marks a near copy (empirical)
 _STRONG = 50  # mean variances in the first component; a weaker one slows a graph no more than a smooth field does
+_LEAST_SIGNAL = 1e-3  # the share of its variance that a factor keeps even at the noise level, so that F has full rank
+_MOST_RANK = 0.6  # of the rank of S, where the grid ends; a fold has fewer rows than the whole
+_MOST_COUNTED, _BULK = 20, 5  # the most factors that Onatski's rule may find, and the eigenvalues in his regression
 
 
 def _most_factors(moments: Moments) -> int:
     return len(moments.spectrum[0]) - 1
 
 
-def _principal(values: Array, vectors: Array, count: int) -> Array:
+def _principal_loadings(values: Array, vectors: Array, count: int) -> Array:
     """Return the loadings of the leading components, less the variance that the others have on average."""
     return vectors[:, :count] * np.sqrt(values[:count] - values[count:].sum() / (len(vectors) - count))
 
 
 def _reweighted_spectrum(moments: Moments) -> tuple[Array, Array] | None:
-    """Return the components of the variables over their unexplained deviations (Jöreskog 1967), in the units of S.
+    """Return the components of the variables over their unique standard deviations (Jöreskog 1967), in the units of S.
 
-    None unless some variable is nearly a copy of others. Principal components would pass that large gain over.
+    None unless some variable is nearly a copy of others. Principal components would miss that large gain.
     """
     values, vectors = moments.spectrum
     if moments.n_effective <= _INVERTIBLE * moments.size or len(values) < moments.size:
         return None
-    unexplained = 1 / (vectors**2 @ (1 / values))
-    shares, scale = unexplained / moments.variances, np.sqrt(unexplained)
+    unique = 1 / (vectors**2 @ (1 / values))
+    shares, scale = unique / moments.variances, np.sqrt(unique)
     if shares.min() > _NEAR_COPY * np.median(shares):
         return None
     values, vectors = np.linalg.eigh(moments.dense / np.outer(scale, scale))
     return values[::-1], vectors[:, ::-1] * scale[:, None]
 
 
-def extract(moments: Moments, count: int, diagonal: bool = True) -> Array:
+def factor_loadings(moments: Moments, count: int, diagonal: bool = True) -> Array:
     """Return the loadings F of a factor analysis, such that S − FFᵀ is positive semidefinite. O(npk).
 
     Principal components are the start. Each step weights the variables by their residual precision, which moves the
     loadings towards maximum likelihood, and takes from each factor the variance that noise alone would give it.
     """
     reweighted = moments.memo("reweighted", lambda: _reweighted_spectrum(moments)) if diagonal else None
-    rows, variances = moments.root, moments.variances
-    noise = 1 + moments.size / moments.n_effective
-    loadings = _principal(*(reweighted or moments.spectrum), count)
+    rows, noise = moments.root, 1 + moments.size / moments.n_effective
+    loadings = _principal_loadings(*(reweighted or moments.spectrum), count)
     for _ in range(_ITERATIONS):
-        residual = np.maximum(variances - squared_norms(loadings), 1e-6 * variances)[:, None]
+        residual = _unique_variances(moments, loadings)[:, None]
         projected = rows.T @ np.linalg.qr(rows @ (loadings / residual))[0]
         strengths, rotation = np.linalg.eigh(projected.T @ (projected / residual))
-        loadings = projected @ (rotation * np.sqrt(np.maximum(1 - noise / np.maximum(strengths, 1e-12), 1e-3)))
+        loadings = projected @ (rotation * np.sqrt(np.maximum(1 - noise / np.maximum(strengths, 1e-12), _LEAST_SIGNAL)))
     return loadings[:, ::-1]
 
 
-def _least_rest(moments: Moments, loadings: Array) -> Array:
-    """Return the variances of S − FFᵀ, raised by a hair so that duplicate columns leave an invertible estimate."""
-    return np.maximum(moments.variances - squared_norms(loadings), 0) + 1e-7 * moments.variances
+def _unique_variances(moments: Moments, loadings: Array) -> Array:
+    return floored(moments.variances - squared_norms(loadings), moments.variances)
 
 
-def remainder(moments: Moments, loadings: Array) -> Moments:
+def residual_moments(moments: Moments, loadings: Array) -> Moments:
     """Return the moments S − FFᵀ: as rows, where there are rows."""
     zeros, weights = np.zeros(moments.size), moments.weights
-    floor = _least_rest(moments, loadings)
+    floor = _unique_variances(moments, loadings)
     if weights is None:
         values = moments.dense - loadings @ loadings.T
         np.fill_diagonal(values, floor)
@@ -85,36 +87,36 @@ def remainder(moments: Moments, loadings: Array) -> Moments:
     return RowMoments(rows / np.sqrt(weights)[:, None], weights, zeros, False, moments.variance_inflation, floor)
 
 
-def count_by_gaps(values: Array) -> int:
+def count_factors(values: Array) -> int:
     """Count the eigenvalues that stand clear of the bulk, by the edge-distribution rule of Onatski (2010)."""
-    most = count = min(20, len(values) // 2, len(values) - 6)
+    most = count = min(_MOST_COUNTED, len(values) // 2, len(values) - _BULK - 1)
     if most < 1:
         return int(len(values) > 2 and values[0] > 2 * values[1])
     for _ in range(4):
-        bulk = np.arange(count, count + 5)
+        bulk = np.arange(count, count + _BULK)
         slope = np.polyfit(bulk ** (2 / 3), values[bulk], 1)[0]
         count = int(np.flatnonzero(np.r_[True, -np.diff(values[: most + 1]) > -2 * slope])[-1])
     return count
 
 
-def is_entangled(moments: Moments) -> bool:
+def has_strong_factor(moments: Moments) -> bool:
     """Whether a graph would be too slow to fit with the factors left in."""
     if moments.size <= cutoffs.MOST_CUBIC_PER_TRIAL:
         return False
     values = moments.spectrum[0]
-    return bool(values[0] > _STRONG * moments.variances.mean() and count_by_gaps(values))
+    return bool(values[0] > _STRONG * moments.variances.mean() and count_factors(values))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Factor(Family):
     """Σ = FFᵀ + the estimate that `residual` makes of S − FFᵀ, or its diagonal. `value` is the number of factors.
 
-    With both open, the residual is tuned at the count that the spectrum suggests, and the count is then validated.
+    If both are automatic, the residual is tuned at the spectrum's count, which is then cross-validated.
     With many variables and a strong factor it can only rise, since a factor left in would slow the residual's fit.
     """
 
     residual: Family | None = None
-    recount: bool = False
+    recount: bool = False  # the count came from the formula, and is cross-validated once the residual is tuned
 
     name = "factor"
     setting = "n_factors"
@@ -130,38 +132,36 @@ class Factor(Family):
     def grid(self, moments: Moments) -> list[int]:
         if self.recount:  # each count costs a fit of the residual, so try only a few around the suggested one
             count = self.formula(moments)
-            fewer = count if is_entangled(moments) else (count + 1) // 2
+            fewer = count if has_strong_factor(moments) else (count + 1) // 2
             return sorted({min(k, _most_factors(moments)) for k in (fewer, count, 2 * count + 1, 4 * count + 3)})
         counts = [0]
-        # Where rows are plenty, the path goes on to the count that gives S itself.
+        # With ample rows, the path goes on to the count that gives S itself.
         most = _most_factors(moments)
-        while counts[-1] < most * (1 if moments.n_effective > _PLENTY * moments.size else 0.6):
+        while counts[-1] < most * (1 if moments.n_effective > _AMPLE * moments.size else _MOST_RANK):
             counts.append(min(most, counts[-1] + max(1, counts[-1] // (4 if counts[-1] < 20 else 2))))
         return counts
 
     def formula(self, moments: Moments) -> int:
-        return count_by_gaps(moments.spectrum[0])
+        return count_factors(moments.spectrum[0])
 
-    def _split(self, moments: Moments) -> tuple[Array, Moments | None]:
+    def _split(self, moments: Moments) -> tuple[Array, Moments]:
+        """Return the loadings, and the moments for `residual`, if there is one."""
         count = min(self.value, _most_factors(moments))
         if count == 0:
             return np.zeros((moments.size, 0)), moments
         diagonal = self.residual is None
-        loadings = moments.memo(("loadings", count, diagonal), lambda: extract(moments, count, diagonal))
-        if self.residual is None:
-            return loadings, None
-        return loadings, moments.memo(("remainder", count), lambda: remainder(moments, loadings))
+        loadings = moments.memo(("loadings", count, diagonal), lambda: factor_loadings(moments, count, diagonal))
+        if diagonal:
+            return loadings, moments
+        return loadings, moments.memo(("residual_moments", count), lambda: residual_moments(moments, loadings))
 
-    def _rest(self, moments: Moments) -> Moments:
-        rest = self._split(self.view(moments))[1]
-        assert rest is not None
-        return rest
+    def _residual_moments(self, moments: Moments) -> Moments:
+        return self._split(self.view(moments))[1]
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         loadings, rest = self._split(moments)
-        if self.residual is None or rest is None:
-            variances = moments.variances - squared_norms(loadings)
-            inner = Estimate(Diagonal(np.maximum(variances, 1e-8 * moments.variances)))
+        if self.residual is None:
+            inner = Estimate(Diagonal(_unique_variances(moments, loadings)))
         else:
             inner = self.residual.estimate(rest, start.state if start else None)
         matrix = LowRank(loadings, inner.matrix) if loadings.shape[1] else inner.matrix
@@ -183,19 +183,18 @@ class Factor(Family):
         if self.residual is None or (self.residual.is_fixed and not self.fixed_by_user):
             return [replace(recipe, recount=False) for recipe in super().path(moments)]
         counted = self if self.fixed_by_user else replace(self, value=self.formula(self.view(moments)), recount=True)
-        return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._rest(moments))]
+        return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._residual_moments(moments))]
 
     def next_stages(self, moments: Moments) -> list[Family]:
         if self.residual is None:
             return []
         if self.recount:
             return [replace(self, value=None)]
-        inner = self.residual.next_stages(self._rest(moments))
-        return [replace(self, residual=follower, recount=False) for follower in inner]
+        return [replace(self, residual=each) for each in self.residual.next_stages(self._residual_moments(moments))]
 
     def by_formula(self, moments: Moments) -> Family:
         counted = self if self.fixed_by_user else replace(self, value=self.formula(self.view(moments)))
-        return replace(counted, residual=self.residual and self.residual.by_formula(counted._rest(moments)))
+        return replace(counted, residual=self.residual and self.residual.by_formula(counted._residual_moments(moments)))
 
     def for_share(self, share: float) -> Self:
         return replace(self, residual=self.residual and self.residual.for_share(share))

@@ -12,6 +12,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.components import by_components, cluster_labels, component_labels
+from covtide.families.levels import largest_covariance, penalty_grid, universal_threshold
 from covtide.families.policy import Policy
 from covtide.matrices.base import entry_rows
 from covtide.matrices.explicit import Explicit
@@ -20,13 +21,20 @@ from covtide.moments.pairs import upper_pairs
 from covtide.solvers.glasso.solver import Solution, solve, solve_many
 
 TOL = 1e-8  # at 1e-6 about one edge in a hundred is still wrong
-FOLD_TOL = 1e-4
+FOLD_TOL = 1e-4  # enough to compare losses
+_STEP, _DEPTH = 0.65, 1e-5  # of the grid; it ends near S, and early stopping skips what is not needed
+_SUPPORT_SHARE = 0.1  # of alpha, kept in a refit on the graph; with none, a singular S may have no optimum
+_PERCOLATION = 2.2  # times log(p) / n: a little above the square of the largest chance correlation in a row of S
+_MOST_LEVEL = 0.9  # a correlation; with very few rows the formulas would exceed 1
 _MOST_CLUSTERED = 500  # variables; clusters this large cost about 5% in Stein loss on random graphs, and are quick
-_CHANCE_LINKS = 4  # for each variable, among the entries that form clusters; weaker edges are lost in any case
-_CLEAR = 4.0  # standard errors, which chance gives to one partial correlation in 16,000
-_ALIKE = 1.5  # the ratio up to which residual deviations differ in an ordinary graph, and share one penalty
-_REWEIGHTED_TOP = 8  # times the pilot's alpha
-_USUAL_PILOT = 1.5  # standard errors of a covariance, about where validation puts the plain fit of a sparse graph
+_FALSE_LINKS = 4  # for each variable, among the entries that form clusters; weaker edges are lost in any case
+_SIGNIFICANT = 4.0  # standard errors, which chance gives to one partial correlation in 16,000
+_USUAL_SPREAD = 1.5  # the ratio up to which residual deviations differ in an ordinary graph, and share one penalty
+_REWEIGHTED_GRID = 8 * 0.7 ** np.arange(14)  # times the pilot's alpha; the best lies well above it
+_DECAY, _LEAST_SHARE = 1.4, 0.02  # standard errors for each e-fold of the penalty; its floor, in pilots (empirical)
+_TYPICAL_ALPHA = (
+    1.5  # standard errors of a covariance, about where cross-validation puts the plain fit of a sparse graph
+)
 
 # A recipe yields each problem (S, penalty, start), is sent its solution, and returns the estimate.
 Steps = Generator[tuple[Array, Any, Solution | None], Solution, Estimate]
@@ -38,17 +46,13 @@ def as_estimate(solution: Solution, state: Any = None) -> Estimate:
 
 
 def support_penalty(support: Array, alpha: float | Array) -> Array:
-    """Return the penalty that refits a fixed graph. A tenth stays, since with none a singular S may have no optimum."""
-    penalty = np.where(support, 0.1 * alpha, np.inf)
+    """Return the penalty that refits a fixed graph."""
+    penalty = np.where(support, _SUPPORT_SHARE * alpha, np.inf)
     np.fill_diagonal(penalty, 0)
     return penalty
 
 
-def refit_support(values: Array, support: Array, alpha: float | Array, tol: float, start: Solution | None) -> Solution:
-    return solve(values, support_penalty(support, alpha), tol=tol, start=start)
-
-
-def _in_lockstep(recipes: list[Steps], tol: float) -> list[Estimate]:
+def _solve_together(recipes: list[Steps], tol: float) -> list[Estimate]:
     """Run recipes that take equally many steps, solving their problems side by side."""
     solutions: Sequence[Any] = [None] * len(recipes)
     while True:
@@ -89,22 +93,23 @@ class Glasso(Family):
     rate = 0.5
 
     def grid(self, moments: Moments) -> list[float]:
-        top = _top(moments)
-        least = 1e-5 * min(top, np.median(moments.variances))
-        return (top * 0.65 ** np.arange(np.log(least / top) / np.log(0.65))).tolist()
+        if moments.size <= cutoffs.MOST_DENSE:
+            return penalty_grid(moments, largest_covariance(moments), _STEP, _DEPTH)
+        level = _percolation_level(moments)
+        return penalty_grid(moments, np.abs(upper_pairs(moments, level).values).max(initial=level), _STEP, _DEPTH)
 
     def path(self, moments: Moments) -> list[Self]:
         if self.is_fixed or moments.size <= cutoffs.MOST_DENSE:
             return super().path(moments)
         # Where real edges join most variables, clusters would cut them. All the rows decide this for every fold.
         view = self.view(moments)
-        joined = 2 * np.bincount(component_labels(view, _chance_level(view))).max() > moments.size
+        joined = 2 * np.bincount(component_labels(view, _percolation_level(view))).max() > moments.size
         return [replace(recipe, clustered=not joined) for recipe in super().path(moments)]
 
     def formula(self, moments: Moments) -> float:
         if moments.size > cutoffs.MOST_DENSE:
-            return _chance_level(moments)
-        return float(np.median(moments.variances) * min(0.9, np.sqrt(np.log(moments.size + 1) / moments.n_effective)))
+            return _percolation_level(moments)
+        return float(np.median(moments.variances) * min(_MOST_LEVEL, universal_threshold(moments)))
 
     @property
     def _first_alpha(self) -> Any:
@@ -126,37 +131,31 @@ class Glasso(Family):
         refitted = yield values, support_penalty(solution.precision != 0, alpha), solution
         return as_estimate(refitted, (solution,))
 
-    def _splits(self, size: int) -> bool:
+    def _by_components(self, size: int) -> bool:
         """Whether to find the components from tiles, and never form S."""
         too_large = size > cutoffs.MOST_DENSE or (self.is_fixed and Family.bytes_needed(self, 0, size) > budget())
         return too_large and not np.ndim(self.value)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        if self._splits(moments.size):
-            added = self._first_alpha if self.penalize_diagonal else 0.0
-            return by_components(
-                moments, self._labels(moments), self._first_alpha, self._whole, moments.variances + added
-            )
-        return self._whole(moments, start)
-
-    @property
-    def _least_alpha(self) -> float:
-        """The least penalty that a pair without an edge meets."""
-        return min(self.value, self._first_alpha)
+        if self._by_components(moments.size):
+            variances = moments.variances + (self._first_alpha if self.penalize_diagonal else 0.0)
+            return by_components(moments, self._labels(moments), self._first_alpha, self._solve, variances)
+        return self._solve(moments, start)
 
     def _labels(self, moments: Moments) -> Array:
         """Return the groups of variables to solve apart."""
-        if self.clustered and self._least_alpha < (chance := _chance_level(moments)):
+        least = min(self.value, self._first_alpha)  # the least penalty on a pair without an edge
+        if self.clustered and least < (chance := _percolation_level(moments)):
             return cluster_labels(moments, chance, _linking_level(moments), _MOST_CLUSTERED)
-        return component_labels(moments, self._least_alpha)
+        return component_labels(moments, least)
 
-    def _whole(self, moments: Moments, start: Estimate | None = None) -> Estimate:
-        return _in_lockstep([self._steps(moments, start)], self.tol)[0]
+    def _solve(self, moments: Moments, start: Estimate | None = None) -> Estimate:
+        return _solve_together([self._steps(moments, start)], self.tol)[0]
 
     def estimate_together(self, jobs: Sequence[tuple[Self, Moments, Estimate | None]]) -> list[Estimate]:
-        if self._splits(jobs[0][1].size):
+        if self._by_components(jobs[0][1].size):
             return super().estimate_together(jobs)
-        estimates = _in_lockstep([each._steps(self.view(moments), start) for each, moments, start in jobs], self.tol)
+        estimates = _solve_together([each._steps(self.view(moments), start) for each, moments, start in jobs], self.tol)
         return [self.in_units(estimate, job[1]) for estimate, job in zip(estimates, jobs, strict=True)]
 
     @property
@@ -170,8 +169,7 @@ class Glasso(Family):
         return [replace(ReweightedGlasso(**shared, pilot=self.value), value=None, refit=False)]
 
     def by_formula(self, moments: Moments) -> Family:
-        chosen = replace(self, refit="support") if self.is_pilot else self
-        return Family.by_formula(chosen, moments)
+        return Family.by_formula(replace(self, refit="support") if self.is_pilot else self, moments)
 
     def rough(self) -> Self:
         return replace(self, tol=max(self.tol, FOLD_TOL))
@@ -181,63 +179,49 @@ class Glasso(Family):
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
         # Each component is checked against the limit once its size is known.
-        return 200.0 * size if self._splits(size) else super().bytes_needed(n_rows, size)
+        return 200.0 * size if self._by_components(size) else super().bytes_needed(n_rows, size)
 
 
-def _usual_pilot(moments: Moments) -> float:
-    return float(_USUAL_PILOT * np.median(moments.variances) / np.sqrt(moments.n_effective))
+def _typical_alpha(moments: Moments) -> float:
+    return float(_TYPICAL_ALPHA * np.median(moments.variances) / np.sqrt(moments.n_effective))
 
 
-def _chance_level(moments: Moments) -> float:
+def _percolation_level(moments: Moments) -> float:
     """Return the penalty below which chance correlations join all variables in one component."""
-    chance = min(0.9, np.sqrt(2.2 * np.log(moments.size) / moments.n_effective))
+    chance = min(_MOST_LEVEL, np.sqrt(_PERCOLATION * np.log(moments.size) / moments.n_effective))
     return float(chance * np.quantile(moments.variances, 0.9))
 
 
 def _linking_level(moments: Moments) -> float:
     """Return the size that chance gives to a few entries in each row of S."""
-    errors = -special.ndtri(min(_CHANCE_LINKS / moments.size, 0.5) / 2) / np.sqrt(2.2 * np.log(moments.size))
-    return float(errors * _chance_level(moments))
-
-
-def _top(moments: Moments) -> float:
-    """Return a penalty that leaves no edge."""
-    if moments.size <= cutoffs.MOST_DENSE:
-        return largest_covariance(moments)
-    chance = _chance_level(moments)
-    return float(np.abs(upper_pairs(moments, chance).values).max(initial=chance))
-
-
-def largest_covariance(moments: Moments) -> float:
-    """Return the least penalty that leaves no edge."""
-    return float(max(np.abs(moments.dense - np.diag(moments.variances)).max(), 1e-3 * moments.variances.min()))
+    errors = -special.ndtri(min(_FALSE_LINKS / moments.size, 0.5) / 2) / np.sqrt(_PERCOLATION * np.log(moments.size))
+    return float(errors * _percolation_level(moments))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReweightedGlasso(Glasso):
     """After a plain fit at `pilot`, twice refit with the penalty on each pair falling as its partial correlation grows.
 
-    Real edges are then barely shrunk, and chance edges meet the whole of `value`, which can be well above the plain
+    Real edges are then barely shrunk, and false edges get the whole of `value`, which can be well above the plain
     optimum. These are two steps of the local linear approximation to an exponential penalty.
 
     One near copy drives `pilot` far below the noise, so that the first fit has nearly every edge. With `refit` set to
-    "pruned", a second plain fit comes between, at the usual penalty on all but the clear edges.
+    "pruned", a second plain fit comes between, at the usual penalty on all but the significant edges.
     """
 
     pilot: float
 
     def grid(self, moments: Moments) -> list[float]:
-        pilot = _usual_pilot(moments) if self.refit == "pruned" else self.pilot
-        return (pilot * _REWEIGHTED_TOP * 0.7 ** np.arange(14)).tolist()
+        pilot = _typical_alpha(moments) if self.refit == "pruned" else self.pilot
+        return (pilot * _REWEIGHTED_GRID).tolist()
 
     def next_stages(self, moments: Moments) -> list[Family]:
-        at_top = not self.refit and self.value == self.pilot * _REWEIGHTED_TOP
-        return (
-            [replace(self, value=None, refit="pruned")] if at_top and self._has_tiny_pilot(self.view(moments)) else []
-        )
+        at_top = not self.refit and self.value == self.pilot * _REWEIGHTED_GRID[0]
+        prunes = at_top and self._has_tiny_pilot(self.view(moments))
+        return [replace(self, value=None, refit="pruned")] if prunes else []
 
     def _has_tiny_pilot(self, moments: Moments) -> bool:
-        return self.pilot < _usual_pilot(moments) / 2
+        return self.pilot < _typical_alpha(moments) / 2
 
     @property
     def _first_alpha(self) -> float:
@@ -258,20 +242,21 @@ class ReweightedGlasso(Glasso):
         return as_estimate(steps[-1], steps)
 
     def _penalty(self, solution: Solution, moments: Moments, prunes: bool = False) -> Array:
-        theta, value = solution.sparse_precision, _usual_pilot(moments) if prunes else self.value
+        theta, value = solution.sparse_precision, _typical_alpha(moments) if prunes else self.value
         rows, columns = entry_rows(theta), theta.indices
         scale = np.sqrt(theta.data[rows == columns])
         # The partial correlations, in standard errors.
         strength = np.abs(theta.data) / (scale[rows] * scale[columns]) * np.sqrt(moments.n_rows)
-        # Beside a near copy the entries of Θ are huge, and a penalty in common units would crush a clear edge.
-        residual = np.minimum(_ALIKE * np.median(scale) / scale, 1)
-        clear, units = strength > _CLEAR, residual[rows] * residual[columns]
+        # Beside a near copy the entries of Θ are huge, and a penalty in common units would remove a significant edge.
+        residual = np.minimum(_USUAL_SPREAD * np.median(scale) / scale, 1)
+        significant, units = strength > _SIGNIFICANT, residual[rows] * residual[columns]
         if prunes:
-            strength = strength * clear
+            strength = strength * significant
         elif self.refit == "pruned" or not self._has_tiny_pilot(moments):
             strength = strength / units  # in a sparse fit, a copy hides the partial correlations of its original
         penalty = np.full(theta.shape, value)
-        penalty[rows, columns] = np.where(clear, units, 1) * (0.02 * self.pilot + value * np.exp(-strength / 1.4))
+        decayed = _LEAST_SHARE * self.pilot + value * np.exp(-strength / _DECAY)
+        penalty[rows, columns] = np.where(significant, units, 1) * decayed
         np.fill_diagonal(penalty, 0)
         return penalty
 
@@ -293,16 +278,10 @@ class SizedGlasso(Family):
     setting = "n_edges"
     reported = ("alpha",)
 
-    def grid(self, moments: Moments) -> list[int]:
-        return [self.value]
-
-    def formula(self, moments: Moments) -> int:
-        return self.value
-
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         high = float(moments.variances.max()) if moments.size > cutoffs.MOST_DENSE else largest_covariance(moments)
-        least, low, alpha = 1e-6 * high, 0.0, high
-        tried = []
+        # Step down until there are too many edges, then bisect. The bounds only end a search with no exact answer.
+        least, low, alpha, tried = 1e-6 * high, 0.0, high, []
         for _ in range(60):
             start = replace(self.plain, value=alpha, refit=False)._estimate(moments, start)
             excess = start.matrix.graph().nnz - self.value

@@ -9,11 +9,10 @@ from scipy import sparse, special
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
-from covtide.compute.jit import kernel
 from covtide.compute.memory import budget, require
 from covtide.compute.settings import current
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.glasso import largest_covariance
+from covtide.families.levels import floored, largest_covariance, penalty_grid
 from covtide.families.policy import PathScorer, Policy
 from covtide.matrices.base import Matrix, entry_rows
 from covtide.matrices.explicit import Explicit
@@ -30,10 +29,11 @@ from covtide.solvers.lasso.wide import (
 )
 
 _SAMPLED = 400  # regressions, whose mean loss tells neighbouring penalties apart
-_PARTNERS = 4  # of a sampled variable: those most correlated with it, which may choose it without being chosen
+_COVARIATES = 4  # of a sampled variable: those most correlated with it, which may choose it without being chosen
 _DENSE_BYTES = 48  # for each entry of S
 _RISES = 2  # of the sampled loss above its least, after which a path ends
-_LEAST_NOISE = 1e-6  # of a variance; a duplicated column has no residual at all
+_STEP, _DEPTH = 0.8, 1e-4  # of the grid; finer than the graphical lasso's, since the loss of a refit is jagged
+_LEVEL = 0.05  # the chance of joining unrelated groups (Meinshausen and Bühlmann 2006, eq. 9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ def _from_rows(moments: Moments) -> bool:
 
 
 def _sample(size: int) -> Array:
-    """Return the variables whose regressions are validated."""
+    """Return the variables whose regressions are cross-validated."""
     count = min(size, _SAMPLED) if size > cutoffs.MOST_DENSE else size
     return np.sort(np.random.default_rng(0).choice(size, count, replace=False))
 
@@ -90,8 +90,8 @@ def _sample(size: int) -> Array:
 class Neighborhoods(Family, PathScorer):
     """Minimise |x_j − Xβ|² / 2n + alpha·|β|₁ for each variable j. `value` is alpha.
 
-    With `refit`, the coefficients are then fitted by least squares on the graph. Validation needs that: the lasso's own
-    predictions are best at a penalty that lets in several false edges for each true one.
+    With `refit`, the coefficients are then fitted by least squares on the graph. Cross-validation needs that: the
+    lasso's own predictions are best at a penalty that lets in several false edges for each true one.
     """
 
     rule: str = "and"
@@ -104,34 +104,25 @@ class Neighborhoods(Family, PathScorer):
     policy = Policy(loss="pseudo-likelihood", patience=3, from_empty_graph=True)
 
     def grid(self, moments: Moments) -> list[float]:
-        if not _from_rows(moments):
-            top = largest_covariance(moments)
-        else:
-            top = max(
-                strongest_covariates(as_variables(moments), _sample(moments.size), 1)[1], 1e-3 * moments.variances.min()
-            )
+        found = None
+        if _from_rows(moments):
+            found = strongest_covariates(as_variables(moments), _sample(moments.size), 1)[1]
             if moments.size > cutoffs.MOST_DENSE:  # a few clear edges that the sample misses must still be found
-                top = max(top, self.formula(moments))
-        least = 1e-4 * min(top, np.median(moments.variances))
-        return (top * 0.8 ** np.arange(np.log(least / top) / np.log(0.8))).tolist()
+                found = max(found, self.formula(moments))
+        return penalty_grid(moments, largest_covariance(moments, found), _STEP, _DEPTH)
 
     def formula(self, moments: Moments) -> float:
-        """The alpha at which unrelated groups of variables are joined with a chance of at most 5%."""
-        threshold = -special.ndtri(0.05 / (2 * moments.size**2)) / np.sqrt(moments.n_effective)
+        """The alpha at which unrelated groups of variables are joined with a chance of at most `_LEVEL`."""
+        threshold = -special.ndtri(_LEVEL / (2 * moments.size**2)) / np.sqrt(moments.n_effective)
         return float(np.median(moments.variances) * min(threshold, 1.0))
 
     def view(self, moments: Moments) -> Moments:
         seen = super().view(moments)
         if not seen.indefinite:
             return seen
-        # Too many variables to repair pairwise moments, so the gaps are filled with the mean.
-        rows = seen.rows
-        return RowMoments(
-            rows * np.sqrt(len(rows)),
-            np.ones(len(rows)),
-            np.zeros(seen.size),
-            variance_inflation=seen.variance_inflation,
-        )
+        # Too many variables to repair pairwise moments, so missing values count as the mean.
+        rows, n = seen.rows, len(seen.rows)
+        return RowMoments(rows * n**0.5, np.ones(n), np.zeros(seen.size), variance_inflation=seen.variance_inflation)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         if _from_rows(moments):
@@ -143,14 +134,16 @@ class Neighborhoods(Family, PathScorer):
         require(_DENSE_BYTES * moments.size**2, f"Regressing {moments.size:,} variables with gaps", "Fill the gaps.")
         gram, alpha = moments.dense, self.value
         if start is None and current().client is not None:
-            (chosen,) = neighborhood_path(gram, [alpha])  # its tasks can travel
+            (chosen,) = neighborhood_path(gram, [alpha])  # this one runs as tasks on the cluster
         else:
             chosen = neighborhoods(gram, alpha, start=start.state if start else None)
         coefficients = chosen
         if self.refit:
             graph, alpha = self._graph(chosen).toarray(), 0.0
             coefficients = neighborhoods(gram, np.where(graph, 0.0, np.inf), start=chosen)
-        return Estimate(self._regressions(coefficients, _noise(gram, coefficients, alpha), moments), state=chosen)
+        return Estimate(
+            self._regressions(coefficients, _residual_variances(gram, coefficients, alpha), moments), state=chosen
+        )
 
     def _graph(self, chosen: sparse.csr_array) -> sparse.csr_array:
         ends = chosen != 0
@@ -165,7 +158,7 @@ class Neighborhoods(Family, PathScorer):
         variables, targets, held_out = as_variables(view), _sample(p), as_variables(test)
         units = train.scale if self.standardize else np.ones(p)
         held_out /= units[:, None]
-        near = strongest_covariates(variables, targets, _PARTNERS)[0].ravel() if self.rule == "or" else targets[:0]
+        near = strongest_covariates(variables, targets, _COVARIATES)[0].ravel() if self.rule == "or" else targets[:0]
         sampled = sparse.diags_array(np.isin(np.arange(p), targets), dtype=float)
         losses, chosen = np.full(len(path), np.inf), sparse.csr_array((p, p))
         for step, recipe in enumerate(path):
@@ -173,7 +166,7 @@ class Neighborhoods(Family, PathScorer):
             others = np.setdiff1d(np.r_[own.indices, near], targets)
             chosen = own + some_neighborhoods(variables, recipe.value, others, chosen)
             coefficients, noise = least_squares(variables, sparse.csr_array(sampled @ self._graph(chosen)))
-            noise = np.maximum(noise, _LEAST_NOISE * view.variances)[targets]
+            noise = floored(noise, view.variances)[targets]
             errors = np.square(held_out[targets] - coefficients[targets] @ held_out).sum(axis=1)
             # As a share of the loss of all the variables, so that a gain by chance is as large as it is there.
             losses[step] = np.sum(errors / noise + np.log(noise * (units / scale)[targets] ** 2)) / (2 * p)
@@ -184,15 +177,16 @@ class Neighborhoods(Family, PathScorer):
     def along(self, moments: Moments, alphas: Sequence[float]) -> list[Estimate]:
         """Return the estimates for some falling penalties, where S is small enough to be formed."""
         view = self.view(moments)
-        estimates = []
-        for alpha, coefficients in zip(alphas, neighborhood_path(view.dense, alphas), strict=True):
-            matrix = self._regressions(coefficients, _noise(view.dense, coefficients, alpha), view)
-            estimates.append(Estimate(matrix.scaled(moments.scale) if self.standardize else matrix))
-        return estimates
+        fits = zip(neighborhood_path(view.dense, alphas), alphas, strict=True)
+        matrices = (self._regressions(each, _residual_variances(view.dense, each, alpha), view) for each, alpha in fits)
+        return [self.in_units(Estimate(matrix), moments) for matrix in matrices]
 
     def _regressions(self, coefficients: sparse.csr_array, noise: Array, moments: Moments) -> Regressions:
-        noise = np.maximum(noise, _LEAST_NOISE * moments.variances)
-        parts = _precision_rows(coefficients.data, coefficients.indices, coefficients.indptr, noise)
+        noise = floored(noise, moments.variances)
+        # Each row of (I − B) / noise starts with its diagonal. Inserting that is quicker than sparse arithmetic.
+        starts, own = coefficients.indptr, np.arange(moments.size + 1, dtype=coefficients.indptr.dtype)
+        values = np.insert(-coefficients.data / np.repeat(noise, np.diff(starts)), starts[:-1], 1 / noise)
+        parts = values, np.insert(coefficients.indices, starts[:-1], own[:-1]), starts + own
         return Regressions(sparse.csr_array(parts, coefficients.shape), "precision", rule=self.rule)
 
     def settings(self) -> dict[str, Any]:
@@ -202,20 +196,8 @@ class Neighborhoods(Family, PathScorer):
         return (16.0 * n_rows + 4000) * size if is_wide(size) else float(_DENSE_BYTES * size**2)
 
 
-def _noise(gram: Array, coefficients: sparse.csr_array, alpha: float) -> Array:
+def _residual_variances(gram: Array, coefficients: sparse.csr_array, alpha: float) -> Array:
     """Return the residual variances, which at the lasso's optimum are S_jj − βᵀs − alpha·|β|₁."""
     rows = entry_rows(coefficients)
     explained = coefficients.data * gram.take(rows * len(gram) + coefficients.indices) + alpha * abs(coefficients.data)
     return gram.diagonal() - np.bincount(rows, explained, len(gram))
-
-
-@kernel
-def _precision_rows(data: Array, indices: Array, starts: Array, noise: Array) -> tuple[Array, Array, Array]:
-    """Return (I − B) / noise, by rows, in CSR form."""
-    p = len(noise)
-    values, columns = np.empty(len(data) + p), np.empty(len(data) + p, np.int32)
-    for j in range(p):
-        values[starts[j] + j], columns[starts[j] + j] = 1.0 / noise[j], j
-        for m in range(starts[j], starts[j + 1]):
-            values[m + j + 1], columns[m + j + 1] = -data[m] / noise[j], indices[m]
-    return values, columns, (starts + np.arange(p + 1)).astype(np.int32)

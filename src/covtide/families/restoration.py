@@ -1,6 +1,6 @@
 """The last step of a fit: give the estimate back the variances and strong modes that regularising took from it.
 
-The likelihood hardly sees them, so validation does not protect them.
+The likelihood is insensitive to them, so cross-validation does not protect them.
 """
 
 from dataclasses import replace
@@ -24,11 +24,11 @@ from covtide.moments.base import Moments
 from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.targets import Bias, Targets
 
-_HARMLESS = 0.1  # of p / n, the Stein loss that even the best estimate of the variances has
-_SOFTNESS = 1e-3  # the relative error that a unit change of the precision may leave
-_LOST = 0.99  # of the total variance
-_ALTERNATIONS = 3
-_MOST_COST = 0.01  # nats for each value, that a graph may pay for its first mode
+_TOLERATED_LOSS = 0.1  # in units of p / n, the Stein loss that even the best estimate of the variances has
+_SLACK = 1e-3  # the relative error that a unit change of the precision may leave, where targets conflict
+_LOW_TRACE = 0.99  # of the total variance; an estimate with less also has its first mode checked
+_ALTERNATIONS = 3  # between the first mode and the mean, which overlap, so that setting one moves the other
+_MOST_COST = 0.01  # nats for each value: the in-sample loss that a graph may give up for its first mode (empirical)
 _SAME_DIRECTION = 0.95  # a cosine, above which a later constraint replaces an earlier one
 
 
@@ -75,55 +75,50 @@ def _is_projected(matrix: Matrix, moments: Moments) -> bool:
 
 
 def _by_projection(matrix: Matrix, variances: Array, targets: Targets, modes: bool) -> tuple[Matrix, int]:
-    """Match the variances, and any `modes` that are out of bounds or get there. Return the count of those too."""
-    tolerance = _HARMLESS * matrix.size / targets.moments.n_effective
-    softness = _SOFTNESS if targets.bias else 0.0  # the variances of one set of rows cannot contradict each other
-    vectors, aims = np.zeros((matrix.size, 0)), np.zeros(0)
+    """Match the variances, and any `modes` outside their bounds. Return the matrix and the count of such modes."""
+    tolerance = _TOLERATED_LOSS * matrix.size / targets.moments.n_effective
+    slack = _SLACK if targets.bias else 0.0  # the variances of one set of rows cannot contradict each other
+    vectors, wanted = np.zeros((matrix.size, 0)), np.zeros(0)
     if modes:
         # Variance that an estimate has lost is sought in the modes first, so they are judged in the units of the rows.
-        vectors, aims = targets.modes.violated(variances_along(matrix, variances, targets.modes.vectors))
+        vectors, wanted = targets.modes.violated(variances_along(matrix, variances, targets.modes.vectors))
     ratios = matrix.diagonal() / variances
-    if len(aims) or np.abs(ratios - 1).max() > MATCH_TOLERANCE:
-        matrix = project_to_variances(matrix, variances, tolerance, vectors, aims, softness)
-    # Members of a blend that disagree have cost it variance, most of all in its first mode, dominant or not.
-    for directions in targets.dominant(first=ratios.mean() < _LOST) if modes else ():
-        vector, aim = directions.violated(variances_along(matrix, variances, directions.vectors))
-        if len(aim):
+    if len(wanted) or np.abs(ratios - 1).max() > MATCH_TOLERANCE:
+        matrix = project_to_variances(matrix, variances, tolerance, vectors, wanted, slack)
+    # Averaging precisions loses variance, most of all in the first mode, dominant or not.
+    for directions in targets.dominant(first=ratios.mean() < _LOW_TRACE) if modes else ():
+        vector, target = directions.violated(variances_along(matrix, variances, directions.vectors))
+        if len(target):
             others = np.abs(vector[:, 0] @ vectors) < _SAME_DIRECTION
-            vectors, aims = np.c_[vectors[:, others], vector], np.r_[aims[others], aim]
-            matrix = project_to_variances(matrix, variances, tolerance, vectors, aims, softness)
-    return matrix, len(aims)
+            vectors, wanted = np.c_[vectors[:, others], vector], np.r_[wanted[others], target]
+            matrix = project_to_variances(matrix, variances, tolerance, vectors, wanted, slack)
+    return matrix, len(wanted)
 
 
 def _by_low_rank(matrix: Matrix, variances: Array, targets: Targets, modes: bool) -> tuple[Matrix, int]:
     """The same in O(p), by adding factors and rescaling."""
     # A sparse precision this large is no blend, and so has the variances of its moments.
     start, diagonal, count = matrix, targets.moments.variances if _is_precision(matrix) else matrix.diagonal(), 0
-    # The first mode and the mean overlap, so setting one moves the other.
     for directions in (targets.modes, *targets.dominant() * _ALTERNATIONS) if modes else ():
-        vectors, aims = directions.violated(variances_along(matrix, diagonal, directions.vectors))
-        if len(aims):
-            (matrix, diagonal), count = match_modes(matrix, diagonal, vectors, aims), count + len(aims)
-    if (
-        count and matrix.size <= cutoffs.MOST_CUBIC_PER_FOLD
-    ):  # where they conflict, only a joint solution meets them all
-        presents = [(each, variances_along(matrix, diagonal, each.vectors)) for each in targets.dominant()]
-        if any(len(each.violated(present)[1]) for each, present in presents):
+        vectors, wanted = directions.violated(variances_along(matrix, diagonal, directions.vectors))
+        if len(wanted):
+            (matrix, diagonal), count = match_modes(matrix, diagonal, vectors, wanted), count + len(wanted)
+    if count and matrix.size <= cutoffs.MOST_CUBIC_PER_FOLD:  # conflicting targets need a joint solution
+        currents = [(each, variances_along(matrix, diagonal, each.vectors)) for each in targets.dominant()]
+        if any(len(each.violated(current)[1]) for each, current in currents):
             return _by_projection(start, variances, targets, modes)
-    return (
-        matrix if np.allclose(diagonal, variances, 1e-9, 0) else matrix.scaled(np.sqrt(variances / diagonal))
-    ), count
+    matched = np.allclose(diagonal, variances, 1e-9, 0)
+    return matrix if matched else matrix.scaled(np.sqrt(variances / diagonal)), count
 
 
 def _within_graph(matrix: Matrix, variances: Array, targets: Targets) -> Matrix:
     """Raise the first mode of a sparse precision, unless the rows themselves then fit it clearly worse."""
-    present = variances_along(matrix, variances, targets.leading.vectors)
-    vector, aim = targets.leading.violated(present)
-    if (
-        not len(aim) or present[0] < DOMINANT_EIGENVALUE
-    ):  # a graph with no dominant mode of its own would raise many small ones
+    current = variances_along(matrix, variances, targets.leading.vectors)
+    vector, target = targets.leading.violated(current)
+    # A graph with no dominant mode of its own would raise many small ones.
+    if not len(target) or current[0] < DOMINANT_EIGENVALUE:
         return matrix
-    raised, diagonal = strengthen_mode(matrix, variances, vector, aim[0])
+    raised, diagonal = strengthen_mode(matrix, variances, vector, target[0])
     raised, rows = raised.scaled(np.sqrt(variances / diagonal)), targets.moments.rows
     before, after = ((each.quadratic(rows).sum() + each.log_det) / (2 * each.size) for each in (matrix, raised))
     return raised if after < before + _MOST_COST else matrix

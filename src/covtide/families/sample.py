@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.policy import Policy
 from covtide.matrices.explicit import Diagonal, Explicit
@@ -24,14 +25,8 @@ class Sample(Family):
     setting = "regularization"
     policy = Policy(loss="frobenius")
 
-    def grid(self, moments: Moments) -> list[int]:
-        return [0]
-
-    def formula(self, moments: Moments) -> int:
-        return 0
-
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        if moments.size > max(2000, 2 * moments.n_rows):
+        if moments.size > max(cutoffs.MOST_CUBIC_PER_FOLD, 2 * moments.n_rows):
             return Estimate(LowRank(moments.root.T, Diagonal(np.zeros(moments.size))))
         return Estimate(Explicit(moments.dense))
 

@@ -1,6 +1,6 @@
 """Ledoit–Wolf shrinkage, linear and nonlinear, for rows that may be weighted and dependent."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from covtide.matrices.products import squared_norms
 from covtide.moments.base import Moments
 
 TARGETS = ("identity", "diagonal", "constant-correlation")
-_HARMLESS = 0.04  # of p² / n, which is about twice the Stein loss of the sample covariance
+_RESCALING_LOSS = 0.04  # the most allowed, in units of p² / n: about twice the Stein loss of the sample covariance
+_STEP = 1.5  # of the grid of inflations; the loss is flat in them
+_FEWEST_ROWS = 6  # with fewer, there are too few eigenvalues to estimate their density
 _LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure
 
 
-def _low_rank_memory(n_rows: int, size: int) -> float:
+def _low_rank_bytes(n_rows: int, size: int) -> float:
     return 7 * 8.0 * size * min(size, n_rows)
 
 
@@ -46,12 +48,6 @@ class LinearShrinkage(Family):
     @property
     def fixed_by_user(self) -> bool:
         return not isinstance(self.value, str)
-
-    def grid(self, moments: Moments) -> list[Any]:
-        return [self.value]
-
-    def formula(self, moments: Moments) -> str:
-        return "formula"
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         variances, scale = moments.variances, moments.scale
@@ -107,7 +103,7 @@ class LinearShrinkage(Family):
         return {"target": self.target, "shrinkage": self.value}
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
-        return _low_rank_memory(n_rows, size)
+        return _low_rank_bytes(n_rows, size)
 
 
 def _mean_correlation(moments: Moments) -> float:
@@ -120,7 +116,7 @@ def _mean_correlation(moments: Moments) -> float:
 class NonlinearShrinkage(Family):
     """Correct each eigenvalue of S, then restore the variances of S. O(np·min(n, p)).
 
-    `value` multiplies the measured memory: drift and uneven dynamics make rows worth less than they seem.
+    `value` multiplies the measured variance inflation, which drift and unequal autocorrelations make too small.
     """
 
     name = "shrinkage"
@@ -133,7 +129,7 @@ class NonlinearShrinkage(Family):
 
     def grid(self, moments: Moments) -> list[float]:
         least = 1 / moments.variance_inflation
-        return [least * 1.5**step for step in range(30) if least * 1.5**step < moments.n_effective / 2 or not step]
+        return [least * _STEP**k for k in range(30) if least * _STEP**k < moments.n_effective / 2 or not k]
 
     def formula(self, moments: Moments) -> float:
         return 1.0
@@ -141,9 +137,9 @@ class NonlinearShrinkage(Family):
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         values, vectors = moments.spectrum
         p, total = moments.size, moments.variances.sum()
-        if moments.n_rows < 6:  # too few eigenvalues to estimate their density
-            return replace(LinearShrinkage(), standardize=False).estimate(moments)
-        if moments.weights is None:  # filling gaps adds small eigenvalues that no row has measured
+        if moments.n_rows < _FEWEST_ROWS:
+            return LinearShrinkage(standardize=False).estimate(moments)
+        if moments.weights is None:  # imputing missing values adds small eigenvalues that no row has measured
             values, vectors = values[: round(moments.n_rows) - 1], vectors[:, : round(moments.n_rows) - 1]
         variance_inflation = max(1.0, self.value * moments.variance_inflation)
         shrunk, rest = shrunk_eigenvalues(values, p, moments.n_rows - 1, variance_inflation)
@@ -151,7 +147,7 @@ class NonlinearShrinkage(Family):
         rest = max(rest if len(values) < p else shrunk[-1], 1e-10 * total / p / level)
         matrix = LowRank(vectors * np.sqrt(np.maximum(shrunk - rest, 0) * level), Diagonal(np.full(p, rest * level)))
         precisions = (1 / rest + np.square(vectors) @ (1 / np.maximum(shrunk, rest) - 1 / rest)) / level
-        ratios, tolerance = moments.variances / matrix.diagonal(), _HARMLESS * p**2 / moments.n_effective
+        ratios, tolerance = moments.variances / matrix.diagonal(), _RESCALING_LOSS * p**2 / moments.n_effective
         # With fewer rows than variables, no relation among them is known well enough for rescaling to harm it.
         if p < moments.n_rows and rescaling_loss(ratios, precisions * moments.variances) > tolerance:
             return Estimate(project_to_variances(matrix, moments.variances, tolerance))
@@ -159,4 +155,4 @@ class NonlinearShrinkage(Family):
         return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
-        return _low_rank_memory(n_rows, size)
+        return _low_rank_bytes(n_rows, size)

@@ -12,7 +12,8 @@ from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.plateaus import without_plateaus
+from covtide.families.levels import eigenvalue_floor
+from covtide.families.plateaus import MIN_NATS, without_plateaus
 from covtide.families.policy import PathScorer, Policy
 from covtide.families.tapering.curves import band_l1_curve, frobenius_curve, predicted_curve
 from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry
@@ -23,15 +24,13 @@ from covtide.matrices.factorizations import is_definite
 from covtide.matrices.repair import clip_correlations, repaired
 from covtide.moments.base import Moments
 
-_STEP = 1.25
-_PLENTY = 4  # rows for each variable, beyond which the widths go on further
-_CROWDED = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
+_STEP = 1.25  # ratio of successive widths; the loss is flat over such a step
+_AMPLE = 4  # rows for each variable, beyond which the widths go on further
+_COINCIDENT = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
 _NUGGET = 1e-6  # what all covariances then lose, to keep the estimate invertible
 _REPAIR_BYTES = 100  # for each entry
 _VARIABLE_BYTES = 120.0
-_MOST_CHOSEN = 2**27  # entries, in an estimate whose width is automatic
-# The narrowest width worth trying, in units of the spacing; and the widest, in units of the diameter.
-_RANGES = {"gaspari-cohn": (1.4, 50), "band": (1, 1), "triangular": (1.1, 200), "exponential": (0.3, 200.0)}
+_MOST_CHOSEN, _LEAST_CAP = 2**27, 128  # an automatic width keeps at most 1.6 GB of entries, or so many a variable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,33 +69,31 @@ class Taper(Family, PathScorer):
             return path
         widths = np.array([recipe.value for recipe in path])
         predicted = predicted_curve(self.geometry, self._kernel, widths, moments.standardized)
-        return without_plateaus(path, predicted, _chance(moments))
+        return without_plateaus(path, predicted, _min_gain(moments))
 
     def _widths(self, moments: Moments) -> list[float]:
         """Return widths from one that keeps only the variances to one that keeps nearly all of S."""
         spacing, farthest = self.geometry.extent
-        narrowest, widest = _RANGES[self.kernel]
+        narrowest, widest = self._kernel.grid_range
         if self.kernel != "band":  # what the widest takes from S must shrink faster than its sampling error
-            widest *= max(1, moments.n_effective / (_PLENTY * moments.size))
+            widest *= max(1, moments.n_effective / (_AMPLE * moments.size))
         if self.every_band:
             spans = np.arange(1, min(np.ceil(farthest / spacing), 2 * cutoffs.MOST_CUBIC_PER_FOLD) + 1)
         else:
-            spans = _rising(narrowest, farthest / spacing, widest * farthest / spacing)
+            spans = _geometric_steps(narrowest, farthest / spacing, widest * farthest / spacing)
             spans = np.unique(np.ceil(spans - 1e-6)) if self.kernel == "band" else spans
         return [min(0.0, spacing - self._kernel.offset), *(spacing * spans - self._kernel.offset).tolist()]
 
     def _affordable(self, widths: list[float]) -> list[float]:
-        """Drop the widths that nobody would want unasked: those that keep too many entries."""
-        p = self.geometry.size
-        most = max(_MOST_CHOSEN / p, 128)
-        reach = self.geometry.radius_holding(int(most))
+        """Drop the widths that keep too many entries for an automatic choice."""
+        reach = self.geometry.radius_holding(int(max(_MOST_CHOSEN / self.geometry.size, _LEAST_CAP)))
         return [widths[0], *(width for width in widths[1:] if self._kernel.reach(width) < reach)]
 
     def formula(self, moments: Moments) -> float:
         # Bickel and Levina's rate for correlations that fall as 1/d², scaled to where each kernel has lost half.
         band = np.ceil((moments.n_effective / np.log(moments.size + 1)) ** 0.25)
-        factor = {"gaspari-cohn": 3, "band": 1, "triangular": 2, "exponential": 1.5}[self.kernel]
-        return self._affordable([0.0, float(factor * band * self.geometry.extent[0] - self._kernel.offset)])[-1]
+        width = self._kernel.width_per_band * band * self.geometry.extent[0] - self._kernel.offset
+        return self._affordable([0.0, float(width)])[-1]
 
     def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
         # A taper commutes with a change of units, so only a floor on the eigenvalues needs correlations.
@@ -104,18 +101,16 @@ class Taper(Family, PathScorer):
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         weights = self.geometry.taper(self._kernel, self.value)
-        repairs = self._is_repaired(moments)
-        crowded = self.repair and not repairs and np.count_nonzero(weights.matrix.data > _CROWDED) > moments.size
+        repairs, is_small = self._is_repaired(moments), moments.size <= cutoffs.MOST_CUBIC_PER_FOLD
+        coincident = self.repair and not repairs and np.count_nonzero(weights.matrix.data > _COINCIDENT) > moments.size
         values = tapered(weights, moments, pairwise=repairs or not self.repair)
         if repairs:
             unit = float(moments.variances.mean()) if self.repair == "floor" else 1.0
-            floor = unit * min(0.25, moments.n_effective**-0.5)
+            floor = unit * eigenvalue_floor(moments)
             if moments.indefinite and self.repair == "auto":
                 values = clip_correlations(values, moments.n_rows)
             values = repaired(values, self.repair, floor, n_rows=moments.n_effective)
-        elif crowded and not (
-            moments.size <= cutoffs.MOST_CUBIC_PER_FOLD and is_definite(values.toarray(), _NUGGET * values.diagonal())
-        ):
+        elif coincident and not (is_small and is_definite(values.toarray(), _NUGGET * values.diagonal())):
             variances = values.diagonal()
             values.data *= 1 - _NUGGET
             values.setdiag(variances)
@@ -133,12 +128,12 @@ class Taper(Family, PathScorer):
         path = super().path(moments)
         if self.every_band or moments.size > cutoffs.MOST_CUBIC_PER_FOLD:
             return path
-        # A width that may need a repair is scored after it, one at a time, by a follower.
+        # A width that may need a repair is scored after it, one at a time, in the next stage.
         return list(takewhile(lambda recipe: not recipe._is_repaired(moments), path))
 
     def select(self, path: Sequence[Self], losses: Array, by_fold: Array, moments: Moments) -> tuple[Self, float]:
-        chance = _chance(moments) if self.standardize and not self.every_band else 0
-        best = int(losses.argmin()) if losses[0] - losses.min() > chance else 0
+        min_gain = _min_gain(moments) if self.standardize and not self.every_band else 0
+        best = int(losses.argmin()) if losses[0] - losses.min() > min_gain else 0
         return path[best], losses[best]
 
     def next_stages(self, moments: Moments) -> list[Family]:
@@ -146,14 +141,11 @@ class Taper(Family, PathScorer):
         if self.value < self._widths(moments)[-1] and not wider.grid(moments):
             warnings.warn(
                 f"The held-out loss still falls at width {self.value:.3g}, the widest that {self.geometry.size:,} "
-                "variables allow unasked. Give a width, or taper the residual of a FactorCovariance.",
+                "variables allow automatically. Give a width, or taper the residual of a FactorCovariance.",
                 stacklevel=2,
             )
-        following = (
-            []
-            if self.geometry.size > cutoffs.MOST_CUBIC_PER_FOLD or self._is_repaired(moments)
-            else wider.path(moments)
-        )
+        is_last = self.geometry.size > cutoffs.MOST_CUBIC_PER_FOLD or self._is_repaired(moments)
+        following = [] if is_last else wider.path(moments)
         return [wider] if following and following[0]._is_repaired(moments) else []
 
     def path_losses(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
@@ -184,14 +176,14 @@ class Taper(Family, PathScorer):
         return _REPAIR_BYTES if self.repair and not self.geometry.is_definite(self._kernel, width) else ENTRY_BYTES
 
 
-def _chance(moments: Moments) -> float:
-    """Return the gain in Frobenius loss that is worth four nats. One step in width adds p edges at once."""
-    return 16 / (moments.size * moments.n_effective)
+def _min_gain(moments: Moments) -> float:
+    """Return the gain in Frobenius loss that is worth `MIN_NATS`. A nat is four units of squared error."""
+    return 4 * MIN_NATS / (moments.size * moments.n_effective)
 
 
-def _rising(low: float, knee: float, high: float) -> Array:
-    """Return a geometric sequence from `low` to at least `high`, whose steps lengthen after `knee`."""
+def _geometric_steps(low: float, diameter: float, high: float) -> Array:
+    """Return a geometric sequence from `low` to at least `high`, whose steps lengthen after `diameter`."""
     values = [low]
     while values[-1] < high:
-        values.append(min(high, values[-1] * (_STEP if values[-1] < 3 * knee else 2)))
+        values.append(min(high, values[-1] * (_STEP if values[-1] < 3 * diameter else 2)))
     return np.array(values, dtype=float)

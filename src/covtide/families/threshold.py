@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,9 @@ from scipy import sparse
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family, Restores
+from covtide.families.levels import eigenvalue_floor, universal_threshold
 from covtide.families.policy import PathScorer, Policy
-from covtide.families.threshold_checks import SAMPLED, Reference, pilot, unthresholded, with_near_copies
+from covtide.families.threshold_checks import SAMPLED, Reference, screening_sample, unthresholded, with_near_copies
 from covtide.families.threshold_rules import frobenius_curve, shrunk
 from covtide.matrices.explicit import Explicit
 from covtide.matrices.repair import clip_correlations, has_many_entries, is_decomposed, repaired
@@ -19,26 +21,35 @@ from covtide.moments.base import Moments
 from covtide.moments.noise import LEAST_NOISE, has_unequal_noise
 from covtide.moments.pairs import WHOLE_BYTES, Pairs, is_dense, kept_share, sampled_sizes, upper_pairs
 
-# Hard thresholds of middling size leave nearly singular matrices. Under a low floor a walk would turn back at them.
-_WALKING_FLOOR = 0.3
-_FLOORS = {"walked": (0.55, 0.16, 0.07, 0.02, 0.004), "rechecked": (0.2, 0.4)}  # to try after each stage
-# A matrix looks sparse if under this share of its entries reach this many standard errors.
-_SPARSE_SHARE, _CLEAR_OF_NOISE = 0.25, 2.7
+
+class Stage(StrEnum):
+    """How far the search for a threshold has come. Saved fits store the values."""
+
+    INITIAL = "given"
+    # Under the Frobenius loss:
+    UNREPAIRED = "surveyed"  # a fine grid, scored in one pass before repair
+    REPAIRED = "rechecked"  # repaired estimates, from the best threshold down
+    REPAIRED_FLOOR = "refloored"  # the floor of that repair
+    # Under any other loss:
+    STEPWISE = "walked"  # repaired estimates along a coarse grid
+    STEPWISE_FLOOR = "floored"  # the floor of that repair
+
+
+_COARSE, _FINE = 0.8, 0.97  # ratios of successive thresholds, where each costs a repair and where all cost one pass
+_LOWER = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0)  # of the best threshold before repair, to try after it
+_STEPWISE_FLOOR = 0.3  # middling hard thresholds leave nearly singular matrices; a low floor would stop the path there
+_FLOORS = {Stage.STEPWISE: (0.55, 0.16, 0.07, 0.02, 0.004), Stage.REPAIRED: (0.2, 0.4)}  # to try next (empirical)
+_SPARSE_SHARE, _SIGNIFICANT = 0.25, 2.7  # S looks sparse if under this share of it reaches so many standard errors
 _MOST_KEPT = 0.5  # of the entries of a large matrix; a threshold that keeps more is not worth its repair
-_CAUTION = 1.3  # standard errors over folds; more would cost too much where many entries are weak but real
+_STANDARD_ERRORS = 1.3  # over folds, as in the one-standard-error rule; more loses too much on weak but real entries
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Threshold(Family, PathScorer):
     """Apply a `rule` to each entry of S off the diagonal, then `repair` the result. `value` is the threshold.
 
-    Under the Frobenius loss, one pass scores a fine grid before repair ("surveyed"), and repaired estimates are then
-    scored from the best threshold down ("rechecked"). Under any other loss, repaired estimates are scored along a
-    coarser grid ("walked"). Last comes the floor of the repair: thresholding scatters the small eigenvalues, and only
-    held-out rows can say where they belong.
-
-    A threshold tuned under the Frobenius loss gives way to none, on a fold as on all rows, wherever it and the repair
-    would remove what is certain.
+    The search goes through the stages of `Stage`. It ends with the floor of the repair, since thresholding scatters the
+    small eigenvalues. A threshold tuned under the Frobenius loss is dropped wherever it fails `threshold_checks`.
     """
 
     rule: str = "hard"
@@ -46,10 +57,10 @@ class Threshold(Family, PathScorer):
     threshold_diagonal: bool = False
     repair: str | None = "auto"
     floor: float | None = None  # of the automatic repair; None leaves it to the number of rows
-    roughly: bool = False  # the repair need not be certified
-    stage: str = "given"
+    rough_repair: bool = False  # the repair need not be certified
+    stage: Stage = Stage.INITIAL
     floors: tuple[float, ...] = ()  # to be tried, at the last stage
-    cautious: bool = False  # any gain from a lower threshold has been put down to chance
+    within_error: bool = False  # no lower threshold gains more than `_STANDARD_ERRORS`
 
     name = "threshold"
     restores = Restores.VARIANCES
@@ -61,21 +72,21 @@ class Threshold(Family, PathScorer):
     def policy(self) -> Policy:  # type: ignore[override]
         # The loss of a hard threshold is jagged. Later stages start near the optimum.
         patience = 4 if self.rule == "hard" else 2
-        return Policy(loss="frobenius", patience=patience if self.stage == "given" else 1)
+        return Policy(loss="frobenius", patience=patience if self.stage == Stage.INITIAL else 1)
 
     @property
     def is_pilot(self) -> bool:
-        return self.stage == "surveyed" and self.repair is not None
+        return self.stage == Stage.UNREPAIRED and self.repair is not None
 
     def rough(self) -> Self:
-        return replace(self, roughly=True)
+        return replace(self, rough_repair=True)
 
-    def _subject(self, moments: Moments) -> Moments:
+    def _in_threshold_units(self, moments: Moments) -> Moments:
         """Return the moments in the units of the threshold: an adaptive one always applies to correlations."""
         return moments.standardized if self.adaptive is True and not self.standardize else moments
 
     def _grid(self, moments: Moments, step: float) -> list[float]:
-        moments = self._subject(moments)
+        moments = self._in_threshold_units(moments)
         variances = moments.variances
         if is_dense(moments):
             off_diagonal = moments.dense.ravel()[1:].reshape(-1, moments.size + 1)[:, :-1]
@@ -89,28 +100,27 @@ class Threshold(Family, PathScorer):
         return [*np.geomspace(top, noise, count + 1).tolist(), *(noise * np.array([0.75, 0.5, 0.25, 0])).tolist()]
 
     def grid(self, moments: Moments) -> list[float]:
-        return self._grid(moments, 0.8)
+        return self._grid(moments, _COARSE)
 
     def formula(self, moments: Moments) -> float:
-        level = np.median(self._subject(moments).variances)
-        return float(2 * level * np.sqrt(np.log(moments.size + 1) / moments.n_effective))
+        return float(2 * np.median(self._in_threshold_units(moments).variances) * universal_threshold(moments))
 
     def scorable_path(self, moments: Moments, loss: str) -> list[Self]:
-        if loss != "frobenius" or self.stage != "given" or self.is_fixed or self.threshold_diagonal:
+        if loss != "frobenius" or self.stage != Stage.INITIAL or self.is_fixed or self.threshold_diagonal:
             return []
         kinds = [self.adaptive is True]
         if self.adaptive == "auto" and (not self.standardize or has_unequal_noise(moments.standardized)):
             kinds.append(True)
-        variants = [replace(self, adaptive=kind, stage="surveyed") for kind in kinds]
-        return [replace(each, value=value) for each in variants for value in each._grid(self.view(moments), 0.97)]
+        variants = [replace(self, adaptive=kind, stage=Stage.UNREPAIRED) for kind in kinds]
+        return [replace(each, value=value) for each in variants for value in each._grid(self.view(moments), _FINE)]
 
     def path_losses(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
         by_fold = []
         for adaptive in dict.fromkeys(bool(recipe.adaptive) for recipe in path):
             thresholds = [recipe.value for recipe in path if recipe.adaptive == adaptive]
             standardized = self.standardize or adaptive
-            subject, units = (train.standardized, train.scale) if standardized else (train, np.ones(train.size))
-            by_fold.append(frobenius_curve(subject, units, test, scale, thresholds, self.rule, adaptive))
+            scaled, units = (train.standardized, train.scale) if standardized else (train, np.ones(train.size))
+            by_fold.append(frobenius_curve(scaled, units, test, scale, thresholds, self.rule, adaptive))
         return np.concatenate(by_fold)
 
     def select(self, path: Sequence[Self], losses: Array, by_fold: Array, moments: Moments) -> tuple[Self, float]:
@@ -121,89 +131,89 @@ class Threshold(Family, PathScorer):
         """
         best = int(np.argmin(losses))
         winner = path[best]
-        subject = winner._subject(self.view(moments))
-        if self.rule != "hard" or len(by_fold) < 3 or not is_dense(subject):
+        scaled = winner._in_threshold_units(self.view(moments))
+        if self.rule != "hard" or len(by_fold) < 3 or not is_dense(scaled):
             return winner, losses[best]
-        level = _CLEAR_OF_NOISE * np.median(subject.variances) / np.sqrt(subject.n_effective)
-        clear = np.count_nonzero(subject.dense > level) + np.count_nonzero(subject.dense < -level) - subject.size
-        if clear >= _SPARSE_SHARE * subject.size * (subject.size - 1):
+        level = _SIGNIFICANT * np.median(scaled.variances) / np.sqrt(scaled.n_effective)
+        significant = np.count_nonzero(scaled.dense > level) + np.count_nonzero(scaled.dense < -level) - scaled.size
+        if significant >= _SPARSE_SHARE * scaled.size * (scaled.size - 1):
             return winner, losses[best]
-        if winner.adaptive:  # each entry's own noise allows for the memory
-            level = _CLEAR_OF_NOISE / np.sqrt(subject.n_rows)
+        if winner.adaptive:  # each entry's own noise allows for autocorrelation
+            level = _SIGNIFICANT / np.sqrt(scaled.n_rows)
         values = np.array([recipe.value if recipe.adaptive == winner.adaptive else -1 for recipe in path])
         reference = np.argmin(np.where(values >= min(level, values.max()), losses, np.inf))
         errors = np.std(by_fold - by_fold[:, [reference]], axis=0, ddof=1) / np.sqrt(len(by_fold))
-        safe = int(np.argmin(np.where(values >= 0, losses + _CAUTION * errors, np.inf)))
-        return replace(path[safe], cautious=True), losses[safe]
+        safe = int(np.argmin(np.where(values >= 0, losses + _STANDARD_ERRORS * errors, np.inf)))
+        return replace(path[safe], within_error=True), losses[safe]
 
     def path(self, moments: Moments) -> list[Self]:
         if self.floors:
-            stage = "floored" if self.stage == "walked" else "refloored"
+            stage = Stage.STEPWISE_FLOOR if self.stage == Stage.STEPWISE else Stage.REPAIRED_FLOOR
             return [replace(self, floor=floor, floors=(), stage=stage) for floor in self.floors]
-        if self.stage == "rechecked":
-            shares = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0) if self.value and not self.cautious else (1,)
+        if self.stage == Stage.REPAIRED:
+            shares = _LOWER if self.value and not self.within_error else (1,)
             return [replace(self, value=self.value * share) for share in shares]
         if self.is_fixed:
             return [self]
-        floor = _WALKING_FLOOR if self.repair == "auto" else None
-        walker = replace(self, adaptive=self.adaptive is True, floor=floor, stage="walked")
-        return [replace(walker, value=value) for value in walker.grid(self.view(moments))]
+        floor = _STEPWISE_FLOOR if self.repair == "auto" else None
+        stepwise = replace(self, adaptive=self.adaptive is True, floor=floor, stage=Stage.STEPWISE)
+        return [replace(stepwise, value=value) for value in stepwise.grid(self.view(moments))]
 
     def next_stages(self, moments: Moments) -> list[Family]:
-        # A large matrix has been rechecked only if its repair is cheap.
-        cheap = moments.size <= cutoffs.MOST_CUBIC_PER_TRIAL or self.stage == "rechecked"
+        # A large matrix reaches that stage only if its repair is cheap.
+        cheap = moments.size <= cutoffs.MOST_CUBIC_PER_TRIAL or self.stage == Stage.REPAIRED
         if self.stage in _FLOORS and self.repair == "auto" and cheap:
             return [replace(self, floors=_FLOORS[self.stage])]
-        if self.is_pilot and self._can_recheck(self.view(moments)):
-            return [replace(self, stage="rechecked")]
+        if self.is_pilot and self._can_score_repaired(self.view(moments)):
+            return [replace(self, stage=Stage.REPAIRED)]
         return []
 
-    def _can_recheck(self, moments: Moments) -> bool:
+    def _can_score_repaired(self, moments: Moments) -> bool:
         if moments.size <= cutoffs.MOST_CUBIC_PER_TRIAL:
-            return is_dense(moments) or not (self._is_checked and self._is_hopeless(moments))
+            return is_dense(moments) or not (self._is_checked and self._fails_on_sample(moments))
         if not is_dense(moments) or self.repair == "floor":
             return False
         return not is_decomposed(moments.size, 2 * len(self._pairs(moments).values))
 
     def _pairs(self, moments: Moments) -> Pairs:
         """Return the entries that the rule leaves, as it leaves them."""
-        subject = self._subject(moments)
-        pairs = upper_pairs(subject, self.value, self.adaptive is True)
+        scaled = self._in_threshold_units(moments)
+        pairs = upper_pairs(scaled, self.value, self.adaptive is True)
         values = pairs.values if self.rule == "hard" else shrunk(pairs.values, pairs.levels, self.rule)
-        if subject is not moments:
+        if scaled is not moments:
             values = values * moments.scale[pairs.rows] * moments.scale[pairs.columns]
         return replace(pairs, values=values)
 
     @property
     def _is_checked(self) -> bool:
-        return self.repair == "auto" and self.stage in ("surveyed", "rechecked", "refloored")
+        return self.repair == "auto" and self.stage in (Stage.UNREPAIRED, Stage.REPAIRED, Stage.REPAIRED_FLOOR)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         if not self._is_checked:
             values, result = self._repaired(moments)
             return Estimate(Explicit(sparse.csr_array(result)), {"repaired": result is not values})
-        if estimate := None if self._is_hopeless(moments) else self._checked(moments):
+        if estimate := None if self._fails_on_sample(moments) else self._checked(moments):
             return estimate
-        nugget = 0 if self._lowest(moments) else min(self._floor(moments) / 2, moments.n_effective**-0.5)
+        nugget = 0 if self._least_eigenvalue(moments) else min(self._floor(moments) / 2, moments.n_effective**-0.5)
         matrix = unthresholded(self._correlations(moments), nugget).scaled(moments.scale)
         return Estimate(matrix, {"threshold": 0.0, "adaptive": False, "repaired": nugget > 0})
 
     def _correlations(self, moments: Moments) -> Moments:
         return moments if self.standardize else moments.standardized
 
-    def _is_hopeless(self, moments: Moments) -> bool:
-        """Whether a few variables show that the repair of them all, which is dear, would fail."""
+    def _fails_on_sample(self, moments: Moments) -> bool:
+        """Whether a few variables show that the repair of them all, which is expensive, would fail."""
         if (moments.size <= 2 * SAMPLED and is_dense(moments)) or moments.weights is None:
             return False
-        subject = self._subject(moments)
-        share = kept_share(subject, self.value, self.adaptive is True)
+        scaled = self._in_threshold_units(moments)
+        share = kept_share(scaled, self.value, self.adaptive is True)
         if share > _MOST_KEPT and (moments.size > cutoffs.MOST_CUBIC_PER_TRIAL or not is_dense(moments)):
             return True
         crowded = moments.size > 2 * SAMPLED and has_many_entries(moments.size, share * moments.size**2)
-        return crowded and self._checked(pilot(moments)) is None
+        return crowded and self._checked(screening_sample(moments)) is None
 
     def _checked(self, moments: Moments) -> Estimate | None:
-        """Return the repaired estimate, if it keeps what is certain."""
+        """Return the repaired estimate, if it passes the checks."""
         values, result = self._repaired(moments)
         view, before, after = self._correlations(moments), values, result
         if not self.standardize:
@@ -216,7 +226,7 @@ class Threshold(Family, PathScorer):
 
     def _repaired(self, moments: Moments) -> tuple[sparse.csr_array, Any]:
         """Return the thresholded matrix before and after its repair."""
-        diagonal, unit = moments.variances, moments.variances / self._subject(moments).variances
+        diagonal, unit = moments.variances, moments.variances / self._in_threshold_units(moments).variances
         if self.threshold_diagonal:
             diagonal = shrunk(diagonal, self.value * unit, self.rule)
             if self.repair == "auto":  # no definite matrix has a variance of zero
@@ -232,20 +242,21 @@ class Threshold(Family, PathScorer):
             result = repaired(values, "floor", max(floor, 1e-4 * np.median(moments.variances)))
         elif self.repair == "auto":
             n_rows = moments.n_effective if self._is_checked else None
-            result = repaired(values, "auto", self._floor(moments), self._enough(moments), self.roughly, n_rows)
+            result = repaired(
+                values, "auto", self._floor(moments), self._tolerated_eigenvalue(moments), self.rough_repair, n_rows
+            )
         return values, result
 
     def _floor(self, moments: Moments) -> float:
-        """The sampling error of a correlation: no smaller eigenvalue of a thresholded matrix means anything."""
-        return self.floor or min(0.25, moments.n_effective**-0.5)
+        return self.floor or eigenvalue_floor(moments)
 
-    def _enough(self, moments: Moments) -> float:
-        """The least eigenvalue that needs no repair. Where rows are plenty, a tiny one of S is real, and allowed."""
+    def _tolerated_eigenvalue(self, moments: Moments) -> float:
+        """The least eigenvalue that needs no repair. With ample rows, a tiny one of S is real, and allowed."""
         enough = self._floor(moments) / (4 if self.floor is None else 2)
-        return min(enough, self._lowest(moments) / 2 or enough)
+        return min(enough, self._least_eigenvalue(moments) / 2 or enough)
 
-    def _lowest(self, moments: Moments) -> float:
-        """The least eigenvalue of the correlations, if rows are plenty and no floor was chosen. Otherwise zero."""
+    def _least_eigenvalue(self, moments: Moments) -> float:
+        """The least eigenvalue of the correlations, if rows are ample and no floor was chosen. Otherwise zero."""
         if self.floor is not None or 2 * moments.size >= moments.n_rows or not is_dense(moments):
             return 0.0
         units = moments.scale
@@ -253,15 +264,11 @@ class Threshold(Family, PathScorer):
         return lowest if lowest > 1e-8 else 0.0
 
     def settings(self) -> dict[str, Any]:
-        settings = {
-            "threshold": self.value,
-            "rule": self.rule,
-            "adaptive": self.adaptive is True,
-            "repair": self.repair,
-        }
+        adaptive = self.adaptive is True
+        settings = {"threshold": self.value, "rule": self.rule, "adaptive": adaptive, "repair": self.repair}
         if self.floor is not None:
             settings["floor"] = self.floor
-        if self.repair is not None and self.stage != "given":
+        if self.repair is not None and self.stage != Stage.INITIAL:
             settings["scored"] = "before repair" if self.is_pilot else "after repair"
         return settings
 

@@ -1,7 +1,7 @@
 """What a tuned threshold and its repair must keep of S, and the estimate that replaces them if they do not.
 
-A sum of squared errors hardly sees a lost mode or a weakened pair of near copies, so validation alone does not keep
-them. All moments here are standardised.
+A sum of squared errors is insensitive to a lost mode or a weakened pair of near copies, so cross-validation alone does
+not keep them. All moments here are standardised.
 """
 
 import numpy as np
@@ -20,14 +20,14 @@ from covtide.moments.noise import noise_tile
 from covtide.moments.pairs import is_dense
 
 SAMPLED = 400  # variables, which show a strong mode to within a few percent
-# A correlation surely above the first is restored where it can be. One surely above the second must survive.
+# A correlation whose lower confidence bound exceeds the first is restored if possible; above the second, it must be.
 _NEAR_COPY, _NEARER_COPY = 0.9, 0.95
 _SLACK = 0.005  # 1 − |r| may double, and grow by this besides
 _STRONG_SHARE, _STRONG_RATIO = 0.1, 2.0  # of the total variance; and over the largest eigenvalue that noise gives
-_MODE_TOLERANCE = 0.15
+_MODE_TOLERANCE = 0.15  # the share of its variance that a strong mode may lose or gain (empirical)
 _MOST_NUGGET = 0.1  # the leading mode loses up to this share
 _RIDGE = 0.01  # of a typical row's square, since centred rows are linearly dependent
-_STRIP_CELLS = 2**22
+_STRIP_CELLS = 2**22  # entries of S in memory at once
 
 
 def _sample(moments: Moments, count: int = SAMPLED) -> Array:
@@ -38,7 +38,7 @@ def _tile(moments: Moments, left: Array, right: Array) -> Array:
     return moments.dense[np.ix_(left, right)] if is_dense(moments) else moments.tile(left, right)
 
 
-def pilot(moments: Moments) -> Moments:
+def screening_sample(moments: Moments) -> Moments:
     """Return the moments of a few variables and of the strongest partner of each. What fails on them fails on all."""
 
     def choose() -> Moments:
@@ -50,29 +50,29 @@ def pilot(moments: Moments) -> Moments:
             best = np.maximum(best, sizes.max(axis=1))
         return moments.part(np.union1d(some, partners))
 
-    return moments.memo("pilot", choose)
+    return moments.memo("screening sample", choose)
 
 
 def with_near_copies(before: sparse.csr_array, after: sparse.csr_array, n_rows: float) -> sparse.csr_array | None:
-    """Return repaired correlations in which near copies are still near copies, or None if that cannot be had."""
+    """Return repaired correlations in which near copies are still near copies, or None if that is impossible."""
     sizes = np.abs(before.data)
     if after is before or np.count_nonzero(sizes > _NEAR_COPY) <= before.shape[0]:
         return after
     rows = entry_rows(before)
     near = np.flatnonzero((sizes > _NEAR_COPY) & (rows != before.indices))
-    sure = lower_confidence_bounds(sizes[near], n_rows)
-    near, sure = near[sure > _NEAR_COPY], sure[sure > _NEAR_COPY]
+    bounds = lower_confidence_bounds(sizes[near], n_rows)
+    near, bounds = near[bounds > _NEAR_COPY], bounds[bounds > _NEAR_COPY]
     if not len(near):
         return after
     i, j = rows[near], before.indices[near]
 
     def lost(values: sparse.csr_array) -> Array:
-        return sure[1 - np.abs(values[i, j]) > 2 * (1 - sure) + _SLACK]
+        return bounds[1 - np.abs(values[i, j]) > 2 * (1 - bounds) + _SLACK]
 
     if not len(lost(after)):
         return after
-    mended = model_near_copies(after, sparse.csr_array((before.data[near], (i, j)), shape=before.shape))
-    return None if (lost(mended) > _NEARER_COPY).any() else mended
+    modelled = model_near_copies(after, sparse.csr_array((before.data[near], (i, j)), shape=before.shape))
+    return None if (lost(modelled) > _NEARER_COPY).any() else modelled
 
 
 class Reference:
@@ -118,8 +118,8 @@ def unthresholded(moments: Moments, nugget: float) -> Matrix:
     """Return S with at least `nugget` of each variance made noise, or less for a variable that has a near copy."""
     p, nugget = moments.size, min(nugget, _MOST_NUGGET)
     if moments.weights is not None and len(moments.weights) < p:
-        rows = moments.memo("filled rows", lambda: _filled(moments)) if moments.indefinite else moments.rows
-        limits = floor_limits(_strongest(rows), moments.n_effective)
+        rows = moments.memo("filled rows", lambda: _imputed(moments)) if moments.indefinite else moments.rows
+        limits = floor_limits(_largest_products(rows), moments.n_effective)
         factors = _without_noise(rows.T @ np.linalg.eigh(rows @ rows.T)[1], limits, nugget, moments.n_rows)
         if not is_dense(moments):
             return LowRank(factors, Diagonal(1 - squared_norms(factors)))
@@ -153,8 +153,8 @@ def _without_noise(components: Array, limits: Array, nugget: float, n_rows: floa
     return factors * np.sqrt(1 - np.minimum(nugget, (limits - noise).clip(0)))[:, None]
 
 
-def _filled(moments: Moments) -> Array:
-    """Return the rows of a wide table, with each gap predicted from the rest of its column as other columns suggest."""
+def _imputed(moments: Moments) -> Array:
+    """Return the rows of a wide table, with each missing value predicted from the rest of its column."""
     vectors = moments.vectors()
     columns, missing = to_host(vectors.rows), to_host(vectors.masks) == 0
     gram = columns.T @ columns
@@ -166,7 +166,7 @@ def _filled(moments: Moments) -> Array:
     return columns.T / np.sqrt(squared_norms(columns).clip(1e-300))
 
 
-def _strongest(rows: Array) -> Array:
+def _largest_products(rows: Array) -> Array:
     """Return the size of each column's largest product with another."""
     columns, p = np.ascontiguousarray(rows.T, np.float32), rows.shape[1]
     strongest, step = np.zeros(p), max(64, _STRIP_CELLS // p)

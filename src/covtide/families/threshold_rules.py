@@ -18,8 +18,10 @@ RULES: dict[str, tuple[tuple[float, float, float], ...]] = {
     "soft": ((1, 1, 1),),
     "scad": ((1, 1, 1), (2, (_SCAD - 1) / (_SCAD - 2), _SCAD / (_SCAD - 2)), (_SCAD, 1, 0)),
 }
-_TILE = 1500
-_SAMPLED_PAIRS = 300  # for each variable: about so many entries are seen for each neighbour that a variable has
+_TILE = 1500  # variables on the side of a tile
+# A sample has so many pairs for each variable, which is about the count of nonzero entries seen for each neighbour
+# that a variable has; and at least so many variables.
+_SAMPLED_PAIRS, _LEAST_SAMPLED = 300, 2000
 
 
 def shrunk(values: Array, levels: Array | float, rule: str) -> Array:
@@ -65,7 +67,7 @@ def _tiles(train: Moments, test: Moments, adaptive: bool) -> Iterator[tuple]:
         everything = slice(None)
         yield everything, everything, train.dense, dense_noise(train) if adaptive else none, test.dense
         return
-    count = min(train.size, max(2000, int(np.sqrt(2 * _SAMPLED_PAIRS * train.size))))
+    count = min(train.size, max(_LEAST_SAMPLED, int(np.sqrt(2 * _SAMPLED_PAIRS * train.size))))
     chosen = np.sort(np.random.default_rng(0).choice(train.size, count, replace=False))
     for left, right in combinations_with_replacement(np.array_split(chosen, -(-count // _TILE)), 2):
         values = train.tile(left, right)

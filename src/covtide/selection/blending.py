@@ -11,7 +11,7 @@ from covtide.compute.memory import TooLargeError, budget
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.families.blend import Blend
-from covtide.families.factor import count_by_gaps, is_entangled
+from covtide.families.factor import count_factors, has_strong_factor
 from covtide.families.restoration import restored
 from covtide.moments.base import Moments
 from covtide.registry import Needs
@@ -20,57 +20,60 @@ from covtide.selection.losses import Loss, is_general, likelihood
 from covtide.selection.search import Search, Trial
 
 _MARGIN = 0.05  # in nats for each variable: how far behind a candidate may be and still help a blend
-_WEIGHTS = (0.15, 0.3, 0.5, 0.7)
+_WEIGHTS = (0.15, 0.3, 0.5, 0.7)  # tried in turn for each runner-up; the loss is convex and flat in the weight
+_RUNNERS_UP = 4  # each costs O(p³) on every fold, and later ones rarely help
+_EXAMINED = 500  # variables, whose correlations show order or zeros at little cost
+_ORDER_Z = 4  # standard errors by which adjacent columns must be more correlated than others
 
 
 def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]:
-    """Tune any family. For a blend, also return a row for each candidate that says how it fared."""
+    """Tune any family. For a blend, also return a row for each candidate that holds its loss and weight."""
     if not isinstance(family, Blend):
         return search.tune(family, for_graph=family.policy.from_empty_graph), []
     trials: dict[str, Trial] = {}
-    skipped = []
+    skipped: dict[str, str] = {}
     for label, member in family.members.items():
         if trials and (reason := skip_reason(search, member, family.needs.get(label, Needs.NOTHING))):
-            skipped.append({"candidate": label, "weight": 0.0, "note": f"skipped: {reason}"})
+            skipped[label] = reason
             continue
-        leader = min((trial.loss for trial in trials.values()), default=np.inf)
+        best_loss = min((trial.loss for trial in trials.values()), default=np.inf)
         start = len(search.curve)
         try:
-            trials[label] = search.tune(member, leader + _MARGIN if search.loss is likelihood else np.inf)
+            trials[label] = search.tune(member, best_loss + _MARGIN if search.loss is likelihood else np.inf)
         except TooLargeError:
             if not trials:
                 raise
-            skipped.append({"candidate": label, "weight": 0.0, "note": "skipped: needs more memory than the limit"})
+            skipped[label] = "needs more memory than the limit"
         for row in search.curve[start:]:
             row["family"] = label
 
     trials = dict(sorted(trials.items(), key=lambda item: item[1].loss))
     best = _blend(search, family, trials)
     weights = best.family.settings()["weights"]
-    leader = next(iter(trials.values())).loss
+    best_loss = next(iter(trials.values())).loss
     ranking = [
         {
             "candidate": label,
             "loss": trial.loss,
-            "behind": trial.loss - leader,
+            "behind": trial.loss - best_loss,
             "weight": weights.get(label, 0.0),
             "settings": trial.family.settings(),
-            "note": "used" if label in weights else "outscored" if trial.loss < leader + _MARGIN else "dropped",
+            "note": "used" if label in weights else "outscored" if trial.loss < best_loss + _MARGIN else "dropped",
         }
         for label, trial in trials.items()
     ]
-    return best, ranking + skipped
+    return best, ranking + [{"candidate": k, "weight": 0.0, "note": f"skipped: {why}"} for k, why in skipped.items()]
 
 
 def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
-    """Return why a candidate is not worth validating, if it is not."""
+    """Return why a candidate is not worth cross-validating, if it is not."""
     whole = search.whole
     size = member.bytes_needed(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
     if size > budget():
         return f"needs about {size / 1e9:.3g} GB of memory"
-    if Needs.FACTORS in needs and not count_by_gaps(member.view(whole).spectrum[0]):
+    if Needs.FACTORS in needs and not count_factors(member.view(whole).spectrum[0]):
         return "no factor stands out"
-    if Needs.NO_STRONG_FACTOR in needs and is_entangled(member.view(whole)):
+    if Needs.NO_STRONG_FACTOR in needs and has_strong_factor(member.view(whole)):
         return "slow on this many variables unless their factors are taken out"
     if Needs.ORDER in needs and not _is_ordered(whole):
         return "neighbouring columns are no more alike than others"
@@ -81,20 +84,20 @@ def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
 
 def _leading_squares(moments: Moments) -> Array:
     """Return the squared correlations among the first few hundred variables."""
-    first = slice(0, min(moments.size, 500))
+    first = slice(0, min(moments.size, _EXAMINED))
     return moments.memo("leading squares", lambda: moments.standardized.tile(first, first) ** 2)
 
 
 def _is_ordered(moments: Moments) -> bool:
     squares = _leading_squares(moments)
     adjacent, pairs = squares.diagonal(1), squares[np.triu_indices(len(squares), 1)]
-    return bool(adjacent.mean() - pairs.mean() > 4 * pairs.std() / np.sqrt(len(adjacent)))
+    return bool(adjacent.mean() - pairs.mean() > _ORDER_Z * pairs.std() / np.sqrt(len(adjacent)))
 
 
 def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
     """Start from the winner, and mix in each runner-up for as long as more of it lowers the held-out loss.
 
-    The blend must then still beat the winner alone as each would be delivered, with its variances and modes restored.
+    The blend must then still beat the winner alone once the variances and modes of both are restored.
     """
 
     def attempt(weights: dict[str, float]) -> Trial:
@@ -104,17 +107,17 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
         estimates, losses = zip(*run(_score, jobs, blend, search.loss, search.whole.scale), strict=True)
         return Trial(blend, search.mean(losses), estimates)
 
-    def ready(label: str) -> bool:
+    def has_estimates(label: str) -> bool:
         if trials[label].estimates[0] is None:  # its whole path was scored without making the estimates
             trials[label] = search.attempt(trials[label].family, trials[label].estimates)
         return bool(np.isfinite(trials[label].loss))
 
     winner, *others = trials
     weights = {winner: 1.0}
-    if search.whole.size > cutoffs.MOST_CUBIC_PER_FOLD or not ready(winner):
+    if search.whole.size > cutoffs.MOST_CUBIC_PER_FOLD or not has_estimates(winner):
         return Trial(family.alone(winner, trials[winner].family), trials[winner].loss, [None] * len(search.folds))
     best = alone = attempt(weights)
-    for label in filter(ready, others[:4]):
+    for label in filter(has_estimates, others[:_RUNNERS_UP]):
         before = weights
         for share in _WEIGHTS:
             mixed = {**{name: round(weight * (1 - share), 12) for name, weight in before.items()}, label: share}
@@ -125,7 +128,7 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
             best, weights = trial, mixed
     if len(weights) == 1:
         return best
-    return min((_delivered(search, trial) for trial in (alone, best)), key=lambda trial: trial.loss)
+    return min((_after_restoration(search, trial) for trial in (alone, best)), key=lambda trial: trial.loss)
 
 
 def _score(job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Array) -> tuple[Estimate, float]:
@@ -134,14 +137,14 @@ def _score(job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Ar
     return estimate, loss(estimate.matrix, fold.test, scale)
 
 
-def _delivered(search: Search, trial: Trial) -> Trial:
-    """Add what the last step does to a trial's loss. That varies far less than the loss, so half the folds show it."""
+def _after_restoration(search: Search, trial: Trial) -> Trial:
+    """Add the effect of restoration to a trial's loss. It varies little, so half the folds suffice."""
     jobs = list(zip(trial.estimates, search.folds, strict=True))[::-2]
-    changes = run(_change, jobs, trial.family, search.loss, search.whole.scale)
+    changes = run(_restoration_change, jobs, trial.family, search.loss, search.whole.scale)
     return replace(trial, loss=trial.loss + float(np.mean(changes)))
 
 
-def _change(job: tuple[Estimate, Fold], family: Family, loss: Loss, scale: Array) -> float:
+def _restoration_change(job: tuple[Estimate, Fold], family: Family, loss: Loss, scale: Array) -> float:
     estimate, fold = job
     before, after = estimate.matrix, restored(family, estimate, fold.train, modes=is_general(loss)).matrix
     return 0.0 if after is before else loss(after, fold.test, scale) - loss(before, fold.test, scale)

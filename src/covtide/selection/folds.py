@@ -1,4 +1,4 @@
-"""Splitting rows into those that fit and those that judge."""
+"""Splitting rows into training and held-out sets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,10 @@ from covtide.moments.series import Series
 
 Split = tuple[Array, Array]
 FEWEST_ROWS = 8  # with fewer, a formula chooses
-_BLOCK_PER_VARIABLE, _BLOCK_PER_REACH, _MOST_ROUNDS = 20, 100, 50  # the least rows in a block that is dealt out
-_MOST_SHARED = 0.05  # of the noise of a covariance; short memory leaves at most 0.02 to swings longer than a block
+_BLOCK_PER_VARIABLE, _BLOCK_PER_LAG, _MOST_BLOCKS = 20, 100, 50  # interleaved blocks stay nearly independent
+# The loss of a larger matrix is less noisy, and each fold costs more: 6 folds, then 4, then 2 of those 4.
+_SIX_FOLDS_BELOW, _TWO_FOLDS_ABOVE = 150, 1500
+_MOST_SHARED = 0.05  # of the noise of a covariance; short memory leaves at most 0.02 to periods longer than a block
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,20 +30,20 @@ class Fold:
 def blocked_splits(series: Series, count: int | None = None, for_graph: bool = False) -> list[Split]:
     """Hold out contiguous blocks of equal weight, with a gap of `series.decorrelation_lag` rows on each side.
 
-    Exchangeable rows are shuffled first. The loss of a larger matrix is less noisy, so it gets fewer folds.
-    A long record is cut into more blocks, dealt to the folds in turn: a regime that lay in one fold alone would call
-    for regularisation that no number of rows reduces. But such folds share the slowest swings, and confirm each other's
-    chance correlations. So `for_graph`, a record with long memory is not dealt.
+    Exchangeable rows are shuffled first.
+    A long record is cut into more blocks, interleaved among the folds: a regime that lay in one fold alone would call
+    for regularisation that no number of rows reduces. But such folds share the lowest frequencies, and confirm each
+    other's chance correlations. So `for_graph`, a record with long memory is not interleaved.
     """
     n, p = series.shape
-    blocks = min(count or (6 if p < 150 else 4), n)
+    blocks = min(count or (6 if p < _SIX_FOLDS_BELOW else 4), n)
     order = np.arange(n)
     if series.independent:
         order = np.random.default_rng(0).permutation(n)
         if series.n_regressors and series.runs[-1] >= 2 * blocks:  # a group's rows, less its mean, predict each other
             order = np.argsort(order[np.searchsorted(series.runs, series.runs)], kind="stable")
     weights = series.weights[order]
-    total = blocks * (1 if for_graph and shared_noise(series, blocks) else _rounds(series, blocks))
+    total = blocks * (1 if for_graph and shared_noise(series, blocks) else _blocks_per_fold(series, blocks))
     block_of = _cut(weights, total) % blocks
     gap = min(series.decorrelation_lag, int(series.n_rows) // (2 * blocks))
     splits = []
@@ -52,18 +54,18 @@ def blocked_splits(series: Series, count: int | None = None, for_graph: bool = F
         for nearest in inside[np.clip([following - 1, following], 0, len(inside) - 1)]:
             apart &= (np.abs(np.arange(n) - nearest) > gap) | (series.runs != series.runs[nearest])
         splits.append((order[apart], order[inside]))
-    return splits[1::2] if count is None and p > 1500 else splits
+    return splits[1::2] if count is None and p > _TWO_FOLDS_ABOVE else splits
 
 
-def _rounds(series: Series, folds: int) -> int:
-    """Return how many blocks each fold can be dealt."""
-    shortest = max(_BLOCK_PER_VARIABLE * series.shape[1], _BLOCK_PER_REACH * (series.decorrelation_lag + 1))
-    return 1 if series.independent else int(np.clip(series.n_rows // (folds * shortest), 1, _MOST_ROUNDS))
+def _blocks_per_fold(series: Series, folds: int) -> int:
+    """Return how many blocks each fold can have."""
+    shortest = max(_BLOCK_PER_VARIABLE * series.shape[1], _BLOCK_PER_LAG * (series.decorrelation_lag + 1))
+    return 1 if series.independent else int(np.clip(series.n_rows // (folds * shortest), 1, _MOST_BLOCKS))
 
 
 def shared_noise(series: Series, folds: int) -> float:
-    """Return the mean square of the correlations that slow swings make, if a long record has long memory, or else 0."""
-    count = folds * _rounds(series, folds)
+    """Return the mean square of the correlations from low frequencies, if a long record has long memory, or else 0."""
+    count = folds * _blocks_per_fold(series, folds)
     if count == folds:
         return 0.0
     starts = np.unique(_cut(series.weights, count), return_index=True)[1]
@@ -88,7 +90,7 @@ def stratified_splits(classes: Array, count: int) -> list[Split]:
 
 
 def random_splits(n_rows: int, count: int = 50) -> list[Split]:
-    """Fit on a random third and judge on the rest (Bickel and Levina 2008). For independent rows only."""
+    """Fit on a random third and test on the rest (Bickel and Levina 2008). For independent rows only."""
     rng = np.random.default_rng(0)
     orders = [rng.permutation(n_rows) for _ in range(count)]
     return [(order[: n_rows // 3], order[n_rows // 3 :]) for order in orders]

@@ -7,7 +7,7 @@ from covtide.moments.series import Series
 
 
 def block_length(series: Series) -> int:
-    """Return a length well beyond the measured reach of the dependence, that still leaves eight blocks."""
+    """Return a length well beyond the decorrelation lag, that still leaves eight blocks."""
     n = series.shape[0]
     return 1 if series.independent else max(1, min(max(round(n ** (1 / 3)), 3 * series.decorrelation_lag), n // 8))
 

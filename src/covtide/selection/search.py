@@ -1,5 +1,6 @@
 """One search for every family: walk its path on all folds together, and stop once the held-out loss is rising."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,11 +19,13 @@ from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.selection.folds import Fold, Split
 from covtide.selection.losses import LOSSES, Loss
+from covtide.selection.stopping import cannot_beat, has_passed_minimum
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 Starts = Sequence[Estimate | None]
-_ROWS_PER_VARIABLE = 2  # with fewer, the sample covariance beats no regulariser
-_MOST_COMPARED = 128  # variables for which it costs less than one more trial, however few the rows
+_ROWS_PER_VARIABLE = 2  # with fewer, every regulariser beats the sample covariance
+_MOST_COMPARED = 128  # variables for which scoring it costs less than one more trial, however few the rows
+_MIN_NATS = 2  # over all the data; on pure noise, some setting gains about so much over the simplest
 _FAILURES: dict[type[Exception], str] = {
     ConvergenceError: "did not converge",
     UnboundedError: "has no optimum",
@@ -42,7 +45,7 @@ class Trial:
 
 @dataclass(eq=False)
 class Search:
-    """Validates recipes for the moments `whole`, and records each trial in `curve`.
+    """Cross-validates recipes for the moments `whole`, and records each trial in `curve`.
 
     `match_share` adapts each recipe to the smaller number of rows in a fold. `shared_noise` is the variance of a
     chance correlation that all folds have in common.
@@ -61,25 +64,25 @@ class Search:
         return next((name for name, loss in LOSSES.items() if loss is self.loss), "custom")
 
     def tune(self, family: Family, best_loss: float = np.inf, for_graph: bool = False) -> Trial:
-        """Return the best recipe of a family and its followers. A path that cannot reach `best_loss` is cut short.
+        """Return the best recipe of a family and its next stages. A path that cannot reach `best_loss` is cut short.
 
-        If the result is `for_graph`, a follower with fewer edges is preferred unless it loses by more than chance.
+        If the result is `for_graph`, a later stage with fewer edges is preferred unless it loses by more than chance.
         """
         trials: list[Trial] = []
         simplest = None
-        waiting: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
-        while waiting:
-            standing = min((trial.loss for trial in trials if not trial.family.is_pilot), default=np.inf)
-            first, trial = self._walk(*waiting.pop(0), min(best_loss, standing))
+        stages: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
+        while stages:
+            incumbent = min((trial.loss for trial in trials if not trial.family.is_pilot), default=np.inf)
+            first, trial = self._along_path(*stages.pop(0), min(best_loss, incumbent))
             simplest = simplest or first
             trials.append(trial)
-            if trial.loss < min(best_loss, standing + self.min_gain(family)) or trial.family.is_pilot:
-                waiting += [(follower, trial.estimates) for follower in trial.family.next_stages(self.whole)]
+            if trial.loss < min(best_loss, incumbent + self.min_gain(family)) or trial.family.is_pilot:
+                stages += [(stage, trial.estimates) for stage in trial.family.next_stages(self.whole)]
         best = min(trials, key=lambda trial: (trial.family.is_pilot, trial.loss))
         if for_graph:
             best = next(trial for trial in reversed(trials) if trial is best or self._is_as_good(trial, best))
         assert simplest is not None
-        # Noise alone lets some recipe edge ahead of the simplest: of an empty graph, by log(pairs) nats or so.
+        # On pure noise some recipe beats the simplest, and beats an empty graph by about log(pairs) nats.
         margin = self.min_gain(family) * (max(1, np.log(self.whole.size)) if family.policy.from_empty_graph else 1)
         if self.shared_noise:  # each false edge gains half of it, in nats for each row
             margin += self.min_gain(family) / 4 * self.whole.n_effective * self.shared_noise * _edge_count(best)
@@ -87,25 +90,25 @@ class Search:
         return simplest if by_chance and not simplest.family.is_pilot else best
 
     def _is_as_good(self, sparser: Trial, best: Trial) -> bool:
-        """Whether a graph loses to the best by mere chance, to which each edge that it lacks adds its own noise."""
+        """Whether a sparser graph's excess loss is within noise, which grows with the count of edges it lacks."""
         if not np.isfinite(sparser.loss):
             return False
         lacking = max(_edge_count(best) - _edge_count(sparser), 0)
         return bool(sparser.loss - best.loss < self.min_gain(best.family) * np.sqrt(lacking))
 
     def min_gain(self, family: Family) -> float:
-        """Return the gain in loss that is worth two nats over all the data, or zero if the loss has no such scale."""
+        """Return the gain in loss that is worth `_MIN_NATS`, or zero if the loss has no such scale."""
         nat = {"likelihood": 1.0, "frobenius": 4.0 * family.standardize}.get(self.loss_name, 0.0)
         if family.policy.loss == "pseudo-likelihood":
             nat = 2.0  # it counts each edge at both ends
-        return 2 * nat / (self.whole.size * self.whole.n_effective)
+        return _MIN_NATS * nat / (self.whole.size * self.whole.n_effective)
 
     def attempt(self, family: Family, starts: Starts) -> Trial:
         """Fit and score one recipe on every fold. One that fails on any has an infinite loss, and a note says why."""
         jobs = [(self.on_fold(family, fold), fold, start) for fold, start in zip(self.folds, starts, strict=True)]
         try:
             if (need := family.bytes_needed(round(self.whole.n_rows), self.whole.size)) > budget():
-                require(need, f"Validating the {family.name} method", family.advice())
+                require(need, f"Cross-validating the {family.name} method", family.advice())
             if on_gpu():
                 stack = jobs[0][0].estimate_together([(recipe, fold.train, start) for recipe, fold, start in jobs])
                 results = run(_score, zip(stack, self.folds, strict=True), self.loss, self.scale(family))
@@ -131,31 +134,32 @@ class Search:
         """Average one loss for each fold."""
         return float(np.average(losses, weights=[fold.weight for fold in self.folds]))
 
-    def _walk(self, family: Family, starts: Starts, best_loss: float) -> tuple[Trial, Trial]:
+    def _along_path(self, family: Family, starts: Starts, best_loss: float) -> tuple[Trial, Trial]:
         """Return the first trial of a path, and the best."""
         if isinstance(family, PathScorer) and (path := family.scorable_path(self.whole, self.loss_name)):
             return self._all_at_once(path)
         first = best = None
         losses: list[float] = []
-        noise, slight = None, self.min_gain(family)
-        if family.policy.from_empty_graph:
-            # A step or a trend makes the rows worth few, although they still show the edges among the fast series.
-            noise, slight = family.formula(family.view(self.whole)), slight / self.whole.variance_inflation
+        policy, noise, min_gain = family.policy, None, self.min_gain(family)
+        if policy.from_empty_graph:
+            # A step or a trend lowers the effective sample size, but not that of the edges among other series.
+            noise, min_gain = family.formula(family.view(self.whole)), min_gain / self.whole.variance_inflation
         for recipe in family.path(self.whole):
             trial = self.attempt(recipe, starts)
             starts = trial.estimates
             first = first or trial
-            if best is None or trial.loss < best.loss:
+            # Settings that give one estimate differ by rounding alone, and the simpler one stays.
+            if best is None or (trial.loss < best.loss and not math.isclose(trial.loss, best.loss, rel_tol=1e-12)):
                 best = trial
             # Until edges enter by chance, a flat stretch says nothing about the weaker edges that lie beyond it.
             if losses and noise and recipe.value > noise and abs(trial.loss - losses[-1]) < self.min_gain(family):
                 continue
             losses.append(trial.loss)
-            expensive = self.whole.size > family.policy.expensive_beyond and family.policy.patience <= 2
-            stalled = _has_turned(losses, family.policy.patience, slight)
-            stalled = stalled or (family.policy.smooth and cannot_beat(losses, best_loss, expensive))
+            expensive = self.whole.size > policy.expensive_beyond and policy.patience <= 2
+            stops = has_passed_minimum(losses, policy.patience, min_gain)
+            stops = stops or (policy.smooth and cannot_beat(losses, best_loss, expensive))
             # A path ends near the sample covariance. So while that does better, a gain lies ahead, past any plateau.
-            if stalled and not (best_loss == np.inf and self._sample_loss(family) < best.loss - slight):
+            if stops and not (best_loss == np.inf and self._sample_loss(family) < best.loss - min_gain):
                 break
         assert first is not None and best is not None
         return first, best
@@ -176,12 +180,11 @@ class Search:
     def _all_at_once(self, path: list[Any]) -> tuple[Trial, Trial]:
         jobs = [([self.on_fold(recipe, fold) for recipe in path], fold) for fold in self.folds]
         first = path[0]
-        curves = np.array(
-            run_here(_path_losses, jobs, self.scale(first), self.loss_name, label=f"Validating {first.name}")
-        )
+        label = f"Validating {first.name}"
+        curves = np.array(run_here(_path_losses, jobs, self.scale(first), self.loss_name, label=label))
         losses = np.array([self._record(recipe, by_fold) for recipe, by_fold in zip(path, curves.T, strict=True)])
-        unmade = [None] * len(self.folds)
-        return Trial(first, losses[0], unmade), Trial(*first.select(path, losses, curves, self.whole), unmade)
+        none = [None] * len(self.folds)
+        return Trial(first, losses[0], none), Trial(*first.select(path, losses, curves, self.whole), none)
 
     def _record(self, family: Family, losses: Array, note: str = "") -> float:
         loss = self.mean(losses) if np.isfinite(losses).all() else np.inf
@@ -220,27 +223,3 @@ def _path_losses(job: tuple[list[PathScorer], Fold], scale: Array, loss: str) ->
 def _edge_count(trial: Trial) -> float:
     """Return the mean count over the folds, or zero for a trial that was scored without its estimates."""
     return float(np.mean([estimate.matrix.graph().nnz if estimate else 0 for estimate in trial.estimates]))
-
-
-def _has_turned(losses: list[float], patience: int, chance: float) -> bool:
-    """Whether the loss has passed its minimum or levelled out. A flat start, with no edge yet, does not count."""
-    best = int(np.argmin(losses))
-    since = len(losses) - 1 - best
-    if np.isinf(losses[best]):
-        return since > 3 * patience
-    if len(losses) > 3 and max(losses[-3:]) - min(losses[-3:]) < chance < (losses[0] - losses[best]) / 20:
-        return True
-    rise = losses[-1] - losses[best]
-    # The dearest fits lie at the far end, so after a long fall one clear rise is enough for a smooth family.
-    clear = patience <= 2 and rise > 0.02 * (losses[0] - losses[best]) > 0
-    return rise > 0 and (since >= patience or clear)
-
-
-def cannot_beat(losses: list[float], best_loss: float, expensive: bool) -> bool:
-    """Whether gains are dying away too fast to reach the best_loss, or to repay another `expensive` step."""
-    if len(losses) < 3 or not np.isfinite(losses[-3:]).all():
-        return False
-    earlier, latest = losses[-3] - losses[-2], losses[-2] - losses[-1]
-    if expensive and 0 < latest < 0.3 * earlier:
-        return True
-    return 0 < latest < 0.9 * earlier and losses[-1] - 2 * latest * earlier / (earlier - latest) > best_loss

@@ -30,7 +30,7 @@ class Cells:
     starts: Array
     counts: Array  # cells along each divided axis
     wraps: Array  # whether each divided axis is periodic
-    room: int  # the most points that a cell and those around it can hold
+    capacity: int  # the most points that a cell and those around it can hold
 
     def sweep(self, indptr: Array, indices: Array, distances: Array) -> None:
         """Fill the rows that `indptr` delimits; or, if `indices` is empty, count each row into `indptr[1:]`."""
@@ -51,8 +51,10 @@ def sort_into_cells(points: Array, periods: Array, radius: float) -> Cells:
     order = np.argsort(keys)
     keys = keys[order]
     starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1], True])
-    room = min(len(order), 3 ** len(axes) * int(np.diff(starts).max()))
-    return Cells(points, periods, radius, order, keys[starts[:-1]], starts, counts, np.isfinite(periods[axes]), room)
+    capacity = min(len(order), 3 ** len(axes) * int(np.diff(starts).max()))
+    return Cells(
+        points, periods, radius, order, keys[starts[:-1]], starts, counts, np.isfinite(periods[axes]), capacity
+    )
 
 
 @kernel
@@ -108,14 +110,14 @@ def _sweep(
     starts: Array,
     counts: Array,
     wraps: Array,
-    room: int,
+    capacity: int,
     indptr: Array,
     indices: Array,
     distances: Array,
 ) -> None:
     around, cells = np.empty(3**_AXES, np.int64), np.zeros(3**_AXES, np.int64)
-    members, found = np.empty(room + _LANES, np.int32), np.empty(room + _LANES, np.int32)
-    others, squares = np.empty((len(periods), room + _LANES)), np.empty(room + _LANES)
+    members, found = np.empty(capacity + _LANES, np.int32), np.empty(capacity + _LANES, np.int32)
+    others, squares = np.empty((len(periods), capacity + _LANES)), np.empty(capacity + _LANES)
     limit = radius * radius
     for cell in range(span[0], span[1]):
         count = 0

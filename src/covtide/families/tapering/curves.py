@@ -17,12 +17,7 @@ def _tiles(patch: Patch, train: Moments, test: Moments, scale: Array, power: int
 
 
 def frobenius_curve(
-    geometry: Geometry,
-    kernel: TaperKernel,
-    widths: Array,
-    train: Moments,
-    test: Moments,
-    scale: Array,
+    geometry: Geometry, kernel: TaperKernel, widths: Array, train: Moments, test: Moments, scale: Array
 ) -> Array:
     """Return Σ (r·s − t)² = Σ r²s² − 2r·st + t² for each width, over the patches and for each of their variables."""
     distances, bins = geometry.bins

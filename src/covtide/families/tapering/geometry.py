@@ -18,9 +18,9 @@ from covtide.moments.base import lazy
 from covtide.moments.columns import Index
 
 ENTRY_BYTES = 12  # a value and its column
-_KEPT_ENTRIES = 2**25  # the most entries of earlier tapers that a geometry remembers
+_CACHED_ENTRIES = 2**25  # the most entries of earlier tapers that a geometry caches
 _BIN_BITS = 10  # distances that agree to this many bits, or 0.1%, share a bin
-_PATCHES, _PATCH_ROWS = 32, 48
+_PATCHES, _PATCH_ROWS = 32, 48  # about 1,500 variables stand for all, so a search costs the same at any size
 _NEAR, _FAR, _FARTHEST = 384, 768, 2**16  # a patch has all its nearest neighbours, and a sample of those up to a rank
 
 
@@ -44,7 +44,7 @@ class Patch:
 
 @dataclass(frozen=True, eq=False)
 class Geometry(ABC):
-    """The distances between variables. It never changes, so fits may share one and the tapers that it remembers."""
+    """The distances between variables. It never changes, so fits may share one and the tapers that it caches."""
 
     @property
     @abstractmethod
@@ -69,7 +69,7 @@ class Geometry(ABC):
         return known[kernel, width]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # scikit-learn's clone would otherwise drop the remembered tapers
+        return self  # scikit-learn's clone would otherwise drop the cached tapers
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
@@ -134,10 +134,10 @@ class Geometry(ABC):
         if (weights := known.get(key)) is None:
             weights = self._within(kernel.reach(width))
             run_here(kernel.weigh, np.array_split(weights.matrix.data, 1 + weights.matrix.nnz // 2**22), float(width))
-            # A taper is remembered from its second use, so that a single fit pays for no copy.
-            keep = key in known and weights.matrix.nnz <= _KEPT_ENTRIES
+            # A taper is cached from its second use, so that a single fit pays for no copy.
+            keep = key in known and weights.matrix.nnz <= _CACHED_ENTRIES
             held = sum(old.matrix.nnz for old in known.values() if old)
-            full = len(known) > 64 or held + keep * weights.matrix.nnz > _KEPT_ENTRIES
+            full = len(known) > 64 or held + keep * weights.matrix.nnz > _CACHED_ENTRIES
             # A new dict each time, so that other threads never see one change.
             vars(self)["_tapers"] = ({} if full else known) | {key: weights if keep else None}
             if not keep:
@@ -146,11 +146,8 @@ class Geometry(ABC):
 
     def _within(self, radius: float) -> Weights:
         """Return the distances up to a radius, zeros included."""
-        distances = (
-            self.patches[0].distances
-            if self.size <= cutoffs.MOST_CUBIC_PER_FOLD
-            else self.between(slice(None), slice(None))
-        )
+        is_held = self.size <= cutoffs.MOST_CUBIC_PER_FOLD
+        distances = self.patches[0].distances if is_held else self.between(slice(None), slice(None))
         near = distances <= radius
         columns = np.broadcast_to(np.arange(self.size, dtype=np.int32), near.shape)[near]
         starts = np.cumsum(np.r_[0, near.sum(axis=1)], dtype=sparse.get_index_dtype(maxval=len(columns)))
@@ -159,14 +156,45 @@ class Geometry(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Points(Geometry):
-    """Points in a Euclidean space. `points` is d × p; an axis with a finite entry in `periods` wraps around."""
+    """Points in a Euclidean space. Fits that share one as their ``coords`` reuse its tapers.
+
+    Parameters
+    ----------
+    points : ndarray of shape (d, p)
+        The coordinates, one axis a row. `at` builds this from the usual shape.
+    periods : ndarray of shape (d,)
+        The length at which each axis wraps around, or infinity.
+
+    See Also
+    --------
+    covtide.TaperedCovariance : Takes it as ``coords``.
+
+    Examples
+    --------
+    >>> from covtide.families.tapering.geometry import Points
+    >>> Points.at([0, 1, 9], period=10).between(slice(1), slice(None))
+    array([[0., 1., 1.]])
+    """
 
     points: Array
     periods: Array
 
     @classmethod
     def at(cls, coords: Any, period: Any = None) -> Self:
-        """Place variables at coordinates of shape (p,) or (p, d). `period` is one for all axes, or one for each."""
+        """Place variables at coordinates.
+
+        Parameters
+        ----------
+        coords : array-like of shape (p,) or (p, d)
+            The position of each variable.
+        period : float or array-like of shape (d,), optional
+            The length at which every axis, or each, wraps around. Infinity leaves an axis open.
+
+        Returns
+        -------
+        Points
+            The geometry, to be passed as ``coords``.
+        """
         points = np.array(np.reshape(coords, (len(coords), -1)).T, dtype=float, order="C")
         periods = np.full(len(points), np.inf if period is None else period, dtype=float)
         for axis in np.flatnonzero(np.isfinite(periods)):
@@ -191,7 +219,7 @@ class Points(Geometry):
         return Points(np.ascontiguousarray(self.points[:, variables]), self.periods)
 
     def is_definite(self, kernel: TaperKernel, width: float) -> bool:
-        # A taper that does not meet itself round the back is a sum of shifted copies of the one on open axes.
+        # A taper that does not overlap itself around a period is a sum of shifted copies of the one on open axes.
         unwrapped = kernel.reach(width) <= self.periods.min() / 2
         on_a_ring = len(self.periods) == 1 and kernel.dimensions == np.inf
         proven = len(self.periods) <= kernel.dimensions and (unwrapped or on_a_ring)

@@ -43,6 +43,8 @@ class TaperKernel:
     weigh: Callable[[Array, float], None]
     dimensions: float  # it is positive semidefinite in a Euclidean space of up to this many
     stretch: float
+    grid_range: tuple[float, float]  # the narrowest width to try, in spacings, and the widest, in diameters
+    width_per_band: float  # the width at which the weight has about halved at a distance of 1
     offset: float = 0.0
 
     def reach(self, width: float) -> float:
@@ -60,8 +62,8 @@ class TaperKernel:
 
 
 KERNELS = {
-    "gaspari-cohn": TaperKernel(_gaspari_cohn, 3, 1 - _ROUNDING),
-    "band": TaperKernel(_band, 0, 1 + _ROUNDING),
-    "triangular": TaperKernel(_triangular, 1, 1 - _ROUNDING, offset=1),
-    "exponential": TaperKernel(_exponential, np.inf, 36),  # beyond 36 widths, the weight is below rounding error
+    "gaspari-cohn": TaperKernel(_gaspari_cohn, 3, 1 - _ROUNDING, (1.4, 50), 3),
+    "band": TaperKernel(_band, 0, 1 + _ROUNDING, (1, 1), 1),
+    "triangular": TaperKernel(_triangular, 1, 1 - _ROUNDING, (1.1, 200), 2, offset=1),
+    "exponential": TaperKernel(_exponential, np.inf, 36, (0.3, 200), 1.5),  # exp(−36) is below rounding error
 }

@@ -21,17 +21,17 @@ from covtide.matrices.pairwise import pairwise_mean
 from covtide.moments.base import Moments
 from covtide.moments.columns import Index
 
-_MOST_DENSE = 4000  # variables
+_MOST_BY_PRODUCT = 4000  # variables for which all of S may be formed by one product; only the cost depends on it
 _LEAST_CELLS, _MOST_CELLS = 2**19, 2**24  # of data, for the variables of one piece
 _MOST_WORK = 2**31  # multiply-adds in one piece, so that Ctrl-C is answered soon
 
 
 def tapered(weights: Weights, moments: Moments, pairwise: bool = True) -> sparse.csr_array:
-    """Return S ∘ R, in the place of R. Unless `pairwise`, gaps count as the mean, and the variances are kept."""
+    """Overwrite R with S ∘ R. Unless `pairwise`, missing values count as the mean, at the same variances."""
     matrix, p = weights.matrix, moments.size
     # One matrix product does some thirty times more in a second than separate inner products, and a path reuses it.
-    crowded = p <= 300 or (p <= _MOST_DENSE and 30 * matrix.nnz > p**2 and 64 * p**2 <= budget())
-    if moments.weights is None or crowded or "dense" in vars(moments):
+    by_product = p <= 300 or (p <= _MOST_BY_PRODUCT and 30 * matrix.nnz > p**2 and 64 * p**2 <= budget())
+    if moments.weights is None or by_product or "dense" in vars(moments):
         _scale_by_table(matrix.indptr, matrix.indices, matrix.data, moments.dense)
         return matrix
     pieces = run_here(_piece, _cut(weights, len(moments.weights)), matrix)
@@ -51,9 +51,9 @@ def _cut(weights: Weights, n_rows: int) -> list[Array]:
         ranks[weights.order] = order
         if (better := np.median([np.ptp(ranks[row]) for row in sampled])) < spread / 4:
             order, spread = weights.order, better
-    lanes = workers()
-    cells = min(max(4 * spread * n_rows, _LEAST_CELLS), _MOST_CELLS, budget() / 256 / min(lanes, current().threads))
-    length = max(64, int(min(cells / n_rows, _MOST_WORK * p / matrix.nnz / n_rows, max(1024, p / (4 * lanes)))))
+    n_workers = workers()
+    cells = min(max(4 * spread * n_rows, _LEAST_CELLS), _MOST_CELLS, budget() / 256 / min(n_workers, current().threads))
+    length = max(64, int(min(cells / n_rows, _MOST_WORK * p / matrix.nnz / n_rows, max(1024, p / (4 * n_workers)))))
     return [order[start : start + length] for start in range(0, p, length)]
 
 

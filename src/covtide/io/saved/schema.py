@@ -43,10 +43,9 @@ METHODS = {
     "threshold": _method(
         "families.threshold.Threshold",
         "threshold",
-        "rule adaptive threshold_diagonal repair floor",
-        roughly="rough_repair",
+        "rule adaptive threshold_diagonal repair floor rough_repair",
         stage="search_stage",
-        cautious=Fixed(False),
+        within_error=Fixed(False),
         floors=Fixed(()),
     ),
     "taper": _method(
