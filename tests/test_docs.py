@@ -24,5 +24,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text("utf-8"))]
+    pages = {*PAGES, *ROOT.glob("*.md")}
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text("utf-8"))]
     assert [(name(page), link) for page, link in links if not (page.parent / link).exists()] == []
