@@ -6,7 +6,7 @@ from . import theory as theory
 from .applications.assimilation.kalman import EnsembleKalmanFilter as EnsembleKalmanFilter
 from .applications.assimilation.kalman import enkf_update as enkf_update
 from .applications.classification.discriminants import LinearDiscriminant as LinearDiscriminant
-from .applications.classification.discriminants import QuadraticDiscriminant as QuadraticDiscriminant
+from .applications.classification.quadratic import QuadraticDiscriminant as QuadraticDiscriminant
 from .applications.modes.cca import CCA as CCA
 from .applications.modes.eof import EOF as EOF
 from .applications.modes.ica import ICA as ICA
