@@ -70,12 +70,6 @@ def whole_number(name: str, value: Any, least: int, most: float = np.inf, why: s
     return int(value)
 
 
-def time_labels(layout: Layout, index: pd.Index | None, n_rows: int) -> dict[str, Any]:
-    """Return the name and labels of the time dimension."""
-    name = "time" if layout.grid is None else layout.grid.time
-    return {name: np.arange(n_rows) if index is None else index.to_flat_index().rename(name)}
-
-
 def latest(fitted: Any) -> Any:
     """Return the fit itself, or the forecast of one that varies in time."""
     return fitted.forecast() if isinstance(fitted, TimeVarying) else fitted

@@ -9,7 +9,7 @@ from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import Matrix
 from covtide.solvers.errors import ConvergenceError
 
-_MOST_STEPS = 5000
+_MOST_STEPS = 5000  # far more than a regularised covariance needs; reaching it is an error
 _BATCH_CELLS = 2**19
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.factorizations import Cholesky
 from covtide.moments.columns import read
 
-METHODS = ("denkf", "stochastic")
 _MOST_DIRECT = 1500  # observations; more are solved for iteratively, which is linear in their number
 _MOST_CELLS = 2**24  # of a dense PHᵀ
 _SMALL_STATE, _COLUMNS_PER_MEMBER = 500, 4  # a dense PHᵀ is quicker for so few variables or observations (empirical)
@@ -76,12 +74,6 @@ def _operator(observe: Any, size: int) -> sparse.csr_array:
     count = len(indices)
     narrow = sparse.get_index_dtype(maxval=max(size, count))  # a wider type would make products copy the covariance
     return sparse.csr_array((np.ones(count), indices.astype(narrow), np.arange(count + 1, dtype=narrow)), (count, size))
-
-
-def checked_inflation(inflation: Any) -> float:
-    if isinstance(inflation, bool) or not isinstance(inflation, Real) or not 0 < float(inflation) < np.inf:
-        raise ValueError(f"inflation must be a positive number, such as 1.02; got {inflation!r}.")
-    return float(inflation)
 
 
 def analysis(forecast: Forecast, matrix: Matrix, inflation: float, method: str, rng: np.random.Generator) -> Array:

@@ -1,19 +1,13 @@
 """Ensemble Kalman filters on a regularised covariance."""
 
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from covtide.applications.assimilation.analysis import (
-    METHODS,
-    Forecast,
-    analysis,
-    checked_forecast,
-    checked_inflation,
-    labelled_like,
-)
+from covtide.applications.assimilation.analysis import Forecast, analysis, checked_forecast, labelled_like
 from covtide.applications.assimilation.innovations import candidate_widths, sample_patches, spread_correction
 from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.estimators.parameters import auto_or_number, is_auto, one_of
@@ -22,12 +16,19 @@ from covtide.estimators.sample import SampleCovariance
 from covtide.families.taper import Taper
 from covtide.families.tapering.geometry import Geometry
 
+_METHODS = ("denkf", "stochastic")
 _FIRST_LOG_FACTOR, _MOST_LOG_FACTOR = 0.04, 2  # on the variance: inflation starts at a usual 1.02, and stays below e
 _LEARNING_RATE = 0.02  # the share of each correction of the spread that later cycles keep
 _FORGETTING = 0.995  # the share of each width's log-likelihood that a cycle keeps: about 200 cycles count
 _MOST_EVIDENCE = 5.0  # nats against a width in one cycle, so that a poor start is soon forgotten
 # One cycle's innovations show little of the harm that a taper does in the long run, so the prior never fades out.
 _PRIOR_SHARE = 0.02
+
+
+def _checked_inflation(inflation: Any) -> float:
+    if isinstance(inflation, bool) or not isinstance(inflation, Real) or not 0 < float(inflation) < np.inf:
+        raise ValueError(f"inflation must be a positive number, such as 1.02; got {inflation!r}.")
+    return float(inflation)
 
 
 def enkf_update(
@@ -88,8 +89,8 @@ def enkf_update(
     >>> ct.enkf_update(members, [2.0], observe=[0], noise=1.0, covariance=ct.TaperedCovariance(0)).mean(axis=0)
     array([1., 0.])
     """
-    one_of("method", method, METHODS)
-    inflation = checked_inflation(inflation)
+    one_of("method", method, _METHODS)
+    inflation = _checked_inflation(inflation)
     forecast = checked_forecast(ensemble, observations, observe, noise)
     # The gain uses the entries of the matrix and never its inverse.
     fitted = fit_covariance(SampleCovariance() if covariance is None else covariance, forecast.table, "frobenius")
@@ -189,9 +190,9 @@ class EnsembleKalmanFilter(BaseEstimator):
         ensemble : ndarray, DataFrame or DataArray
             The analysis, with the shape and labels of the forecast.
         """
-        one_of("method", self.method, METHODS)
+        one_of("method", self.method, _METHODS)
         width = auto_or_number("width", self.width)
-        inflation = None if is_auto(self.inflation) else checked_inflation(self.inflation)
+        inflation = None if is_auto(self.inflation) else _checked_inflation(self.inflation)
         forecast = checked_forecast(
             ensemble, observations, self.observe if observe is None else observe, self.noise if noise is None else noise
         )

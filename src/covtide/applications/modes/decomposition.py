@@ -9,7 +9,6 @@ import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from covtide.applications.estimates import time_labels
 from covtide.applications.modes.anomalies import Anomalies
 from covtide.applications.modes.projection import Projection, factor_model
 from covtide.compute.arrays import Array
@@ -25,6 +24,12 @@ if TYPE_CHECKING:
 def is_field(X: Any) -> bool:
     """Whether X is a DataArray."""
     return hasattr(X, "dims") and hasattr(X, "coords") and not hasattr(X, "data_vars")
+
+
+def time_labels(layout: Layout, index: pd.Index | None, n_rows: int) -> dict[str, Any]:
+    """Return the name and labels of the time dimension."""
+    name = "time" if layout.grid is None else layout.grid.time
+    return {name: np.arange(n_rows) if index is None else index.to_flat_index().rename(name)}
 
 
 def mode_numbers(count: int) -> dict[str, Array]:
