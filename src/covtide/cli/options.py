@@ -87,7 +87,7 @@ class Model:
         Any other parameter of the estimator, as NAME=VALUE, such as rule=soft, robust=false or residual=glasso.
     """
 
-    method: Method | None = None
+    method: Method | None = None  # type: ignore[valid-type]
     alpha: float | None = None
     threshold: float | None = None
     width: float | None = None
