@@ -153,7 +153,7 @@ def _by_refitting(mask: Array, estimator: Any, series: Series) -> sparse.coo_arr
         return edge_weights(clone(estimator).fit(rows[mask]).get_precision(), "precision")
     half = ingest(rows, mask, series.runs, independent=series.independent, group_means=False)  # already centred
     n_regressors = round(series.n_regressors * mask.mean())
-    events = tuple(np.flatnonzero(np.isin(half.layout.kept, series.event_columns)))
+    events = tuple(np.flatnonzero(np.isin(half.layout.kept, series.event_columns)).tolist())
     half = replace(half, series=replace(half.series, n_regressors=n_regressors, event_columns=events))
     edges = clone(estimator)._fit_table(half).edges()
     ends = np.sort(edges[["source", "target"]].to_numpy(dtype=int), axis=1).T

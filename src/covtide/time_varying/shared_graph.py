@@ -70,7 +70,7 @@ def shared_graph(windows: Sequence[Moments], blocks: Sequence[Moments], n_cosine
             )
         # The better of a test for a steady edge and one for a moving edge.
         p_values = 1.5 * np.minimum(special.chdtrc(1, sums[0] ** 2), special.chdtrc(n_cosines, (sums**2).sum(axis=0)))
-        discoveries = np.count_nonzero(stats.false_discovery_control(np.fmin(p_values, 1)) <= _FALSE_DISCOVERY_RATE)
+        discoveries = int(np.sum(stats.false_discovery_control(np.fmin(p_values, 1)) <= _FALSE_DISCOVERY_RATE))
         level = _FALSE_DISCOVERY_RATE * max(discoveries, 1) / len(p_values)
         graph = np.zeros((size, size), dtype=bool)
         graph[pairs] = p_values <= level
