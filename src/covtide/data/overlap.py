@@ -32,10 +32,8 @@ def refuse_interleaved(values: Columns, layout: Layout, index: pd.Index | None) 
             continue
         if _same_days(index, own, other) or not (counts[0] * _counts(values, other)[0]).any():
             a, b = layout.names(layout.kept[[first, second]]).tolist()
-            at_a, at_b = (
-                ", ".join(map(str, each if index is None else index[each]))
-                for each in (rows[own[rows]][:2], rows[other[rows]][:2])
-            )
+            examples = rows[own[rows]][:2], rows[other[rows]][:2]
+            at_a, at_b = (", ".join(map(str, each if index is None else index[each])) for each in examples)
             raise ValueError(
                 f"{a!r} and {b!r} are never observed in the same row, so their covariance is unknown: {a!r} is at "
                 f"{at_a}, ... and {b!r} at {at_b}, ... Put the series on the same times before joining them: for "

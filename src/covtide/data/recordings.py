@@ -11,17 +11,13 @@ from covtide.compute.memory import require
 _BYTES_PER_CELL = 16  # MNE returns float64, and the rows of epochs are a copy
 
 
-def _is_instance(X: Any, module: str, name: str) -> bool:
-    return isinstance(X, getattr(sys.modules.get(module), name, ()))
-
-
 def _is_epochs(X: Any) -> bool:
-    return _is_instance(X, "mne.epochs", "BaseEpochs")
+    return isinstance(X, getattr(sys.modules.get("mne.epochs"), "BaseEpochs", ()))
 
 
 def is_recording(X: Any) -> bool:
     """Whether X is an MNE `Raw` or `Epochs`."""
-    return _is_instance(X, "mne.io.base", "BaseRaw") or _is_epochs(X)
+    return isinstance(X, getattr(sys.modules.get("mne.io.base"), "BaseRaw", ())) or _is_epochs(X)
 
 
 def recording_frame(recording: Any) -> pd.DataFrame:

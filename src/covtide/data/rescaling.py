@@ -14,17 +14,13 @@ def _centred(block: Array, seen: Array) -> Array:
     return block * seen
 
 
-def _slopes(values: Array, clock: Array) -> Array:
-    spread = np.einsum("ij,ij->j", clock, clock)
-    return np.einsum("ij,ij->j", clock, values) / np.where(spread > 0, spread, 1)
-
-
 def detrended(block: Array, times: Array) -> Array:
     """Return the departures from each column's least-squares line."""
     seen = np.isfinite(block)
     values, clock = _centred(block, seen), _centred(times[:, None], seen)
+    spread = np.einsum("ij,ij->j", clock, clock)
     for _ in range(2):
-        values -= clock * _slopes(values, clock)
+        values -= clock * (np.einsum("ij,ij->j", clock, values) / np.where(spread > 0, spread, 1))
     return np.where(seen, values, block)
 
 

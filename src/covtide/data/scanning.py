@@ -72,15 +72,9 @@ def scan_columns(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
         raise ValueError("Every column of X is constant or empty, so there is no covariance to estimate.")
     variables = np.arange(p) if source.grid is None else np.flatnonzero(~empty)
     constant = np.flatnonzero(~np.isnan(levels[variables]))
-    layout = Layout(
-        len(variables),
-        np.flatnonzero(varying[variables]),
-        constant,
-        levels[variables[constant]],
-        np.flatnonzero(empty[variables]),
-        source.columns,
-        None if source.grid is None else replace(source.grid, cells=variables),
-    )
+    grid = None if source.grid is None else replace(source.grid, cells=variables)
+    kept, unobserved = np.flatnonzero(varying[variables]), np.flatnonzero(empty[variables])
+    layout = Layout(len(variables), kept, constant, levels[variables[constant]], unobserved, source.columns, grid)
     return layout, bool(gappy[varying].any()), np.flatnonzero(varying)
 
 

@@ -126,9 +126,8 @@ def ingest(
     series, layout = _informative_columns(source, order, series)
     if series.gappy:
         refuse_interleaved(series.values, layout, index)
-    table = Table(
-        series, layout, order, index, Source(n, source.index, labels, names, resolution(source.values)), design
-    )
+    given = Source(n, source.index, labels, names, resolution(source.values))
+    table = Table(series, layout, order, index, given, design)
     if not adjust or design.is_trivial:
         return table
     result = without_design(table)

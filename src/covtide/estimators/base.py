@@ -17,7 +17,7 @@ from covtide.estimators.parameters import one_of, splits, switch
 from covtide.estimators.results import CovarianceResults, GraphResults
 from covtide.families.base import Family
 from covtide.fitting.fit import Fit, Options, fit, require_memory
-from covtide.preprocess.null_space import null_space
+from covtide.preprocess.rank import null_space
 from covtide.selection.losses import LOSSES
 
 

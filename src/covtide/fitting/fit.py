@@ -36,10 +36,9 @@ class Options:
 
     def prepare_for(self, family: Family, series: Series) -> Prepared:
         reduce = not family.fixed_by_user and isinstance(self.cv, str | int)  # no split of the user's names a row
-        entrywise, keep_mode = (
-            family.policy.loss == "frobenius",
-            family.restores in (Restores.VARIANCES, Restores.GRAPH),
-        )
+        entrywise = family.policy.loss == "frobenius"
+        keep_mode = family.restores in (Restores.VARIANCES, Restores.GRAPH)
+        testing = family.restores == Restores.GRAPH or family.policy.from_empty_graph  # bias would make false edges
         return prepare(
             series,
             self.prewhiten,
@@ -48,8 +47,7 @@ class Options:
             keep_mode=keep_mode,
             reduce=reduce,
             confounds=self.confounds,
-            testing=family.restores == Restores.GRAPH
-            or family.policy.from_empty_graph,  # a slight bias would make false edges
+            testing=testing,
         )
 
     def loss_for(self, family: Family) -> Loss:
@@ -61,7 +59,7 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """The result, without labels. `family` is the complete recipe that was chosen."""
+    """The result, without labels. `family` has every setting that was chosen."""
 
     matrix: Matrix
     location: Array
@@ -105,7 +103,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
     except ConvergenceError:
         if family.is_fixed:
             raise
-        choice = choice.rough()  # nobody asked for this setting, so it must not make the fit fail
+        choice = choice.rough()  # the user did not ask for this setting, so it must not make the fit fail
         whole, estimate = choice.estimate(prepared, whole, uses_em)
     if not family.fixed_by_user:
         estimate = restored(choice.family, estimate, whole, prepared.bias, is_general(loss), options.common_units)
@@ -117,10 +115,9 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
 
 
 def as_fit(family: Family, estimate: Estimate, prepared: Prepared, whole: Moments, settings: dict[str, Any]) -> Fit:
-    """Record the estimate that a recipe made from the moments `whole`, with any further `settings`."""
+    """Record the estimate that a family made from the moments `whole`, with any further `settings`."""
     unmixed = prepared.series is prepared.source or settings.get("gaps") == "em"
     location = whole.location if unmixed else prepared.location
     settings = {"method": family.name, **family.settings(), **estimate.details, **prepared.settings, **settings}
-    return Fit(
-        estimate.matrix, location, family, prepared.n_effective, settings, [], [], prepared.outliers, prepared.rank
-    )
+    result = Fit(estimate.matrix, location, family, prepared.n_effective, settings)
+    return replace(result, outliers=prepared.outliers, rank=prepared.rank)

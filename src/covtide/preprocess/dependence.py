@@ -14,6 +14,7 @@ from covtide.moments.series import Series
 _STRETCHES, _STRETCH = 8, 8192  # of a long record, in rows; they give an autocorrelation to about 0.004
 _MOST_LAGS = 2000  # enough for a year of daily rows several times over
 NEAR_LAG_ERRORS = 3  # standard errors beyond which one of the first lags is significant
+_FEWEST_EFFECTIVE = 3  # rows, however strong the autocorrelation: two give only one difference
 _MOST_INDEPENDENT = 10  # columns are correlated, so no more count towards a standard error
 _NEARLY_INDEPENDENT = 0.15  # rows that correlate less than this share about 2% of their variance
 LEAST_LAG = 0.1  # a lone autocorrelation below this inflates the variance of a covariance by under 2%
@@ -108,7 +109,7 @@ class MeasuredSeries:
         if not series.independent:
             self.correlations = found = autocorrelation(self.scores, series.runs, series.weights)
             reach = int(np.flatnonzero(np.abs(found.significant) > _NEARLY_INDEPENDENT)[-1])
-            moments.variance_inflation = min(found.variance_inflation, max(1, series.n_rows / 3))
+            moments.variance_inflation = min(found.variance_inflation, max(1, series.n_rows / _FEWEST_EFFECTIVE))
             series = replace(series, variance_inflation=moments.variance_inflation, decorrelation_lag=reach)
         self.series = series
 

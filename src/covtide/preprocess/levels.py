@@ -18,6 +18,7 @@ LARGE_SQUARE = 9.0  # in variances: three standard deviations, at which squares 
 _SHORTEST_GAP = 12  # rows; a mean that moves faster than this is left to count as autocorrelation
 _GAP_TIMES = 2.5  # autocorrelation times left out around a row, after which an AR(1) correlates by under 0.01
 _STRETCH = 64  # rows: enough to show a lag-1 autocorrelation, and too few for a trend to matter
+_MOST_PHI = 0.99  # which keeps the autocorrelation time finite, at 199 rows
 _MOST_COLUMNS = 100  # on which a half-life is chosen
 _SHORTEST_MEAN, _SHORTEST_VARIANCE = 8, 3  # half-lives in rows, from which the grids double
 _MEAN_GAIN, _VARIANCE_GAIN = 0.005, 0.0005  # in log loss, that a moving level must gain over a constant one
@@ -91,7 +92,7 @@ def persistence(values: Array, known: int) -> float:
         return float(np.average(lagged_correlations(rows), weights=mean_observed(rows**2) + 1e-300))
 
     stretches = (np.array_split(table, max(1, known // _STRETCH)) for table in (scores, leading))
-    phi = np.clip(max(np.median([lag_one(rows) for rows in each]) for each in stretches), 0, 0.99)
+    phi = np.clip(max(np.median([lag_one(rows) for rows in each]) for each in stretches), 0, _MOST_PHI)
     return float((1 + phi) / (1 - phi))  # as for an AR(1) series
 
 
@@ -155,9 +156,8 @@ def moving_variances(squares: Array, smoother: Smoother, gap: int) -> Variances 
     squares = squares / level
     known = squares[: smoother.known, sample(squares[: smoother.known].shape, _MOST_COLUMNS)]
     seen, winsorized = ~np.isnan(known), np.minimum(known, 2 * LARGE_SQUARE)
-    losses: dict[tuple[float, float] | None, float] = {
-        None: float(np.log(winsorized[seen].mean() + 1e-12)) - _VARIANCE_GAIN - _CHANCE_GAIN * gap / seen.sum()
-    }
+    constant = np.log(winsorized[seen].mean() + 1e-12) - _VARIANCE_GAIN - _CHANCE_GAIN * gap / seen.sum()
+    losses: dict[tuple[float, float] | None, float] = {None: constant}
     for half_life in smoother.half_lives(_SHORTEST_VARIANCE):
         forecasts = variances(known, smoother.head(), half_life, _SHRINKAGES, gap)
         for shrinkage, forecast in zip(_SHRINKAGES, forecasts, strict=True):

@@ -170,7 +170,7 @@ def regress_out(series: Series, design: Design, resolution: float = 0.0) -> tupl
             seen |= ~gaps.all(axis=1)
     means, kept = Means.side_by_side(parts), np.flatnonzero(varies)
     values = derive(series.values, partial(_about_overall_mean, design, means, kept), (n, len(kept)))
-    lost, events = design.of_rows(seen).n_regressors(), tuple(np.flatnonzero(tied[kept]))
+    lost, events = design.of_rows(seen).n_regressors(), tuple(np.flatnonzero(tied[kept]).tolist())
     rest = replace(series, values=values, gappy=bool(gappy[kept].any()), n_regressors=lost, event_columns=events)
     return rest, means, varies
 

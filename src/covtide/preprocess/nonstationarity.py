@@ -15,7 +15,10 @@ from covtide.preprocess.seasonality import LEAST_VARIANCE, season
 FEWEST_ROWS = 20  # below this, neither tails nor dynamics can be told from chance
 _SLOW_WAVES = 16  # the slowest cosines, whose variance is the noise of a slope, with as many degrees of freedom
 _TREND_LEVEL = 0.01  # for all the columns together (Bonferroni)
-_STATIONARY_PHI, _STATIONARY_RATE = 0.6, 40  # about a trend: φ below this, or n(1 − φ) above, as no random walk has
+_STATIONARY_PHI, _STATIONARY_RATE = (
+    0.6,
+    40,
+)  # about a trend: φ below this, or n(1 − φ) above, which a random walk seldom has
 _WALK_WAVES = 4  # the slowest cosines, which hold over half the variance of 97 random walks in 100
 _WALK_POWER = 0.75  # the share of its variance that a random walk usually has at as many of the slowest frequencies
 _WALK_PHI = 0.96  # an AR(0.9) series shows this autocorrelation in under 1 record in 100, of any length
@@ -27,6 +30,7 @@ _SHARED_LEVELS = (0.05, 0.01)  # against an autoregression, which overstates slo
 _SHARED_RATE = 20  # n(1 − φ) about its line, which one random walk in 20 exceeds
 _SCREENED_CELLS, _SCREENED_COLUMNS, _SCREENED_ROWS = 2**12, (10, 15), 2**13  # few, since every fit is screened
 _SCREENED_POWER = 0.15  # the share of a column's variance that one frequency must hold, for a closer look
+_SLOW_PEAK, _LINE_PEAK = 2, 3  # times the power on both sides, for a trend and for a spectral line (empirical)
 _CHANCE_POWER = 20  # over n, a share that one frequency of white noise seldom holds
 
 
@@ -122,10 +126,8 @@ def are_prices(series: Series) -> bool:
 def screen(series: Series) -> tuple[ColumnFlags, Array] | None:
     """Examine a few columns and return them too, if one spectrum of the longest run shows any reason to."""
     n, p = series.shape
-    start, stop = 0, n
-    if series.runs[-1] != series.runs[0]:
-        longest = np.argmax(np.bincount(series.runs))
-        start, stop = np.searchsorted(series.runs, [longest, longest + 1]).tolist()
+    longest = np.argmax(np.bincount(series.runs))
+    start, stop = np.searchsorted(series.runs, [longest, longest + 1]).tolist()
     if series.independent or stop - start < FEWEST_ROWS:
         return None
     count = min(p, max(_SCREENED_COLUMNS[0], min(_SCREENED_CELLS // n, _SCREENED_COLUMNS[1])))
@@ -159,9 +161,9 @@ def _strong_frequencies(block: Array, gappy: bool) -> tuple[bool, bool]:
     walks = power[:, : _slowest(n)].sum(axis=1) > _WALK_POWER * total[:, 0]
     if np.count_nonzero(strong) + np.count_nonzero(walks) < _WALK_SHARE * p:
         return False, False
-    slow = walks | strong[:, 0] & (pairs[:, 0] > 2 * (pairs[:, 2] + pairs[:, 4]))
+    slow = walks | strong[:, 0] & (pairs[:, 0] > _SLOW_PEAK * (pairs[:, 2] + pairs[:, 4]))
     beside = np.concatenate([pairs[:, 4:], pairs[:, -4:-2]], axis=1) + pairs[:, :-2]
-    line = strong[:, 2:] & (pairs[:, 2:] > 3 * beside)
+    line = strong[:, 2:] & (pairs[:, 2:] > _LINE_PEAK * beside)
     return bool(slow.sum() >= _WALK_SHARE * p), bool(line.sum(axis=0).max() >= _WALK_SHARE * p)
 
 

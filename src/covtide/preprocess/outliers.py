@@ -19,9 +19,11 @@ _COINCIDENCE_LEVEL = 0.01  # below which the coincidences of two columns are tak
 _MOST_REPEATED = 0.03  # the share of a column that one repeated far value may fill; more is the nature of the data
 _MOST_DISTINCT, _ALWAYS_ALLOWED = 0.003, 5  # the same for far values that differ, plus a count for short columns
 TIED_SHARE = 0.6  # a column with this share of one value records rare events, and its large cells are its variance
-_SCALE_QUANTILE, _GAUSSIAN_QUANTILE = 0.9, 1.645  # of |z|; it stands 10% of outliers, and suits skew better than MAD
+_SCALE_QUANTILE, _GAUSSIAN_QUANTILE = 0.9, 1.645  # of |z|; this robust scale withstands 10% of outliers
 _TYPICAL_CELL = 0.8  # the mean of a Gaussian |z|, a little above its median
 _SMALL_SAMPLE = 10  # over n, the margin on the cutoff for the error of the robust scale (empirical)
+_FEWEST_COPIES = 3  # of one far value, in a column or a row, that mark it as a code for a missing value
+_SHORTEST_TAIL = 4  # cells on which the tail index is estimated, beyond the usual √n
 _RECENT = 1000  # rows that show the tail of a column to a cell that may not look ahead
 
 
@@ -88,10 +90,10 @@ def _beyond_tail(scores: Array, values: Array) -> Array:
     falling = np.argsort(-np.nan_to_num(scores))[: np.count_nonzero(scores > 0)]
     logs, n = np.log(scores[falling]), np.count_nonzero(~np.isnan(scores))
     far = int(np.count_nonzero(scores > FAR))
-    coded = len(np.unique(np.abs(values[falling[:far]]))) <= max(1, far // 3)
+    coded = len(np.unique(np.abs(values[falling[:far]]))) <= max(1, far // _FEWEST_COPIES)
     most = int(max(_ALWAYS_ALLOWED + _MOST_DISTINCT * n, coded * _MOST_REPEATED * n))
-    for count in range(min(far, len(logs) - 4, most), 0, -1):
-        tail = logs[count : count + 4 + int(np.sqrt(n))]
+    for count in range(min(far, len(logs) - _SHORTEST_TAIL, most), 0, -1):
+        tail = logs[count : count + _SHORTEST_TAIL + int(np.sqrt(n))]
         exposure = np.sum(tail - tail[-1]) + count * (tail[0] - tail[-1])
         survival = (1 + (logs[count - 1] - tail[-1]) / max(exposure, 1e-9)) ** (
             1 - len(tail)
@@ -108,7 +110,7 @@ def _are_isolated(rows: Array, columns: Array, values: Array, large: sparse.csr_
     """
     n = large.shape[0]
     _, inverse, copies = np.unique(np.c_[rows, values], axis=0, return_inverse=True, return_counts=True)
-    coded = (copies[inverse] >= 3) & (2 * copies[inverse] > np.diff(large.indptr)[rows])
+    coded = (copies[inverse] >= _FEWEST_COPIES) & (2 * copies[inverse] > np.diff(large.indptr)[rows])
     far = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=large.shape)
     both = sparse.coo_array(far.T @ large)
     far_counts, large_counts = far.sum(axis=0), large.sum(axis=0)

@@ -94,10 +94,8 @@ def _survives_gaps(raw: Series, filtered: Series) -> bool:
         np.concatenate([np.isfinite(read(series.values, part)).sum(axis=0) for part in blocks(series.shape)])
         for series in (raw, filtered)
     )
-    return bool(
-        (after >= np.maximum(2, _LEAST_KEPT * before)).all()
-        and np.mean(after / before) * raw.variance_inflation > filtered.variance_inflation
-    )
+    gains = np.mean(after / before) * raw.variance_inflation > filtered.variance_inflation
+    return bool(gains and (after >= np.maximum(2, _LEAST_KEPT * before)).all())
 
 
 def prepare(

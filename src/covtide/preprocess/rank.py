@@ -25,7 +25,10 @@ _NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped,
 MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads cross-validation
 _MOST_PASSED, _STEEP = 0.75, 1.5  # a filter passes under this share of the frequencies, and its edge is this steep
 _GAP_SLACK, _BAND_SLACK = 4, 2  # the most frequencies in use for each dimension, with and without an eigengap
-_AMPLE_ROWS = 8  # complete rows for each column, beyond which dropping rows costs little (all these are empirical)
+_AMPLE_ROWS = (
+    8  # complete rows for each column, beyond which dropping rows costs little (these three lines are empirical)
+)
+_MOST_SENSORS = 1000  # for which a null space is stored: more than an array of sensors has
 
 
 class RankSpectrum:
@@ -146,3 +149,25 @@ def uncorrelated_residuals(series: Series, confounds: Array) -> Series:
     values = derive(series.values, partial(_contrast, confounds, roots, series.moments().location), (n - count, p))
     kept = replace(series, weights=series.weights[count:], runs=series.runs[count:] - series.runs[count])
     return replace(kept, values=values, centered=True, n_regressors=series.n_regressors - count)
+
+
+def null_space(series: Series, rank: int | None) -> Array | None:
+    """Return the p − `rank` weightings of the variables with no variance, as columns; None if there are none.
+
+    A fit keeps no rows, so it must find these at once for `to_mne`. At full rank that costs nothing.
+    """
+    p = series.shape[1]
+    if rank is None or not 0 < rank < p <= _MOST_SENSORS:
+        return None
+    if series.gappy:  # pairs of different rows would blur an exact relation
+        rows = read(series.values)
+        rows = rows[~np.isnan(rows).any(axis=1)]
+        if len(rows) <= rank:
+            return None
+        covariance = np.cov(rows, rowvar=False)
+    else:
+        covariance = series.moments().dense
+    scale = np.sqrt(covariance.diagonal())
+    if not scale.all():
+        return None
+    return np.linalg.eigh(covariance / np.outer(scale, scale))[1][:, : p - rank] / scale[:, None]

@@ -8,7 +8,7 @@ from covtide.compute.arrays import Array
 LEAST_VARIANCE = 0.05  # the share of a column's variance below which a trend or a cycle is not reported
 _MOST_HARMONICS = 6  # that a year of months has
 _MOST_DRIFT = 1.3  # the change over two cycles beside that over one: 1 for a fixed cycle, 1 + φ for an autoregression
-_PEAK_IN_COLUMN = 30  # times the local median, which noise exceeds at about 2⁻³⁰ of the frequencies
+_PEAK_IN_COLUMN = 30  # times the local median, which noise exceeds with probability 2⁻³⁰ if that median is exact
 # The rest are empirical.
 _POOLED_PEAK = 10  # times the local median, for a peak of the spectrum pooled over the columns
 _FEWEST_CYCLES, _FEWEST_COLUMNS = 4, 0.01  # repeats in the record, and the share of the columns that must show them

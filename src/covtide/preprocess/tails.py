@@ -28,6 +28,7 @@ _LEAST_DISTANCE = 0.02  # of the median; a row of zeros would have an infinite l
 _QUIET_DISTANCE = 0.7  # of the median; smaller rows (holidays) are mostly rounding, and get no more weight
 _GAUSSIAN_MARGIN, _GAUSSIAN_ERRORS = 1.2, 6  # a factor and errors on var(log χ²), which only approximates that of d
 _LEAST_EXCESS = 0.02  # variance of the log scale of a row; that of 100 degrees of freedom, which is as good as Gaussian
+_NEARBY = 5  # rows on each side; a row is isolated if it is larger than all of them together
 _LEAST_CAP, _CAP_SHARE = 40, 0.1  # no isolated row is capped below 40 median rows, or a tenth of all rows
 # Lagged bias allowed, in units of 1/√(effective rows). It lies in a few persistent components, which dominate the
 # entries but hardly affect the likelihood.
@@ -86,10 +87,9 @@ def _capped(distances: Array, series: Series) -> Array:
 
     Such a row would set the size of the whole estimate. The cap grows with n, and so leaves no bias.
     """
-    nearby = np.convolve(distances, np.r_[np.ones(5), 0, np.ones(5)], "same")  # ten times their mean
-    return np.minimum(
-        distances, np.maximum(nearby, max(_LEAST_CAP, _CAP_SHARE * series.n_rows, np.sort(distances)[-3]))
-    )
+    nearby = np.convolve(distances, np.r_[np.ones(_NEARBY), 0, np.ones(_NEARBY)], "same")
+    least = max(_LEAST_CAP, _CAP_SHARE * series.n_rows, np.sort(distances)[-3])
+    return np.minimum(distances, np.maximum(nearby, least))
 
 
 def _leading_change(rows: Array, squares: Array, series: Series) -> float:
