@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import covtide as ct
 from covtide.compute import tasks
 from covtide.compute.memory import budget
+from covtide.compute.settings import current
 from covtide.compute.tasks import checkpoint, run, stream
 
 
@@ -108,3 +109,32 @@ def test_progress_counts_the_outermost_run(threads):
     with ct.config(threads=threads, progress=lambda *call: calls.append(call)):
         run(lambda _: run(abs, range(2), label="inner"), range(3), label="outer")
     assert calls == [("outer", done, 3) for done in range(4)]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_pool_runs_each_kernel_call_once_and_keeps_the_order(threads):
+    seen = []
+
+    def call(number):
+        seen.append((number, threading.get_ident()))
+        time.sleep(0.001)
+        return -number
+
+    with tasks.ThreadPool(2, current()) as pool:
+        assert pool.map(call, [(number,) for number in range(30)], threads) == [-number for number in range(30)]
+    assert sorted(number for number, _ in seen) == list(range(30))
+    assert len({thread for _, thread in seen}) <= threads
+
+
+def test_a_worker_stops_repeating_once_the_pool_is_left():
+    caller, started = threading.get_ident(), threading.Event()
+
+    def call(part):
+        if threading.get_ident() == caller:
+            return "solved" if started.wait(10) else "alone"
+        started.set()
+        return "paused"
+
+    with tasks.ThreadPool(1, current()) as pool:
+        assert pool.repeat(call, 2, "paused", 2) == "solved"
+    pool.executor.shutdown()  # would never return if the worker went on

@@ -10,7 +10,7 @@ import pytest
 import covtide as ct
 from covtide.compute.device import DeviceError, namespace, simulated
 from covtide.solvers.glasso.solver import solve, solve_many
-from covtide.solvers.lasso.solver import lasso, neighborhoods
+from covtide.solvers.lasso.solver import neighborhoods
 
 P = 7 if simulated() else 600
 if simulated():
@@ -105,9 +105,9 @@ def test_neighborhoods_match_the_cpu(on_cuda, predecessors):
 
 
 @pytest.mark.gpu
-def test_one_lasso_matches_the_cpu(on_cuda):
+def test_neighborhoods_without_a_warm_start_match_the_cpu(on_cuda):
     S = correlations("spatial")
-    assert on_cuda(lasso, S[1:, 1:], S[0, 1:], 0.05) == pytest.approx(lasso(S[1:, 1:], S[0, 1:], 0.05), abs=1e-7)
+    assert abs(on_cuda(neighborhoods, S, 0.05) - neighborhoods(S, 0.05)).max() < 1e-7
 
 
 @pytest.mark.gpu

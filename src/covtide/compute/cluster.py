@@ -19,11 +19,11 @@ import numpy as np
 from covtide.compute.arrays import Array
 
 _KEPT_BYTES = 2**26  # for each worker: arguments that are left on the cluster for later tasks
-_PATIENCE = 60  # seconds to wait for a first worker
+_WORKER_TIMEOUT = 60  # seconds to wait for a first worker
 
 
 class _LocalArgumentError(Exception):
-    """An argument rests on a file or a device of this machine."""
+    """An argument refers to a file or a device of this machine."""
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -49,22 +49,22 @@ class Payload:
     def __sizeof__(self) -> int:
         return sum(frame.nbytes for frame in self.frames)
 
-    def open(self) -> Any:
+    def load(self) -> Any:
         # Frames arrive end to end in one buffer, and BLAS and compiled kernels need aligned arrays.
         self.frames = [frame if frame.ctypes.data % 16 == 0 else frame.copy() for frame in self.frames]
         return pickle.loads(self.frames[0].data, buffers=self.frames[1:])
 
 
-def _deliver(payload: Payload) -> Payload:
+def _store(payload: Payload) -> Payload:
     return payload
 
 
 def _execute(common: Payload, own: Payload, *recurring: Payload) -> Payload:
-    call, shared = common.open()
-    item, places = own.open()
+    call, shared = common.load()
+    item, places = own.load()
     if places:
         members = dict(zip(places, recurring, strict=True))
-        item = tuple(members[place].open() if place in members else member for place, member in enumerate(item))
+        item = tuple(members[place].load() if place in members else member for place, member in enumerate(item))
     return Payload.of(call(item, shared))
 
 
@@ -74,7 +74,7 @@ class ClusterRun:
     def __init__(self, call: Callable[..., Any], items: list[Any], first: int, shared: tuple, client: Any) -> None:
         self.common, self.items, self.first, self.client = (call, shared), items, first, client
         if not client.nthreads():
-            client.wait_for_workers(1, timeout=_PATIENCE)
+            client.wait_for_workers(1, timeout=_WORKER_TIMEOUT)
         self.workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
         self.capacity = 2 * sum(worker["nthreads"] for worker in self.workers) + 1
         uses = defaultdict(list)
@@ -111,11 +111,11 @@ class ClusterRun:
 
     def collect(self) -> tuple[int, Any, float]:
         future = next(self.finished)
-        result, seconds = future.result().open()
+        result, seconds = future.result().load()
         return self.running.pop(future), result, seconds
 
     def close(self) -> None:
-        """Let go of everything, which cancels the tasks that have not started."""
+        """Release all futures, which cancels the tasks that have not started."""
         self.finished.clear()
         for future in (*self.running, *(future for future, _ in self.sent.values())):
             future.release()
@@ -127,7 +127,7 @@ class ClusterRun:
     def _on_cluster(self, value: Any) -> distributed.Future:
         if id(value) not in self.sent:
             payload = self.packed.pop(id(value), None) or Payload.of(value)
-            self.sent[id(value)] = self._send(_deliver, payload), payload.__sizeof__()
+            self.sent[id(value)] = self._send(_store, payload), payload.__sizeof__()
         return self.sent[id(value)][0]
 
     def _release(self, position: int) -> None:

@@ -21,7 +21,7 @@ from covtide.compute.tasks import run_here
 
 DeviceArray = Any  # an array of `namespace()`
 _FEWEST_RESIDENT = 2**22  # cells; a smaller table is sent whenever it is needed
-_STAGED_CELLS = 2**20
+_STAGED_CELLS = 2**20  # in one pinned buffer
 
 
 class DeviceError(RuntimeError, ValueError):
@@ -103,7 +103,7 @@ def sparse_to_device(values: sparse.csr_array) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class DeviceTable:
-    """A table that lies on the GPU. Device code reads `array`; indexing gives all other code a copy in main memory."""
+    """A table stored on the GPU. Device code reads `array`; indexing gives all other code a copy in main memory."""
 
     array: DeviceArray
     is_local = True  # it is never sent to a cluster
@@ -139,7 +139,7 @@ def fits_on_device(size: float) -> bool:
 
 
 def resident(X: Any) -> Any:
-    """Put input where the fit will read it: a large array on the configured GPU if it fits, and otherwise at home."""
+    """Put input where the fit will read it: on the configured GPU if it is large and fits, else in main memory."""
     if hasattr(X, "detach"):  # a torch tensor
         X = X.detach()
     if hasattr(X, "__cuda_array_interface__"):
@@ -155,10 +155,10 @@ def resident(X: Any) -> Any:
 
 def _upload(table: Array) -> DeviceArray:
     """Copy through pinned buffers on several threads. One thread alone fills a fraction of the bus."""
-    cupy, lanes = _cupy(), min(current().threads, 8)
+    cupy, threads = _cupy(), min(current().threads, 8)
     result = cupy.empty(table.size, table.dtype)
     cupy.cuda.Device().synchronize()  # the memory may just have been another array's
-    shares = zip(np.array_split(table.ravel("K"), lanes), cupy.array_split(result, lanes), strict=True)
+    shares = zip(np.array_split(table.ravel("K"), threads), cupy.array_split(result, threads), strict=True)
     run_here(_send, shares)
     return result.reshape(table.shape) if table.flags.c_contiguous else result.reshape(table.shape[::-1]).T
 

@@ -1,4 +1,4 @@
-"""Showing how far the work has come."""
+"""Progress bars."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 Reporter = Callable[[str, int, int], None]
-_LOG_SECONDS = 10
+_LOG_SECONDS = 10  # between lines written to a file
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent import futures
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -17,11 +17,11 @@ from covtide.compute.settings import Settings, current, using
 T = TypeVar("T")
 Outcome = tuple[int, Any, float]  # which task, its result, and the seconds it took
 
-# Seconds. Quick tasks mostly hold the GIL, and take longer on two threads than on one. Six folds gain from about 5 ms
-# each; a long list is usually the blocks of a compiled loop, which gain sooner.
+# The least seconds of work that repay threads. Quick tasks mostly hold the GIL, and take longer on two threads than on
+# one. Six folds gain from about 5 ms each; a long list is usually the blocks of a compiled loop, which gain sooner.
 _WORTH_THREADS = 0.03
-_WORTH_SENDING = 0.02
-_GRACE = 0.5  # seconds that Ctrl-C waits for running tasks
+_WORTH_SENDING = 0.02  # the least seconds a task that repay sending it to a cluster
+_INTERRUPT_WAIT = 0.5  # seconds that Ctrl-C waits for running tasks
 
 
 class Cancelled(BaseException):
@@ -44,7 +44,7 @@ def workers() -> int:
 def run(task: Callable[..., T], items: Iterable[Any], *shared: Any, label: str | None = None) -> list[T]:
     """Return `[task(item, *shared) for item in items]`, spread over the configured workers.
 
-    `task` is a module-level function that leaves its arguments unchanged, so that it can travel to a cluster. There,
+    `task` is a module-level function that leaves its arguments unchanged, so that it can be sent to a cluster. There,
     `shared` is sent once, and so is any member of a tuple that recurs among the items. `label` names the work in a
     progress bar. The first error cancels the other tasks and is raised.
     """
@@ -101,32 +101,32 @@ def _outcomes(
     horizon: Callable[[], int],
 ) -> Generator[Outcome, None, None]:
     """Choose where the tasks run. `expected` is how long such a task took last time; it never changes a result."""
-    spreads = _on_cluster(settings) and len(items) > 1
-    lanes = max(1, min(settings.threads, len(items)))
-    # A lone task keeps the bar, since only it can tell how far it has come.
-    inner = settings if len(items) == 1 else replace(settings, threads=settings.threads // lanes, progress=None)
-    worth = _WORTH_SENDING if spreads else _WORTH_THREADS / min(max(len(items), 6), 60) if lanes > 1 else math.inf
+    distributed = _on_cluster(settings) and len(items) > 1
+    threads = max(1, min(settings.threads, len(items)))
+    # A single task keeps the progress bar, since only it knows its progress.
+    inner = settings if len(items) == 1 else replace(settings, threads=settings.threads // threads, progress=None)
+    worth = _WORTH_SENDING if distributed else _WORTH_THREADS / min(max(len(items), 6), 60) if threads > 1 else math.inf
     first = 0
-    with blas.capped(1) if lanes > 1 else nullcontext():
+    with blas.capped(1) if threads > 1 else nullcontext():
         while expected <= worth and first < len(items):
             result, seconds = _timed(task, items[first], shared, inner)
             yield first, result, seconds
             first, expected = first + 1, (3 * expected + seconds) / 4
-        if first == len(items):
+        if not (positions := range(first, len(items))):
             return
-        if spreads:
+        if distributed:
             from covtide.compute.cluster import ClusterRun
 
-            dispatch = ClusterRun(
-                partial(_on_worker, task, settings.memory_limit), items, first, shared, settings.client
-            )
-            if dispatch.can_send():
-                with closing(dispatch):
-                    yield from _pump(dispatch, range(first, len(items)), horizon)
+            call = partial(_on_worker, task, settings.memory_limit)
+            if (cluster := ClusterRun(call, items, first, shared, settings.client)).can_send():
+                with closing(cluster):
+                    yield from _schedule(cluster.submit, cluster.collect, cluster.capacity, positions, horizon)
                 return
-        # Tasks that are too large to send keep the client, so that their own tasks can spread.
-        with _threads(task, items, shared, replace(inner, stops=(*inner.stops, Event())), lanes) as pool:
-            yield from _pump(pool, range(first, len(items)), horizon)
+        # Tasks that are too large to send keep the client, so that their own tasks can be distributed.
+        with ThreadPool(threads, inner) as pool:
+            yield from _schedule(
+                partial(pool.submit, task, items, shared), pool.collect, 4 * threads, positions, horizon
+            )
 
 
 def _timed(task: Callable[..., T], item: Any, shared: Sequence[Any], settings: Settings) -> tuple[T, float]:
@@ -142,51 +142,86 @@ def _on_worker(task: Callable[..., T], memory_limit: int | None, item: Any, shar
         return _timed(task, item, shared, Settings(threads=1, memory_limit=memory_limit))
 
 
-def _pump(engine: Any, positions: range, horizon: Callable[[], int]) -> Iterator[Outcome]:
-    """Keep an engine busy, and yield outcomes as they come."""
-    following, running = positions.start, 0
-    for _ in positions:
-        while following < min(positions.stop, horizon()) and running < engine.capacity:
-            engine.submit(following)
-            following, running = following + 1, running + 1
-        yield engine.collect()
-        running -= 1
+def _schedule(
+    submit: Callable[[int], None],
+    collect: Callable[[], Outcome],
+    capacity: int,
+    todo: range,
+    horizon: Callable[[], int],
+) -> Iterator[Outcome]:
+    """Keep up to `capacity` tasks submitted, and yield outcomes as they come."""
+    following = todo.start
+    for collected in todo:
+        while following < min(todo.stop, horizon(), collected + capacity):
+            submit(following)
+            following += 1
+        yield collect()
 
 
-class _Pool:
-    """Threads made for one run, so that nested runs cannot starve each other and a fork inherits none."""
+class ThreadPool:
+    """Threads made for one job, so that nested jobs cannot starve each other and a fork inherits none.
 
-    def __init__(self, start: Callable[[int], tuple[Any, float]], lanes: int) -> None:
-        self.start, self.capacity = start, 4 * lanes
-        self.executor = futures.ThreadPoolExecutor(lanes, "covtide", blas.apply)
+    `submit` and `collect` run tasks while the caller waits. `map` and `repeat` are for kernel calls, often well under
+    a millisecond long: the caller works too, and so never waits for a worker to wake. Workers start on first use, and
+    their work ends at its next `checkpoint` once the ``with`` block is left.
+    """
+
+    def __init__(self, workers: int, settings: Settings) -> None:
+        self.settings = replace(settings, stops=(*settings.stops, Event()))
+        self.executor = futures.ThreadPoolExecutor(max(1, workers), "covtide", blas.apply)
         self.running: dict[futures.Future, int] = {}
         self.finished: SimpleQueue[futures.Future] = SimpleQueue()
 
-    def submit(self, position: int) -> None:
-        future = self.executor.submit(self.start, position)
-        self.running[future] = position
+    def __enter__(self) -> "ThreadPool":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.settings.stops[-1].set()
+        self.executor.shutdown(wait=False)
+        futures.wait(self.running, _INTERRUPT_WAIT if isinstance(error, KeyboardInterrupt) else None)
+
+    def _start(self, task: Callable[..., Any], item: Any, shared: tuple = ()) -> futures.Future:
+        return self.executor.submit(_timed, task, item, shared, self.settings)
+
+    def submit(self, task: Callable[..., Any], items: list[Any], shared: tuple, position: int) -> None:
+        """Start `task(items[position], *shared)`."""
+        self.running[future := self._start(task, items[position], shared)] = position
         future.add_done_callback(self.finished.put)
 
     def collect(self) -> Outcome:
+        """Wait for any submitted task, in short waits, since a signal that lands on another thread does not end one."""
         while True:
-            # The wait is cut into short ones, since a signal that lands on another thread does not end it.
             with suppress(Empty):
                 future = self.finished.get(timeout=0.1)
                 break
-        result, seconds = future.result()
-        return self.running.pop(future), result, seconds
+        return self.running.pop(future), *future.result()
 
+    def map(self, call: Callable[..., Any], jobs: Sequence[tuple[Any, ...]], threads: int) -> list[Any]:
+        """Return `[call(*job) for job in jobs]`, from up to `threads` threads, the caller included."""
+        results = [None] * len(jobs)
 
-@contextmanager
-def _threads(task: Callable[..., Any], items: list[Any], shared: tuple, inner: Settings, lanes: int) -> Iterator[_Pool]:
-    pool = _Pool(lambda position: _timed(task, items[position], shared, inner), lanes)
-    patience = None
-    try:
-        yield pool
-    except KeyboardInterrupt:
-        patience = _GRACE
-        raise
-    finally:
-        inner.stops[-1].set()
-        pool.executor.shutdown(wait=False)
-        futures.wait(pool.running, patience)
+        def work(waiting: Iterator[int]) -> None:
+            for at in waiting:
+                checkpoint()
+                results[at] = call(*jobs[at])
+
+        waiting = iter(range(len(jobs)))  # shared, so that each job is taken once
+        workers = [self._start(work, waiting) for _ in range(1, min(threads, len(jobs)))]
+        work(waiting)
+        for worker in workers:
+            if not worker.cancel():
+                worker.result()
+        return results
+
+    def repeat(self, call: Callable[[int], int], parts: int, paused: int, threads: int) -> int:
+        """Have `threads` threads repeat `call(preferred part)`, which divides its own work, while it is `paused`."""
+
+        def work(part: int) -> int:
+            while (status := call(part)) == paused:
+                checkpoint()
+                time.sleep(0)  # a thread that is waited for may need this processor
+            return status
+
+        for thread in range(1, threads):
+            self._start(work, parts * thread // threads - 1)
+        return work(parts - 1)

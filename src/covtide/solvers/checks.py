@@ -10,7 +10,7 @@ from covtide.solvers import scans
 _ROUNDING = 1e-6  # asymmetry up to this, on the scale of correlations, is averaged away; float32 input has some
 
 
-def plain(values: ArrayLike) -> Array:
+def as_kernel_array(values: ArrayLike) -> Array:
     """Return an array in the one layout that the kernels are compiled for, copied only if need be."""
     return np.require(values, float, ["C", "W", "E"])
 
@@ -19,7 +19,7 @@ def _real(values: ArrayLike, name: str) -> Array:
     array = np.asarray(to_host(values))
     if array.dtype.kind in "biufO":
         try:
-            return plain(array.T if array.flags.f_contiguous else array)
+            return as_kernel_array(array.T if array.flags.f_contiguous else array)
         except (TypeError, ValueError):
             pass
     raise ValueError(f"{name} must be a dense array of real numbers, not of type {array.dtype}.")
@@ -39,9 +39,9 @@ def checked_covariance(S: ArrayLike) -> Array:
     if not np.isfinite(matrix).all():
         j, k = np.argwhere(~np.isfinite(matrix))[0]
         raise ValueError(f"S is not finite between variables {j} and {k}. Drop them, or fit an estimator to the rows.")
-    skew = abs(matrix - matrix.T) * weight * weight[:, None]
-    if skew.max() > _ROUNDING:
-        j, k = np.unravel_index(skew.argmax(), skew.shape)
+    asymmetry = abs(matrix - matrix.T) * weight * weight[:, None]
+    if asymmetry.max() > _ROUNDING:
+        j, k = np.unravel_index(asymmetry.argmax(), asymmetry.shape)
         raise ValueError(f"S is not symmetric: S[{j}, {k}] differs from S[{k}, {j}]. Pass (S + S.T) / 2.")
     return (matrix + matrix.T) / 2
 

@@ -9,7 +9,7 @@ from numba import uint64
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 
-_TILE = 16
+_TILE = 16  # rows that are compared with their columns at a time, to stay in cache
 
 
 @kernel
@@ -52,7 +52,7 @@ def components(S: Array, penalty: Array) -> Array:
 
 
 @kernel
-def reach(S: Array, penalty: Array, anchor: Array) -> float:
+def max_feasible_step(S: Array, penalty: Array, anchor: Array) -> float:
     """Return the largest t ≤ 1 for which S + t(anchor − S) is within the penalty of S; `anchor` may be one row."""
     t = 1.0
     for j in range(len(S)):
@@ -67,7 +67,7 @@ def reach(S: Array, penalty: Array, anchor: Array) -> float:
 
 
 @kernel
-def blend(S: Array, anchor: Array, t: float, out: Array, top: int, bottom: int) -> None:
+def interpolate(S: Array, anchor: Array, t: float, out: Array, top: int, bottom: int) -> None:
     """Set rows `top` to `bottom` of `out` to those of S + t(anchor − S); `anchor` may be one row."""
     for j in range(uint64(top), uint64(bottom)):
         a = anchor[j % uint64(len(anchor))]
@@ -76,7 +76,7 @@ def blend(S: Array, anchor: Array, t: float, out: Array, top: int, bottom: int) 
 
 
 @kernel
-def _within(value: float, centre: float, bound: float) -> float:
+def _clip_to_box(value: float, centre: float, bound: float) -> float:
     value = centre - bound if value < centre - bound else value
     return centre + bound if value > centre + bound else value
 
@@ -87,17 +87,17 @@ def clip(S: Array, penalty: Array, dual: Array, out: Array, top: int, bottom: in
     for j in range(uint64(top), uint64(bottom)):
         bound = penalty[j % uint64(len(penalty))]
         for k in range(len(S)):
-            out[j, k] = _within(np.float64(dual[j, k]), S[j, k], bound[k])
+            out[j, k] = _clip_to_box(np.float64(dual[j, k]), S[j, k], bound[k])
 
 
 @kernel
-def extrapolate(S: Array, penalty: Array, dual: Array, previous: Array, share: float, top: int, bottom: int) -> None:
+def extrapolate(S: Array, penalty: Array, dual: Array, previous: Array, momentum: float, top: int, bottom: int) -> None:
     """Do `Dual.extrapolate` on rows `top` to `bottom`."""
     for j in range(uint64(top), uint64(bottom)):
         bound, variance = penalty[j % uint64(len(penalty))], dual[j, j]
         for k in range(len(S)):
             now = dual[j, k]
-            dual[j, k] = _within(now + share * (now - previous[j, k]), S[j, k], bound[k])
+            dual[j, k] = _clip_to_box(now + momentum * (now - previous[j, k]), S[j, k], bound[k])
             previous[j, k] = now
         dual[j, j] = variance
 
@@ -116,25 +116,25 @@ def symmetric_precision(index: Array, value: Array, count: Array, residual: Arra
     for j in range(p):
         begin[j + 1] = begin[j] + end[j]
         end[j] = merged[j] = begin[j]
-    loose_index, loose_data = np.empty(begin[p], np.uint32), np.empty(begin[p])
+    unsorted_index, unsorted_data = np.empty(begin[p], np.uint32), np.empty(begin[p])
     for j in range(p):
-        loose_index[end[j]], loose_data[end[j]] = j, 1.0 / residual[j]
+        unsorted_index[end[j]], unsorted_data[end[j]] = j, 1.0 / residual[j]
         end[j] += 1
         for m in range(count[j]):
             k, half = index[j, m], -0.5 * value[j, m] / residual[j]
-            loose_index[end[j]], loose_data[end[j]] = k, half
-            loose_index[end[k]], loose_data[end[k]] = j, half
+            unsorted_index[end[j]], unsorted_data[end[j]] = k, half
+            unsorted_index[end[k]], unsorted_data[end[k]] = j, half
             end[j] += 1
             end[k] += 1
     # Transposing sorts each row, which brings the two halves of an entry together.
     indices, data = np.empty(begin[p], np.int32), np.empty(begin[p])
     for j in range(p):
         for at in range(begin[j], end[j]):
-            k = loose_index[at]
+            k = unsorted_index[at]
             if merged[k] > begin[k] and indices[merged[k] - 1] == j:
-                data[merged[k] - 1] += loose_data[at]
+                data[merged[k] - 1] += unsorted_data[at]
             else:
-                indices[merged[k]], data[merged[k]] = j, loose_data[at]
+                indices[merged[k]], data[merged[k]] = j, unsorted_data[at]
                 merged[k] += 1
     indptr = np.empty(p + 1, np.int32)
     indptr[0] = size = 0
@@ -147,7 +147,7 @@ def symmetric_precision(index: Array, value: Array, count: Array, residual: Arra
 
 
 @kernel
-def slack(S: Array, penalty: Array, dual: Array, data: Array, indices: Array, indptr: Array) -> float:
+def complementary_slackness(S: Array, penalty: Array, dual: Array, data: Array, indices: Array, indptr: Array) -> float:
     """Return the sum of penalty·|θ| + (s − w)·θ off the diagonal, for Θ in CSR form."""
     total = 0.0
     for j in range(len(S)):
@@ -161,7 +161,7 @@ def slack(S: Array, penalty: Array, dual: Array, data: Array, indices: Array, in
 
 @kernel
 def submatrix(matrix: Array, members: Array) -> Array:
-    """Return `matrix[np.ix_(members, members)]`, several times sooner."""
+    """Return `matrix[np.ix_(members, members)]`, several times faster."""
     out = np.empty((len(members), len(members)))
     for j in range(len(members)):
         row = matrix[members[j]]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Lasso
 
 from covtide.solvers.errors import ConvergenceError
-from covtide.solvers.lasso.solver import lasso, neighborhoods
+from covtide.solvers.lasso.solver import neighborhoods
 
 
 def rows(n, p, seed=0):
@@ -24,10 +24,11 @@ def assert_optimal(gram, alpha, coefficients, allowed):
 
 
 def test_lasso_agrees_with_scikit_learn():
-    X, y = np.split(rows(40, 61), [60], axis=1)
+    data = rows(40, 61)
+    X, y = np.split(data, [60], axis=1)
     expected = Lasso(0.05, fit_intercept=False, tol=1e-13, max_iter=10**5).fit(X, y).coef_
     assert np.count_nonzero(expected) > 10
-    assert lasso(X.T @ X / 40, X.T @ y[:, 0] / 40, 0.05) == pytest.approx(expected, abs=1e-8)
+    assert neighborhoods(data.T @ data / 40, 0.05).toarray()[-1, :-1] == pytest.approx(expected, abs=1e-8)
 
 
 @given(n=st.integers(2, 50), p=st.integers(2, 40), power=st.floats(-4, 0), ordered=st.booleans(), twins=st.booleans())
@@ -58,4 +59,4 @@ def test_a_constant_variable_has_no_neighbours():
 
 def test_an_indefinite_gram_matrix_is_refused():
     with pytest.raises(ConvergenceError, match="indefinite"):
-        lasso(np.array([[1, 2], [2, 1]]), np.array([1, 0.5]), 0.1)
+        neighborhoods(np.array([[1, 2, 1], [2, 1, 0.5], [1, 0.5, 1]]), 0.1)

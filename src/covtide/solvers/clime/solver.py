@@ -11,7 +11,7 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import run
-from covtide.solvers.checks import checked_covariance
+from covtide.solvers.checks import as_kernel_array, checked_covariance
 from covtide.solvers.clime.homotopy import solve_columns
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
@@ -21,10 +21,33 @@ _HUGE = 1e9  # a column that must be this large, in units of 1 / variance, has n
 
 @dataclass(frozen=True, eq=False)
 class ClimeSolution:
-    """The result of `clime`.
+    """The solution of CLIME, with the dual points that certify it.
 
-    Row j of `columns` is the minimiser for variable j, and row j of `dual` the point that certifies it. `gap` is the
-    largest relative duality gap of a column.
+    Attributes
+    ----------
+    precision : ndarray of shape (p, p)
+        The symmetrised estimate. It may be indefinite.
+    objective : float
+        The sum of the absolute values of ``columns``.
+    alpha : float
+        The bound on the entries of SΘ − I.
+    columns : scipy.sparse.csr_array of shape (p, p)
+        Row j is the minimiser for variable j.
+    dual : scipy.sparse.csr_array of shape (p, p)
+        Row j is the dual point that certifies it.
+    gap : float
+        The largest relative duality gap of a column.
+
+    See Also
+    --------
+    covtide.clime, covtide.clime_path : Return this.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> solution = ct.clime([[1, 0], [0, 1]], 0.25)
+    >>> solution.objective, solution.precision.tolist()
+    (1.5, [[0.75, 0.0], [0.0, 0.75]])
     """
 
     alpha: float
@@ -34,7 +57,7 @@ class ClimeSolution:
 
     @property
     def objective(self) -> float:
-        """|Θ|₁, before Θ is made symmetric."""
+        """The sum of the absolute entries of Θ, before it is made symmetric."""
         return float(abs(self.columns.data).sum())
 
     @property
@@ -46,32 +69,91 @@ class ClimeSolution:
 
 
 def clime(S: ArrayLike, alpha: float, *, ridge: float = 0.0) -> ClimeSolution:
-    """Solve CLIME exactly, and certify each column by its dual.
+    """Estimate a sparse precision matrix from a covariance matrix, by CLIME.
+
+    It minimises the sum of the absolute entries of Θ, subject to no entry of SΘ − I exceeding alpha in size [1]_. Each
+    column is a linear program, which is solved exactly and certified by its dual.
 
     Parameters
     ----------
-    S : array of shape (p, p)
+    S : array_like of shape (p, p)
         A covariance or correlation matrix.
     alpha : float
         The bound on the entries of SΘ − I. From 1 up, the solution is zero.
-    ridge : float
-        Added to the diagonal of S. A singular S has no solution at a small alpha, which raises a ValueError.
+    ridge : float, default=0.0
+        Added to the diagonal of S. A singular S has no solution at a small alpha without it.
 
     Returns
     -------
     ClimeSolution
-        With `precision` (symmetrised, not repaired), `objective` and `gap`.
+        With ``precision`` (symmetrised, but not made positive definite), ``objective`` and ``gap``.
 
-    >>> clime([[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]], 0.1).precision[0].round(4).tolist()
+    Raises
+    ------
+    ValueError
+        If the input is malformed, or no Θ meets the bound.
+    ConvergenceError
+        If S is so nearly singular that a column cannot be certified.
+
+    See Also
+    --------
+    clime_path : The same for many bounds.
+    covtide.Clime : Works from the rows, and chooses the bound.
+
+    References
+    ----------
+    .. [1] T. Cai, W. Liu and X. Luo (2011). A constrained ℓ1 minimization approach to sparse precision matrix
+       estimation. Journal of the American Statistical Association 106, 594–607.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> ct.clime([[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]], 0.1).precision[0].round(4).tolist()
     [1.1333, -0.4667, 0.0]
     """
     return clime_path(S, [alpha], ridge=ridge)[0]
 
 
 def clime_path(S: ArrayLike, alphas: Iterable[float], *, ridge: float = 0.0) -> list[ClimeSolution]:
-    """Return `clime` for each alpha, in the order given, for little more than the cost of the smallest.
+    """Solve CLIME for each of several bounds, for little more than the cost of the smallest.
 
-    >>> [round(solution.objective, 2) for solution in clime_path(np.eye(2), [0.1, 0.5])]
+    See [1]_.
+
+    Parameters
+    ----------
+    S : array_like of shape (p, p)
+        A covariance or correlation matrix.
+    alphas : iterable of float
+        The bounds on the entries of SΘ − I, in any order.
+    ridge : float, default=0.0
+        Added to the diagonal of S. A singular S has no solution at a small alpha without it.
+
+    Returns
+    -------
+    list of ClimeSolution
+        One for each bound, in the order given.
+
+    Raises
+    ------
+    ValueError
+        If the input is malformed, or no Θ meets some bound.
+    ConvergenceError
+        If S is so nearly singular that a column cannot be certified.
+
+    See Also
+    --------
+    clime : The same for one bound.
+
+    References
+    ----------
+    .. [1] T. Cai, W. Liu and X. Luo (2011). A constrained ℓ1 minimization approach to sparse precision matrix
+       estimation. Journal of the American Statistical Association 106, 594–607.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import covtide as ct
+    >>> [round(solution.objective, 2) for solution in ct.clime_path(np.eye(2), [0.1, 0.5])]
     [1.8, 1.0]
     """
     alphas = list(alphas)
@@ -107,12 +189,10 @@ def _solve_part(
         betas, ys = np.zeros((2, len(variables), len(S)))
     else:
         betas, ys = start.columns[part].toarray(), start.dual[part].toarray()
-    solve_columns(
-        np.require(S, float, ["C", "W"]), part.start, start.alpha if start else max(1.0, alpha), alpha, betas, ys
-    )
+    solve_columns(as_kernel_array(S), part.start, start.alpha if start else max(1.0, alpha), alpha, betas, ys)
     gaps = _gaps(S, alpha, variables, betas, ys)
-    doubtful = np.flatnonzero(~(gaps <= _TOLERANCE))
-    for i in doubtful:
+    uncertified = np.flatnonzero(~(gaps <= _TOLERANCE))
+    for i in uncertified:
         betas[i], ys[i] = _by_simplex(S, alpha, variables[i])
         (gaps[i],) = _gaps(S, alpha, variables[[i]], betas[[i]], ys[[i]])
         if not gaps[i] <= _TOLERANCE:
@@ -127,14 +207,14 @@ def _gaps(S: Array, alpha: float, variables: Array, betas: Array, ys: Array) -> 
     own = np.arange(len(variables)), variables
     residuals = betas @ S
     residuals[own] -= 1
-    loads = abs(ys @ S).max(axis=1)
-    gains = ys[own] - alpha * abs(ys).sum(axis=1)
-    # Any feasible column has a norm of at least gain / load.
-    hopeless = gains * (S.diagonal()[variables] + (loads == 0)) > _HUGE * loads
-    if hopeless.any():
-        raise _infeasible(alpha, variables[hopeless][0])
+    dual_norms = abs(ys @ S).max(axis=1)
+    dual_objectives = ys[own] - alpha * abs(ys).sum(axis=1)
+    # Any feasible column has a norm of at least its dual objective over |Sy|∞.
+    infeasible = dual_objectives * (S.diagonal()[variables] + (dual_norms == 0)) > _HUGE * dual_norms
+    if infeasible.any():
+        raise _infeasible(alpha, variables[infeasible][0])
     norms = abs(betas).sum(axis=1)
-    gaps = abs(norms - gains / np.maximum(loads, 1)) / np.where(norms > 0, norms, 1)
+    gaps = abs(norms - dual_objectives / np.maximum(dual_norms, 1)) / np.where(norms > 0, norms, 1)
     return np.where(abs(residuals).max(axis=1) <= alpha + _TOLERANCE, gaps, np.inf)
 
 

@@ -13,8 +13,7 @@ The driver yields each sweep that it wants and is sent the outcome, so that a GP
 import math
 from collections.abc import Generator
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -24,54 +23,23 @@ from covtide.compute.device import DeviceArray, to_host
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import NotDefiniteError, entry_rows
 from covtide.solvers.errors import ConvergenceError, UnboundedError
-from covtide.solvers.glasso.acceleration import Acceleration
+from covtide.solvers.glasso.acceleration import Acceleration, is_slow
+from covtide.solvers.glasso.dual import Dual, Outcome, Sweep, SweepMode
 from covtide.solvers.lasso.coefficients import Coefficients
 
-
-class Pace(IntEnum):
-    """Only the safe pace is proven to keep W positive definite: one exact column at a time, not over-relaxed."""
-
-    QUICK = 0
-    WARY = 1
-    SAFE = 2
-
-
-class Sweep(NamedTuple):
-    """A request to update every column. `weight` is about √θ_jj, and makes `tol` and the change free of units."""
-
-    weight: Array
-    tol: float
-    relaxation: float
-    pace: Pace
-
-
-Outcome = tuple[Array, float] | None  # the residual variances 1/θ_jj and the squared change; None if W is indefinite
-
-
-class Dual(Protocol):
-    """W, and the regression of each variable on the others under W, on some device."""
-
-    matrix: DeviceArray
-
-    def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
-        """Set W to S + t(anchor − S) off the diagonal, for the largest feasible t ≤ 1; return t. None is zero."""
-
-    def set_diagonal(self, diagonal: Array) -> None: ...
-
-    def extrapolate(self, previous: DeviceArray, share: float) -> None:
-        """Add `share`·(W − previous) to W off the diagonal, within the bounds; `previous` becomes W as it was."""
-
-    def precision(self) -> sparse.csr_array: ...
-
-    def mismatch(self, precision: sparse.csr_array) -> tuple[float, float, float]:
-        """Return the first sum of the gap, tr(E) and tr(E²)."""
-
-    def log_det(self, precision: sparse.csr_array) -> float:
-        """Return log det Θ, or raise `NotDefiniteError`."""
+# All are empirical. They set the number of sweeps, and not the accuracy, which the duality gap certifies.
+_FIRST_LASSO_TOL = (1e-2, 1e-8, 0.0)  # by mode: early sweeps need not solve their lassos exactly
+_LASSO_TOL_DECAY = 0.7  # that tolerance falls at least this fast from sweep to sweep,
+_LASSO_TOL_SHARE = 3e-3  # and stays below this share of a column's mean squared change
+_MAX_RELAXATION = (1.7, 1.3, 1.0)  # by mode: over-relaxation can make W indefinite
+_GAP_PER_CHANGE, _MAX_GAP_PER_CHANGE = 0.02, 30.0  # the first guess at gap / squared change, and its limit
+_MAX_CHECKED_GAP = 0.3  # a larger gap is unlikely to have e < 1, so it is not computed
+_DIAGONAL_SHARE = 0.7  # in the first estimate of the objective: of −Σ log θ_jj, beside Σ log s_jj
+_LEAST_EIGENVALUE = 1e-8  # of the standardised W; below, it counts as singular
 
 
 @dataclass(frozen=True)
-class Goal:
+class StoppingRule:
     """Stop at a gap of `tol`·max(`floor`, |objective|), and of at most `cap`; give up after `max_iter` sweeps."""
 
     tol: float
@@ -79,9 +47,9 @@ class Goal:
     floor: float = 1.0
     cap: float = math.inf
 
-    def gap(self, objective: float, log_units: float) -> float:
+    def gap(self, objective: float, log_variances: float) -> float:
         """The objective moves with the units of S, so the standardised one must meet the tolerance as well."""
-        return min(self.cap, self.tol * max(self.floor, min(abs(objective), abs(objective - log_units))))
+        return min(self.cap, self.tol * max(self.floor, min(abs(objective), abs(objective - log_variances))))
 
 
 class Start(NamedTuple):
@@ -97,11 +65,11 @@ class Block(NamedTuple):
     S: Array
     penalty: Array
     diagonal: Array
-    goal: Goal
+    stopping: StoppingRule
     start: Start | None
 
 
-class Certified(NamedTuple):
+class BlockSolution(NamedTuple):
     """The solution of a `Block`."""
 
     precision: sparse.csr_array
@@ -112,14 +80,10 @@ class Certified(NamedTuple):
     n_iter: int
 
 
-Steps = Generator[Sweep, Outcome, Certified]
+Steps = Generator[Sweep, Outcome, BlockSolution]
 
 
-class _Breakdown(Exception):
-    """W is not positive definite."""
-
-
-class Ascent:
+class BlockAscent:
     """Solves one block."""
 
     def __init__(self, block: Block, dual: Dual) -> None:
@@ -127,14 +91,14 @@ class Ascent:
         self.n_iter = 0
 
     def steps(self) -> Steps:
-        """Try the quickest way first. Each later one assumes less."""
+        """Try the fastest mode first, and a more conservative one whenever W becomes indefinite."""
         start = self.block.start
-        attempts = [(start, Pace.QUICK)] if start else []
-        for guess, pace in [*attempts, (None, Pace.QUICK), (None, Pace.WARY)]:
+        attempts = [(start, SweepMode.FAST)] if start else []
+        for guess, mode in [*attempts, (None, SweepMode.FAST), (None, SweepMode.DAMPED)]:
             self._begin(guess)
             try:
-                return (yield from self._converge(self.block.goal, self.block.diagonal, pace))
-            except _Breakdown:
+                return (yield from self._converge(self.block.stopping, self.block.diagonal, mode))
+            except NotDefiniteError:
                 continue
         self._begin(None)
         return (yield from self._lower_diagonal())
@@ -144,80 +108,79 @@ class Ascent:
         shape = len(diagonal), len(diagonal)
         if start is None:
             self.weight = diagonal**-0.5
-            self.reach = self.dual.begin(None, Coefficients.empty(shape))
+            self.feasible_step = self.dual.begin(None, Coefficients.empty(shape))
             return
         theta = start.precision
         rows, pivots = entry_rows(theta), theta.diagonal()
         keep = (rows != theta.indices) & np.isfinite(penalty[rows if len(penalty) > 1 else 0, theta.indices])
         rows = rows[keep]
         self.weight = np.sqrt(np.clip(pivots * diagonal, 1, 1e4) / diagonal)
-        self.reach = self.dual.begin(
+        self.feasible_step = self.dual.begin(
             start.dual, Coefficients.of(rows, theta.indices[keep], -theta.data[keep] / pivots[rows], shape)
         )
 
-    def _converge(self, goal: Goal, diagonal: Array, pace: Pace) -> Steps:
+    def _converge(self, stopping: StoppingRule, diagonal: Array, mode: SweepMode) -> Steps:
         """Sweep until the gap is certified."""
-        p, log_units = len(diagonal), float(np.log(diagonal).sum())
+        p, log_variances = len(diagonal), float(np.log(diagonal).sum())
         self.dual.set_diagonal(diagonal)
-        loosest, acceleration = (1e-2, 1e-8, 0.0)[pace], Acceleration(self.dual, (1.7, 1.3, 1.0)[pace])
-        inner = loosest * min(1.0, 5 * self.reach) ** 3  # the first weights are too small where W is near a singular S
-        gap_per_change, objective = 0.02, None  # the gap is computed only when it is likely to pass
+        max_lasso_tol, acceleration = _FIRST_LASSO_TOL[mode], Acceleration(self.dual, _MAX_RELAXATION[mode])
+        lasso_tol = max_lasso_tol * min(1.0, 5 * self.feasible_step) ** 3  # tighter where W is near a singular S
+        gap_per_change, objective = _GAP_PER_CHANGE, None  # the gap is computed only when it is likely to pass
         changes: list[float] = []
-        for _ in range(goal.max_iter):
-            outcome = yield Sweep(self.weight, inner, acceleration.relaxation, pace)
+        for _ in range(stopping.max_iter):
+            outcome = yield Sweep(self.weight, lasso_tol, acceleration.relaxation, mode)
             self.n_iter += 1
             checkpoint()
-            if outcome is None and acceleration.retreat():
+            if outcome is None and acceleration.undo_momentum():
                 continue
             if outcome is None:
-                raise _Breakdown
+                raise NotDefiniteError
             residual, change = outcome
             # Until Θ has been factorised, its diagonal gives a rough objective.
-            rough = p + 0.3 * log_units + 0.7 * float(np.log(residual).sum())
-            allowed = goal.gap(rough if objective is None else objective, log_units)
-            if gap_per_change * change <= min(allowed, 0.3) or self.n_iter == goal.max_iter:
+            rough = p + (1 - _DIAGONAL_SHARE) * log_variances + _DIAGONAL_SHARE * float(np.log(residual).sum())
+            allowed = stopping.gap(rough if objective is None else objective, log_variances)
+            if gap_per_change * change <= min(allowed, _MAX_CHECKED_GAP) or self.n_iter == stopping.max_iter:
                 precision = self.dual.precision()
-                slack, trace, square = self.dual.mismatch(precision)
+                slack, trace, square = self.dual.gap_terms(precision)
                 e = math.sqrt(abs(square))
                 gap = max(slack, 0.0) + (max(-e - math.log1p(-e), 0.0) if e < 1 else e * e)
                 if e < 1 and gap <= allowed:
-                    try:
-                        log_det = self.dual.log_det(precision)
-                    except NotDefiniteError:
-                        raise _Breakdown from None
+                    log_det = self.dual.log_det(precision)
                     objective = p + trace + slack - log_det
-                    if gap <= goal.gap(objective, log_units):
-                        return Certified(precision, self.dual.matrix, log_det, objective, gap, self.n_iter)
-                gap_per_change = min(gap / change, 30.0) if change else 0.0
+                    if gap <= stopping.gap(objective, log_variances):
+                        return BlockSolution(precision, self.dual.matrix, log_det, objective, gap, self.n_iter)
+                gap_per_change = min(gap / change, _MAX_GAP_PER_CHANGE) if change else 0.0
             self.weight = residual**-0.5
-            loosest *= 0.7
-            inner = min(loosest, 3e-3 * change / p)
+            max_lasso_tol *= _LASSO_TOL_DECAY
+            lasso_tol = min(max_lasso_tol, _LASSO_TOL_SHARE * change / p)
             acceleration.advance(change)
             changes.append(change)
-            if len(changes) > 8 and change > 0.5 * changes[-9]:  # twins that are updated at once can cycle
-                pace = max(pace, Pace.WARY)
+            if is_slow(changes, 0.5):  # nearly collinear columns that are updated at once can cycle
+                mode = max(mode, SweepMode.DAMPED)
         raise ConvergenceError(
-            f"The graphical lasso did not reach its tolerance in {goal.max_iter} sweeps. "
+            f"The graphical lasso did not reach its tolerance in {stopping.max_iter} sweeps. "
             "Raise max_iter or tol, or use a larger alpha."
         )
 
     def _lower_diagonal(self) -> Steps:
         """Solve with a raised diagonal, which makes any S definite, and lower it for as long as W stays so."""
-        diagonal, goal = self.block.diagonal, self.block.goal
+        diagonal, stopping = self.block.diagonal, self.block.stopping
         scale = diagonal**-0.5
-        shift, rough = 0.0, Goal(math.inf, goal.max_iter, cap=0.1)
+        shift, rough = 0.0, StoppingRule(math.inf, stopping.max_iter, cap=0.1)
         self.dual.set_diagonal(diagonal)
         while True:
             least = linalg.eigvalsh(to_host(self.dual.matrix) * scale * scale[:, None], subset_by_index=(0, 0))[0]
-            if least > 1e-8:
+            if least > _LEAST_EIGENVALUE:
                 shift = max(0.0, shift - 0.7 * least)
             elif shift == 0:
                 shift = 0.1 - 2 * least
             else:
                 raise UnboundedError.of("singular")
             try:
-                result = yield from self._converge(rough if shift else goal, (1 + shift) * diagonal, Pace.SAFE)
-            except _Breakdown:
+                result = yield from self._converge(
+                    rough if shift else stopping, (1 + shift) * diagonal, SweepMode.SEQUENTIAL
+                )
+            except NotDefiniteError:
                 raise UnboundedError.of("singular") from None
             if shift == 0:
                 return result

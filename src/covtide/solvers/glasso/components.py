@@ -17,13 +17,13 @@ def group_components(labels: Array, size: int = 128) -> tuple[Array, list[Array]
     """
     sizes = np.bincount(labels)
     own = sizes[labels]
-    alone, joined = np.flatnonzero(own == 1), np.flatnonzero(own > 1)
+    isolated, joined = np.flatnonzero(own == 1), np.flatnonzero(own > 1)
     if len(joined) <= size:
-        return alone, [joined] if len(joined) else []
+        return isolated, [joined] if len(joined) else []
     small = np.cumsum(np.where((sizes > 1) & (sizes < size), sizes, 0))
     group = np.where(own < size, -1 - small[labels] // size, labels)
     order = joined[np.argsort(group[joined], kind="stable")]
-    return alone, np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+    return isolated, np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
 
 
 def submatrix(matrix: Array, members: Array) -> Array:
@@ -32,13 +32,13 @@ def submatrix(matrix: Array, members: Array) -> Array:
 
 
 def assemble(
-    alone: Array, variances: Array, groups: Sequence[Array], precisions: Sequence[sparse.csr_array]
+    isolated: Array, variances: Array, groups: Sequence[Array], precisions: Sequence[sparse.csr_array]
 ) -> sparse.csr_array:
     """Return the whole Θ from that of each group. An isolated variable gets the inverse of its variance."""
     p = len(variances)
     if groups and len(groups[0]) == p:
         return precisions[0]
-    rows, columns, values = [alone], [alone], [1 / variances[alone]]
+    rows, columns, values = [isolated], [isolated], [1 / variances[isolated]]
     for members, precision in zip(groups, precisions, strict=True):
         rows.append(np.repeat(members, np.diff(precision.indptr)))
         columns.append(members[precision.indices])

@@ -8,29 +8,30 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, free_memory, namespace, require_on_device, to_device, to_host
 from covtide.matrices.base import NotDefiniteError
-from covtide.solvers.glasso.ascent import Ascent, Block, Certified, Outcome, Pace, Sweep
+from covtide.solvers.glasso.ascent import Block, BlockAscent, BlockSolution
+from covtide.solvers.glasso.dual import Outcome, Sweep, SweepMode
 from covtide.solvers.lasso import cuda_columns
 from covtide.solvers.lasso.coefficients import Coefficients
 from covtide.solvers.lasso.columns import FAILED, FULL
 from covtide.solvers.lasso.cuda_columns import BLOCKS, THREADS, argument
 
-_ROOM = 256
+_ROOM = 256  # coefficients that a column has space for at first
 _SHARE = 12  # one column in this many is updated at once; with more, they disturb each other
 
 
-def certify(blocks: list[Block]) -> list[Certified]:
+def solve_blocks(blocks: list[Block]) -> list[BlockSolution]:
     """Solve each block. Those of one size are swept together, in stacks that fit the GPU."""
     alike = defaultdict(list)
     for at, block in enumerate(blocks):
         alike[block.penalty.shape].append(at)
-    results: dict[int, Certified] = {}
+    results: dict[int, BlockSolution] = {}
     for (rows, p), members in alike.items():
         size = 8.0 * p * (6 * p + rows)
         require_on_device(size, f"A graphical lasso with {p:,} connected variables", "Use a larger alpha.")
         height = int(np.clip(free_memory() / (2 * size), 1, BLOCKS))
         for top in range(0, len(members), height):
             some = members[top : top + height]
-            results.update(zip(some, _Stack([blocks[at] for at in some]).certify(), strict=True))
+            results.update(zip(some, _Stack([blocks[at] for at in some]).solve(), strict=True))
     return [results[at] for at in range(len(blocks))]
 
 
@@ -47,13 +48,13 @@ class _Stack:
         self.sets = Coefficients(xp.zeros(shape, np.uint32), xp.zeros(shape), xp.zeros(shape[:2], np.int64))
         self.outcomes, self.sweeps = np.empty((len(blocks), 3, p)), 0
 
-    def certify(self) -> list[Certified]:
-        drivers = [Ascent(block, _DeviceDual(self, slot)).steps() for slot, block in enumerate(self.blocks)]
+    def solve(self) -> list[BlockSolution]:
+        drivers = [BlockAscent(block, _DeviceDual(self, slot)).steps() for slot, block in enumerate(self.blocks)]
         waiting = {slot: next(driver) for slot, driver in enumerate(drivers)}
         results = {}
         while waiting:
-            pace = min(request.pace for request in waiting.values())
-            for slot, outcome in self._sweep({s: r for s, r in waiting.items() if r.pace == pace}, pace).items():
+            mode = min(request.mode for request in waiting.values())
+            for slot, outcome in self._sweep({s: r for s, r in waiting.items() if r.mode == mode}, mode).items():
                 try:
                     waiting[slot] = drivers[slot].send(outcome)
                 except StopIteration as finished:
@@ -61,23 +62,23 @@ class _Stack:
                     del waiting[slot]
         return [results[slot] for slot in range(len(drivers))]
 
-    def _sweep(self, requests: dict[int, Sweep], pace: Pace) -> dict[int, Outcome]:
+    def _sweep(self, requests: dict[int, Sweep], mode: SweepMode) -> dict[int, Outcome]:
         xp, p, slots = namespace(), self.p, list(requests)
         table = np.zeros((len(self.blocks), p + 2))
         for slot, request in requests.items():
             table[slot, :p], table[slot, p:] = request.weight, (request.tol, request.relaxation)
-        most = (p // _SHARE, p // (8 * _SHARE), 1)[pace]
+        most = (p // _SHARE, p // (8 * _SHARE), 1)[mode]
         stride = -(-p // max(1, min(most, BLOCKS // len(slots))))
         self.sweeps += 1
-        stride += self.sweeps % 5 if pace == Pace.WARY else 0  # so that the same columns do not always meet
+        stride += self.sweeps % 5 if mode == SweepMode.DAMPED else 0  # so that the same columns do not always meet
         grid = -(-p // stride), len(slots)
-        outcomes, spare, chosen = xp.empty(self.outcomes.shape), xp.empty((grid[0] * grid[1], p)), to_device(slots)
+        outcomes, buffer, chosen = xp.empty(self.outcomes.shape), xp.empty((grid[0] * grid[1], p)), to_device(slots)
         while True:
             sets = self.sets
-            scratch = cuda_columns.scratch(len(spare), sets.index.shape[-1])
+            scratch = cuda_columns.scratch(len(buffer), sets.index.shape[-1])
             state = self.duals, self.S, self.penalty, to_device(table), sets.index, sets.value, sets.count, outcomes
-            updating = [argument(array) for array in (*state, spare, *scratch, chosen)]
-            committing = [argument(array) for array in (self.duals, spare, chosen)]
+            updating = [argument(array) for array in (*state, buffer, *scratch, chosen)]
+            committing = [argument(array) for array in (self.duals, buffer, chosen)]
             for first in range(stride):
                 cuda_columns.update[grid, THREADS](*updating, first, stride)
                 cuda_columns.commit[grid, THREADS](*committing, first, stride)
@@ -118,8 +119,8 @@ class _DeviceDual:
     def set_diagonal(self, diagonal: Array) -> None:
         self.xp.fill_diagonal(self.matrix, to_device(diagonal))
 
-    def extrapolate(self, previous: DeviceArray, share: float) -> None:
-        ahead = self.matrix + share * (self.matrix - previous) - self.S
+    def extrapolate(self, previous: DeviceArray, momentum: float) -> None:
+        ahead = self.matrix + momentum * (self.matrix - previous) - self.S
         previous[...] = self.matrix
         self.xp.add(self.S, self.xp.clip(ahead, -self.penalty, self.penalty), out=self.matrix)
         self.xp.fill_diagonal(self.matrix, previous.diagonal())
@@ -136,7 +137,7 @@ class _DeviceDual:
         dense[rows, columns] = to_device(entries.data)
         return dense, rows, columns
 
-    def mismatch(self, precision: sparse.csr_array) -> tuple[float, float, float]:
+    def gap_terms(self, precision: sparse.csr_array) -> tuple[float, float, float]:
         xp = self.xp
         theta, rows, columns = self._dense(precision)
         values = theta[rows, columns]

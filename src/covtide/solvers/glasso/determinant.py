@@ -10,20 +10,21 @@ from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky, SparseLU
 from covtide.solvers.lasso.columns import aligned, factorise_band
 
-_HEIGHT = 256
+_HEIGHT = 256  # rows in a panel
+_MOST_UNORDERED, _MOST_IN_CACHE = 200, 1500  # variables; empirical, and they change only the cost
 
 
 def log_det(matrix: sparse.csr_array) -> float:
     """Return log det of a symmetric matrix, or raise `NotDefiniteError`."""
     p = matrix.shape[0]
-    if p > 200 and matrix.nnz <= 4 * p:  # nearly a forest, so that little fills in
+    if p > _MOST_UNORDERED and matrix.nnz <= 4 * p:  # nearly a forest, so that little fills in
         return SparseLU(matrix).log_det
     # Reordering narrows the band, outside which the factor stays zero.
-    order = reverse_cuthill_mckee(matrix, symmetric_mode=True) if p > 200 else np.arange(p)
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True) if p > _MOST_UNORDERED else np.arange(p)
     position = np.argsort(order)
     rows, columns = np.repeat(position, np.diff(matrix.indptr)), position[matrix.indices]
     ends = np.maximum.accumulate(np.maximum.reduceat(columns, matrix.indptr[:-1])[order]) + 1
-    return (_in_cache if p <= 1500 else _by_panels)(rows, columns, matrix.data, ends)
+    return (_in_cache if p <= _MOST_IN_CACHE else _by_panels)(rows, columns, matrix.data, ends)
 
 
 def _in_cache(rows: Array, columns: Array, values: Array, ends: Array) -> float:
@@ -38,7 +39,7 @@ def _in_cache(rows: Array, columns: Array, values: Array, ends: Array) -> float:
 
 
 def _by_panels(rows: Array, columns: Array, values: Array, ends: Array) -> float:
-    """Run Cholesky on a few rows at a time, which keeps no spent panel and lets Ctrl-C in."""
+    """Run Cholesky on a few rows at a time, which frees finished panels and can be interrupted."""
     p, total = len(ends), 0.0
     above: list[Array] = []  # rows of the upper factor, from the current column on
     for top in range(0, p, _HEIGHT):

@@ -14,27 +14,47 @@ from covtide.compute.memory import require
 from covtide.compute.tasks import run
 from covtide.matrices.factorizations import factorize
 from covtide.solvers import scans
-from covtide.solvers.checks import checked_covariance, checked_penalty, checked_stopping, plain
-from covtide.solvers.errors import ConvergenceError, UnboundedError
+from covtide.solvers.checks import as_kernel_array, checked_covariance, checked_penalty, checked_stopping
+from covtide.solvers.errors import UnboundedError
 from covtide.solvers.glasso import sweeps
-from covtide.solvers.glasso.ascent import Block, Certified, Goal, Start
+from covtide.solvers.glasso.ascent import Block, BlockSolution, Start, StoppingRule
 from covtide.solvers.glasso.components import assemble, group_components, submatrix
 
-__all__ = ["ConvergenceError", "Solution", "graphical_lasso", "graphical_lasso_path", "solve", "solve_many"]
-
-MAX_ITER = 2000
+MAX_ITER = 2000  # sweeps; a safeguard, far above the hundred or so that a hard problem takes
+_LARGEST_SPLIT = 0.95  # of the variables in one component; splitting off fewer would not repay a copy of S
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A certified graphical lasso.
+    """The solution of a graphical lasso, with the duality gap that certifies it.
 
-    Attributes:
-        sparse_precision: Θ in CSR form, exactly symmetric and positive definite.
-        log_det: log det Θ.
-        objective: The value that was minimised.
-        gap: A duality gap: `objective` is at most this far above the minimum.
-        n_iter: Sweeps over the columns, in the component that took most.
+    Attributes
+    ----------
+    precision : ndarray of shape (p, p)
+        Θ, with exact zeros. It is formed on first use.
+    covariance : ndarray of shape (p, p)
+        The inverse of Θ. It is formed on first use.
+    sparse_precision : scipy.sparse.csr_array of shape (p, p)
+        Θ, exactly symmetric and positive definite.
+    log_det : float
+        The logarithm of the determinant of Θ.
+    objective : float
+        The value that was minimised.
+    gap : float
+        The duality gap: ``objective`` is at most this far above the minimum.
+    n_iter : int
+        The number of sweeps over the columns, in the connected component that took most.
+
+    See Also
+    --------
+    covtide.graphical_lasso, covtide.graphical_lasso_path : Return this.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> solution = ct.graphical_lasso([[1, 0.5], [0.5, 1]], 0.1)
+    >>> solution.covariance.round(2).tolist(), solution.gap < 1e-5
+    ([[1.0, 0.4], [0.4, 1.0]], True)
     """
 
     sparse_precision: sparse.csr_array
@@ -59,24 +79,53 @@ class Solution:
 def graphical_lasso(
     S: ArrayLike, alpha: ArrayLike, *, penalize_diagonal: bool = False, tol: float = 1e-6, max_iter: int = MAX_ITER
 ) -> Solution:
-    """Estimate a sparse precision matrix Θ by minimising tr(SΘ) − log det Θ + Σ alpha·|θ_jk|.
+    """Estimate a sparse precision matrix from a covariance matrix, by the graphical lasso.
 
-    Args:
-        S: A covariance or correlation matrix, p × p. It may be singular.
-        alpha: The penalty, in the units of S: a number, or a symmetric p × p matrix in which `inf` forces a zero.
-        penalize_diagonal: Whether the sum includes j = k.
-        tol: On return, the duality gap is at most `tol·max(1, |objective|)`.
-        max_iter: The limit on sweeps over the columns.
+    It minimises ``tr(SΘ) − log det Θ + Σ alpha·|θ_jk|`` [1]_. The problem is split into connected components [2]_, and
+    each is solved by block coordinate ascent on its dual.
 
-    Returns:
-        A `Solution`, with `precision`, `covariance`, `sparse_precision`, `gap` and `n_iter`.
+    Parameters
+    ----------
+    S : array_like of shape (p, p)
+        A covariance or correlation matrix. It may be singular.
+    alpha : float or array_like of shape (p, p)
+        The penalty, in the units of S. A matrix must be symmetric, and ``inf`` in it forces a zero.
+    penalize_diagonal : bool, default=False
+        Whether the penalty applies to the diagonal too.
+    tol : float, default=1e-06
+        On return, the duality gap is at most ``tol * max(1, abs(objective))``.
+    max_iter : int, default=2000
+        The limit on sweeps over the columns.
 
-    Raises:
-        ValueError: The input is malformed, or the problem has no minimum.
-        ConvergenceError: `max_iter` sweeps did not reach `tol`.
+    Returns
+    -------
+    Solution
+        With ``precision``, ``covariance``, ``sparse_precision``, ``objective``, ``gap`` and ``n_iter``.
 
+    Raises
+    ------
+    ValueError
+        If the input is malformed, or the problem has no minimum.
+    ConvergenceError
+        If ``max_iter`` sweeps did not reach ``tol``.
+
+    See Also
+    --------
+    graphical_lasso_path : The same for many penalties.
+    covtide.GraphicalLasso : Works from the rows, and chooses the penalty.
+
+    References
+    ----------
+    .. [1] J. Friedman, T. Hastie and R. Tibshirani (2008). Sparse inverse covariance estimation with the graphical
+       lasso. Biostatistics 9, 432–441.
+    .. [2] R. Mazumder and T. Hastie (2012). Exact covariance thresholding into connected components for large-scale
+       graphical lasso. Journal of Machine Learning Research 13, 781–794.
+
+    Examples
+    --------
+    >>> import covtide as ct
     >>> S = [[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]]
-    >>> graphical_lasso(S, 0.1).precision.round(2)
+    >>> ct.graphical_lasso(S, 0.1).precision.round(2)
     array([[ 1.19, -0.48,  0.  ],
            [-0.48,  1.38, -0.48],
            [ 0.  , -0.48,  1.19]])
@@ -92,10 +141,50 @@ def graphical_lasso_path(
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
 ) -> list[Solution]:
-    """Return `graphical_lasso(S, alpha)` for each of `alphas`, each started from the last. Falling order is quickest.
+    """Solve the graphical lasso for each of several penalties, each warm-started from the one before.
 
+    See [1]_.
+
+    Parameters
+    ----------
+    S : array_like of shape (p, p)
+        A covariance or correlation matrix. It may be singular.
+    alphas : iterable of float or of array_like of shape (p, p)
+        The penalties, in the units of S. Decreasing order is fastest. A matrix must be symmetric, and ``inf`` in it
+        forces a zero.
+    penalize_diagonal : bool, default=False
+        Whether the penalty applies to the diagonal too.
+    tol : float, default=1e-06
+        On return, the duality gap is at most ``tol * max(1, abs(objective))``.
+    max_iter : int, default=2000
+        The limit on sweeps over the columns.
+
+    Returns
+    -------
+    list of Solution
+        One for each penalty, in the order given.
+
+    Raises
+    ------
+    ValueError
+        If the input is malformed, or a problem has no minimum.
+    ConvergenceError
+        If ``max_iter`` sweeps did not reach ``tol``.
+
+    See Also
+    --------
+    graphical_lasso : The same for one penalty.
+
+    References
+    ----------
+    .. [1] J. Friedman, T. Hastie and R. Tibshirani (2008). Sparse inverse covariance estimation with the graphical
+       lasso. Biostatistics 9, 432–441.
+
+    Examples
+    --------
+    >>> import covtide as ct
     >>> S = [[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]]
-    >>> [fit.sparse_precision.nnz for fit in graphical_lasso_path(S, [0.6, 0.3, 0.01])]
+    >>> [fit.sparse_precision.nnz for fit in ct.graphical_lasso_path(S, [0.6, 0.3, 0.01])]
     [3, 7, 7]
     """
     checked_stopping(tol, max_iter)
@@ -104,7 +193,7 @@ def graphical_lasso_path(
     path, last = [], None
     for penalty in penalties:
         on_diagonal = np.broadcast_to(penalty, matrix.shape).diagonal() if penalize_diagonal else 0.0
-        last = _solve(_Problem.of(matrix, penalty, on_diagonal), Goal(tol, max_iter), last)
+        last = _solve(_Problem.of(matrix, penalty, on_diagonal), StoppingRule(tol, max_iter), last)
         path.append(replace(last, duals=()))
     return path
 
@@ -116,7 +205,7 @@ def solve(
 
     `start` is the solution for any other penalty or S of the same size. It changes only the time taken.
     """
-    return _solve(_Problem.of(S, penalty), Goal(tol, max_iter), start)
+    return _solve(_Problem.of(S, penalty), StoppingRule(tol, max_iter), start)
 
 
 def solve_many(
@@ -132,8 +221,10 @@ def solve_many(
         return run(_solve_job, jobs, tol)
     problems = [_Problem.of(S, penalty) for S, penalty, _ in jobs]
     wholes = [np.arange(len(problem.S)) for problem in problems]
-    goal = Goal(tol, MAX_ITER)
-    parts = _certify([x.block(whole, goal, job[2]) for x, whole, job in zip(problems, wholes, jobs, strict=True)])
+    stopping = StoppingRule(tol, MAX_ITER)
+    parts = _solve_blocks(
+        [x.block(whole, stopping, job[2]) for x, whole, job in zip(problems, wholes, jobs, strict=True)]
+    )
     return [x.joined(whole[:0], [whole], [part]) for x, whole, part in zip(problems, wholes, parts, strict=True)]
 
 
@@ -151,7 +242,7 @@ class _Problem:
 
     @classmethod
     def of(cls, S: Array, penalty: float | Array, on_diagonal: float | Array | None = None) -> "_Problem":
-        S = plain(S)
+        S = as_kernel_array(S)
         if on_diagonal is None:
             on_diagonal = np.diagonal(penalty) if np.ndim(penalty) else 0.0
         diagonal = S.diagonal() + on_diagonal
@@ -162,54 +253,54 @@ class _Problem:
                 f"Variable {j} has variance {diagonal[j]:g}, with any penalty on it, so the problem is unbounded. "
                 "Every variance must be positive and finite: drop that variable."
             )
-        rows = plain(penalty) if np.ndim(penalty) else np.full((1, len(S)), penalty, float)
+        rows = as_kernel_array(penalty) if np.ndim(penalty) else np.full((1, len(S)), penalty, float)
         return cls(S, rows, diagonal)
 
-    def block(self, members: Array, goal: Goal, start: Solution | None) -> Block:
+    def block(self, members: Array, stopping: StoppingRule, start: Solution | None) -> Block:
         penalty = submatrix(self.penalty, members) if len(self.penalty) > 1 else self.penalty[:, : len(members)].copy()
         diagonal = self.diagonal[members]
-        guess = _guess(start, members, diagonal) if start else None
-        return Block(submatrix(self.S, members), penalty, diagonal, goal, guess)
+        guess = _warm_start(start, members, diagonal) if start else None
+        return Block(submatrix(self.S, members), penalty, diagonal, stopping, guess)
 
-    def joined(self, alone: Array, groups: list[Array], parts: list[Certified]) -> Solution:
-        free = float(np.log(self.diagonal[alone]).sum())
+    def joined(self, isolated: Array, groups: list[Array], parts: list[BlockSolution]) -> Solution:
+        free = float(np.log(self.diagonal[isolated]).sum())
         return Solution(
-            assemble(alone, self.diagonal, groups, [part.precision for part in parts]),
+            assemble(isolated, self.diagonal, groups, [part.precision for part in parts]),
             sum(part.log_det for part in parts) - free,
-            sum(part.objective for part in parts) + free + len(alone),
+            sum(part.objective for part in parts) + free + len(isolated),
             float(sum(part.gap for part in parts)),
             max((part.n_iter for part in parts), default=0),
             [(members, part.dual) for members, part in zip(groups, parts, strict=True)],
         )
 
 
-def _solve(problem: _Problem, goal: Goal, start: Solution | None) -> Solution:
+def _solve(problem: _Problem, stopping: StoppingRule, start: Solution | None) -> Solution:
     """Split into the components of |S| > penalty, between which Θ is zero, and solve each."""
     p, labels = len(problem.S), scans.components(problem.S, problem.penalty)
-    alone, groups = group_components(labels, 2048 if on_gpu() else 128)
-    if groups and max(map(len, groups)) > 0.95 * p:  # splitting off a few would not repay a copy of S
-        alone, groups = alone[:0], [np.arange(p)]
-    goals = [replace(goal, floor=len(members) / p) for members in groups]
+    isolated, groups = group_components(labels, 2048 if on_gpu() else 128)
+    if groups and max(map(len, groups)) > _LARGEST_SPLIT * p:
+        isolated, groups = isolated[:0], [np.arange(p)]
+    rules = [replace(stopping, floor=len(members) / p) for members in groups]
     while True:
-        parts = _certify([problem.block(members, own, start) for members, own in zip(groups, goals, strict=True)])
-        start = problem.joined(alone, groups, parts)
-        allowed = goal.gap(start.objective, float(np.log(problem.diagonal).sum()))
+        parts = _solve_blocks([problem.block(members, own, start) for members, own in zip(groups, rules, strict=True)])
+        start = problem.joined(isolated, groups, parts)
+        allowed = stopping.gap(start.objective, float(np.log(problem.diagonal).sum()))
         if start.gap <= allowed:
             return start
         # The objectives of the components have cancelled, so each needs a smaller gap than its own would ask.
-        goals = [replace(own, cap=0.5 * allowed * own.floor) for own in goals]
+        rules = [replace(own, cap=0.5 * allowed * own.floor) for own in rules]
 
 
-def _certify(blocks: list[Block]) -> list[Certified]:
+def _solve_blocks(blocks: list[Block]) -> list[BlockSolution]:
     if on_gpu():
         namespace()  # without a GPU, this is the error to give
         from covtide.solvers.glasso import cuda_sweeps
 
-        return cuda_sweeps.certify(blocks)
-    return sweeps.certify(blocks)
+        return cuda_sweeps.solve_blocks(blocks)
+    return sweeps.solve_blocks(blocks)
 
 
-def _guess(start: Solution, members: Array, diagonal: Array) -> Start:
+def _warm_start(start: Solution, members: Array, diagonal: Array) -> Start:
     """Return the part of an earlier solution that concerns `members`, with W scaled to the new `diagonal`."""
     theta = start.sparse_precision
     p = theta.shape[0]

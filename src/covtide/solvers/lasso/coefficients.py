@@ -9,7 +9,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.device import namespace_of
 from covtide.solvers import scans
 
-_ROOM = 64
+_ROOM = 64  # free places in each row, at first; `grow` adds more
 
 
 @dataclass

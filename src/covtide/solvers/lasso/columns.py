@@ -4,7 +4,7 @@ A column's lasso is: minimise ½ βᵀGβ − bᵀβ + Σ penalty·|β|. It is s
 because coordinate descent stalls on the nearly singular G that small penalties give.
 
 The graphical lasso changes G as it goes. Writing a column of a large matrix is slow, so a block of new columns is
-kept as spare rows below G, and `_commit` files them together. `fresh` is (first variable, how many, first spare row).
+kept as buffer rows below G, and `_commit` writes them together. `pending` is (first variable, count, first row).
 """
 
 import numpy as np
@@ -22,13 +22,13 @@ from covtide.solvers.lasso.intrinsics import (
 )
 
 PAUSED, SOLVED, FULL, FAILED = 1, 0, -1, -2
-BOLD_ROUNDS = 6
-_PATIENCE = 10**9  # operations between returns to Python, which answers Ctrl-C
-# A dependent variable then has a tiny pivot, and the long step that follows swaps another one out. The ridge is
-# centred on the current coefficients, so it leaves no bias.
+DROP_ALL_ROUNDS = 6  # rounds that may drop several variables at once; later ones drop one, so that the solver ends
+_WORK_PER_CALL = 10**9  # operations between returns to Python, which answers Ctrl-C
+# Added to the Gram matrix's diagonal, so that a collinear variable has a tiny pivot, and the long step that follows
+# swaps another one out. It is centred on the current coefficients, so it leaves no bias.
 RIDGE = 1e-11
 
-Fresh = tuple[int, int, int]
+Pending = tuple[int, int, int]
 Problem = tuple[Array, Array, Array]
 State = tuple[Array, Array, Array, Array, Array, Array]
 Scratch = tuple[Array, Array, Array, Array, Array, Array]
@@ -128,11 +128,11 @@ def _substitute(factor: Array, k: int, x: Array) -> None:
 
 @kernel
 def step(
-    penalty: Array, index: Array, value: Array, k: int, bold: bool, trial: Array, sign: Array, rows: Array
+    penalty: Array, index: Array, value: Array, k: int, drop_all: bool, trial: Array, sign: Array, rows: Array
 ) -> tuple[int, int]:
     """Move towards the trial coefficients until one is zero, and drop it; return the first dropped and the new size.
 
-    A bold step drops all that would change sign. That saves factorisations, but the objective may not fall.
+    With `drop_all`, drop all that would change sign. That saves factorisations, but the objective may not fall.
     """
     length = 1.0
     for m in range(k):
@@ -141,7 +141,7 @@ def step(
     first, kept = k, 0
     for m in range(k):
         crosses = trial[m] * sign[m] < 0.0 and penalty[index[m]] > 0.0
-        if crosses and (bold or value[m] / (value[m] - trial[m]) <= length * (1.0 + 1e-12)):
+        if crosses and (drop_all or value[m] / (value[m] - trial[m]) <= length * (1.0 + 1e-12)):
             first = min(first, m)
         else:
             value[kept] = value[m] + length * (trial[m] - value[m])
@@ -151,7 +151,7 @@ def step(
 
 
 @kernel
-def _worst(excess: Array, most: int, violators: Array) -> int:
+def _largest_violators(excess: Array, most: int, violators: Array) -> int:
     """List up to `most` of the variables whose `excess` is positive and largest; `excess` is overwritten."""
     found = 0
     for c in range(len(excess)):
@@ -175,7 +175,7 @@ def _worst(excess: Array, most: int, violators: Array) -> int:
 @kernel
 def _lasso(
     gram: Array,
-    fresh: Fresh,
+    pending: Pending,
     b: Array,
     penalty: Array,
     weight: Array,
@@ -193,14 +193,14 @@ def _lasso(
     weight·(|b − w| − penalty)₊ is at most `tol`.
     """
     factor, trial, sign, rows, violators, excess = scratch
-    first, done, spare = fresh
+    first, done, buffer = pending
     rounding = 4.0 * np.finfo(w.dtype).eps  # a bound that is broken by no more than this share is kept
     for m in range(k):
         sign[m] = -1.0 if value[m] < 0.0 else 1.0
     valid = np.int64(0)
     for attempt in range(100 + 10 * len(w)):
         for m in range(valid, k):
-            rows[m] = index[m] - first + spare if first <= index[m] < first + done else index[m]
+            rows[m] = index[m] - first + buffer if first <= index[m] < first + done else index[m]
         while True:
             if valid < k and not _factorise(gram, index, rows, valid, k, factor):
                 return FAILED, 0
@@ -208,7 +208,7 @@ def _lasso(
                 trial[m] = b[index[m]] - penalty[index[m]] * sign[m] + RIDGE * gram[rows[m], index[m]] * value[m]
             _substitute(factor, k, trial)
             before = k
-            valid, k = step(penalty, index, value, k, attempt < BOLD_ROUNDS, trial, sign, rows)
+            valid, k = step(penalty, index, value, k, attempt < DROP_ALL_ROUNDS, trial, sign, rows)
             if k == before:
                 break
 
@@ -216,7 +216,7 @@ def _lasso(
         for c in range(uint64(done)):
             total = 0.0
             for m in range(k):
-                total += value[m] * gram[uint64(spare) + c, index[m]]
+                total += value[m] * gram[uint64(buffer) + c, index[m]]
             w[uint64(first) + c] = total
         for m in range(k):
             w[index[m]] = b[index[m]] - penalty[index[m]] * sign[m]
@@ -231,7 +231,7 @@ def _lasso(
             return SOLVED, k
         if k == len(index):
             return FULL, k
-        for m in range(_worst(excess[: len(w)], min(max(16, k), len(index) - k), violators)):
+        for m in range(_largest_violators(excess[: len(w)], min(max(16, k), len(index) - k), violators)):
             new = violators[m]
             index[k], value[k], sign[k] = new, 0.0, -1.0 if b[new] < w[new] else 1.0
             k += 1
@@ -258,18 +258,18 @@ def regress(arrays: tuple[Array, ...]) -> int:
 
 @kernel
 def _update_block(problem: Problem, state: State, tol: float, relaxation: float, block: Array, scratch: Scratch) -> int:
-    """Update the columns of a block (first, last, spare) in turn, into the spare rows; return the status.
+    """Update the columns of a block (first, last, buffer) in turn, into the buffer rows; return the status.
 
     Each column also gets its residual variance, 1/θ_jj, and its squared change in units of `weight`.
     """
     S, penalty, weight = problem
     dual, index, value, count, residual, change = state
-    p, first, last, spare = len(S), block[0], block[1], block[2]
+    p, first, last, buffer = len(S), block[0], block[1], block[2]
     for j in range(first, last):
         done = j - first
-        s, bound, w, old = S[j], penalty[j % len(penalty)], dual[spare + done], scratch[5]
+        s, bound, w, old = S[j], penalty[j % len(penalty)], dual[buffer + done], scratch[5]
         status, count[j] = _lasso(
-            dual, (first, done, spare), s, bound, weight, j, tol / weight[j] ** 2,
+            dual, (first, done, buffer), s, bound, weight, j, tol / weight[j] ** 2,
             index[j], value[j], count[j], w, scratch,
         )  # fmt: skip
         if status != SOLVED:
@@ -283,7 +283,7 @@ def _update_block(problem: Problem, state: State, tol: float, relaxation: float,
         for c in range(p):
             old[c] = dual[j, c]
         for c in range(done):
-            old[first + c] = dual[spare + c, j]
+            old[first + c] = dual[buffer + c, j]
         old[j] = w[j]
         moved = 0.0
         for c in range(p):
@@ -295,78 +295,78 @@ def _update_block(problem: Problem, state: State, tol: float, relaxation: float,
             w[c] = new
         w[j] = dual[j, j]
         for c in range(done):
-            dual[spare + c, j] = w[first + c]
+            dual[buffer + c, j] = w[first + c]
         residual[j], change[j] = variance, moved / variance
     return SOLVED
 
 
 @kernel
 def _commit(dual: Array, blocks: Array, top: int, bottom: int) -> None:
-    """File the spare rows of `blocks` (first, last, spare) in rows `top` to `bottom` of the dual matrix.
+    """Write the buffer rows of `blocks` (first, last, buffer) in rows `top` to `bottom` of the dual matrix.
 
     Blocks that were updated side by side both have a value for the entries they share; these get the mean.
     """
     p = dual.shape[1]
     for i in range(uint64(top), uint64(bottom)):
         source = uint64(0)
-        for lane in range(len(blocks)):
-            if blocks[lane, 0] <= i < blocks[lane, 1]:
-                source = uint64(blocks[lane, 2] - blocks[lane, 0]) + i
+        for part in range(len(blocks)):
+            if blocks[part, 0] <= i < blocks[part, 1]:
+                source = uint64(blocks[part, 2] - blocks[part, 0]) + i
                 for c in range(p):
                     dual[i, c] = dual[source, c]
-        for lane in range(len(blocks)):
-            shift = uint64(blocks[lane, 2] - blocks[lane, 0])
-            for c in range(uint64(blocks[lane, 0]), uint64(blocks[lane, 1])):
+        for part in range(len(blocks)):
+            shift = uint64(blocks[part, 2] - blocks[part, 0])
+            for c in range(uint64(blocks[part, 0]), uint64(blocks[part, 1])):
                 dual[i, c] = 0.5 * (dual[c + shift, i] + dual[source, c]) if source else dual[c + shift, i]
 
 
 @kernel
 def sweep(
-    problem: Problem, state: State, tol: float, relaxation: float, rounds: Array, ledger: Array, home: int
+    problem: Problem, state: State, tol: float, relaxation: float, rounds: Array, counters: Array, preferred: int
 ) -> int:
     """Work on a sweep, beside any number of other threads; return its status, or PAUSED to be called again.
 
-    Each of `rounds` is a block for each lane, and two phases: update all, then commit all. Waking a thread takes
-    longer than a phase, so threads instead claim lanes from `ledger`. They begin with their `home` lane, whose rows
-    are in their cache. A thread that gets no processor claims nothing, and so holds nobody up.
+    Each of `rounds` is a block for each part of the columns, and two phases: update all, then commit all. Waking a
+    thread takes longer than a phase, so threads claim parts through `counters`. They try their `preferred` part
+    first, whose rows are in their cache. A thread that gets no processor claims nothing, and so blocks no other.
 
-    The ledger holds the number of steps finished, then each lane's number of phases claimed, then each one's status.
+    `counters` holds the number of steps finished, then each part's number of phases claimed, then each one's status.
     """
     problem, state = borrowed(problem), borrowed(state)
     dual, index, count = state[0], state[1], state[3]
-    p, lanes = dual.shape[1], rounds.shape[1]
+    p, parts = dual.shape[1], rounds.shape[1]
     scratch = _scratch(p, index.shape[1])
     work = 0
-    while work < _PATIENCE:
-        phase = atomic_read(ledger, 0) // lanes
+    while work < _WORK_PER_CALL:
+        phase = atomic_read(counters, 0) // parts
         if phase == 2 * len(rounds):
             return SOLVED
-        status, lane = SOLVED, -1
-        for other in range(lanes if phase % 2 else 0):
-            status = min(status, atomic_read(ledger, 1 + lanes + other))
-        if status != SOLVED and atomic_read(ledger, 0) // lanes == phase:
+        status, part = SOLVED, -1
+        for other in range(parts if phase % 2 else 0):
+            status = min(status, atomic_read(counters, 1 + parts + other))
+        if status != SOLVED and atomic_read(counters, 0) // parts == phase:
             return status
-        for other in range(home, home - lanes, -1):
-            if atomic_read(ledger, 1 + other % lanes) == phase and atomic_advance(ledger, 1 + other % lanes, phase):
-                lane = other % lanes
+        for other in range(preferred, preferred - parts, -1):
+            if atomic_read(counters, 1 + other % parts) == phase and atomic_advance(counters, 1 + other % parts, phase):
+                part = other % parts
                 break
-        if lane < 0:
-            work += _PATIENCE // 100_000
+        if part < 0:
+            work += _WORK_PER_CALL // 100_000
             continue
         blocks = rounds[phase // 2]
         if phase % 2:
-            _commit(dual, blocks, p * lane // lanes, p * (lane + 1) // lanes)
+            _commit(dual, blocks, p * part // parts, p * (part + 1) // parts)
         else:
-            ledger[1 + lanes + lane] = _update_block(problem, state, tol, relaxation, blocks[lane], scratch)
-            for j in range(blocks[lane, 0], blocks[lane, 1]):
+            counters[1 + parts + part] = _update_block(problem, state, tol, relaxation, blocks[part], scratch)
+            for j in range(blocks[part, 0], blocks[part, 1]):
                 work += (count[j] + 10) * (p + count[j] ** 2)
-        while not atomic_advance(ledger, 0, atomic_read(ledger, 0)):
+        while not atomic_advance(counters, 0, atomic_read(counters, 0)):
             pass
     return PAUSED
 
 
 @kernel
-def defect(arrays: tuple[Array, ...], top: int, size: int) -> tuple[float, float]:
+def error_traces(arrays: tuple[Array, ...], top: int, size: int) -> tuple[float, float]:
     """For E = ΘW − I, with Θ in CSR form, return the parts of tr(E) and tr(E²) that `size` rows from `top` begin.
 
     Each tile of E is made together with its mirror image, so that E is never stored.

@@ -13,7 +13,7 @@ from numba import cuda, float64
 
 from covtide.compute.device import DeviceArray, namespace, require_on_device, simulated
 from covtide.solvers.lasso import columns
-from covtide.solvers.lasso.columns import BOLD_ROUNDS, FAILED, FULL, RIDGE, SOLVED
+from covtide.solvers.lasso.columns import DROP_ALL_ROUNDS, FAILED, FULL, RIDGE, SOLVED
 
 # numba-cuda looks for this alias when it first compiles, and NumPy 2.5 has removed it.
 vars(np).setdefault("row_stack", np.vstack)
@@ -132,7 +132,7 @@ def _lasso(
                 return FAILED, 0
             kept = 0
             if me == 0:
-                kept = _step(penalty, index, value, k, attempt < BOLD_ROUNDS, work[0], sign, index)[1]
+                kept = _step(penalty, index, value, k, attempt < DROP_ALL_ROUNDS, work[0], sign, index)[1]
             before, k = k, int(_total(float(kept), shared))
 
         _combine(gram, index, value, k, limit, w)
@@ -209,14 +209,14 @@ def update(
     value: Any,
     count: Any,
     outcomes: Any,
-    spare: Any,
+    buffer: Any,
     factors: Any,
     vectors: Any,
     slots: Any,
     first: int,
     stride: int,
 ) -> None:
-    """Update columns `first`, `first + stride`, … of each problem in `slots` from the same W, into `spare`.
+    """Update columns `first`, `first + stride`, … of each problem in `slots` from the same W, into `buffer`.
 
     A problem's request is its weights, then its tolerance and relaxation. Its outcomes are each column's residual
     variance, squared change and status.
@@ -231,7 +231,7 @@ def update(
         covariances[q, j],
         penalties[q, j % penalties.shape[1]],
         requests[q],
-        spare[block],
+        buffer[block],
     )
     code, k = _lasso(
         dual, s, bound, weight, j, p, weight[p] / (weight[j] * weight[j]),
@@ -258,14 +258,14 @@ def update(
 
 
 @cuda.jit
-def commit(duals: Any, spare: Any, slots: Any, first: int, stride: int) -> None:
-    """File the rows that `update` made. Where two of them share an entry, it gets their mean."""
+def commit(duals: Any, buffer: Any, slots: Any, first: int, stride: int) -> None:
+    """Write the rows that `update` made. Where two of them share an entry, it gets their mean."""
     q, p = slots[cuda.blockIdx.y], duals.shape[1]
     j, base = first + cuda.blockIdx.x * stride, cuda.blockIdx.y * cuda.gridDim.x
     if j >= p:
         return
     for c in range(cuda.threadIdx.x, p, THREADS):
-        new = spare[base + cuda.blockIdx.x, c]
+        new = buffer[base + cuda.blockIdx.x, c]
         if c % stride == first:
-            new = 0.5 * (new + spare[base + c // stride, j])
+            new = 0.5 * (new + buffer[base + c // stride, j])
         duals[q, j, c] = duals[q, c, j] = new

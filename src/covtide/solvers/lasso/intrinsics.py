@@ -1,4 +1,4 @@
-"""Machine operations that Numba has no words for: a vector type, atomic counters and borrowed arrays."""
+"""Machine operations that Numba lacks: a vector type, atomic counters and borrowed arrays."""
 
 from typing import Any
 

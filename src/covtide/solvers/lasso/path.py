@@ -9,19 +9,18 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 from covtide.compute.tasks import checkpoint, run, workers
-from covtide.solvers.errors import ConvergenceError
-from covtide.solvers.lasso import columns
+from covtide.solvers.checks import as_kernel_array
 from covtide.solvers.lasso.coefficients import Coefficients
+from covtide.solvers.lasso.solver import TOL, on_this_thread, solve_into
 
 _PART_CELLS = 2**19  # of the Gram matrix in one task; smaller tasks do not repay a thread
-_TOL = 1e-9
 
 
 def neighborhood_path(gram: Array, alphas: Sequence[float]) -> list[sparse.csr_array]:
     """Return `lasso.neighborhoods` for each of some falling penalties, for a Gram matrix with a positive diagonal."""
     p = len(gram)
     parts = [slice(*ends) for ends in pairwise([*range(0, p, max(16, min(_PART_CELLS // p, -(-p // workers())))), p])]
-    found = run(_follow, parts, np.require(gram, float, ["C", "W"]), alphas, label="Regressing")
+    found = run(_solve_part, parts, as_kernel_array(gram), alphas, label="Regressing")
     path = []
     for pieces in zip(*found, strict=True):
         values, indices, counts = map(np.concatenate, zip(*pieces, strict=True))
@@ -29,17 +28,13 @@ def neighborhood_path(gram: Array, alphas: Sequence[float]) -> list[sparse.csr_a
     return path
 
 
-def _follow(part: slice, gram: Array, alphas: Sequence[float]) -> list[tuple[Array, Array, Array]]:
+def _solve_part(part: slice, gram: Array, alphas: Sequence[float]) -> list[tuple[Array, Array, Array]]:
     p, own = len(gram), np.arange(part.start, part.stop)
-    fixed = gram.diagonal() ** -0.5, _TOL**2 * gram.diagonal()[part], own, np.full_like(own, p)
+    fixed = gram.diagonal() ** -0.5, TOL**2 * gram.diagonal()[part], own, np.full_like(own, p)
     sets, path = Coefficients.empty((len(own), p)), []
     for alpha in alphas:
         checkpoint()
-        problem = gram, gram[part], np.full((1, p), alpha, float), *fixed
-        while (status := columns.regress((*problem, sets.index, sets.value, sets.count))) == columns.FULL:
-            sets.grow(p)
-        if status == columns.FAILED:
-            raise ConvergenceError("The lasso has no solution, as the Gram matrix is indefinite. Repair it first.")
+        solve_into(on_this_thread, (gram, gram[part], np.full((1, p), alpha, float), *fixed), sets)
         path.append(_packed(sets.index, sets.value, sets.count))
     return path
 

@@ -28,16 +28,17 @@ _MOST_SCREENED = 30  # entries above the cut, on average for each variable
 _PART = 192  # variables in the Gram matrix that a few regressions share
 _BATCH = 2048  # residuals that are checked together
 _STRIP = 32  # rows of S that are formed at a time
+_ALPHA_PER_CUT = 1.7  # the cheap check then covers every regression with |β|₁ ≤ 0.7; it changes only the cost
 _MOST_ADDED = 16  # violators, for each regression in a round
 
 
 def wide_neighborhoods(moments: Moments, variables: Array, alpha: float) -> tuple[sparse.csr_array, Array]:
     """Return what `lasso.neighborhoods` would for the moments of complete rows, and the residual variances."""
     p = moments.size
-    cut = max(alpha / 1.7, float(np.quantile(sampled_sizes(moments), max(0.0, 1 - _MOST_SCREENED / p))))
+    cut = max(alpha / _ALPHA_PER_CUT, float(np.quantile(sampled_sizes(moments), max(0.0, 1 - _MOST_SCREENED / p))))
     strong = abs(strong_pairs(moments, cut)) if cut <= alpha else sparse.csr_array((p, p))
     entries = strong.tocoo()
-    candidates = _matrix(_worst(entries.row, entries.col, entries.data, alpha), p)
+    candidates = _matrix(_largest_per_row(entries.row, entries.col, entries.data, alpha), p)
     return _regress(variables, alpha, np.arange(p), candidates, strong, cut)
 
 
@@ -69,7 +70,7 @@ def strongest_covariates(variables: Array, targets: Array, count: int) -> tuple[
 
 def least_squares(variables: Array, graph: sparse.csr_array) -> tuple[sparse.csr_array, Array]:
     """Regress each variable on those in its row of `graph`. Return the coefficients and the residual variances."""
-    degrees, data, noise = np.diff(graph.indptr), np.empty(graph.nnz), squared_norms(variables)
+    degrees, data, residual_variances = np.diff(graph.indptr), np.empty(graph.nnz), squared_norms(variables)
     for degree in np.unique(degrees[degrees > 0]):
         for batch in _batches(np.flatnonzero(degrees == degree), max(1, _PART // degree)):
             checkpoint()
@@ -78,39 +79,41 @@ def least_squares(variables: Array, graph: sparse.csr_array) -> tuple[sparse.csr
             products = predictors @ variables[batch, :, None]
             slopes = np.linalg.pinv(predictors @ predictors.transpose(0, 2, 1), 1e-12, hermitian=True) @ products
             data[places] = slopes[..., 0]
-            noise[batch] -= (slopes * products).sum(axis=(1, 2))
-    return sparse.csr_array((data, graph.indices, graph.indptr), graph.shape), noise
+            residual_variances[batch] -= (slopes * products).sum(axis=(1, 2))
+    return sparse.csr_array((data, graph.indices, graph.indptr), graph.shape), residual_variances
 
 
 def _regress(
     variables: Array,
     alpha: float,
-    waiting: Array,
+    unsolved: Array,
     candidates: sparse.csr_array,
     strong: sparse.csr_array | None,
     cut: float,
 ) -> tuple[sparse.csr_array, Array]:
     p = len(variables)
-    coefficients, noise = sparse.csr_array((p, p)), np.empty(p)
+    coefficients, residual_variances = sparse.csr_array((p, p)), np.empty(p)
     with config(device="cpu"):  # what is left is many small problems
-        while len(waiting):
-            sizes = 1 + np.diff(candidates.indptr)[waiting]
-            parts = np.split(waiting, 1 + np.flatnonzero(np.diff(np.cumsum(sizes) // _PART)))
+        while len(unsolved):
+            sizes = 1 + np.diff(candidates.indptr)[unsolved]
+            parts = np.split(unsolved, 1 + np.flatnonzero(np.diff(np.cumsum(sizes) // _PART)))
             solved = _matrix(
                 concatenate_entries(run_here(_solve, parts, variables, candidates, alpha, label="Regressing")), p
             )
-            coefficients = sparse.diags_array(1.0 - np.isin(np.arange(p), waiting)) @ coefficients + solved
-            covered = cut * (1 + abs(coefficients).sum(axis=1)[waiting]) <= alpha
-            jobs = [(batch, strong) for batch in _batches(waiting[covered])]
-            jobs += [(batch, None) for batch in _batches(waiting[~covered])]
-            found = run_here(_violators, jobs, variables, coefficients, alpha, noise, label="Checking optimality")
+            coefficients = sparse.diags_array(1.0 - np.isin(np.arange(p), unsolved)) @ coefficients + solved
+            covered = cut * (1 + abs(coefficients).sum(axis=1)[unsolved]) <= alpha
+            jobs = [(batch, strong) for batch in _batches(unsolved[covered])]
+            jobs += [(batch, None) for batch in _batches(unsolved[~covered])]
+            found = run_here(
+                _violators, jobs, variables, coefficients, alpha, residual_variances, label="Checking optimality"
+            )
             # A candidate cannot truly violate, so each round adds a new one or is the last.
             added = _matrix(concatenate_entries(found), p).astype(bool) > candidates.astype(bool)
             candidates = candidates + abs(solved) + added
-            waiting = np.flatnonzero(np.diff(added.indptr))
+            unsolved = np.flatnonzero(np.diff(added.indptr))
     coefficients.eliminate_zeros()
     coefficients.sort_indices()
-    return coefficients, noise
+    return coefficients, residual_variances
 
 
 def _batches(rows: Array, size: int = _BATCH) -> list[Array]:
@@ -121,7 +124,7 @@ def _matrix(entries: Entries, p: int) -> sparse.csr_array:
     return sparse.csr_array((entries[2], entries[:2]), shape=(p, p))
 
 
-def _worst(rows: Array, columns: Array, sizes: Array, alpha: float) -> Entries:
+def _largest_per_row(rows: Array, columns: Array, sizes: Array, alpha: float) -> Entries:
     """Keep the few largest entries above alpha in each row."""
     order = np.flatnonzero(sizes > alpha)
     order = order[np.lexsort((-sizes[order], rows[order]))]
@@ -142,13 +145,13 @@ def _violators(
     variables: Array,
     coefficients: sparse.csr_array,
     alpha: float,
-    noise: Array,
+    residual_variances: Array,
 ) -> Entries:
-    """Return the worst gradients above alpha, among the `strong` neighbours or else all variables. Fills in `noise`."""
+    """Return the largest gradients above alpha, among the `strong` neighbours or else all; set `residual_variances`."""
     targets, strong = job
     own = coefficients[targets]
     residuals = variables[targets] - own @ variables
-    noise[targets] = np.einsum("ij,ij->i", residuals, residuals)
+    residual_variances[targets] = np.einsum("ij,ij->i", residuals, residuals)
     least = alpha * (1 + 1e-9)
     if strong is None:
         batches = large_products(Vectors(residuals), Vectors(variables), least)
@@ -159,5 +162,7 @@ def _violators(
     for i, k, gradients in batches:
         checkpoint()
         other = targets[i] != k
-        worst = _worst(*concatenate_entries([worst, (targets[i[other]], k[other], abs(gradients[other]))]), least)
+        worst = _largest_per_row(
+            *concatenate_entries([worst, (targets[i[other]], k[other], abs(gradients[other]))]), least
+        )
     return worst

@@ -9,7 +9,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
 from covtide.moments.bands import Bands, is_white
 from covtide.moments.series import Series
-from covtide.solvers.pc.conditioning import Evidence, retest, separate
+from covtide.solvers.pc.conditioning import PcData, retest, separate
 from covtide.solvers.pc.orientation import orient
 
 _PART_TESTS = 1e8  # in one call of the kernel; Ctrl-C is seen between calls
@@ -30,40 +30,40 @@ class Pattern:
     weights: Array
     directed: Array
     depth: int  # the largest number of conditions in a test
-    serial: bool  # whether the tests allowed for dependence that was left in the rows
+    serial: bool  # whether the tests allowed for autocorrelation that was left in the rows
     exhaustive: bool  # whether every set of neighbours was a candidate
 
 
 def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
     """Remove each edge that some set of neighbours explains at the two-sided `level`, and orient the rest."""
-    evidence, p = _evidence(series), series.shape[1]
+    data, p = _test_data(series), series.shape[1]
     critical = float(-special.ndtri(level / 2))
     pairs = np.column_stack(np.triu_indices(p, 1))
-    weakest = np.full((len(pairs), 2), np.inf)
+    lowest = np.full((len(pairs), 2), np.inf)
     removed_at = np.zeros((p, p), dtype=np.int16)
     exhaustive = True
     for depth in range(p):
         # The neighbours are frozen within a depth, so no removal depends on another (Colombo and Maathuis 2014).
-        found, _, whole = _search(evidence, pairs, _adjacency(pairs, weakest[:, 0], p), depth, critical)
+        found, _, whole = _search(data, pairs, _adjacency(pairs, lowest[:, 0], p), depth, critical)
         exhaustive &= whole
         if depth == 0 and not series.independent:
-            found[:, 0] = _allowing_for_skew(found, pairs, series.moments().standardized.rows)
-        weakest = np.where(found[:, :1] < weakest[:, :1], found, weakest)
-        kept = weakest[:, 0] > critical
+            found[:, 0] = _skew_corrected(found, pairs, series.moments().standardized.rows)
+        lowest = np.where(found[:, :1] < lowest[:, :1], found, lowest)
+        kept = lowest[:, 0] > critical
         if depth:
             removed_at[*pairs[~kept].T] = depth
-        pairs, weakest = pairs[kept], weakest[kept]
+        pairs, lowest = pairs[kept], lowest[kept]
         if depth == max_depth or np.bincount(pairs.ravel(), minlength=1).max() < depth + 2:
             break
-    graph = _adjacency(pairs, weakest[:, 0], p)
-    arrows = orient(graph.astype(bool), _colliders(evidence, graph, removed_at, depth, critical))
+    graph = _adjacency(pairs, lowest[:, 0], p)
+    arrows = orient(graph.astype(bool), _colliders(data, graph, removed_at, depth, critical))
     forwards = np.array([(a, b) in arrows for a, b in pairs.tolist()], dtype=bool)
     backwards = np.array([(b, a) in arrows for a, b in pairs.tolist()], dtype=bool)
     pairs[backwards] = pairs[backwards, ::-1]
-    return Pattern(pairs, weakest[:, 1], forwards | backwards, depth, evidence.serial, exhaustive)
+    return Pattern(pairs, lowest[:, 1], forwards | backwards, depth, data.serial, exhaustive)
 
 
-def _evidence(series: Series) -> Evidence:
+def _test_data(series: Series) -> PcData:
     moments = series.moments()
     correlations = (moments.definite if series.gappy else moments).standardized.dense
     bands = Bands.of(series.runs)
@@ -74,17 +74,17 @@ def _evidence(series: Series) -> Evidence:
     if serial and not series.gappy:
         waves = np.ascontiguousarray(bands.coefficients(rows).T)
     n_rows = moments.n_rows * (1 - series.n_regressors / series.shape[0])
-    return Evidence(np.ascontiguousarray(correlations), n_rows, serial, columns, waves, bands.edges)
+    return PcData(np.ascontiguousarray(correlations), n_rows, serial, columns, waves, bands.edges)
 
 
-def _allowing_for_skew(found: Array, pairs: Array, rows: Array) -> Array:
+def _skew_corrected(found: Array, pairs: Array, rows: Array) -> Array:
     """Return the scores of plain correlations, lowered where the skew of both columns makes them likely by chance.
 
     The tail is that of a Poisson count with the same skewness, which is right for rare events that coincide.
     """
     scores, correlations = found[:, 0].copy(), found[:, 1]
     cubes = np.einsum("ij,ij,ij->j", rows, rows, rows) * np.sqrt(len(rows))
-    # A score over its correlation is the root of the rows that the pair is worth.
+    # A score over its correlation is the root of the pair's effective sample size.
     skew = cubes[pairs].prod(axis=1) * correlations / np.maximum(scores, 1)
     at = np.flatnonzero(skew > _LEAST_SKEW)
     mean = skew[at] ** -2
@@ -117,38 +117,38 @@ def _pruned(graph: sparse.csr_array, pairs: Array, depth: int) -> sparse.csr_arr
 
 
 def _search(
-    evidence: Evidence, pairs: Array, graph: sparse.csr_array, depth: int, enough: float
+    data: PcData, pairs: Array, graph: sparse.csr_array, depth: int, critical: float
 ) -> tuple[Array, Array, bool]:
     """Run `separate` on parts of similar cost. Also say whether all neighbours took part, or only the strongest.
 
     Where the sets are too many for each test to read the rows, the correlations alone find each pair's most
-    separating set, and the rows judge that one.
+    separating set, and only that one is tested on the rows.
     """
     exhaustive = depth < 2 or bool(_tests(pairs, np.diff(graph.indptr), depth).sum() * depth <= _MOST_TESTS)
     graph = graph if exhaustive else _pruned(graph, pairs, depth)
     tests = _tests(pairs, np.diff(graph.indptr), depth)
-    length = max(evidence.columns.shape[1], evidence.waves.shape[1])  # reading a row costs about one plain test
+    length = max(data.columns.shape[1], data.waves.shape[1])  # reading a row costs about one plain test
     screened = depth > 0 and tests.sum() * length > _MOST_READ
     costs = tests + length if screened else tests * max(length, 1)
     parts = np.split(pairs, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // _PART_TESTS)))
-    found = run(_separate, parts, evidence, graph, depth, enough, screened, label=f"PC, depth {depth}")
+    found = run(_separate, parts, data, graph, depth, critical, screened, label=f"PC, depth {depth}")
     best, sets = map(np.concatenate, zip(*found, strict=True))
     return best, sets, exhaustive
 
 
 def _separate(
-    pairs: Array, evidence: Evidence, graph: sparse.csr_array, depth: int, enough: float, screened: bool
+    pairs: Array, data: PcData, graph: sparse.csr_array, depth: int, critical: float, screened: bool
 ) -> tuple[Array, Array]:
     pairs = np.ascontiguousarray(pairs, np.int64)
-    first = evidence._replace(serial=False, columns=np.empty((0, 0))) if screened else evidence
-    best, sets = separate(first, pairs, graph.indptr, graph.indices, depth, enough)
+    first = data._replace(serial=False, columns=np.empty((0, 0))) if screened else data
+    best, sets = separate(first, pairs, graph.indptr, graph.indices, depth, critical)
     if screened:
-        retest(evidence, pairs, sets, best)
+        retest(data, pairs, sets, best)
     return best, sets
 
 
 def _colliders(
-    evidence: Evidence, scored: sparse.csr_array, removed_at: Array, deepest: int, critical: float
+    data: PcData, scored: sparse.csr_array, removed_at: Array, deepest: int, critical: float
 ) -> set[tuple[int, int]]:
     """Return the arrows of every a → c ← b, with a and b apart and c outside the set that separates them.
 
@@ -162,7 +162,7 @@ def _colliders(
         due = np.flatnonzero(removed_at[*waiting.T] <= depth)
         if not len(due):
             continue
-        best, sets, _ = _search(evidence, waiting[due], scored, depth, -1.0)
+        best, sets, _ = _search(data, waiting[due], scored, depth, -1.0)
         separated = best[:, 0] <= critical
         pairs, sets = waiting[due[separated]], sets[separated]
         which, middles = (graph[pairs[:, 0]] * graph[pairs[:, 1]]).nonzero()
