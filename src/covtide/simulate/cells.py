@@ -12,7 +12,7 @@ from covtide.simulate.noise import Seed, check_counts
 _LEAST_ROWS = 40  # with fewer, the band-pass filter and the confounds can leave nothing
 _BURN_IN = 300  # rows after which a GARCH has forgotten its start
 _PASS_BAND = (0.02, 0.16)  # cycles a row: 0.01 to 0.08 Hz, in scans 2 s apart
-_MOST_CONFOUNDS = 24
+_MOST_CONFOUNDS = 24  # as in the usual model of head motion in fMRI
 _HURST = 0.8
 _RUNS = 4
 
@@ -31,6 +31,16 @@ class Cell:
         The run of each row. The columns are then independent within runs.
     confounds : ndarray of shape (n, c), or None
         What has been regressed out of the rows already.
+
+    See Also
+    --------
+    cell : Returns this.
+
+    Examples
+    --------
+    >>> from covtide.simulate import cell
+    >>> cell("gaussian", "filtered", 200, 10, random_state=0).confounds.shape
+    (200, 10)
     """
 
     rows: np.ndarray
@@ -122,7 +132,7 @@ def cell(margin: str, dynamics: str, n: int, p: int, random_state: Seed = None) 
     Parameters
     ----------
     margin : str
-        One of `MARGINS`:
+        One of ``MARGINS``:
 
         - "gaussian": the series itself.
         - "student": Student-t with 4 degrees of freedom.
@@ -132,7 +142,7 @@ def cell(margin: str, dynamics: str, n: int, p: int, random_state: Seed = None) 
         - "items": answers from 1 to 5, most of them low.
         - "rare": 0 or 1, with 1% to 5% ones. A short column can be constant.
     dynamics : str
-        One of `DYNAMICS`:
+        One of ``DYNAMICS``:
 
         - "white": independent rows.
         - "own_ar": each series has its own lag-1 autocorrelation, from 0 to 0.9.
@@ -140,8 +150,8 @@ def cell(margin: str, dynamics: str, n: int, p: int, random_state: Seed = None) 
         - "long_memory": fractional Gaussian noise with a Hurst exponent of 0.8.
         - "garch": each series is its own GARCH(0.08, 0.90).
         - "filtered": independent rows with the margin are band-passed to 0.02 to 0.16 cycles a row. Then n / 20
-          confounds, at most 24, are regressed out; has `confounds`.
-        - "runs": four runs with different means, and a lag-1 autocorrelation of 0.5; has `groups`.
+          confounds, at most 24, are regressed out; has ``confounds``.
+        - "runs": four runs with different means, and a lag-1 autocorrelation of 0.5; has ``groups``.
     n, p : int
         The numbers of rows (at least 40) and variables.
     random_state : int, Generator or None
@@ -150,10 +160,16 @@ def cell(margin: str, dynamics: str, n: int, p: int, random_state: Seed = None) 
     Returns
     -------
     Cell
-        The `rows`, `groups` and `confounds`.
+        The ``rows``, ``groups`` and ``confounds``.
+
+    See Also
+    --------
+    lifelike : Problems whose columns are correlated.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from covtide.simulate import cell
     >>> drawn = cell("counts", "runs", 200, 10, random_state=0)
     >>> drawn.rows.shape, np.unique(drawn.groups).tolist()
     ((200, 10), [0, 1, 2, 3])

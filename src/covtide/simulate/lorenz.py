@@ -5,8 +5,36 @@ from numpy.typing import ArrayLike
 
 
 def lorenz96(states: ArrayLike, step: float = 0.05, forcing: float = 8.0) -> np.ndarray:
-    """Advance states of shape (..., p) by one Runge–Kutta step of dxⱼ/dt = (xⱼ₊₁ − xⱼ₋₂)xⱼ₋₁ − xⱼ + forcing.
+    """Advance states of the Lorenz-96 model by one fourth-order Runge–Kutta step.
 
+    The model is dxⱼ/dt = (xⱼ₊₁ − xⱼ₋₂)xⱼ₋₁ − xⱼ + forcing, with the variables on a ring. See [1]_.
+
+    Parameters
+    ----------
+    states : array_like of shape (..., p)
+        One state, or several, such as the members of an ensemble.
+    step : float, default=0.05
+        The time step.
+    forcing : float, default=8.0
+        The constant forcing. The default is chaotic for 40 variables.
+
+    Returns
+    -------
+    ndarray of shape (..., p)
+        The states one step later.
+
+    See Also
+    --------
+    covtide.EnsembleKalmanFilter : Assimilates observations of such a model.
+
+    References
+    ----------
+    .. [1] E. N. Lorenz (1996). Predictability: a problem partly solved. Proceedings of the ECMWF Seminar on
+       Predictability 1, 1–18.
+
+    Examples
+    --------
+    >>> from covtide.simulate import lorenz96
     >>> lorenz96([8.0] * 5)
     array([8., 8., 8., 8., 8.])
     """

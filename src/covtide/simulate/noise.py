@@ -11,9 +11,32 @@ def innovations(
 ) -> np.ndarray:
     """Return n independent rows of p uncorrelated variables with mean 0 and variance 1.
 
-    `df` gives Student-t tails, with moments of every order below `df`. The entries are independent, unless `joint`
-    makes each row multivariate t, whose entries are large together.
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+    p : int
+        The number of variables.
+    df : float, optional
+        The degrees of freedom of Student-t tails, above 2; moments of lower order exist. By default the values are
+        Gaussian.
+    joint : bool, default=False
+        Make each row multivariate t, whose entries are large together. Otherwise the entries are independent.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the random numbers.
 
+    Returns
+    -------
+    ndarray of shape (n, p)
+        The rows.
+
+    See Also
+    --------
+    series : Rows with a given covariance and autocorrelation.
+
+    Examples
+    --------
+    >>> from covtide.simulate import innovations
     >>> innovations(3, 2, df=5, random_state=0).shape
     (3, 2)
     """

@@ -11,8 +11,34 @@ from covtide.simulate.processes import Process, linear, markov
 
 
 def modulated(sigma: Callable[[float], ArrayLike], base: Process | None = None) -> Process:
-    """Return z_i = Σ(t)^½ y_i. The process `base` gives y, and has covariance I; None is Gaussian white noise.
+    """Return the process z_i = Σ(t)^½ y_i, whose covariance changes with time.
 
+    See section 4 of [1]_.
+
+    Parameters
+    ----------
+    sigma : callable
+        Maps a time t in [0, 1] to the p × p covariance Σ(t).
+    base : Process, optional
+        The process y, whose covariance must be the identity. By default it is Gaussian white noise.
+
+    Returns
+    -------
+    Process
+        Its covariance at time t is exactly Σ(t).
+
+    See Also
+    --------
+    varying_linear, varying_markov : Processes whose dependence changes too.
+
+    References
+    ----------
+    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994–3021.
+
+    Examples
+    --------
+    >>> from covtide.simulate import modulated
     >>> process = modulated(lambda t: [[1, 0.8 * t], [0.8 * t, 1]])
     >>> process.sample(100, random_state=0).shape, process.covariance(0.5)[0].tolist()
     ((100, 2), [1.0, 0.4])
@@ -38,8 +64,35 @@ def modulated(sigma: Callable[[float], ArrayLike], base: Process | None = None) 
 
 
 def varying_linear(coefficients: Callable[[float], ArrayLike], *, df: float | None = None) -> Process:
-    """Return z_i = Σ_m A_m(t) e_{i−m}. `coefficients(t)` has shape lags × p × inputs.
+    """Return the linear process z_i = Σ_m A_m(t) e_{i−m}, whose coefficients change with time.
 
+    See section 4 of [1]_.
+
+    Parameters
+    ----------
+    coefficients : callable
+        Maps a time t in [0, 1] to the matrices A_m(t), an array of shape (lags, p, inputs).
+    df : float, optional
+        The degrees of freedom of Student-t innovations, above 2. By default they are Gaussian.
+
+    Returns
+    -------
+    Process
+        The process, with its exact covariance at each time.
+
+    See Also
+    --------
+    linear : The stationary case.
+
+    References
+    ----------
+    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994–3021.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from covtide.simulate import varying_linear
     >>> varying_linear(lambda t: [np.eye(2), t * np.eye(2)]).covariance(0.5).tolist()
     [[1.25, 0.0], [0.0, 1.25]]
     """
@@ -64,9 +117,40 @@ def varying_linear(coefficients: Callable[[float], ArrayLike], *, df: float | No
 def varying_markov(
     sigma: Callable[[float], ArrayLike], phi: Callable[[float], float], *, df: float | None = None
 ) -> Process:
-    """Return a Markov process whose covariance Σ(t) and memory φ(t) both change. `markov` takes any other recursion.
+    """Return a Markov process whose covariance Σ(t) and autocorrelation φ(t) both change.
 
-    It is Σ(t)^½ y_i, with y_i = φ(t)·y_{i−1} + √(1 − φ(t)²)·e_i, so its covariance is exact and not only local.
+    It is Σ(t)^½ y_i, with y_i = φ(t)·y_{i−1} + √(1 − φ(t)²)·e_i. See section 4 of [1]_.
+
+    Parameters
+    ----------
+    sigma : callable
+        Maps a time t in [0, 1] to the p × p covariance Σ(t).
+    phi : callable
+        Maps a time t in [0, 1] to the lag-1 autocorrelation, strictly between −1 and 1.
+    df : float, optional
+        The degrees of freedom of Student-t innovations, above 2. By default they are Gaussian.
+
+    Returns
+    -------
+    Process
+        Its covariance at time t is exactly Σ(t).
+
+    See Also
+    --------
+    markov : Any other recursion.
+
+    References
+    ----------
+    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994–3021.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from covtide.simulate import varying_markov
+    >>> process = varying_markov(lambda t: (1 + t) * np.eye(2), lambda t: 0.8 * t)
+    >>> process.sample(50, random_state=0).shape, process.covariance(1.0)[0].tolist()
+    ((50, 2), [2.0, 0.0])
     """
     strongest = max(abs(phi(t)) for t in np.linspace(0, 1, 101))
     if not strongest < 1:

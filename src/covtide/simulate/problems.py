@@ -38,9 +38,30 @@ DESIGNS = {"chain": _chain, "er": _random_graph, "factor": _market, "spatial": _
 def design(name: str, p: int, random_state: Seed = None) -> np.ndarray:
     """Return the p × p covariance of a standard design, with unit variances.
 
-    "chain" has a tridiagonal precision, and "er" a random graph of mean degree 6. "factor" is a market, four styles
-    and noise. "spatial" is a smooth field on a grid 25 cells wide. "banded" has three nonzero diagonals a side.
+    Parameters
+    ----------
+    name : {"chain", "er", "factor", "spatial", "banded"}
+        "chain" has a tridiagonal precision, and "er" an Erdős–Rényi graph of mean degree 6. "factor" is a market, four
+        styles and noise. "spatial" is an exponential field on a grid 25 cells wide. "banded" has three nonzero
+        diagonals on each side.
+    p : int
+        The number of variables.
+    random_state : int or numpy.random.Generator, optional
+        Seeds "er" and "factor"; the others are not random.
 
+    Returns
+    -------
+    ndarray of shape (p, p)
+        The covariance.
+
+    See Also
+    --------
+    series : Draws rows from it.
+    lifelike : Problems with the features of real data.
+
+    Examples
+    --------
+    >>> from covtide.simulate import design
     >>> design("banded", 5)[0].round(2).tolist()
     [1.0, 0.5, 0.33, 0.17, 0.0]
     """
@@ -55,28 +76,52 @@ def design(name: str, p: int, random_state: Seed = None) -> np.ndarray:
 def series(
     sigma: ArrayLike, n: int, phi: float | str = 0.0, *, df: float | None = None, random_state: Seed = None
 ) -> np.ndarray:
-    """Return n × p rows, each with covariance exactly sigma.
+    """Return a stationary time series in which each row has exactly the covariance sigma.
 
-    A number `phi` is the lag-1 autocorrelation of every series. "mixed" gives 0.9 to the leading tenth of the
-    principal components and leaves the others white, so that no common filter keeps the covariance.
-    `df` gives multivariate Student-t innovations.
+    Parameters
+    ----------
+    sigma : callable
+        Maps a time t in [0, 1] to the p × p covariance Σ(t).
+    n : int
+        The number of rows.
+    phi : float or "mixed", default=0.0
+        The lag-1 autocorrelation of every series, strictly between −1 and 1. "mixed" gives 0.9 to the leading tenth of
+        the principal components and leaves the others white, so that no common prewhitening filter keeps the
+        covariance.
+    df : float, optional
+        The degrees of freedom of multivariate Student-t innovations, above 2. By default they are Gaussian.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the random numbers.
 
+    Returns
+    -------
+    ndarray of shape (n, p)
+        The rows, in order of time.
+
+    See Also
+    --------
+    design : Standard covariances.
+    var1, polynomial_memory, arch : Other kinds of dependence.
+
+    Examples
+    --------
+    >>> from covtide.simulate import design, series
     >>> series(design("chain", 10), 500, phi=0.8, random_state=0).shape
     (500, 10)
     """
     values, vectors = spectrum(sigma)
     p = len(values)
     if phi == "mixed":
-        memory = 0.9 * (np.arange(p) >= 0.9 * p)
+        autocorrelation = 0.9 * (np.arange(p) >= 0.9 * p)
     elif isinstance(phi, str) or not -1 < phi < 1:
         raise ValueError(f"phi must be 'mixed' or a number strictly between -1 and 1, got {phi!r}")
     else:
-        memory = np.full(p, phi)
+        autocorrelation = np.full(p, phi)
     components = innovations(n, p, df=df, joint=True, random_state=random_state)
-    if memory.any():
-        components[1:] *= np.sqrt(1 - memory**2)  # the first row keeps unit variance: a stationary start
+    if autocorrelation.any():
+        components[1:] *= np.sqrt(1 - autocorrelation**2)  # the first row keeps unit variance: a stationary start
         for before, row in pairwise(components):
-            row += memory * before
+            row += autocorrelation * before
     return components @ (vectors * np.sqrt(values)).T
 
 
@@ -90,11 +135,41 @@ def changing(
     start: ArrayLike | None = None,
     df: float | None = None,
 ) -> tuple[np.ndarray, Callable[[int], np.ndarray]]:
-    """Return n × p rows whose precision moves from "chain" to "er", and the covariance as a function of the row number.
+    """Return a time series whose precision moves from the design "chain" to "er", and its true covariance.
 
-    "drift" moves along a straight line, and "jump" all at once, two fifths of the way through.
-    `start` is a covariance to begin from in place of the chain, and `phi` and `df` are as in `series`.
+    Parameters
+    ----------
+    kind : {"drift", "jump"}
+        Move along a straight line; or all at once, two fifths of the way through.
+    p : int
+        The number of variables.
+    n : int
+        The number of rows.
+    phi : float, default=0.0
+        The lag-1 autocorrelation of every series, strictly between −1 and 1.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the random numbers.
+    start : array_like of shape (p, p), optional
+        A positive definite covariance to begin from, in place of the chain.
+    df : float, optional
+        The degrees of freedom of multivariate Student-t innovations, above 2. By default they are Gaussian.
 
+    Returns
+    -------
+    rows : ndarray of shape (n, p)
+        The rows, in order of time.
+    truth : callable
+        Maps the number of a row to its p × p covariance.
+
+    See Also
+    --------
+    modulated : Any path of covariances.
+    covtide.TimeVarying : Estimates the path.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from covtide.simulate import changing
     >>> rows, truth = changing("jump", 10, 200, random_state=0)
     >>> np.allclose(truth(0), truth(79)), np.allclose(truth(79), truth(80))
     (True, False)
@@ -116,15 +191,41 @@ def changing(
     rows = series(np.eye(p), n, phi, df=df, random_state=rng)
     for row in range(n):
         if row == 0 or progress(row) != progress(row - 1):
-            colour = np.linalg.cholesky(truth(row))
-        rows[row] = colour @ rows[row]
+            root = np.linalg.cholesky(truth(row))
+        rows[row] = root @ rows[row]
     return rows, truth
 
 
 def wide_chain(p: int, n: int, block: int, random_state: Seed = None) -> np.ndarray:
-    """Return n × p independent rows without forming a p × p matrix, for benchmarks at large p.
+    """Return independent Gaussian rows without forming a p × p matrix, for benchmarks at large p.
 
-    The variables form chains `block` long with neighbour correlation 0.6, and come in shuffled order.
+    The variables form chains with a correlation of 0.6 between neighbours, and come in shuffled order.
+
+    Parameters
+    ----------
+    p : int
+        The number of variables.
+    n : int
+        The number of rows.
+    block : int
+        The number of variables in a chain.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the random numbers.
+
+    Returns
+    -------
+    ndarray of shape (n, p)
+        The rows.
+
+    See Also
+    --------
+    series : Rows with any covariance.
+
+    Examples
+    --------
+    >>> from covtide.simulate import wide_chain
+    >>> wide_chain(10_000, 20, block=50, random_state=0).shape
+    (20, 10000)
     """
     check_counts(p=p, n=n, block=block)
     rng = np.random.default_rng(random_state)

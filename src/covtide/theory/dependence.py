@@ -10,12 +10,44 @@ from scipy.special import gammaln
 from covtide.simulate import Process, innovations, linear
 from covtide.simulate.noise import Seed, check_counts
 
-_BATCH_CELLS = 2_000_000
+_BATCH_CELLS = 2_000_000  # innovations that are drawn at a time
 
 
 @dataclass(frozen=True)
 class Dependence:
-    """The measure `theta[i, j]` = ‖Z_ij − Z'_ij‖ of the given `order`, for lag i and variable j."""
+    """The functional dependence measure of a process.
+
+    It is how far a row moves when the innovation i rows before is redrawn [1]_; see eqs. 4 and 5 of [2]_.
+
+    Attributes
+    ----------
+    theta : ndarray of shape (lags + 1, p)
+        The norm of that move, for lag i and variable j.
+    order : float
+        The order of the norm.
+    tail : ndarray of shape (lags + 1,)
+        The tail sums Θ_m.
+    alpha : float
+        The exponent of their decay, to pass to the rates.
+
+    See Also
+    --------
+    linear_dependence, coupled_dependence : Return this.
+
+    References
+    ----------
+    .. [1] W. B. Wu (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
+       Sciences 102, 14150–14154.
+    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994–3021.
+
+    Examples
+    --------
+    >>> from covtide.simulate import polynomial_memory
+    >>> from covtide.theory import linear_dependence
+    >>> round(linear_dependence(polynomial_memory([[1.0]], alpha=0.5)).alpha, 2)
+    0.5
+    """
 
     theta: np.ndarray
     order: float
@@ -46,12 +78,42 @@ class Dependence:
 def linear_dependence(
     process: Process | ArrayLike, order: float = 2, lags: int = 100, times: Sequence[float] | None = None
 ) -> Dependence:
-    """Return the exact measure at lags 0 to `lags`, for a linear process or its coefficients (lags × p × inputs).
+    """Return the exact functional dependence measure of a linear process.
 
-    Orders other than 2 need Gaussian innovations. A process that changes is frozen at each of `times` (by default
-    11 from 0 to 1), and the largest value is kept.
+    Orders other than 2 need Gaussian innovations. See [1]_ and [2]_.
 
+    Parameters
+    ----------
+    process : Process or array_like of shape (lags, p, inputs)
+        A linear process, or its coefficients.
+    order : float, default=2
+        The order of the norm: at least 1, and below the degrees of freedom of the innovations.
+    lags : int, default=100
+        The last lag that is computed.
+    times : sequence of float, optional
+        A process that changes is frozen at each of these times (by default 11 from 0 to 1), and the largest value is
+        kept.
+
+    Returns
+    -------
+    Dependence
+        The measure at lags 0 to ``lags``.
+
+    See Also
+    --------
+    coupled_dependence : An estimate for any process.
+
+    References
+    ----------
+    .. [1] W. B. Wu (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
+       Sciences 102, 14150–14154.
+    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994–3021.
+
+    Examples
+    --------
     >>> from covtide.simulate import var1
+    >>> from covtide.theory import linear_dependence
     >>> round(float(linear_dependence(var1([[0.5]]), order=8).tail[0]), 4)
     5.0605
     """
@@ -79,22 +141,53 @@ def coupled_dependence(
     df: float | None = None,
     random_state: Seed = 0,
 ) -> Dependence:
-    """Estimate the measure by running a simulator twice, on innovations that differ in one row.
+    """Estimate the functional dependence measure, by running a simulator on innovations that differ in one row.
+
+    See [1]_ and [2]_.
 
     Parameters
     ----------
-    simulator
-        A `Process`, or any function from innovations (length × inputs) to rows (length × p). If `times` is given, the
-        function also takes the frozen time t.
-    order, lags, times
-        As in `linear_dependence`.
-    replicates
+    simulator : Process or callable
+        A function maps innovations of shape (length, inputs) to rows of shape (length, p). If ``times`` is given, it
+        also takes the frozen time t.
+    order : float, default=2
+        The order of the norm: at least 1, and below the degrees of freedom of the innovations.
+    lags : int, default=30
+        The last lag that is computed.
+    times : sequence of float, optional
+        A process that changes is frozen at each of these times (by default 11 from 0 to 1), and the largest value is
+        kept.
+    replicates : int, default=2000
         The number of pairs of runs. A high order needs many.
-    inputs, burn_in, df
-        The innovations that a function is given. A `Process` has its own.
+    inputs : int, default=1
+        The number of innovations in a row, for a function. A ``Process`` has its own.
+    burn_in : int, default=200
+        The number of rows before the one that is redrawn, for a function.
+    df : float, optional
+        The Student-t degrees of freedom of the innovations, for a function. By default they are Gaussian.
+    random_state : int, Generator or None, default=0
+        Seeds the innovations.
+
+    Returns
+    -------
+    Dependence
+        The measure at lags 0 to ``lags``.
+
+    See Also
+    --------
+    linear_dependence : The exact measure of a linear process.
+
+    References
+    ----------
+    .. [1] W. B. Wu (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
+       Sciences 102, 14150–14154.
+    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994–3021.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from covtide.theory import coupled_dependence
     >>> def moving_average(e):
     ...     return e + 0.5 * np.roll(e, 1, axis=0)
     >>> coupled_dependence(moving_average, lags=2).theta.ravel().round(1).tolist()
@@ -109,7 +202,7 @@ def coupled_dependence(
     rng = np.random.default_rng(random_state)
     length = process.burn_in + lags + 1
     batch = max(1, _BATCH_CELLS // (length * process.inputs))
-    clocks = [np.full(lags + 1, t) for t in _frozen_times(process, times)]
+    time_grids = [np.full(lags + 1, t) for t in _frozen_times(process, times)]
     totals = []
     for done in range(0, replicates, batch):
         runs = min(batch, replicates - done)
@@ -117,7 +210,7 @@ def coupled_dependence(
         noise = noise.reshape(runs, length + 1, process.inputs)
         original, coupled = noise[:, 1:], noise[:, 1:].copy()
         coupled[:, process.burn_in] = noise[:, 0]
-        moves = (process.respond(original, clock) - process.respond(coupled, clock) for clock in clocks)
+        moves = (process.respond(original, grid) - process.respond(coupled, grid) for grid in time_grids)
         totals.append([np.sum(np.abs(move) ** order, axis=0) for move in moves])
     return Dependence((np.sum(totals, axis=0).max(axis=0) / replicates) ** (1 / order), order)
 

@@ -24,11 +24,21 @@ class Problem:
     rows : ndarray of shape (n, p)
         The data, with NaN for a missing value.
     covariance : ndarray of shape (p, p)
-        The true covariance: averaged over the rows if it changes, and within runs if there are `groups`.
+        The true covariance: averaged over the rows if it changes, and within runs if there are ``groups``.
     groups : ndarray of shape (n,), or None
-        The run of each row, to pass to `fit`.
+        The run of each row, to pass to ``fit``.
     coords : ndarray of shape (p, 2), or None
-        Where the variables lie, for an estimator that takes `coords`.
+        Where the variables lie, for an estimator that takes ``coords``.
+
+    See Also
+    --------
+    lifelike : Returns this.
+
+    Examples
+    --------
+    >>> from covtide.simulate import lifelike
+    >>> lifelike("field_with_mode", random_state=0, p=50).coords.shape
+    (50, 2)
     """
 
     rows: np.ndarray
@@ -38,7 +48,7 @@ class Problem:
 
 
 def _gaussian(sigma: np.ndarray, n: int, rng: Generator) -> np.ndarray:
-    """Draw independent rows by a Cholesky factor, which at large p is much quicker than `series`."""
+    """Draw independent rows by a Cholesky factor, which at large p is much quicker than ``series``."""
     return innovations(n, len(sigma), random_state=rng) @ np.linalg.cholesky(sigma).T
 
 
@@ -104,8 +114,8 @@ def _skewed(n: int, p: int, rng: Generator) -> Problem:
 def _joint_events(n: int, p: int, rng: Generator) -> Problem:
     sigma, jump = design("chain", p), np.zeros(p)
     jump[[0, -1]] = 10
-    struck = rng.permutation(n) < n // 100
-    return Problem(_gaussian(sigma, n, rng) + np.outer(struck, jump), sigma + struck.var() * np.outer(jump, jump))
+    is_event = rng.permutation(n) < n // 100
+    return Problem(_gaussian(sigma, n, rng) + np.outer(is_event, jump), sigma + is_event.var() * np.outer(jump, jump))
 
 
 def _runs(n: int, p: int, rng: Generator) -> Problem:
@@ -138,8 +148,8 @@ def _near_copy(n: int, p: int, rng: Generator) -> Problem:
 
 def _late_starts(n: int, p: int, rng: Generator) -> Problem:
     sigma = design("factor", p, rng)
-    unseen = np.outer(np.arange(n) < n - 40, np.arange(p) < p // 10)
-    return Problem(np.where(unseen, np.nan, _gaussian(sigma, n, rng)), sigma)
+    missing = np.outer(np.arange(n) < n - 40, np.arange(p) < p // 10)
+    return Problem(np.where(missing, np.nan, _gaussian(sigma, n, rng)), sigma)
 
 
 # The maker of each problem, with its usual n and p.
@@ -168,19 +178,19 @@ def lifelike(name: str, random_state: Seed = None, n: int | None = None, p: int 
     Parameters
     ----------
     name : str
-        One of `LIFELIKE`:
+        One of ``LIFELIKE``:
 
         - "own_dynamics": a field whose series have lag-1 autocorrelations from 0 to 0.9.
         - "lead_lag": an autoregression in which each series also follows one other.
         - "seasonal": autocorrelation 0.8 at lag 12, and none at shorter lags.
         - "sorted_sectors": a market factor, and sectors of five neighbouring columns.
-        - "field_with_mode": a Matérn field plus a pattern as wide as the grid; has `coords`.
+        - "field_with_mode": a Matérn field plus a pattern as wide as the grid; has ``coords``.
         - "wide_factor": one factor over a chain, with 35 variables for each row.
         - "crisis": in one tenth of the rows, volatility triples and correlations rise from 0.1 to 0.6.
         - "student": multivariate Student-t rows with 6 degrees of freedom.
         - "skewed": log-normal variables.
         - "joint_events": the first and last series jump by ten deviations in the same 1% of rows.
-        - "runs": four runs with different means; has `groups`.
+        - "runs": four runs with different means; has ``groups``.
         - "filtered": band-passed rows with confounds regressed out, which leaves a rank near n / 4.
         - "near_copy": the last variable is the first plus 3% noise.
         - "late_starts": a tenth of the series are missing until the last 40 rows.
@@ -192,10 +202,17 @@ def lifelike(name: str, random_state: Seed = None, n: int | None = None, p: int 
     Returns
     -------
     Problem
-        The `rows`, `covariance`, `groups` and `coords`.
+        The ``rows``, ``covariance``, ``groups`` and ``coords``.
+
+    See Also
+    --------
+    design, series : Textbook covariances, and rows drawn from them.
+    cell : Independent columns, for counting false positives.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from covtide.simulate import lifelike
     >>> problem = lifelike("runs", random_state=0)
     >>> problem.rows.shape, problem.covariance.shape, np.unique(problem.groups).tolist()
     ((600, 40), (40, 40), [0, 1, 2, 3])
