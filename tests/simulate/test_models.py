@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sklearn.gaussian_process import kernels
 
 from covtide import simulate, theory
+from covtide.simulate.problems import DESIGNS
 
 
 def test_arrow_eigenvalues():
@@ -42,7 +43,7 @@ def test_every_model_is_a_covariance(p, seed, level):
         simulate.factor(p, [level], random_state=seed),
         simulate.arrow(p, level / np.sqrt(p)),
         simulate.hilbert_schmidt(simulate.ar1(p, level), random_state=seed),
-        *(simulate.design(name, p, seed) for name in simulate.problems.DESIGNS),
+        *(simulate.design(name, p, seed) for name in DESIGNS),
     ]:
         assert sigma.shape == (p, p)
         assert np.array_equal(sigma, sigma.T)

@@ -194,7 +194,8 @@ class ThreadPool:
             with suppress(Empty):
                 future = self.finished.get(timeout=0.1)
                 break
-        return self.running.pop(future), *future.result()
+        result, seconds = future.result()
+        return self.running.pop(future), result, seconds
 
     def map(self, call: Callable[..., Any], jobs: Sequence[tuple[Any, ...]], threads: int) -> list[Any]:
         """Return `[call(*job) for job in jobs]`, from up to `threads` threads, the caller included."""
