@@ -25,7 +25,7 @@ from covtide.fitting.fit import require_memory
 from covtide.moments.columns import read
 from covtide.time_varying.history import History, history_of
 from covtide.time_varying.kernels import KERNELS, Smoothing
-from covtide.time_varying.path import TimePoint
+from covtide.time_varying.path import TimePoint, estimates_at
 from covtide.time_varying.row_times import RowTimes
 from covtide.time_varying.stream import empty_tracker, extended, initial_layout
 from covtide.time_varying.tracker import FIRST_TUNING, Parameters, Tracker
@@ -228,7 +228,7 @@ class TimeVarying(SeriesEstimator):
         In time order this is much quicker than calling `at` for each.
         """
         tracker = self._tracker()
-        estimates = tracker.estimates(self._time_points(times))
+        estimates = estimates_at(tracker, self._time_points(times))
         return estimates if tracker.parameters.smoothing.causal else map(self._with_confounds, estimates)
 
     def _with_confounds(self, estimate: Any) -> Any:
@@ -260,7 +260,7 @@ class TimeVarying(SeriesEstimator):
         tracker = self._tracker()
         if not tracker.parameters.smoothing.causal:
             tracker = self.ahead_ = vars(self).get("ahead_") or tracker.for_forecast()
-        return self._with_confounds(next(tracker.estimates([(tracker.series.shape[0] - 1, 0, 0)])))
+        return self._with_confounds(next(estimates_at(tracker, [(tracker.series.shape[0] - 1, 0, 0)])))
 
     def score(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> float:
         """Return the mean Gaussian log-likelihood of later rows under the forecast.
@@ -285,7 +285,7 @@ class TimeVarying(SeriesEstimator):
         labels = tracker.clock.labels[[point[0] for point in points]]
         if isinstance(labels, pd.DatetimeIndex) and any(after := [point[2] for point in points]):
             labels += pd.to_timedelta(after, "s").round("us")
-        return history_of(lambda: tracker.estimates(points), labels, self.layout_, n_edges, n_eigenvalues)
+        return history_of(lambda: estimates_at(tracker, points), labels, self.layout_, n_edges, n_eigenvalues)
 
     def edge_history(self, times: Iterable[Any] | int | None = None, n_edges: int | None = 20) -> pd.DataFrame:
         """Return the `edges` of `history`."""

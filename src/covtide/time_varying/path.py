@@ -1,14 +1,16 @@
 """Making the estimates of a `TimeVarying`, one window after another."""
 
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import starmap
-from typing import TYPE_CHECKING
+from itertools import chain, groupby, starmap
+from typing import Any
 
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.compute.tasks import checkpoint
+from covtide.compute.tasks import checkpoint, stream, workers
 from covtide.data.layout import Layout
 from covtide.data.rounding import resolution, surely_differ, varies
 from covtide.families.base import Estimate
@@ -18,31 +20,38 @@ from covtide.selection.losses import is_general
 from covtide.time_varying.kernels import KERNELS, Window
 from covtide.time_varying.restoration import restored_window
 from covtide.time_varying.running_sums import RunningSums
+from covtide.time_varying.tracker import Tracker, TunedPeriod, layout_of
 from covtide.time_varying.window_moments import WindowedSeries, WindowMoments
 
-if TYPE_CHECKING:
-    from covtide.time_varying.tracker import Tracker, TunedPeriod
+_CHUNK_CELLS = 2**22  # in the estimates that one worker makes at a time
 
 TimePoint = tuple[int, float, float]  # a row, and how many rows and seconds after it
 
 
-def layout_of(base: Layout, varying: Array, levels: Array) -> Layout:
-    """Return the layout that keeps the `varying` variables. The others are at their `levels`, or NaN if unseen."""
-    constant = np.flatnonzero(~varying & ~np.isnan(levels))
-    unobserved = np.flatnonzero(~varying & np.isnan(levels))
-    return replace(
-        base, kept=np.flatnonzero(varying), constant=constant, levels=levels[constant], unobserved=unobserved
-    )
+def estimates_at(tracker: Tracker, points: Sequence[TimePoint]) -> Iterator[Any]:
+    """Yield the fitted estimate at each moment. Neighbouring ones share their sums and start each other warm."""
+    length = int(np.clip(_CHUNK_CELLS / tracker.layout.size**2, 2, 64))
+    for _, group in groupby(points, lambda point: tracker._n_tuning_rows(point[0])):
+        together = list(group)
+        period = tracker.period(together[0][0])
+        results: Iterable[tuple[Fit, Layout]] = starmap(PathFitter(tracker, period).fit, together)
+        if workers() > 1 and len(together) > length and period.static is None:
+            chunks = [together[start : start + length] for start in range(0, len(together), length)]
+            results = chain.from_iterable(stream(fit_chunk, chunks, tracker, period))
+        for (result, layout), point in zip(results, together, strict=True):
+            estimate = copy.copy(tracker.parameters.estimator)._adopt(result, layout)
+            estimate._records["outliers"] = tracker.outliers(period, point[0])
+            yield estimate
 
 
-def fit_chunk(moments: list[TimePoint], tracker: "Tracker", period: "TunedPeriod") -> list[tuple[Fit, Layout]]:
+def fit_chunk(moments: list[TimePoint], tracker: Tracker, period: TunedPeriod) -> list[tuple[Fit, Layout]]:
     return list(starmap(PathFitter(tracker, period).fit, moments))
 
 
 class PathFitter:
     """One pass through a stage, and what it carries from each estimate to the next."""
 
-    def __init__(self, tracker: "Tracker", period: "TunedPeriod") -> None:
+    def __init__(self, tracker: Tracker, period: TunedPeriod) -> None:
         self.tracker, self.period, windowed = tracker, period, period.windowed
         if windowed is not None:
             kernel = KERNELS[windowed.smoothing.kernel]

@@ -12,10 +12,9 @@ from covtide.data.layout import Layout
 from covtide.data.rounding import resolution, varies
 from covtide.moments.columns import read
 from covtide.moments.series import Series
-from covtide.time_varying.path import layout_of
 from covtide.time_varying.row_times import RowTimes, as_times
 from covtide.time_varying.running_sums import Sums
-from covtide.time_varying.tracker import Parameters, Tracker
+from covtide.time_varying.tracker import Parameters, Tracker, layout_of
 from covtide.time_varying.window_moments import AUTOCORRELATION_ROWS
 
 

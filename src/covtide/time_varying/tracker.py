@@ -1,16 +1,12 @@
 """The machinery of `TimeVarying`: which rows may inform the settings at each time, and the estimates that follow."""
 
-import copy
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
-from covtide.compute.tasks import stream, workers
 from covtide.data.layout import Layout
 from covtide.data.rounding import resolution, rows_to_vary, varies
 from covtide.estimators.base import FamilyEstimator
@@ -25,7 +21,6 @@ from covtide.preprocess.outliers import Outliers, except_rare_events
 from covtide.preprocess.preparation import Switch
 from covtide.time_varying.changes.detection import find_changes
 from covtide.time_varying.kernels import Smoothing, Timeline
-from covtide.time_varying.path import PathFitter, TimePoint, fit_chunk, layout_of
 from covtide.time_varying.residuals import Residuals, regression, residuals
 from covtide.time_varying.row_times import RowTimes
 from covtide.time_varying.running_sums import Sums
@@ -34,7 +29,15 @@ from covtide.time_varying.validation import PreparedRows, Windowing
 from covtide.time_varying.window_moments import WindowedSeries
 
 FIRST_TUNING = 32  # rows; before that, a formula sets each window's recipe
-_CHUNK_CELLS = 2**22  # in the estimates that one worker makes at a time
+
+
+def layout_of(base: Layout, varying: Array, levels: Array) -> Layout:
+    """Return the layout that keeps the `varying` variables. The others are at their `levels`, or NaN if unseen."""
+    constant = np.flatnonzero(~varying & ~np.isnan(levels))
+    unobserved = np.flatnonzero(~varying & np.isnan(levels))
+    return replace(
+        base, kept=np.flatnonzero(varying), constant=constant, levels=levels[constant], unobserved=unobserved
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,18 +250,3 @@ class Tracker:
         names = period.layout.names(period.layout.kept[found.columns]).to_flat_index()
         numbers, times = self.clock.numbers[found.rows], self.clock.labels[found.rows]
         return {"row": numbers, "time": times, "variable": names, "value": found.values} if len(times) else []
-
-    def estimates(self, points: Sequence[TimePoint]) -> Iterator[Any]:
-        """Yield the fitted estimate at each moment. Neighbouring ones share their sums and start each other warm."""
-        length = int(np.clip(_CHUNK_CELLS / self.layout.size**2, 2, 64))
-        for _, group in groupby(points, lambda point: self._n_tuning_rows(point[0])):
-            together = list(group)
-            period = self.period(together[0][0])
-            results: Iterable[tuple[Fit, Layout]] = starmap(PathFitter(self, period).fit, together)
-            if workers() > 1 and len(together) > length and period.static is None:
-                chunks = [together[start : start + length] for start in range(0, len(together), length)]
-                results = chain.from_iterable(stream(fit_chunk, chunks, self, period))
-            for (result, layout), point in zip(results, together, strict=True):
-                estimate = copy.copy(self.parameters.estimator)._adopt(result, layout)
-                estimate._records["outliers"] = self.outliers(period, point[0])
-                yield estimate
