@@ -178,7 +178,8 @@ class ThreadPool:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self.settings.stops[-1].set()
         self.executor.shutdown(wait=False)
-        futures.wait(self.running, _INTERRUPT_WAIT if isinstance(error, KeyboardInterrupt) else None)
+        if self.running:
+            futures.wait(self.running, _INTERRUPT_WAIT if isinstance(error, KeyboardInterrupt) else None)
 
     def _start(self, task: Callable[..., Any], item: Any, shared: tuple = ()) -> futures.Future:
         return self.executor.submit(_timed, task, item, shared, self.settings)
