@@ -8,6 +8,7 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import covtide as ct
 from covtide.data.table import ingest
+from covtide.families.base import Estimate, Family
 from covtide.families.glasso import Glasso
 from covtide.matrices.explicit import Explicit
 from covtide.preprocess.dependence import with_dependence
@@ -17,25 +18,25 @@ from covtide.selection.search import Search
 from covtide.solvers.errors import ConvergenceError
 
 
-@given(n=st.integers(8, 200), reach=st.integers(0, 30), run_length=st.integers(5, 200))
-def test_folds_are_contiguous_cover_all_rows_and_keep_their_distance(n, reach, run_length):
+@given(n=st.integers(8, 200), lag=st.integers(0, 30), run_length=st.integers(5, 200))
+def test_folds_are_contiguous_cover_all_rows_and_keep_their_distance(n, lag, run_length):
     rows = np.random.default_rng(0).standard_normal((n, 2))
-    series = replace(ingest(rows, groups=np.arange(n) // run_length).series, decorrelation_lag=reach)
-    splits = blocked_splits(series)
+    series = replace(ingest(rows, groups=np.arange(n) // run_length).series, decorrelation_lag=lag)
+    splits, n = blocked_splits(series), series.shape[0]  # a run of one row is dropped
     np.testing.assert_array_equal(np.concatenate([test for _, test in splits]), np.arange(n))
     for train, test in splits:
         same_run = series.runs[train][:, None] == series.runs[test]
-        assert np.abs(train[:, None] - test)[same_run].min(initial=n) > min(reach, n // 12)
+        assert np.abs(train[:, None] - test)[same_run].min(initial=n) > min(lag, n // 12)
         assert len(train) >= n // 2
 
 
 @pytest.mark.parametrize(
-    ("dynamics", "dealt"), [("white", True), ("own_ar", True), ("garch", True), ("long_memory", False)]
+    ("dynamics", "interleaved"), [("white", True), ("own_ar", True), ("garch", True), ("long_memory", False)]
 )
-def test_folds_for_a_graph_share_no_slow_swings(dynamics, dealt, rng):
+def test_folds_for_a_graph_share_no_low_frequencies(dynamics, interleaved, rng):
     series = with_dependence(ingest(ct.simulate.cell("gaussian", dynamics, 30_000, 8, rng).rows).series)
-    assert (shared_noise(series, 6) == 0) == dealt
-    for for_graph, expected in ((False, True), (True, dealt)):
+    assert (shared_noise(series, 6) == 0) == interleaved
+    for for_graph, expected in ((False, True), (True, interleaved)):
         assert all((np.ptp(test) > len(test)) == expected for _, test in blocked_splits(series, for_graph=for_graph))
 
 
@@ -48,7 +49,7 @@ def test_the_gap_follows_the_dependence(rng):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Stubborn(Glasso):
+class Diverging(Glasso):
     def _estimate(self, moments, start):
         if self.value < 0.2:
             raise ConvergenceError
@@ -59,7 +60,7 @@ def test_a_fit_that_does_not_converge_is_recorded_and_cannot_win(rng):
     series = ingest(ct.simulate.series(ct.simulate.design("chain", 10), 300, random_state=rng)).series
     whole = series.moments()
     search = Search(whole, make_folds(series, blocked_splits(series), whole), likelihood, match_share=False)
-    assert search.tune(Stubborn()).family.value >= 0.2
+    assert search.tune(Diverging()).family.value >= 0.2
     failed = [row for row in search.curve if row["alpha"] < 0.2]
     assert failed and all(row["loss"] == np.inf and row["note"] == "did not converge" for row in failed)
 
@@ -90,3 +91,22 @@ def test_splitters_get_the_groups_only_if_they_use_them(rng, recwarn):
 def test_unrelated_persistent_series_rarely_get_any_edge(rng):
     fits = [ct.GraphicalLasso().fit(ct.simulate.series(np.eye(20), 200, 0.9, random_state=rng)) for _ in range(40)]
     assert sum(len(fitted.edges()) > 0 for fitted in fits) <= 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RoundingOnly(Family):
+    name, setting = "rounding", "step"
+
+    def grid(self, moments):
+        return range(4)
+
+    def _estimate(self, moments, start):
+        return Estimate(Explicit(np.eye(moments.size) * (1 - 1e-14 * self.value)))
+
+
+def test_a_gain_at_the_level_of_rounding_keeps_the_simpler_setting(rng):
+    series = ingest(rng.standard_normal((60, 3))).series
+    whole = series.moments()
+    search = Search(whole, make_folds(series, blocked_splits(series), whole), lambda matrix, *_: matrix.diagonal()[0])
+    assert search.tune(RoundingOnly()).family.value == 0
+    assert search.curve[-1]["loss"] < search.curve[0]["loss"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from cyclopts import Group, Parameter, validators
 
@@ -14,7 +14,7 @@ from covtide.cli.terminal import compile_notice
 from covtide.io.options import ReadOptions
 from covtide.registry import METHODS
 
-Method = Literal[tuple(METHODS)]  # type: ignore[valid-type]
+Method: TypeAlias = Literal[tuple(METHODS)]  # type: ignore[valid-type]
 Transform = Literal[
     "none", "log", "diff", "returns", "log-returns", "anomalies", "detrend", "standardize", "normal-scores"
 ]
@@ -87,7 +87,7 @@ class Model:
         Any other parameter of the estimator, as NAME=VALUE, such as rule=soft, robust=false or residual=glasso.
     """
 
-    method: Method | None = None  # type: ignore[valid-type]
+    method: Method | None = None
     alpha: float | None = None
     threshold: float | None = None
     width: float | None = None

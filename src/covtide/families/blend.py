@@ -4,19 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from covtide.families.base import Estimate, Family
-from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.registry import Needs
-
-
-def blended(matrices: list[Matrix], weights: tuple[float, ...]) -> Matrix:
-    """Average the precision matrices. The likelihood is concave in them, so the mean is no worse than its parts."""
-    if len(matrices) == 1:
-        return matrices[0]
-    return Explicit(
-        sum(w * matrix.dense("precision") for w, matrix in zip(weights, matrices, strict=True)), "precision"
-    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,12 +19,6 @@ class Blend(Family):
     name = "best"
     setting = "weights"
 
-    def grid(self, moments: Moments) -> list[str]:
-        return list(self.members)
-
-    def formula(self, moments: Moments) -> str:
-        return next(iter(self.members))
-
     def alone(self, label: str, member: Family) -> Self:
         """Return the blend that is just one recipe."""
         return replace(self, members={label: member}, value=(1.0,))
@@ -43,11 +27,11 @@ class Blend(Family):
         """Inside another family nothing is blended: each member is tried once, as its formula sets it."""
         if self.is_fixed:
             return [self]
-        return [self.alone(label, self.members[label].by_formula(moments)) for label in self.grid(moments)]
+        return [self.alone(label, member.by_formula(moments)) for label, member in self.members.items()]
 
     def by_formula(self, moments: Moments) -> Family:
-        label = self.formula(moments)
-        return self if self.is_fixed else self.alone(label, self.members[label].by_formula(moments))
+        label, member = next(iter(self.members.items()))
+        return self if self.is_fixed else self.alone(label, member.by_formula(moments))
 
     def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
         # Each member takes its own view of the moments.
@@ -59,8 +43,12 @@ class Blend(Family):
         return self.combine(parts)
 
     def combine(self, parts: dict[str, Estimate]) -> Estimate:
-        """Return the estimate, given each member's."""
-        return Estimate(blended([parts[label].matrix for label in self.members], self.value), state=parts)
+        """Average the members' precisions. The likelihood is concave in them, so that is no worse than its parts."""
+        matrices = [parts[label].matrix for label in self.members]
+        if len(matrices) == 1:
+            return Estimate(matrices[0], state=parts)
+        precision = sum(w * matrix.dense("precision") for w, matrix in zip(self.value, matrices, strict=True))
+        return Estimate(Explicit(precision, "precision"), state=parts)
 
     def for_share(self, share: float) -> Self:
         return replace(self, members={label: member.for_share(share) for label, member in self.members.items()})
@@ -69,10 +57,8 @@ class Blend(Family):
         return replace(self, members={label: member.rough() for label, member in self.members.items()})
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "weights": dict(zip(self.members, self.value, strict=True)),
-            "members": {label: member.settings() for label, member in self.members.items()},
-        }
+        members = {label: member.settings() for label, member in self.members.items()}
+        return {"weights": dict(zip(self.members, self.value, strict=True)), "members": members}
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
         return min(member.bytes_needed(n_rows, size) for member in self.members.values())

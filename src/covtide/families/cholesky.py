@@ -21,7 +21,7 @@ from covtide.solvers.lasso.solver import neighborhoods
 _EXACT_FIT = 1e-9  # a residual variance this small a share of the variance means that S is singular
 _RIDGE = 1e-3  # the share of each variance that is then kept as noise
 _BANDS = np.unique(np.round(np.r_[0, 1.4 ** np.arange(40)]).astype(int))  # so a path has O(log p) steps
-# The bands whose gain is predicted: near lags on all variables, and far lags on the first few hundred, to bound the cost.
+# To bound the cost, gains are predicted for near lags on all variables, and for far lags on the first few hundred.
 _NEAR_LAGS, _FAR_LAGS, _FAR_VARIABLES = 63, 400, 640
 _ROWS_PER_LAG = 6  # for each regressor, in a band that is not cross-validated (empirical)
 _STEP, _STEPS = 0.65, 25  # of the lasso's grid, which spans four decades

@@ -23,7 +23,7 @@ _RIDGE = 0.05  # of a typical variance; makes the programme feasible for a singu
 _MOST_REFIT = 1.5  # times the formula's alpha: the most that a refit keeps, so that its bias falls as rows grow
 _TOP, _STEP, _STEPS = 0.6, 0.78, 36  # of the grid, which runs from an empty graph down to 1e-4
 _MOST_ALPHA, _MOST_FORMULA = 0.9, 0.5  # at 1 the solution is zero, and from 0.5 it is diagonal for correlations
-_FOLD_SHARE = 0.6  # of the rows, which about every training set has
+_FOLD_SHARE = 0.6  # of the rows, fewer than a training set usually has
 _SINGULAR = 1e-4  # a pivot of the Cholesky factor of the correlations, below which S counts as singular
 
 

@@ -21,9 +21,7 @@ from covtide.solvers.glasso.components import assemble, group_components
 
 def component_labels(moments: Moments, alpha: float) -> Array:
     """Return the component of |S| > alpha in which each variable lies."""
-    return moments.memo(
-        ("components", alpha), lambda: connected_components(strong_pairs(moments, alpha), directed=False)[1]
-    )
+    return moments.memo(("components", alpha), lambda: connected_components(strong_pairs(moments, alpha), False)[1])
 
 
 def cluster_labels(moments: Moments, alpha: float, least: float, max_size: int) -> Array:

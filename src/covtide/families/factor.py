@@ -21,7 +21,7 @@ _INVERTIBLE, _AMPLE = 2, 10  # rows for each variable with which the inverse of 
 _NEAR_COPY = 0.1  # a uniqueness below this share of the median marks a near copy (empirical)
 _STRONG = 50  # mean variances in the first component; a weaker one slows a graph no more than a smooth field does
 _LEAST_SIGNAL = 1e-3  # the share of its variance that a factor keeps even at the noise level, so that F has full rank
-_MOST_RANK = 0.6  # of the rank of S, where the grid ends; a fold has fewer rows than the whole
+_MOST_RANK = 0.6  # of the rank of S, where the grid ends unless rows are ample (empirical)
 _MOST_COUNTED, _BULK = 20, 5  # the most factors that Onatski's rule may find, and the eigenvalues in his regression
 
 

@@ -32,9 +32,7 @@ _SIGNIFICANT = 4.0  # standard errors, which chance gives to one partial correla
 _USUAL_SPREAD = 1.5  # the ratio up to which residual deviations differ in an ordinary graph, and share one penalty
 _REWEIGHTED_GRID = 8 * 0.7 ** np.arange(14)  # times the pilot's alpha; the best lies well above it
 _DECAY, _LEAST_SHARE = 1.4, 0.02  # standard errors for each e-fold of the penalty; its floor, in pilots (empirical)
-_TYPICAL_ALPHA = (
-    1.5  # standard errors of a covariance, about where cross-validation puts the plain fit of a sparse graph
-)
+_TYPICAL_ALPHA = 1.5  # standard errors, about where cross-validation puts the plain fit of a sparse graph
 
 # A recipe yields each problem (S, penalty, start), is sent its solution, and returns the estimate.
 Steps = Generator[tuple[Array, Any, Solution | None], Solution, Estimate]

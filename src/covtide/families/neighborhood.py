@@ -32,7 +32,7 @@ _SAMPLED = 400  # regressions, whose mean loss tells neighbouring penalties apar
 _COVARIATES = 4  # of a sampled variable: those most correlated with it, which may choose it without being chosen
 _DENSE_BYTES = 48  # for each entry of S
 _RISES = 2  # of the sampled loss above its least, after which a path ends
-_STEP, _DEPTH = 0.8, 1e-4  # of the grid; finer than the graphical lasso's, since the loss of a refit is jagged
+_STEP, _DEPTH = 0.8, 1e-4  # of the grid; a finer step costs more fits (empirical)
 _LEVEL = 0.05  # the chance of joining unrelated groups (Meinshausen and Bühlmann 2006, eq. 9)
 
 

@@ -16,7 +16,7 @@ from covtide.moments.base import Moments
 
 TARGETS = ("identity", "diagonal", "constant-correlation")
 _RESCALING_LOSS = 0.04  # the most allowed, in units of p² / n: about twice the Stein loss of the sample covariance
-_STEP = 1.5  # of the grid of inflations; the loss is flat in them
+_STEP = 1.5  # of the grid of inflations; a finer step costs more fits (empirical)
 _FEWEST_ROWS = 6  # with fewer, there are too few eigenvalues to estimate their density
 _LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure
 

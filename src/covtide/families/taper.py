@@ -24,7 +24,7 @@ from covtide.matrices.factorizations import is_definite
 from covtide.matrices.repair import clip_correlations, repaired
 from covtide.moments.base import Moments
 
-_STEP = 1.25  # ratio of successive widths; the loss is flat over such a step
+_STEP = 1.25  # ratio of successive widths; a finer one costs more fits (empirical)
 _AMPLE = 4  # rows for each variable, beyond which the widths go on further
 _COINCIDENT = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
 _NUGGET = 1e-6  # what all covariances then lose, to keep the estimate invertible

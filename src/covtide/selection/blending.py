@@ -20,8 +20,8 @@ from covtide.selection.losses import Loss, is_general, likelihood
 from covtide.selection.search import Search, Trial
 
 _MARGIN = 0.05  # in nats for each variable: how far behind a candidate may be and still help a blend
-_WEIGHTS = (0.15, 0.3, 0.5, 0.7)  # tried in turn for each runner-up; the loss is convex and flat in the weight
-_RUNNERS_UP = 4  # each costs O(p³) on every fold, and later ones rarely help
+_WEIGHTS = (0.15, 0.3, 0.5, 0.7)  # tried in turn for each runner-up; the likelihood loss is convex in the weight
+_RUNNERS_UP = 4  # the most that are tried, since each costs O(p³) on every fold
 _EXAMINED = 500  # variables, whose correlations show order or zeros at little cost
 _ORDER_Z = 4  # standard errors by which adjacent columns must be more correlated than others
 

@@ -184,7 +184,8 @@ class Search:
         curves = np.array(run_here(_path_losses, jobs, self.scale(first), self.loss_name, label=label))
         losses = np.array([self._record(recipe, by_fold) for recipe, by_fold in zip(path, curves.T, strict=True)])
         none = [None] * len(self.folds)
-        return Trial(first, losses[0], none), Trial(*first.select(path, losses, curves, self.whole), none)
+        best, loss = first.select(path, losses, curves, self.whole)
+        return Trial(first, losses[0], none), Trial(best, loss, none)
 
     def _record(self, family: Family, losses: Array, note: str = "") -> float:
         loss = self.mean(losses) if np.isfinite(losses).all() else np.inf
