@@ -24,7 +24,7 @@ def forms(p, seed):
 @pytest.mark.parametrize("p", [1, 6, 310])
 @pytest.mark.parametrize("form", range(9))
 def test_structured_forms_agree_with_numpy(p, form, monkeypatch):
-    monkeypatch.setattr(norms, "_BLOCK_CELLS", 100 * p)
+    monkeypatch.setattr("covtide.matrices.difference._BLOCK_CELLS", 100 * p)
     estimate = forms(p, 0)[form]
     for truth in (forms(p, 1)[4], forms(p, 1)[3], simulate.ar1(p, 0.3)):
         sigma = truth if isinstance(truth, np.ndarray) else truth.dense()

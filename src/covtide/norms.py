@@ -5,22 +5,15 @@ covariance. Sparse and low-rank forms are used as they are, so no dense p × p m
 by ``scorecard``.
 """
 
-from collections.abc import Iterator
-from functools import partial, reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, svds
 
-from covtide import cutoffs
-from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix, NotDefiniteError
-from covtide.matrices.explicit import Diagonal, Explicit
-from covtide.matrices.low_rank import LowRank
+from covtide.matrices.difference import Difference, shape_of
+from covtide.matrices.explicit import Explicit
 
-_BLOCK_CELLS = 2**21
 _LEAST_EIGENVALUE = 1e-12  # of a matrix with variances near 1; a smaller one is rounding error about zero
 
 
@@ -55,7 +48,7 @@ def operator_norm(matrix: Any, r: float = 2, s: float | None = None) -> float:
     >>> operator_norm([[1, -2], [3, 4]], 1), operator_norm([[1, -2], [3, 4]], np.inf)
     (6.0, 7.0)
     """
-    return _Sum(_operand(matrix)).operator_norm(r, r if s is None else s)
+    return Difference(_operand(matrix)).operator_norm(r, r if s is None else s)
 
 
 def entrywise_norm(matrix: Any, order: float = 2) -> float:
@@ -84,7 +77,7 @@ def entrywise_norm(matrix: Any, order: float = 2) -> float:
     >>> entrywise_norm(np.eye(9))
     3.0
     """
-    return _Sum(_operand(matrix)).entrywise_norm(order)
+    return Difference(_operand(matrix)).entrywise_norm(order)
 
 
 def frobenius_loss(estimate: Any, truth: Any) -> float:
@@ -113,7 +106,7 @@ def frobenius_loss(estimate: Any, truth: Any) -> float:
     >>> frobenius_loss([[4, 0], [0, 5]], [[1, 0], [0, 1]])
     25.0
     """
-    return _Sum(*_pair(estimate, truth)).entrywise_norm(2) ** 2
+    return Difference(*_pair(estimate, truth)).entrywise_norm(2) ** 2
 
 
 def spectral_loss(estimate: Any, truth: Any) -> float:
@@ -142,7 +135,7 @@ def spectral_loss(estimate: Any, truth: Any) -> float:
     >>> spectral_loss([[4, 0], [0, 5]], [[1, 0], [0, 1]])
     4.0
     """
-    return _Sum(*_pair(estimate, truth)).operator_norm(2, 2)
+    return Difference(*_pair(estimate, truth)).operator_norm(2, 2)
 
 
 def l1_loss(estimate: Any, truth: Any) -> float:
@@ -171,7 +164,7 @@ def l1_loss(estimate: Any, truth: Any) -> float:
     >>> l1_loss([[4, 0], [0, 5]], [[1, 0], [0, 1]])
     4.0
     """
-    return _Sum(*_pair(estimate, truth)).operator_norm(1, 1)
+    return Difference(*_pair(estimate, truth)).operator_norm(1, 1)
 
 
 def max_loss(estimate: Any, truth: Any) -> float:
@@ -200,7 +193,7 @@ def max_loss(estimate: Any, truth: Any) -> float:
     >>> max_loss([[4, 0], [0, 5]], [[1, 0], [0, 1]])
     4.0
     """
-    return _Sum(*_pair(estimate, truth)).entrywise_norm(np.inf)
+    return Difference(*_pair(estimate, truth)).entrywise_norm(np.inf)
 
 
 def stein_loss(precision: Any, sigma: Any) -> float:
@@ -237,7 +230,7 @@ def stein_loss(precision: Any, sigma: Any) -> float:
     estimate, truth = _pair(precision, sigma)
     if not isinstance(estimate, Matrix):
         estimate = Explicit(estimate, "covariance" if hasattr(precision, "fit") else "precision")
-    entries, truth = _Sum(truth), truth if isinstance(truth, Matrix) else Explicit(truth)
+    entries, truth = Difference(truth), truth if isinstance(truth, Matrix) else Explicit(truth)
     try:
         true_log_det = truth.log_det
     except NotDefiniteError:
@@ -286,10 +279,10 @@ def scorecard(estimate: Any, truth: Any) -> dict[str, float]:
     (1.0, 0.625)
     """
     estimate, truth = _pair(estimate, truth)
-    p, columns = _shape(truth)
+    p, columns = shape_of(truth)
     if p != columns:
         raise ValueError(f"A covariance is square; got shape {(p, columns)}.")
-    estimate, truth = _Sum(estimate).dense(), _Sum(truth).dense()
+    estimate, truth = Difference(estimate).dense(), Difference(truth).dense()
     if not (np.diag(truth) > 0).all():
         raise ValueError("Every true variance must be positive. Drop the constant variables.")
     units = np.outer(*[np.sqrt(np.diag(truth))] * 2)
@@ -323,91 +316,10 @@ def _operand(matrix: Any) -> Any:
     return values
 
 
-def _shape(operand: Any) -> tuple[int, int]:
-    return (operand.size, operand.size) if isinstance(operand, Matrix) else operand.shape
-
-
 def _pair(estimate: Any, truth: Any) -> tuple[Any, Any]:
     estimate, truth = _operand(estimate), _operand(truth)
-    if _shape(estimate) != _shape(truth):
-        raise ValueError(f"The estimate has shape {_shape(estimate)} and the truth {_shape(truth)}; they must agree.")
+    if shape_of(estimate) != shape_of(truth):
+        raise ValueError(
+            f"The estimate has shape {shape_of(estimate)} and the truth {shape_of(truth)}; they must agree."
+        )
     return estimate, truth
-
-
-class _Sum:
-    """A matrix, or a difference of two, as explicit + F·diag(signs)·Fᵀ + terms known only by their products."""
-
-    def __init__(self, *terms: Any) -> None:
-        self.shape = _shape(terms[0])
-        self.factors, self.signs = np.zeros((self.shape[0], 0)), np.zeros(0)
-        self.implicit: list[tuple[int, Matrix]] = []
-        explicit = []
-        for sign, term in zip((1, -1), terms, strict=False):
-            while isinstance(term, LowRank):
-                self.factors = np.hstack([self.factors, term.factors])
-                self.signs = np.append(self.signs, sign * term.factor_signs)
-                term = term.base
-            if isinstance(term, Diagonal):
-                term = sparse.diags_array(term.variances, format="csr")
-            elif isinstance(term, Explicit) and term.side == "covariance":
-                term = term.values
-            if isinstance(term, Matrix):
-                self.implicit.append((sign, term))
-            else:
-                explicit.append(sign * term)
-        self.explicit = reduce(add, explicit) if explicit else sparse.csr_array(self.shape)
-        self.is_explicit = not self.implicit and not len(self.signs)
-
-    def dot(self, b: Array, transpose: bool = False) -> Array:
-        """Multiply by a square matrix or its transpose. Only the explicit part can be asymmetric."""
-        product = (self.explicit.T if transpose else self.explicit) @ b
-        product = product + self.factors @ (self.signs * (b.T @ self.factors)).T
-        return sum((sign * term.dot(b) for sign, term in self.implicit), product)
-
-    def blocks(self, transpose: bool = False) -> Iterator[tuple[slice, Array]]:
-        """Yield the entries of a square matrix densely, a few columns at a time."""
-        p = self.shape[0]
-        explicit = self.explicit.T if transpose else self.explicit
-        width = max(1, _BLOCK_CELLS // p)
-        for start in range(0, p, width):
-            part = slice(start, min(start + width, p))
-            block = self.factors @ (self.factors[part] * self.signs).T + explicit[:, part]
-            for sign, term in self.implicit:
-                block += sign * term.dot(np.eye(p, part.stop - start, -start))
-            yield part, block
-
-    def dense(self) -> Array:
-        return np.zeros(self.shape) + self.explicit if self.is_explicit else np.hstack([b for _, b in self.blocks()])
-
-    def column_norms(self, order: float, transpose: bool = False) -> Array:
-        if not self.is_explicit:
-            return np.concatenate([np.linalg.norm(block, order, axis=0) for _, block in self.blocks(transpose)])
-        norm: Any = sparse.linalg.norm if sparse.issparse(self.explicit) else np.linalg.norm
-        return np.ravel(norm(self.explicit, order, axis=int(transpose)))
-
-    def entrywise_norm(self, order: float) -> float:
-        if not order >= 1:
-            raise ValueError(f"order must be at least 1 to give a norm; got {order}.")
-        if order == 2 and len(self.signs) and not self.implicit and sparse.issparse(self.explicit):
-            # Expand the square, which takes O(p) time and not O(p²).
-            basis, triangle = np.linalg.qr(self.factors)
-            core = triangle * self.signs @ triangle.T
-            cross = np.vdot(core, basis.T @ (self.explicit @ basis))
-            return float(np.sqrt(max(0, np.sum(self.explicit.data**2) + 2 * cross + np.sum(core**2))))
-        return float(np.linalg.norm(self.column_norms(order), order))
-
-    def operator_norm(self, r: float, s: float) -> float:
-        if r == 1 and s >= 1:
-            return float(self.column_norms(s).max())
-        if s == np.inf and r > 1:
-            return float(self.column_norms(1 / (1 - 1 / r), transpose=True).max())
-        if not r == s == 2:
-            raise ValueError(f"The ({r}, {s}) norm cannot be computed; choose (2, 2), (1, s) or (r, inf), from 1 up.")
-        if min(self.shape) <= cutoffs.MOST_ALWAYS_DECOMPOSED:
-            return float(np.linalg.norm(self.dense(), 2))
-        products = self.dot, partial(self.dot, transpose=True)
-        operator = self.explicit if self.is_explicit else LinearOperator(self.shape, *products, dtype=float)
-        start = np.random.default_rng(0).standard_normal(self.shape[1])
-        if not (operator @ start).any():  # Lanczos cannot start on a zero matrix
-            return 0.0
-        return float(svds(operator, 1, tol=1e-3, v0=start[: min(self.shape)], return_singular_vectors=False)[0])
