@@ -43,9 +43,7 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
         centered, independent = (getattr(fitted.estimator, name, False) for name in ("assume_centered", "independent"))
         table = replace(table, series=replace(series, centered=centered, independent=independent))
         rows = np.arange(series.shape[0])
-        return fitted._fit_table(
-            table, RowTimes(rows, rows, series.runs, len(rows), as_times(table.index)), table.layout
-        )
+        return fitted._fit_table(table, RowTimes(rows, rows, series.runs, len(rows), as_times(table.index)))
     if not isinstance(fitted, CovarianceEstimator):
         raise ValueError(_no_covariance(fitted))
     series = replace(

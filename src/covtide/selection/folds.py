@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -89,6 +90,20 @@ def stratified_splits(classes: Array, count: int) -> list[Split]:
     return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(count)]
 
 
+def local_blocks(runs: Array, length: float, most: int, causal: bool) -> list[slice]:
+    """Return up to `most` evenly spread blocks of about this length, to be predicted from the rows around them.
+
+    Each lies within one run, and a short run still gives four blocks of three rows or more. If `causal`, the first
+    block of each run and the first quarter of the rows are only trained on.
+    """
+    n, blocks = len(runs), []
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(runs)) + 1, n]):
+        count = max(round((stop - start) / length), min(4, (stop - start) // 3), 1)
+        pieces = list(pairwise(np.linspace(start, stop, count + 1).astype(int).tolist()))
+        blocks += [slice(*ends) for ends in pieces[int(causal and count > 1) :] if not causal or ends[0] >= n / 4]
+    return [blocks[k] for k in np.unique(((np.arange(most) + 0.5) * len(blocks) / most).astype(int))]
+
+
 def random_splits(n_rows: int, count: int = 50) -> list[Split]:
     """Fit on a random third and test on the rest (Bickel and Levina 2008). For independent rows only."""
     rng = np.random.default_rng(0)
@@ -103,9 +118,12 @@ def membership(rows: Array, n_rows: int) -> Array:
 
 def make_folds(series: Series, splits: Sequence[Split], whole: Moments, own_means: bool = False) -> list[Fold]:
     """Turn splits into moments. Held-out rows are centred on the training mean, unless `own_means`."""
-    folds = []
-    for train_rows, test_rows in splits:
-        train = series.moments(membership(train_rows, series.shape[0]), whole=whole)
-        test = series.moments(membership(test_rows, series.shape[0]), location=None if own_means else train.location)
-        folds.append(Fold(train, test, float(series.weights[test_rows].sum())))
-    return folds
+    trains = (series.moments(membership(rows, series.shape[0]), whole=whole) for rows, _ in splits)
+    return [make_fold(series, train, rows, own_means) for train, (_, rows) in zip(trains, splits, strict=True)]
+
+
+def make_fold(series: Series, train: Moments, test_rows: Array | slice, own_means: bool = False) -> Fold:
+    """Pair training moments, such as those of a kernel window, with the moments of some held-out rows."""
+    weights = membership(np.arange(series.shape[0])[test_rows], series.shape[0])
+    test = series.moments(weights, location=None if own_means else train.location)
+    return Fold(train, test, float(series.weights[test_rows].sum()))

@@ -206,6 +206,23 @@ def grid_search(
     return np.array([score(each, rows) for each in predictions])
 
 
+def line_search(size: int, start: int, is_better: Callable[[int, int], bool], n_flat: int = 0) -> int:
+    """Return the best position on a grid whose settings have different folds, and so are compared in pairs.
+
+    It moves from `start` until the held-out loss rises. The first `n_flat` settings differ too little to stop it.
+    """
+    best = start
+    for positions in (range(start + 1, size), range(start - 1, -1, -1)):
+        for position in positions:
+            if is_better(position, best):
+                best = position
+            elif position >= n_flat:
+                break
+        if best != start:
+            break
+    return best
+
+
 def _fit_and_score(job: tuple[Family, Fold, Estimate | None], loss: Loss, scale: Array) -> tuple[Estimate, float]:
     family, fold, start = job
     return _score((family.estimate(fold.train, start), fold), loss, scale)

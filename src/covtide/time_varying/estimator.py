@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -26,42 +26,78 @@ from covtide.moments.columns import read
 from covtide.time_varying.history import History, history_of
 from covtide.time_varying.kernels import KERNELS, Smoothing
 from covtide.time_varying.path import TimePoint, estimates_at
+from covtide.time_varying.residuals import Regression
 from covtide.time_varying.row_times import RowTimes
 from covtide.time_varying.stream import empty_tracker, extended, initial_layout
 from covtide.time_varying.tracker import FIRST_TUNING, Parameters, Tracker
 
+_COPIES_OF_ROWS = 12  # held at once while tuning, roughly
+_HISTORY_TIMES = 100  # by default: enough for a chart
 
+
+@dataclass(repr=False, eq=False)
 class TimeVarying(SeriesEstimator):
-    """Any estimator, on a window that moves through time and whose length is chosen from the data.
+    """A covariance that changes over time: any estimator, fitted to a moving kernel window.
 
-    Estimates are made when asked for, by `at`, `path`, `forecast` and `history`.
+    The bandwidth and the estimator's settings are chosen by cross-validation on held-out blocks of time. If no change
+    predicts them better, every estimate is the static one. Estimates are made on request, by `at`, `path`, `forecast`
+    and `history`. With a number for both the bandwidth and the estimator's main setting, each is the estimator applied
+    to the kernel-weighted moments, as in eqs. 69 and 75 of [1]_.
 
     Parameters
     ----------
-    estimator : a covtide covariance estimator or NeighborhoodSelection, optional
-        What to fit to each window. By default validation chooses among the candidates of `BestCovariance`.
-    bandwidth : "auto", a number of rows, or a time span such as "90D"
-        The half-width of the window: the half-life for the exponential kernel, and σ for the Gaussian one.
-    kernel : "epanechnikov", "uniform", "triangular", "biweight", "tricube", "gaussian" or "exponential"
-    degree : 0 or 1
+    estimator : covtide covariance estimator or NeighborhoodSelection, optional
+        What to fit to each window. Its ``cv`` must be "auto". By default, cross-validation chooses among the
+        candidates of `BestCovariance`.
+    bandwidth : "auto", float or time span, default="auto"
+        The half-width of the window, in rows or as a span such as "90D". It is the half-life of the exponential kernel,
+        and the standard deviation of the Gaussian one. Infinity weighs all rows equally.
+    kernel : str, default="epanechnikov"
+        One of "epanechnikov", "uniform", "triangular", "biweight", "tricube", "gaussian" and "exponential".
+        "tricube" and "gaussian" are slower along a path, since they have no running sums.
+    degree : {0, 1}, default=0
         Local-constant or local-linear weights. The latter follow a trend to the ends of the series.
-    causal : bool
-        Use no later row for anything at any time. The settings are chosen afresh whenever the rows have doubled.
-    jumps : "auto" or False
-        With an automatic bandwidth, end the windows at abrupt changes where that validates better.
-    fast_variances : "auto" or False
-        With an automatic bandwidth, let variances move faster than correlations where that validates better.
-    group_means : bool
-        Give each of the `groups` its own mean. False, here or on an inner estimator, pools them.
+    causal : bool, default=False
+        Use no later row for anything at any time. The settings are chosen again whenever the rows have doubled.
+    jumps : "auto" or False, default="auto"
+        With an automatic bandwidth, end the windows at the jumps that `change_test` finds, if that lowers the
+        held-out loss.
+    fast_variances : "auto" or False, default="auto"
+        With an automatic bandwidth, let variances move faster than correlations, if that lowers the held-out loss.
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False, here or on the inner estimator, pools them.
 
     Attributes
     ----------
     bandwidth_ : float or Timedelta
-        Infinite where the covariance is constant, or constant between jumps. If causal, the latest.
-    times_, changes_ : Index
-        The time (or row number) of each row, and of the first row after each jump.
+        Infinite where the covariance is constant, or constant between jumps. If causal, the latest. An automatic
+        bandwidth is a time span where the rows are very unevenly spaced.
+    times_ : Index
+        The time, or else the number, of each row. Only the last, once a stream has dropped rows.
+    changes_ : Index
+        The time or number of the first row after each jump at which windows end.
     settings_ : dict
-        Every choice made.
+        The chosen method and its settings, the preprocessing, and the settings of the window.
+    excluded_ : list
+        The variables that are constant or never observed.
+    group_labels_, group_means_ : Index and array of shape (n_groups, p), or None
+        The groups that have their own mean, and those means.
+    confound_names_, confound_means_, confound_coef_ : Index, arrays of shape (c,) and (c, p), or None
+        The confounds, their means, and their regression coefficients over all rows.
+    n_features_in_ : int
+        The number of variables.
+    feature_names_in_ : array of shape (p,)
+        Their names, if these are all strings.
+
+    See Also
+    --------
+    change_test : Tests whether the covariance changes at all.
+    BestCovariance : One estimate for all times.
+
+    References
+    ----------
+    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994-3021.
 
     Examples
     --------
@@ -74,26 +110,15 @@ class TimeVarying(SeriesEstimator):
     True
     """
 
-    def __init__(
-        self,
-        estimator: FamilyEstimator | None = None,
-        *,
-        bandwidth: Any = "auto",
-        kernel: str = "epanechnikov",
-        degree: int = 0,
-        causal: bool = False,
-        jumps: bool | str = "auto",
-        fast_variances: bool | str = "auto",
-        group_means: bool = True,
-    ) -> None:
-        self.estimator = estimator
-        self.bandwidth = bandwidth
-        self.kernel = kernel
-        self.degree = degree
-        self.causal = causal
-        self.jumps = jumps
-        self.fast_variances = fast_variances
-        self.group_means = group_means
+    estimator: FamilyEstimator | None = None
+    _: KW_ONLY
+    bandwidth: Any = "auto"
+    kernel: str = "epanechnikov"
+    degree: int = 0
+    causal: bool = False
+    jumps: bool | str = "auto"
+    fast_variances: bool | str = "auto"
+    group_means: bool = True
 
     __metadata_request__score: ClassVar = {"groups": True, "confounds": True}
 
@@ -101,8 +126,8 @@ class TimeVarying(SeriesEstimator):
         return super()._separates_groups() and not getattr(self.estimator, "assume_centered", False)
 
     def _admit(self, layout: Layout, n_rows: int) -> None:
-        size = layout.size
-        require(12 * 8 * n_rows * size, f"Tracking {n_rows:,} rows of {size:,} variables", "Use fewer of either.")
+        size, need = layout.size, 8 * _COPIES_OF_ROWS * n_rows * layout.size
+        require(need, f"Tracking {n_rows:,} rows of {size:,} variables", "Use fewer of either.")
         with suppress(ValueError):  # a wrong parameter is reported once the kept variables are known
             require_memory(self._parameters(layout).estimator._family(layout), n_rows, size)
 
@@ -119,37 +144,50 @@ class TimeVarying(SeriesEstimator):
         kernel, degree = one_of("kernel", self.kernel, KERNELS), int(one_of("degree", self.degree, (0, 1)))
         smoothing = Smoothing(np.inf, kernel, degree, bool(one_of("causal", self.causal, (True, False))))
         jumps, fast = (bool(one_of(name, getattr(self, name), ("auto", False))) for name in ("jumps", "fast_variances"))
-        forces_preparation = any(
-            switch(name, getattr(inner, name), automatic=False) for name in ("prewhiten", "robust")
-        )
-        all_fixed = bandwidth is not None and family.is_fixed and not forces_preparation
+        prepares = any(switch(name, getattr(inner, name), automatic=False) for name in ("prewhiten", "robust"))
+        all_fixed = bandwidth is not None and family.is_fixed and not prepares
         fast = fast and isinstance(inner, CovarianceEstimator)  # a graph alone has no variances
-        return Parameters(
-            clone(inner), bandwidth, in_seconds, smoothing, jumps, fast, all_fixed, self._separates_groups()
-        )
+        group_means = self._separates_groups()
+        return Parameters(clone(inner), bandwidth, in_seconds, smoothing, jumps, fast, all_fixed, group_means)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:
-        """Choose the settings for X, of shape (n, p), with rows as times. No window spans two `groups`.
+        """Choose the bandwidth and the estimator's settings.
 
-        The mean of each group and any `confounds` are taken out first: if causal, as the earlier rows predict them.
+        Parameters
+        ----------
+        X : array, data frame or DataArray of shape (n, p)
+            Rows are times, and NaN is a missing value.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n,), optional
+            Multiplies the kernel weight of each row.
+        groups : array of shape (n,), optional
+            Marks separate runs. No window spans two, unless an infinite bandwidth pools them.
+        confounds : array or frame of shape (n, c), or names of columns of X, optional
+            Regressed out of every variable first, with the mean of each group. If ``causal``, both are predicted from
+            earlier rows.
+
+        Returns
+        -------
+        self : TimeVarying
+            The fitted estimator.
         """
         shared = {name: getattr(self.estimator, name, False) for name in ("independent", "assume_centered")}
         table = self._table(X, sample_weight, groups, confounds, adjust=False, **shared)
-        layout = warn_if_nonstationary(without_design(table)).layout
-        return self._fit_table(table, RowTimes.of(groups_of(X, groups), table), layout)._warned()
+        adjusted = warn_if_nonstationary(without_design(table))
+        regression = Regression(adjusted.means, adjusted.layout, adjusted.series)
+        return self._fit_table(table, RowTimes.of(groups_of(X, groups), table), regression)._warned()
 
     def _warned(self, first: int = 0) -> Self:
         """Warn of the outliers from the row numbered `first` on."""
-        tracker, last = self.tracker_, self.tracker_.series.shape[0] - 1
+        tracker, last = self.tracker_, self.tracker_.last
         if isinstance(cells := tracker.outliers(tracker.period(last), last), dict) and cells["row"].max() >= first:
             warn_of_outliers({name: column[cells["row"] >= first] for name, column in cells.items()})
         return self
 
-    def _fit_table(self, table: Table, clock: RowTimes, layout: Layout) -> Self:
-        """Fit input that `covtide.data.table.ingest` has checked already. Its `design` may still be in it.
-
-        `layout` keeps the variables that the design does not explain.
-        """
+    def _fit_table(self, table: Table, clock: RowTimes, regression: Regression | None = None) -> Self:
+        """Fit checked input. Its `design` may still be in it, and `regression` is then the fit of that design."""
+        layout = regression.layout if regression else table.layout
         parameters = self._parameters(layout)
         parameters = replace(parameters, group_means=parameters.group_means and table.means is None)
         values = np.array(table.layout.expand(read(table.series.values), axes=(1,)), order="C")
@@ -158,14 +196,30 @@ class TimeVarying(SeriesEstimator):
         confounds = table.design.confounds if table.design and table.means is None else np.empty((len(values), 0))
         tracker = Tracker(parameters, series, clock, layout, parameters.smoothing.causal)
         tracker.confounds = confounds if confounds.size else None
+        if regression and regression.means:
+            tracker.regression = regression
         return self._store_tracker(tracker, table.source)
 
     def partial_fit(self, X: Any, y: Any = None, confounds: Any = None) -> Self:
-        """Add later rows, any number at a time, so that `forecast` is as if all had been fitted at once.
+        """Add later rows, so that `forecast` is as if all had been fitted at once.
 
-        With a given bandwidth and inner setting, and no `confounds`, memory is bounded, and only the latest estimate
-        can be had. Otherwise every row is kept, and the settings are chosen again: at each call, or if causal as the
+        With a given bandwidth and inner setting, and no confounds, memory is bounded and only the latest estimate is
+        available. Otherwise every row is kept, and the settings are chosen again: at each call, or if ``causal`` as the
         rows double.
+
+        Parameters
+        ----------
+        X : array, data frame or DataArray of shape (m, p)
+            Any number of rows. They continue the last run.
+        y : None
+            Ignored.
+        confounds : array or frame of shape (m, c), or names of columns of X, optional
+            The same confounds as for the earlier rows.
+
+        Returns
+        -------
+        self : TimeVarying
+            The fitted estimator.
         """
         tracker = vars(self).get("tracker_")
         X, confounds = split_confounds(X, confounds) if tracker is None else self._split_confounds(X, confounds)
@@ -174,30 +228,23 @@ class TimeVarying(SeriesEstimator):
         if not len(rows):
             raise ValueError("X has 0 sample(s), but partial_fit needs at least 1 row.")
         if tracker is None:
-            tracker, (confounds, names) = (
-                empty_tracker(self._parameters(layout), layout, index),
-                confound_rows(confounds, index, len(rows)),
-            )
+            tracker = empty_tracker(self._parameters(layout), layout, index)
+            confounds, names = confound_rows(confounds, index, len(rows))
         else:
             confounds, names = self._confounds(confounds, index, len(rows)), self.confound_names_
         tracker = extended(tracker, rows, index, confounds)
-        self._store_tracker(
-            tracker, Source(groups=self.group_labels_ if tracker.has_all_rows else None, confounds=names)
-        )
-        return self._warned(tracker.clock.count - len(rows))
+        source = Source(groups=self.group_labels_ if tracker.has_all_rows else None, confounds=names)
+        return self._store_tracker(tracker, source)._warned(tracker.clock.count - len(rows))
 
     def _store_tracker(self, tracker: Tracker, source: Source) -> Self:
-        period = tracker.period(tracker.series.shape[0] - 1)
+        period = tracker.period(tracker.last)
         tuning, result = period.tuning, period.static
-        means, layout = tracker.regression()
-        self._store_layout(layout)
-        self._store_means(means, source)
+        self._store_layout(tracker.regression.layout)
+        self._store_means(tracker.regression.means, source)
         self.tracker_ = tracker
         self.bandwidth_ = period.span(tuning.windowing.bandwidth)
         self.times_ = tracker.clock.labels if tracker.has_all_rows else tracker.clock.labels[-1:]
-        self.changes_ = self.times_[
-            tracker.change_points if tuning.windowing.within == "jumps" else tracker.change_points[:0]
-        ]
+        self.changes_ = self.times_[tracker.used_change_points()]
         inner = {"method": tuning.recipe.name, **tuning.recipe.settings()} if tuning.recipe else {}
         self.settings_ = (result.settings if result else inner | period.settings) | {
             "bandwidth": self.bandwidth_,
@@ -213,19 +260,48 @@ class TimeVarying(SeriesEstimator):
 
     @property
     def selection_(self) -> pd.DataFrame:
-        """Each windowing and setting that was tried, with its held-out `loss`; comparable for one `block` length."""
+        """A data frame of each window and setting that was tried, with its held-out ``loss``.
+
+        Losses are comparable only between rows that have the same ``block``, the length of the held-out blocks.
+        """
         tracker = self._tracker()
-        curve = tracker.period(tracker.series.shape[0] - 1).tuning.curve
+        curve = tracker.period(tracker.last).tuning.curve
         return pd.DataFrame(curve, columns=None if curve else ["bandwidth", "family", "loss", "note"])
 
     def at(self, t: Any) -> Any:
-        """Return the estimate at a row number or a time, as a fitted estimator with all its usual attributes."""
+        """Return the estimate at one time.
+
+        Parameters
+        ----------
+        t : int or time
+            A time, or a row number; negative ones count from the end. Rows are numbered in time order, or as given
+            where there are ``groups``.
+
+        Returns
+        -------
+        estimator
+            A fitted copy of the inner estimator, with ``covariance_``, ``edges()`` and so on.
+
+        See Also
+        --------
+        path : Quicker for many times.
+        """
         return next(self.path([t]))
 
     def path(self, times: Iterable[Any] | None = None) -> Iterator[Any]:
-        """Yield the estimate at each of some row numbers or times, or at every row that has one.
+        """Iterate over the estimates at many times.
 
-        In time order this is much quicker than calling `at` for each.
+        In time order this is much quicker than `at`, since neighbours share running sums and warm starts.
+
+        Parameters
+        ----------
+        times : list of row numbers or times, or int, optional
+            The times to estimate at, or how many evenly spaced ones to take. By default, each row that has an estimate.
+
+        Returns
+        -------
+        iterator of estimators
+            One for each time, as from `at`. Each is computed when it is reached.
         """
         tracker = self._tracker()
         estimates = estimates_at(tracker, self._time_points(times))
@@ -240,7 +316,7 @@ class TimeVarying(SeriesEstimator):
 
     def _time_points(self, times: Iterable[Any] | int | None) -> list[TimePoint]:
         tracker = self._tracker()
-        last = tracker.series.shape[0] - 1
+        last = tracker.last
         if times is None or isinstance(times, int | np.integer):
             first = last if not tracker.has_all_rows else min(last, tracker.first_row())
             if times is None:
@@ -256,16 +332,38 @@ class TimeVarying(SeriesEstimator):
         return points
 
     def forecast(self) -> Any:
-        """Return the estimate for the next row. Unless causal, the first call chooses settings for looking ahead."""
+        """Return the estimate for the row after the last.
+
+        Unless ``causal``, the first call tunes a backward-looking window on all the rows.
+
+        Returns
+        -------
+        estimator
+            A fitted copy of the inner estimator.
+        """
         tracker = self._tracker()
         if not tracker.parameters.smoothing.causal:
             tracker = self.ahead_ = vars(self).get("ahead_") or tracker.for_forecast()
-        return self._with_confounds(next(estimates_at(tracker, [(tracker.series.shape[0] - 1, 0, 0)])))
+        return self._with_confounds(next(estimates_at(tracker, [(tracker.last, 0, 0)])))
 
     def score(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> float:
-        """Return the mean Gaussian log-likelihood of later rows under the forecast.
+        """Return the mean Gaussian log-likelihood of later rows under `forecast`.
 
-        They continue the last run, unless `groups` marks new ones. Fitted `confounds` are taken out first.
+        Parameters
+        ----------
+        X : array, data frame or DataArray of shape (m, p)
+            The later rows.
+        y : None
+            Ignored.
+        groups : array of shape (m,), optional
+            Marks their runs. By default they continue the last one.
+        confounds : array or frame of shape (m, c), or names of columns of X, optional
+            The fitted confounds, at these rows. Their effects are removed first.
+
+        Returns
+        -------
+        float
+            The log-likelihood per row. Higher is better.
         """
         forecast = self.forecast()
         forecast.group_labels_, forecast.group_means_ = self.group_labels_, self.group_means_
@@ -274,25 +372,66 @@ class TimeVarying(SeriesEstimator):
     def history(
         self, times: Iterable[Any] | int | None = None, n_edges: int | None = 20, n_eigenvalues: int = 3
     ) -> History:
-        """Return frames of the strongest `edges`, the leading `eigenvalues` and a `summary`, with a row for each time.
+        """Tabulate the strongest edges and the leading eigenvalues through time.
 
-        `times` lists row numbers or times, or says how many evenly spaced ones to take: 100 by default.
-        `n_edges=None` follows every edge that ever appears.
+        Parameters
+        ----------
+        times : list of row numbers or times, or int, default=100
+            The times to estimate at, or how many evenly spaced ones to take.
+        n_edges : int or None, default=20
+            How many of the strongest edges to follow. None follows every edge that ever appears.
+        n_eigenvalues : int, default=3
+            How many leading eigenvalues to follow.
+
+        Returns
+        -------
+        History
+            The frames ``edges``, ``eigenvalues`` and ``summary``, with a row for each time.
+
+        See Also
+        --------
+        edge_history, eigenvalue_history : One of those frames.
         """
         if not all(isinstance(count, Integral) and count >= 0 for count in (n_edges or 0, n_eigenvalues)):
             raise ValueError(f"n_edges and n_eigenvalues must be whole numbers; got {n_edges!r}, {n_eigenvalues!r}.")
-        tracker, points = self._tracker(), self._time_points(100 if times is None else times)
+        tracker, points = self._tracker(), self._time_points(_HISTORY_TIMES if times is None else times)
         labels = tracker.clock.labels[[point[0] for point in points]]
         if isinstance(labels, pd.DatetimeIndex) and any(after := [point[2] for point in points]):
             labels += pd.to_timedelta(after, "s").round("us")
         return history_of(lambda: estimates_at(tracker, points), labels, self.layout_, n_edges, n_eigenvalues)
 
     def edge_history(self, times: Iterable[Any] | int | None = None, n_edges: int | None = 20) -> pd.DataFrame:
-        """Return the `edges` of `history`."""
+        """Tabulate the weights of the strongest edges through time.
+
+        Parameters
+        ----------
+        times : list of row numbers or times, or int, default=100
+            The times to estimate at, or how many evenly spaced ones to take.
+        n_edges : int or None, default=20
+            How many of the strongest edges to follow. None follows every edge that ever appears.
+
+        Returns
+        -------
+        DataFrame
+            A row for each time, and a column ``(source, target)`` for each edge, which is 0 where the edge is absent.
+        """
         return self.history(times, n_edges, 0).edges
 
     def eigenvalue_history(self, times: Iterable[Any] | int | None = None, n_eigenvalues: int = 3) -> pd.DataFrame:
-        """Return the `eigenvalues` of `history`."""
+        """Tabulate the leading eigenvalues of the covariance through time.
+
+        Parameters
+        ----------
+        times : list of row numbers or times, or int, default=100
+            The times to estimate at, or how many evenly spaced ones to take.
+        n_eigenvalues : int, default=3
+            How many leading eigenvalues to follow.
+
+        Returns
+        -------
+        DataFrame
+            A row for each time, and columns 1, 2, ...
+        """
         return self.history(times, 0, n_eigenvalues).eigenvalues
 
 

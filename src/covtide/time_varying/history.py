@@ -17,16 +17,29 @@ _MOST_HELD = 2**22  # edges, over all times; with more, the estimates are made a
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """Three frames with a row for each time.
+    """The result of `TimeVarying.history`: three data frames with a row for each time.
 
     Attributes
     ----------
     edges : DataFrame
-        A column (source, target) for each edge, with its weight, or 0 where it is absent. The strongest come first.
+        A column ``(source, target)`` for each edge, with its weight, or 0 where it is absent. Columns are sorted by
+        their sum of squared weights, largest first.
     eigenvalues : DataFrame
-        The leading eigenvalues of the covariance, in columns 1, 2, ...
+        The leading eigenvalues of the covariance, in columns 1, 2, ... NaN where the estimate is a graph alone.
     summary : DataFrame
-        `n_edges`, `mean_variance` and `effective_sample_size`.
+        The columns ``n_edges``, ``mean_variance`` and ``effective_sample_size``.
+
+    See Also
+    --------
+    TimeVarying.history : Makes this result.
+
+    Examples
+    --------
+    >>> import covtide as ct
+    >>> rows, _ = ct.simulate.changing("jump", 10, 300, random_state=0)
+    >>> history = ct.TimeVarying(ct.GraphicalLasso(0.1), bandwidth=60).fit(rows).history(5, n_edges=2)
+    >>> history.edges.shape, history.eigenvalues.shape
+    ((5, 2), (5, 3))
     """
 
     edges: pd.DataFrame

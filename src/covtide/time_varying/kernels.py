@@ -7,6 +7,8 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 
+_WIDENING = 1.5  # the factor by which a window with too few rows grows at each try
+
 
 @dataclass(frozen=True)
 class TimeKernel:
@@ -29,6 +31,7 @@ class TimeKernel:
         return float(heights.sum() ** 2 / (heights @ heights) * self.support / 1000)
 
 
+# The Gaussian and exponential kernels end where their weight falls below 1e-12.
 KERNELS = {
     "epanechnikov": TimeKernel(lambda x: 1 - x**2, 3),
     "uniform": TimeKernel(np.ones_like, 1),
@@ -51,7 +54,7 @@ class Smoothing:
 
     @property
     def memoryless(self) -> bool:
-        """Whether all earlier rows fade at one rate, so that one sum can stand for them."""
+        """Whether all earlier weights decay at one rate, so that one sum can stand for them."""
         return self.bandwidth == np.inf or (KERNELS[self.kernel].decay > 0 and self.degree == 0)
 
 
@@ -67,7 +70,7 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """For each row: its time on the `times`, its own weight, and its segment, which no window leaves."""
+    """For each row: its time, its own weight, and its segment, which no window leaves."""
 
     times: Array
     weights: Array
@@ -99,7 +102,7 @@ class Timeline:
             weights[max(0, held_out.start - rows.start) : max(0, held_out.stop - rows.start)] = 0
             if bandwidth == np.inf or np.count_nonzero(weights) >= fewest:
                 break
-            bandwidth *= 1.5
+            bandwidth *= _WIDENING
         if smoothing.degree and bandwidth < np.inf:
             weights = _local_linear(weights, (self.times[rows] - centre) / bandwidth)
         return Window(rows, weights, centre, bandwidth)
@@ -109,15 +112,13 @@ class Timeline:
     ) -> tuple[slice, Array]:
         if bandwidth == np.inf:
             return slice(start, stop), self.weights[start:stop].copy()
-        times, support = self.times[start:stop], kernel.support * bandwidth
-        rows = slice(
-            start + times.searchsorted(centre - support), start + times.searchsorted(centre + support, "right")
-        )
+        times, half = self.times[start:stop], kernel.support * bandwidth
+        rows = slice(start + times.searchsorted(centre - half), start + times.searchsorted(centre + half, "right"))
         return rows, np.maximum(kernel.profile(np.abs(self.times[rows] - centre) / bandwidth), 0) * self.weights[rows]
 
 
 def _local_linear(weights: Array, offsets: Array) -> Array:
-    """Tilt the weights until their mean offset is zero, which removes the bias at the ends of the series."""
+    """Return local-linear weights. Their mean offset is zero, which removes the bias at the ends of the series."""
     mean = weights @ offsets / weights.sum()
     spread = weights @ (offsets - mean) ** 2 / weights.sum()
     return weights * (1 - mean * (offsets - mean) / spread) if spread > 0 else weights

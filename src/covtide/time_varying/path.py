@@ -24,14 +24,13 @@ from covtide.time_varying.tracker import Tracker, TunedPeriod, layout_of
 from covtide.time_varying.window_moments import WindowedSeries, WindowMoments
 
 _CHUNK_CELLS = 2**22  # in the estimates that one worker makes at a time
-
 TimePoint = tuple[int, float, float]  # a row, and how many rows and seconds after it
 
 
 def estimates_at(tracker: Tracker, points: Sequence[TimePoint]) -> Iterator[Any]:
-    """Yield the fitted estimate at each moment. Neighbouring ones share their sums and start each other warm."""
+    """Yield the fitted estimate at each point. Neighbouring ones share running sums and warm starts."""
     length = int(np.clip(_CHUNK_CELLS / tracker.layout.size**2, 2, 64))
-    for _, group in groupby(points, lambda point: tracker._n_tuning_rows(point[0])):
+    for _, group in groupby(points, lambda point: tracker.n_tuning_rows(point[0])):
         together = list(group)
         period = tracker.period(together[0][0])
         results: Iterable[tuple[Fit, Layout]] = starmap(PathFitter(tracker, period).fit, together)
@@ -44,12 +43,12 @@ def estimates_at(tracker: Tracker, points: Sequence[TimePoint]) -> Iterator[Any]
             yield estimate
 
 
-def fit_chunk(moments: list[TimePoint], tracker: Tracker, period: TunedPeriod) -> list[tuple[Fit, Layout]]:
-    return list(starmap(PathFitter(tracker, period).fit, moments))
+def fit_chunk(points: list[TimePoint], tracker: Tracker, period: TunedPeriod) -> list[tuple[Fit, Layout]]:
+    return list(starmap(PathFitter(tracker, period).fit, points))
 
 
 class PathFitter:
-    """One pass through a stage, and what it carries from each estimate to the next."""
+    """Fits the windows of one period in turn, carrying running sums and a warm start from each to the next."""
 
     def __init__(self, tracker: Tracker, period: TunedPeriod) -> None:
         self.tracker, self.period, windowed = tracker, period, period.windowed
@@ -65,15 +64,14 @@ class PathFitter:
         checkpoint()
         period, windowed = self.period, self.period.windowed
         if period.static is not None and period.layout is not None:
-            location = self.tracker.residuals().location(period.static.location, row, period.layout)
+            location = self.tracker.residuals.location(period.static.location, row, period.layout)
             settings = period.static.settings | {"bandwidth": np.inf}
             return replace(period.static, location=location, settings=settings), period.layout
         assert windowed is not None
         if windowed.smoothing.causal and (row < self.first or rows_after < 0):
             raise ValueError("A causal estimate needs at least 2 rows up to its time. Ask for a later one.")
-        window = windowed.window(
-            row, windowed.timeline.times[row] + (seconds_after if period.in_seconds else rows_after)
-        )
+        offset = seconds_after if period.in_seconds else rows_after
+        window = windowed.window(row, windowed.timeline.times[row] + offset)
         if window.bandwidth < np.inf or self.last is None or self.last[0] != window.rows:
             result = self._estimate(windowed, row, window)
             self.last = (window.rows, result) if window.bandwidth == np.inf else None
@@ -86,7 +84,7 @@ class PathFitter:
             matrix, location = matrix.scaled(period.scales[row]), location * period.scales[row]
         if period.means is not None:
             location = location + period.means[row]
-        location = self.tracker.residuals().location(location, row, self.layout)
+        location = self.tracker.residuals.location(location, row, self.layout)
         settings = result.settings | {"bandwidth": period.span(window.bandwidth)}
         return replace(result, matrix=matrix, location=location, settings=settings), self.layout
 
@@ -98,11 +96,11 @@ class PathFitter:
             sums = past.scaled(0.5**age).plus(sums)
         local = windowed.local(row, window, sums)
         moments, varying, period = local.moments, local.varying, self.period
-        if self.period.layout is None:
+        if period.layout is None:
             moments, varying = self._without_rounding(local, windowed.values[window.rows], window.weights)
             self._update_layout(varying, local.means, row)
         assert self.family is not None
-        n_rows = self.period.tuning.n_rows
+        n_rows, ranking = period.tuning.n_rows, period.tuning.ranking
         recipe = self.family.for_share(local.n_rows / n_rows) if n_rows else self.family.by_formula(moments)
         estimate = self.estimate = recipe.estimate(moments, self.estimate)
         matrix, (fixed_by_user, modes) = estimate.matrix, self._restoration
@@ -114,7 +112,6 @@ class PathFitter:
         settings = {"method": recipe.name, **recipe.settings(), **estimate.details}
         variance_inflation = period.settings.get("memory", local.n_rows / moments.n_effective)
         n_effective = local.n_rows * windowed.effective_fraction(window, np.flatnonzero(varying), variance_inflation)
-        ranking = period.tuning.ranking
         return Fit(matrix, moments.location, recipe, n_effective, settings, ranking=ranking, rank=period.rank)
 
     @cached_property

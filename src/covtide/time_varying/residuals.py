@@ -14,8 +14,20 @@ from covtide.preprocess.means import Design, Means, recursive_residuals, regress
 
 
 @dataclass(frozen=True, eq=False)
+class Regression:
+    """The regression of all rows on their groups and confounds; `means` is None where there are neither.
+
+    Variables that it explains are constant in `layout`. `adjusted` holds the others' residuals plus their overall mean.
+    """
+
+    means: Means | None
+    layout: Layout
+    adjusted: Series
+
+
+@dataclass(frozen=True, eq=False)
 class Residuals:
-    """A series of all variables, and for each cell the `shift` that takes a mean of it back to that of the raw rows."""
+    """A series of all variables, and for each cell the shift that takes a mean of it back to that of the raw rows."""
 
     series: Series
     shifts: Array | None = None
@@ -35,24 +47,28 @@ class Residuals:
         return mean if self.shifts is None else mean + np.nan_to_num(self.shifts[row, layout.kept])
 
 
-def regression(series: Series, design: Design, layout: Layout) -> tuple[Means | None, Layout]:
-    """Return the regression of all variables on a design, and a layout in which those it explains are constant."""
+def regress(series: Series, design: Design, layout: Layout) -> Regression:
+    """Regress a series of all variables on a design."""
     if design.is_trivial:
-        return None, layout
-    _, means, varies = regress_out(series, design, resolution(series.values))
-    return means, without_explained(layout, varies[layout.kept], means.overall)
+        return Regression(None, layout, series)
+    rest, means, varies = regress_out(series, design, resolution(series.values))
+    layout = without_explained(layout, varies[layout.kept], means.overall)
+    return Regression(means, layout, rest.of_columns(np.cumsum(varies)[layout.kept] - 1))
 
 
-def residuals(series: Series, design: Design, causal: bool, local_means: bool) -> Residuals:
-    """Take a design out of a series. `local_means`: each window lies in one group and removes its own mean."""
-    if design.is_trivial:
-        return Residuals(series)
+def two_sided_residuals(series: Series, design: Design, regression: Regression) -> Residuals:
+    """Return the residuals of the regression on all rows, with the variables that it explains at their mean."""
+    means, rest, kept = regression.means, regression.adjusted, regression.layout.kept
+    assert means is not None
+    values = np.where(np.isnan(read(series.values)), np.nan, 0 if series.centered else means.overall)
+    values[:, kept] = read(rest.values)
+    series = replace(rest, values=values, gappy=series.gappy, event_columns=tuple(kept[list(rest.event_columns)]))
+    return Residuals(series, means.groups[design.groups] - means.overall)
+
+
+def causal_residuals(series: Series, design: Design, local_means: bool) -> Residuals:
+    """Return recursive residuals. `local_means` says that each window lies in one group and removes its own mean."""
     values = read(series.values)
-    if not causal:
-        rest, means, varies = regress_out(series, design, resolution(values))
-        result = np.where(np.isnan(values), np.nan, means.overall)
-        result[:, varies] = read(rest.values)
-        return Residuals(replace(rest, values=result, gappy=series.gappy), means.groups[design.groups] - means.overall)
     result, shifts = recursive_residuals(values, design)
     if not design.confounds.size:
         # The first group stays as it is, since it cannot know of the others. They are moved to its mean.

@@ -1,6 +1,6 @@
-"""The last step of a window's estimate, as `fit` takes it for a static one.
+"""Restoring the variances and leading modes of a window's estimate, as `fit` does for a static one.
 
-A path has many windows, so a quick look first passes over those that have lost nothing.
+A path has many windows, so cheap checks first skip those that need no correction.
 """
 
 import numpy as np
@@ -24,26 +24,16 @@ def restored_window(recipe: Family, estimate: Estimate, moments: Moments, modes:
     """Return the estimate with the variances and strong `modes` of its window."""
     if isinstance(recipe, Blend) and len(recipe.members) == 1:
         (winner,) = recipe.members.values()
-        recipe = (
-            winner if winner.restores == Restores.GRAPH else recipe
-        )  # so that its edges can be followed through time
+        if winner.restores == Restores.GRAPH:  # so that its edges can be followed through time
+            recipe = winner
     if moments.weights is None and recipe.restores in (Restores.GRAPH, Restores.MODES):
         matrix = estimate.matrix
-        if _is_likelihood_graph(recipe):
-            if not modes or _lacks_dominant_mode(moments) or _keeps_modes(matrix, moments):
-                return estimate
-        elif _keeps_variances(matrix, moments) and (not modes or _keeps_modes(matrix, moments)):
+        # The optimality conditions of these graphs keep the variances, so nothing need be inverted to check them.
+        is_glasso = isinstance(recipe, SharedGraph) or (isinstance(recipe, Glasso) and not recipe.penalize_diagonal)
+        matched = is_glasso or np.abs(matrix.diagonal() / moments.variances - 1).max() <= MATCH_TOLERANCE
+        if matched and (not modes or (is_glasso and _lacks_dominant_mode(moments)) or _keeps_modes(matrix, moments)):
             return estimate
     return restored(recipe, estimate, moments, modes=modes)
-
-
-def _is_likelihood_graph(recipe: Family) -> bool:
-    """Whether a recipe keeps the variances by its optimality conditions, so that nothing need be inverted."""
-    return isinstance(recipe, SharedGraph) or (isinstance(recipe, Glasso) and not recipe.penalize_diagonal)
-
-
-def _keeps_variances(matrix: Matrix, moments: Moments) -> bool:
-    return bool(np.abs(matrix.diagonal() / moments.variances - 1).max() <= MATCH_TOLERANCE)
 
 
 def _lacks_dominant_mode(moments: Moments) -> bool:
@@ -63,7 +53,5 @@ def _keeps_modes(matrix: Matrix, moments: Moments) -> bool:
     first, average = variances_along(matrix, moments.variances, vectors) / values
     bias, error = (p / values[0] - 1) / moments.n_effective, np.sqrt(2 / moments.n_effective)
     least = max(1 - MODE_TOLERANCE, 1 / (1 + bias) ** 2 / (1 + NEGLIGIBLE_MODE_ERROR))
-    return bool(
-        least <= first <= 1 + MODE_TOLERANCE
-        and abs(average - 1) <= np.clip(3 * error, NEGLIGIBLE_MODE_ERROR, MODE_TOLERANCE)
-    )
+    allowed = np.clip(3 * error, NEGLIGIBLE_MODE_ERROR, MODE_TOLERANCE)  # three standard errors
+    return bool(least <= first <= 1 + MODE_TOLERANCE and abs(average - 1) <= allowed)

@@ -12,6 +12,8 @@ from covtide.data.containers import is_time
 from covtide.data.rows import row_order
 from covtide.data.table import Table
 
+_IRREGULAR = 0.8  # coefficient of variation of the steps: about 0.57 for business days, and 1 for Poisson times
+
 
 def as_times(index: pd.Index | None) -> pd.Index | None:
     """Return the index if it holds times, in a form that can be subtracted."""
@@ -63,7 +65,7 @@ class RowTimes:
         if self.index is None:
             return False
         steps = np.diff(self.seconds()[:known])[np.diff(self.runs[:known]) == 0]
-        return len(steps) > 0 and steps.min() > 0 and steps.std() > 0.8 * steps.mean()
+        return len(steps) > 0 and steps.min() > 0 and steps.std() > _IRREGULAR * steps.mean()
 
     def locate(self, t: Any) -> tuple[int, float, float]:
         """Return the last row at or before a row number or time, and how many rows and seconds t lies after it."""
@@ -96,16 +98,14 @@ class RowTimes:
         if isinstance(index, pd.TimedeltaIndex):
             return pd.TimedeltaIndex([t])
         if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):  # another calendar
-            return (
-                index[np.atleast_1d(np.arange(len(index))[index.get_loc(t)])[:1]]
-                if isinstance(t, str)
-                else type(index)([t])
-            )
+            if isinstance(t, str):
+                return index[np.atleast_1d(np.arange(len(index))[index.get_loc(t)])[:1]]
+            return type(index)([t])
         times, zone = pd.DatetimeIndex([_instants(t)]), getattr(index, "tz", None)
         return times.tz_localize(zone) if times.tz is None or zone is None else times
 
     def followed_by(self, index: pd.Index | None, count: int) -> tuple["RowTimes", Array]:
-        """Return the clock with `count` more rows in its last run, and the order in time of those rows."""
+        """Return these times with `count` more rows in its last run, and the order in time of those rows."""
         order, times = row_order(index, None, count, False)[0], self.index
         if times is not None:
             if (later := as_times(index)) is None:
@@ -117,7 +117,8 @@ class RowTimes:
             times = times.append(later[order])
         new = self.count + np.arange(count)
         runs = np.r_[self.runs, np.full(count, self.runs[-1] if len(self.runs) else 0)]
-        return RowTimes(np.r_[self.numbers, new], np.r_[self.positions, new], runs, self.count + count, times), order
+        numbers, positions = np.r_[self.numbers, new], np.r_[self.positions, new]
+        return RowTimes(numbers, positions, runs, self.count + count, times), order
 
     def without_first(self, count: int) -> "RowTimes":
         index = None if self.index is None else self.index[count:].copy(deep=True)

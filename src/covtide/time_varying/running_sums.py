@@ -12,10 +12,14 @@ from covtide.matrices.pairwise import pairwise_covariance
 from covtide.time_varying.kernels import TimeKernel, Timeline, Window
 
 _UNSEEN = 1e-10  # less than this share of the weight is rounding error
+_FLAT = 1e-12  # and so is a variance this small beside the squared distance of the mean from the origin
+_UPDATE_COST = 8  # of moving one row in one running sum, in rows of a fresh sum; empirical
+_MOST_DRIFT = 6  # bandwidths moved before a restart, which keeps powers and exponentials of the offset small
+_WEIGHT_ERROR, _LEAST_LEFT = 1e-11, 1e-5  # running sums must match the weights so well, and cancel no further
 
 
 def _extended(block: Array, origin: Array, gappy: Array) -> Array:
-    """Return the rows less `origin`, with zeros in gaps; then a column of ones; then a mask for each gappy column."""
+    """Return the rows less `origin` and zero where missing, a column of ones, and a mask for each gappy column."""
     p = len(origin)
     extended = np.empty((len(block), p + 1 + len(gappy)))
     np.subtract(block, origin, out=extended[:, :p])
@@ -77,8 +81,8 @@ class Sums:
     @cached_property
     def coverage(self) -> Array:
         """The share of the weight for which each variable was observed."""
-        coefficients = self.gram.diagonal()[self._masks] / self.total
-        return np.where(coefficients > _UNSEEN, coefficients, 0)
+        shares = self.gram.diagonal()[self._masks] / self.total
+        return np.where(shares > _UNSEEN, shares, 0)
 
     def scaled(self, factor: float) -> "Sums":
         """Return the sums with every weight multiplied by `factor`."""
@@ -109,7 +113,7 @@ class Sums:
         else:
             values = gram[:p, :p] * (1 / self.total)
             values -= np.einsum("j,k", means, means)
-        if (flat := values.diagonal() <= 1e-12 * means**2).any():
+        if (flat := values.diagonal() <= _FLAT * means**2).any():
             values[flat] = values[:, flat] = 0
         return self.origin + means, values
 
@@ -143,7 +147,7 @@ class RunningSums:
         if not self.kernel.even:
             shift += abs(self._middle(window) - self._middle(last))
         alike = self.kernel.terms > 0 and window.bandwidth == last.bandwidth
-        return alike and 8 * self.terms * shift < len(window.weights)
+        return alike and _UPDATE_COST * self.terms * shift < len(window.weights)
 
     def _moved(self, last: Window, window: Window) -> Array:
         """Return the rows that entered, left, or changed sides."""
@@ -185,7 +189,7 @@ class RunningSums:
         if self._anchor is None:
             return False
         block = self.values[moved := self._moved(last, window)]
-        if abs(window.centre - self._anchor.centre) > min(self.kernel.support, 6) * window.bandwidth:
+        if abs(window.centre - self._anchor.centre) > min(self.kernel.support, _MOST_DRIFT) * window.bandwidth:
             return False
         if len(gappy := _gappy(block)) and not np.isin(gappy, self._gappy).all():
             return False
@@ -200,15 +204,15 @@ class RunningSums:
             blas.dgemm(1.0, rows.T * weights, rows.T, 1.0, total.T, trans_b=True, overwrite_c=True)
 
     def _combined(self, window: Window) -> Sums | None:
-        """Return the window's sums, unless cancellation has cost them their digits, as when a wild row has left."""
+        """Return the window's sums, unless cancellation has cost them their digits, as when an outlier has left."""
         basis = self._basis(np.arange(window.rows.start, window.rows.stop), window)
         step = max(1, len(window.weights) // 32)
         coefficients = np.linalg.lstsq(basis[:, ::step].T, window.weights[::step])[0]
-        if np.abs(coefficients @ basis - window.weights).max() > 1e-11 * window.weights.max():
+        if np.abs(coefficients @ basis - window.weights).max() > _WEIGHT_ERROR * window.weights.max():
             return None
         gram = (coefficients @ self._sums.reshape(len(coefficients), -1)).reshape(self._sums.shape[1:])
         p = len(self._origin)
         variation = gram.diagonal()[:p] - gram[p, :p] ** 2 / gram[p, p]
-        if (variation < 1e-5 * (np.abs(coefficients) @ self._magnitudes[:, :p])).any():
+        if (variation < _LEAST_LEFT * (np.abs(coefficients) @ self._magnitudes[:, :p])).any():
             return None
         return Sums(symmetrized(gram), self._origin, self._gappy, float(window.weights @ window.weights))

@@ -1,4 +1,4 @@
-"""Adding rows to a tracker, and letting go of those that a forecast no longer needs."""
+"""Adding rows to a tracker, and dropping those that a forecast no longer needs."""
 
 from dataclasses import replace
 from typing import Any
@@ -39,7 +39,7 @@ def empty_tracker(parameters: Parameters, layout: Layout, index: pd.Index | None
 
 
 def _updated_layout(layout: Layout, rows: Array) -> Layout:
-    """Return the layout for these rows and any that were let go."""
+    """Return the layout for these rows and any that were dropped."""
     levels = np.full(layout.size, np.nan)
     levels[layout.constant] = layout.levels
     if len(layout.kept) == layout.size:
@@ -50,20 +50,16 @@ def _updated_layout(layout: Layout, rows: Array) -> Layout:
 
 
 def extended(tracker: Tracker, rows: Array, index: pd.Index | None, confounds: Array) -> Tracker:
-    """Return a tracker with more rows in its last run. Plans survive only where later rows cannot change them."""
+    """Return a tracker with more rows in its last run. Tunings are kept only where later rows cannot change them."""
     clock, order = tracker.clock.followed_by(index, len(rows))
     old = tracker.series
     lacking = np.isnan(confounds).any(axis=1, keepdims=True)
     rows, confounds = np.where(lacking, np.nan, rows), np.where(lacking, 0, confounds)[order]
     values, weights = np.concatenate([read(old.values), rows[order]]), np.r_[old.weights, np.ones(len(rows))]
-    series = replace(
-        old, values=values, weights=weights, runs=clock.runs, gappy=old.gappy or bool(np.isnan(rows).any())
-    )
-    tunings = dict(tracker.tunings) if tracker.retunes else {}
-    grown = Tracker(
-        tracker.parameters, series, clock, _updated_layout(tracker.layout, values), tracker.retunes, tunings=tunings
-    )
-    grown.past_sums, grown.has_all_rows = tracker.past_sums, tracker.has_all_rows
+    gappy = old.gappy or bool(np.isnan(rows).any())
+    series = replace(old, values=values, weights=weights, runs=clock.runs, gappy=gappy)
+    grown = replace(tracker, series=series, clock=clock, layout=_updated_layout(tracker.layout, values), static=None)
+    grown.tunings, grown.change_points = dict(tracker.tunings) if tracker.retunes else {}, tracker.change_points[:0]
     if confounds.size:  # their regression needs every row
         grown.confounds = confounds if tracker.confounds is None else np.concatenate([tracker.confounds, confounds])
         return grown
@@ -71,8 +67,8 @@ def extended(tracker: Tracker, rows: Array, index: pd.Index | None, confounds: A
 
 
 def _trimmed(tracker: Tracker) -> Tracker:
-    """Drop the rows before the last window. Where old rows only fade, they go into one sum instead."""
-    series, last = tracker.series, tracker.series.shape[0] - 1
+    """Drop the rows before the last window. Under exponential or equal weights, they go into one sum instead."""
+    series, last = tracker.series, tracker.last
     windowed = tracker.period(last).windowed
     assert windowed is not None
     timeline, smoothing = windowed.timeline, replace(windowed.smoothing, causal=True)
@@ -87,6 +83,5 @@ def _trimmed(tracker: Tracker) -> Tracker:
             past_sums = tracker.past_sums.scaled(decay[0]).plus(past_sums)
     clock = tracker.clock.without_first(first)
     series = replace(series, values=values[first:].copy(), weights=series.weights[first:].copy(), runs=clock.runs)
-    return replace(
-        tracker, series=series, clock=clock, past_sums=past_sums, has_all_rows=tracker.has_all_rows and not first
-    )
+    has_all_rows = tracker.has_all_rows and not first
+    return replace(tracker, series=series, clock=clock, past_sums=past_sums, has_all_rows=has_all_rows)

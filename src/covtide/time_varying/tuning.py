@@ -1,4 +1,4 @@
-"""Choosing the windows and the recipe together."""
+"""Choosing the bandwidth, the other window settings and the estimator's settings by cross-validation."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,21 +12,26 @@ from covtide.families.glasso import Glasso
 from covtide.families.shrinkage import NonlinearShrinkage
 from covtide.fitting.fit import Options, fit
 from covtide.selection.blending import choose
-from covtide.selection.folds import membership
+from covtide.selection.folds import local_blocks, make_fold
 from covtide.selection.losses import Loss, likelihood
+from covtide.selection.search import line_search
 from covtide.time_varying.shared_graph import shared_graph
 from covtide.time_varying.validation import PreparedRows, Windowing, WindowValidation
 
-_GRID_RATIO = 1.5  # between neighbouring bandwidths
-# The nats, over all rows, that each departure from a constant covariance must gain: more if no change was detected.
-_PENALTY, _PENALTY_IF_CONSTANT = 2.0, 15.0
-_TIE = 0.0004  # nats for each variable in a row
+# These values are empirical. Losses are in nats for each variable in a row, and penalties in nats over all rows.
+_GRID_RATIO = 1.5  # between neighbouring bandwidths; the loss is flat near its minimum
+_LONG_BANDWIDTHS = 3  # the longest on the grid give nearly the same weights, so a rise among them means nothing
+_SHORTEST_BANDWIDTH = 10, 60  # rows; the grid ends at p / 4, within these bounds
+_PENALTY, _PENALTY_IF_CONSTANT = 2.0, 15.0  # for each departure from a constant covariance, by the change test's result
+_CAUSAL_SCALING_BONUS = 3  # penalties; moving variances guard a forecast against volatility that it has not yet seen
+_TIE = 0.0004  # a shared graph is easier to read, so it wins if it loses by less
+_IN_CONTENTION = 0.02  # a graphical lasso this near the best candidate may win once its graph is shared
 _MOST_COSINES = 16  # a graph that changes more often than this is not one graph
 
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """The choices made. `recipe` suits windows of `n_rows` rows, or any if that is None."""
+    """The chosen settings. `recipe` suits windows of `n_rows` rows, or of any length if that is None."""
 
     windowing: Windowing
     recipe: Family | None = None
@@ -39,28 +44,21 @@ class Tuner:
     """Alternates between the windowing and the recipe, since scoring every pair would cost too much."""
 
     def __init__(self, family: Family, rows: PreparedRows, options: Options, change_detected: bool) -> None:
-        loss = options.loss_for(family)
-        self.family, self.rows, self.loss, self.change_detected = family, rows, loss, change_detected
-        self.validation = WindowValidation(rows, loss, match_share=not family.is_fixed)
-        known, p = self.validation.known, rows.layers.series.shape[1]
-        runs = rows.runs[: rows.known]
+        self.family, self.rows, self.change_detected = family, rows, change_detected
+        self.validation = WindowValidation(rows, options.loss_for(family), match_share=not family.is_fixed)
+        known, runs = self.validation.known, rows.runs[: rows.known]
         self.boundaries = ["jumps"] * int(known.runs[-1] != runs[-1]) + ["runs"] + ["all"] * int(runs[-1] != runs[0])
-        longest = np.bincount(runs - runs[0]).max() / (1.5 if rows.smoothing.causal else 1)
-        steps = np.arange(max(0, np.log(longest / max(10, min(p / 4, 60))) / np.log(_GRID_RATIO)))
-        self.bandwidths = [
-            np.inf,
-            *(float(f"{longest * self.validation.per_row / _GRID_RATIO**step:.2g}") for step in steps),
-        ]
-        self.penalty = (
-            (_PENALTY if change_detected else _PENALTY_IF_CONSTANT)
-            * (1 + known.decorrelation_lag / 3)
-            / (rows.known * p)
-        )
+        longest = np.bincount(runs - runs[0]).max() / (_GRID_RATIO if rows.smoothing.causal else 1)
+        shortest = np.clip(known.shape[1] / 4, *_SHORTEST_BANDWIDTH)
+        steps = np.arange(max(0, np.log(longest / shortest) / np.log(_GRID_RATIO)))
+        self.grid = [np.inf, *(float(f"{longest * rows.per_row / _GRID_RATIO**step:.2g}") for step in steps)]
+        penalty = _PENALTY if change_detected else _PENALTY_IF_CONSTANT  # more for dependent rows, which are noisier
+        self.penalty = penalty * (1 + known.decorrelation_lag / 3) / np.prod(known.shape)
         self.ranking: list[dict[str, Any]] = []
         # Filtered rows lie in the span of their neighbours, so held-out blocks would reward a singular estimate.
         self.static_recipe: Family | None = None
-        if rows.layers.known.is_reduced and not family.is_fixed:
-            result = fit(family, rows.layers.known.raw, options)
+        if rows.decomposition.known.is_reduced and not family.is_fixed:
+            result = fit(family, rows.decomposition.known.raw, options)
             self.static_recipe, self.ranking = result.family, result.ranking
 
     def at_bandwidth(self, bandwidth: float) -> Tuning:
@@ -69,21 +67,21 @@ class Tuner:
         return self._tuning(windowing, self._tune(self.family, windowing))
 
     def choose(self) -> Tuning:
-        """Choose everything. Where a two-sided plan has no recipe, one covariance suits all the rows."""
-        # A quick family that tunes itself finds roughly how fast things move.
+        """Choose every setting. The result has no recipe where one static estimate suits all the rows."""
+        # Nonlinear shrinkage is quick and needs no tuning, so it gives the pilot bandwidth, from a coarse grid.
         pilot = NonlinearShrinkage(value=1.0)
-        start = Windowing(np.inf, self.boundaries[0], self.rows.layers.predicted is not None)
-        windowing = start
-        for bandwidth in self.bandwidths[2::2]:
-            if self._is_better(pilot, other := replace(start, bandwidth=bandwidth), windowing, likelihood):
+        windowing = Windowing(np.inf, self.boundaries[0], self.rows.decomposition.predicted is not None)
+        for bandwidth in self.grid[2::2]:
+            if self._is_better(pilot, other := replace(windowing, bandwidth=bandwidth), windowing, likelihood):
                 windowing = other
         windowing = self._coordinate_descent(pilot, windowing, likelihood)
         if self._is_static(windowing) and not self.change_detected:
             return self._tuning(windowing, None)
 
         recipe = self._tune(self.family, windowing)
-        windowing, before = self._coordinate_descent(recipe, windowing, self.loss), windowing
-        if abs(self._index(windowing) - self._index(before)) > 2 and not self._is_static(windowing):
+        windowing, before = self._coordinate_descent(recipe, windowing, self.validation.loss), windowing
+        moved = abs(self.grid.index(windowing.bandwidth) - self.grid.index(before.bandwidth))
+        if moved > 2 and not self._is_static(windowing):  # the recipe was tuned for quite another bandwidth
             recipe = self._tune(self.family, windowing)
         if windowing.bandwidth < np.inf and self._may_share_graph():
             recipe, windowing = self._with_shared_graph(recipe, windowing)
@@ -93,16 +91,13 @@ class Tuner:
         n_rows = None if self.family.is_fixed else self.validation.known.moments().n_rows
         return Tuning(windowing, recipe, n_rows, self.validation.curve, self.ranking)
 
-    def _index(self, windowing: Windowing) -> int:
-        return self.bandwidths.index(windowing.bandwidth)
-
     def _complexity(self, windowing: Windowing) -> int:
-        # A causal plan must serve rows that it has not seen, and moving variances insure it against a storm.
-        scaling = windowing.scaled * (-3 if self.rows.smoothing.causal else 1)
+        """Return the number of departures from a constant covariance, each of which pays the penalty."""
+        scaling = windowing.scaled * (-_CAUSAL_SCALING_BONUS if self.rows.smoothing.causal else 1)
         return int(windowing.bandwidth < np.inf) + self.boundaries[::-1].index(windowing.within) + scaling
 
     def _is_static(self, windowing: Windowing) -> bool:
-        moving_mean = self.rows.layers.settings.get("mean_half_life") is not None
+        moving_mean = self.rows.decomposition.settings.get("mean_half_life") is not None
         return not (self._complexity(windowing) or moving_mean or self.rows.smoothing.causal)
 
     def _is_better(self, recipe: Family, new: Windowing, old: Windowing, loss: Loss) -> bool:
@@ -116,36 +111,23 @@ class Tuner:
         return losses[0] + penalty * (self._complexity(new) - self._complexity(old)) < losses[1]
 
     def _best_bandwidth(self, recipe: Family, windowing: Windowing, loss: Loss) -> Windowing:
-        """Move along the bandwidths for as long as that helps. The longest differ little, so two may be passed."""
         if windowing.within == "all":
             return windowing
-        for step in (1, -1):
-            start = windowing
-            index = self._index(windowing) + step
-            while 0 <= index < len(self.bandwidths):
-                if self._is_better(
-                    recipe, other := replace(windowing, bandwidth=self.bandwidths[index]), windowing, loss
-                ):
-                    windowing = other
-                elif index > 2:
-                    break
-                index += step
-            if windowing != start:
-                break
-        return windowing
+        grid = [replace(windowing, bandwidth=bandwidth) for bandwidth in self.grid]
+
+        def is_better(new: int, old: int) -> bool:
+            return self._is_better(recipe, grid[new], grid[old], loss)
+
+        return grid[line_search(len(grid), grid.index(windowing), is_better, _LONG_BANDWIDTHS)]
 
     def _coordinate_descent(self, recipe: Family, windowing: Windowing, loss: Loss) -> Windowing:
         """Find the best bandwidth; then try each other choice, at the bandwidth that is best for it."""
         best = self._best_bandwidth(recipe, windowing, loss)
-        changes: list[dict[str, Any]] = [
-            {"within": within} | ({"bandwidth": np.inf} if within == "all" else {})
-            for within in self.boundaries
-            if within != best.within
-        ]
-        if self.rows.layers.predicted is not None:
-            changes.insert(0, {"scaled": not best.scaled})
+        changes: list[dict[str, Any]] = [{"scaled": not best.scaled}] * (self.rows.decomposition.predicted is not None)
+        changes += [{"within": within} for within in self.boundaries if within != best.within]
         for change in changes:
-            other = self._best_bandwidth(recipe, replace(best, **change), loss)
+            bandwidth = np.inf if change.get("within") == "all" else best.bandwidth
+            other = self._best_bandwidth(recipe, replace(best, bandwidth=bandwidth, **change), loss)
             if self._is_better(recipe, other, best, loss):
                 best = other
         return best
@@ -167,37 +149,29 @@ class Tuner:
 
     def _may_share_graph(self) -> bool:
         """Whether a graphical lasso that may be refitted is in contention, and all times may inform it."""
-        if self.static_recipe:
+        if self.static_recipe or self.rows.smoothing.causal:
             return False
         members = [self.family]
         if isinstance(self.family, Blend):
-            members = [self.family.members[row["candidate"]] for row in self.ranking if row.get("behind", 1) < 0.02]
+            close = [row["candidate"] for row in self.ranking if row.get("behind", np.inf) < _IN_CONTENTION]
+            members = [self.family.members[label] for label in close]
         refitted = any(isinstance(each, Glasso) and each.refit and not each.is_fixed for each in members)
-        return (
-            refitted
-            and not self.rows.smoothing.causal
-            and 1 < self.validation.known.shape[1] <= cutoffs.MOST_CUBIC_PER_TRIAL
-        )
+        return refitted and 1 < self.validation.known.shape[1] <= cutoffs.MOST_CUBIC_PER_TRIAL
 
     def _with_shared_graph(self, recipe: Family, windowing: Windowing) -> tuple[Family, Windowing]:
-        """Try keeping one graph through time, so that each window has only to weigh its edges."""
-        validation, windowed = self.validation, self.validation.windowed(windowing)
+        """Try one graph for all times, so that each window estimates only the weights of its edges."""
+        validation, windowed = self.validation, self.rows.windowed(windowing, self.rows.known)
         n, p = validation.known.shape
         n_cosines = max(2, round(n / 2 / (windowing.bandwidth / validation.per_row)))
         if n_cosines > _MOST_COSINES:
             return recipe, windowing
-        blocks = validation.blocks(n / 4 / n_cosines, 8 * n_cosines)
-        windows = [
-            windowed.local(row, windowed.window(row)).moments for row in ((b.start + b.stop) // 2 for b in blocks)
-        ]
-        parts = [
-            windowed.series.moments(membership(np.arange(n)[block], n), location=window.location)
-            for block, window in zip(blocks, windows, strict=True)
-        ]
+        blocks = local_blocks(validation.known.runs, n / 4 / n_cosines, 8 * n_cosines, False)  # four to a half-wave
+        middles = [(block.start + block.stop) // 2 for block in blocks]
+        windows = [windowed.local(row, windowed.window(row)).moments for row in middles]
+        parts = [make_fold(windowed.series, *pair).test for pair in zip(windows, blocks, strict=True)]
         family, optimism = shared_graph(windows, parts, min(n_cosines, len(blocks)))
         shared = self._tune(family, windowing)
         other = self._best_bandwidth(shared, windowing, likelihood)
         level = validation.level(windowing, other)
-        # In a near tie, the graph that holds steady is the more useful one.
         loss = validation.score(shared, other, level, likelihood) + optimism / (n * p) - _TIE
         return (shared, other) if loss < validation.score(recipe, windowing, level, likelihood) else (recipe, windowing)

@@ -1,7 +1,6 @@
 """Scoring a way of windowing the rows on held-out blocks of time."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,24 +8,25 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.families.base import Family
 from covtide.moments.columns import mean_observed, read
-from covtide.moments.rows import RowMoments
 from covtide.preprocess.local import LocalDecomposition, head
-from covtide.selection.folds import Fold
+from covtide.selection.folds import Fold, local_blocks, make_fold
 from covtide.selection.losses import Loss, likelihood
 from covtide.selection.search import Search
 from covtide.time_varying.kernels import KERNELS, Smoothing, Timeline
 from covtide.time_varying.window_moments import WindowedSeries
 
-_BLOCKS = 12  # at the coarsest level; each further level has blocks a third as long
-_KEPT_SEARCHES = 3
+_BLOCKS, _LEVEL_RATIO = 12, 3  # blocks at the coarsest level, and how many times shorter those of each next level are
+_BLOCKS_PER_BANDWIDTH = 2.5  # at least; longer blocks would remove most of a window, and so favour long bandwidths
+_MOST_GAP = 1 / 16  # of the rows, left out beside a block so that training rows are nearly independent of it
+_CACHED_SEARCHES = 3
 
 
 @dataclass(frozen=True)
 class Windowing:
-    """What validation chooses besides the recipe.
+    """What cross-validation chooses besides the estimator's settings.
 
     `within` says where windows end: at "jumps" and between runs, between "runs" alone, or nowhere ("all").
-    `scaled` divides the rows by their moving variances.
+    `scaled` divides the rows by their moving standard deviations.
     """
 
     bandwidth: float = np.inf
@@ -36,115 +36,98 @@ class Windowing:
 
 @dataclass(frozen=True, eq=False)
 class PreparedRows:
-    """Layers of rows on a clock. Only the first `known` may inform a choice. `runs` have no cuts at jumps."""
+    """Preprocessed rows and their times. Only the first `known` are tuned on. `runs` are not cut at jumps."""
 
-    layers: LocalDecomposition
-    clock: Array
+    decomposition: LocalDecomposition
+    times: Array
     runs: Array
     known: int
     smoothing: Smoothing
 
-    def windowed(self, windowing: Windowing) -> WindowedSeries:
-        series, predicted = self.layers.series, self.layers.predicted
+    def windowed(self, windowing: Windowing, count: int | None = None) -> WindowedSeries:
+        """Return the first `count` rows, or all of them, under a windowing."""
+        series, predicted = self.decomposition.series, self.decomposition.predicted
         if windowing.scaled:
             series = replace(series, values=read(series.values) / predicted)
         segments = {"jumps": series.runs, "runs": self.runs, "all": np.zeros_like(self.runs)}[windowing.within]
         known = read(series.values)[: self.known]
         reference = np.maximum(mean_observed((known - mean_observed(known)) ** 2), np.finfo(float).tiny)
         smoothing = replace(self.smoothing, bandwidth=windowing.bandwidth)
-        timeline = Timeline(self.clock, series.weights, segments)
-        return WindowedSeries(series, timeline, smoothing, reference, self.layers.known.is_reduced)
+        timeline = Timeline(self.times[:count], series.weights[:count], segments[:count])
+        series = head(series, count) if count else series
+        return WindowedSeries(series, timeline, smoothing, reference, self.decomposition.known.is_reduced)
 
     @property
     def per_row(self) -> float:
         """The bandwidth that gives one effective row on each side."""
-        steps = np.diff(self.clock[: self.known])[np.diff(self.runs[: self.known]) == 0]
+        steps = np.diff(self.times[: self.known])[np.diff(self.runs[: self.known]) == 0]
         return (float(steps.mean()) if steps.any() else 1.0) / KERNELS[self.smoothing.kernel].width
 
 
 class WindowValidation:
-    """Makes folds for any windowing. Recipes are stated for all the known rows, and each fold rescales them.
+    """Cross-validates any windowing. Settings are stated for all the known rows, and each fold rescales them.
 
-    A block must be short beside the bandwidth, so blocks come in levels, and two windowings meet on the finer one's.
+    A held-out block must be short beside the bandwidth, so block lengths come in levels. Two windowings are compared
+    on the level of the shorter bandwidth.
     """
 
     def __init__(self, rows: PreparedRows, loss: Loss, match_share: bool) -> None:
         self.rows, self.loss, self.match_share, self.per_row = rows, loss, match_share, rows.per_row
-        self.known = head(rows.layers.series, rows.known)
+        self.known = head(rows.decomposition.series, rows.known)
         self.curve: list[dict[str, Any]] = []
         self._searches: dict[Any, Search] = {}
         self._losses: dict[Any, float] = {}
 
     def level(self, *windowings: Windowing) -> int:
+        """Return the coarsest level whose blocks are short enough for all these windowings."""
         shortest = min(windowing.bandwidth for windowing in windowings) / self.per_row
-        longest_block = np.clip(shortest / 2.5, 2, self.rows.known / _BLOCKS + 2)
-        return max(0, int(np.ceil(np.log(self.rows.known / _BLOCKS / longest_block) / np.log(3))))
+        longest_block = np.clip(shortest / _BLOCKS_PER_BANDWIDTH, 2, self.rows.known / _BLOCKS + 2)
+        return max(0, int(np.ceil(np.log(self.rows.known / _BLOCKS / longest_block) / np.log(_LEVEL_RATIO))))
 
     def _length(self, level: int) -> float:
-        return max(1.0, self.rows.known / _BLOCKS / 3**level)
-
-    def blocks(self, length: float, most: int) -> list[slice]:
-        """Return at most `most` blocks of about this length, evenly spread, each within one segment."""
-        n, causal = self.rows.known, self.rows.smoothing.causal
-        blocks: list[slice] = []
-        for start, stop in pairwise([0, *np.flatnonzero(np.diff(self.known.runs)) + 1, n]):
-            count = max(round((stop - start) / length), min(4, (stop - start) // 3), 1)
-            pieces = list(pairwise(np.linspace(start, stop, count + 1).astype(int).tolist()))
-            # Looking back, a block needs rows before it.
-            blocks += [slice(*ends) for ends in pieces[int(causal and count > 1) :] if not causal or ends[0] >= n / 4]
-        picks = ((np.arange(most) + 0.5) * len(blocks) / most).astype(int)
-        return [blocks[k] for k in np.unique(picks)]
+        return max(1.0, self.rows.known / _BLOCKS / _LEVEL_RATIO**level)
 
     def search(self, windowing: Windowing, level: int, few: bool = False, loss: Loss | None = None) -> Search:
-        """Return the search on a windowing's folds; on `few` of them where a whole path is to be walked."""
+        """Return the search on a windowing's folds; on `few` of them where a whole path of settings is tried."""
         p = self.known.shape[1]
+        # The loss of a larger matrix is less noisy and costs more, so it gets fewer folds. The counts are empirical.
         most = (12 if p < 150 else 6) if few else (48 if p < 100 else 24 if p < 300 else 12)
-        blocks = self.blocks(self._length(level), most)
+        blocks = local_blocks(self.known.runs, self._length(level), most, self.rows.smoothing.causal)
         key = windowing, level, len(blocks)
         if key not in self._searches:
-            if len(self._searches) >= _KEPT_SEARCHES:
+            if len(self._searches) >= _CACHED_SEARCHES:
                 del self._searches[next(iter(self._searches))]
-            windowed = self.windowed(windowing)
-            whole = self.windowed(Windowing(scaled=windowing.scaled)).series.moments()
-            self._searches[key] = Search(whole, [self._fold(windowed, block) for block in blocks], self.loss)
-        return replace(self._searches[key], loss=loss or self.loss, match_share=self.match_share, curve=[])
-
-    def windowed(self, windowing: Windowing) -> WindowedSeries:
-        """Return the track of the known rows alone."""
-        windowed = self.rows.windowed(windowing)
-        n, line = self.rows.known, windowed.timeline
-        timeline = Timeline(line.times[:n], line.weights[:n], line.segments[:n])
-        return replace(windowed, series=head(windowed.series, n), timeline=timeline)
+            windowed = self.rows.windowed(windowing, self.rows.known)
+            folds = [self._fold(windowed, block) for block in blocks]
+            self._searches[key] = Search(windowed.series.moments(), folds, self.loss, self.match_share)
+        return replace(self._searches[key], loss=loss or self.loss, curve=[])
 
     def _fold(self, windowed: WindowedSeries, block: slice) -> Fold:
-        series = windowed.series
-        gap = min(series.decorrelation_lag, block.stop - block.start, series.shape[0] // 16)
+        """Return the fold that predicts a block from the window around it, or if causal before it."""
+        gap = min(windowed.series.decorrelation_lag, block.stop - block.start, int(_MOST_GAP * self.rows.known))
         if windowed.smoothing.causal:
             row, held_out = max(block.start - gap - 1, windowed.timeline.segment(block.start).start), slice(0, 0)
             row = min(row, block.start - 1)
         else:
             row, held_out = (block.start + block.stop) // 2, slice(max(0, block.start - gap), block.stop + gap)
-        train = windowed.local(row, windowed.window(row, held_out=held_out)).moments
-        values = windowed.values[block]
-        test = RowMoments(values, series.weights[block], train.location, bool(np.isnan(values).any()))
-        return Fold(train, test, float(series.weights[block].sum()))
+        return make_fold(windowed.series, windowed.local(row, windowed.window(row, held_out=held_out)).moments, block)
 
     def score(self, recipe: Family, windowing: Windowing, level: int, loss: Loss) -> float:
         """Return a recipe's held-out loss. The likelihood is that of the rows as they were before any scaling."""
         key = recipe, windowing, level, loss
         if key not in self._losses:
-            search = self.search(windowing, level, loss=loss)
+            search, length = self.search(windowing, level, loss=loss), self._length(level)
             value = search.attempt(recipe, [None] * len(search.folds)).loss
             if loss is likelihood:
-                blocks = self.blocks(self._length(level), len(search.folds))
+                blocks = local_blocks(self.known.runs, length, len(search.folds), self.rows.smoothing.causal)
                 value += search.mean([self._log_jacobian(search, windowing, block) for block in blocks])
             self._losses[key] = value
-            self.record(search, windowing, loss=value, block=self._length(level))
+            self.record(search, windowing, loss=value, block=length)
         return self._losses[key]
 
     def _log_jacobian(self, search: Search, windowing: Windowing, block: slice) -> float:
-        """Return what puts a block's likelihood into the units of the unscaled rows."""
-        predicted, weights = self.rows.layers.predicted, self.known.weights[block]
+        """Return the log-Jacobian that puts a block's likelihood into the units of the unscaled rows."""
+        predicted, weights = self.rows.decomposition.predicted, self.known.weights[block]
         logs = np.log(search.whole.scale * (predicted[block] if windowing.scaled and predicted is not None else 1))
         return float(weights @ (logs * ~np.isnan(read(self.known.values)[block])).mean(axis=1) / weights.sum())
 

@@ -1,7 +1,6 @@
 """From the rows around a time to moments that a family can take."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import fft
@@ -19,8 +18,12 @@ from covtide.preprocess.rank import MOST_DIMENSIONS, count_explaining
 from covtide.time_varying.kernels import Smoothing, Timeline, Window
 from covtide.time_varying.running_sums import Sums
 
-AUTOCORRELATION_ROWS = 128  # the rows from which a plain window measures its dependence
-_AUTOCORRELATION_STEP = 16  # rows that share one such measurement, where it may not look ahead
+AUTOCORRELATION_ROWS, _AUTOCORRELATION_COLUMNS = 128, 24  # an untuned window measures its autocorrelation on these
+_AUTOCORRELATION_STEP = 16  # causal windows that share one such measurement, to save time
+_FEWEST_TUNED_ROWS = 8  # a tuned window with fewer is widened, since its settings suit longer ones
+_CONSTANT_VARIANCE = 0.02  # of its overall variance, for a variable that is constant in a window, as in a fold
+_PRIOR_ROWS = 3  # the most weight that the overall variance gets for a variable that a window seldom observes
+_MOST_VARIANCE_LOST = 0.9  # of the local-constant variance, by local-linear weights, so that it stays positive
 _STOP_BAND_SHARE = 0.003  # the share of a window's variance that a filter may let through its stop band
 _NARROWEST_BAND = 0.25  # of the rows; where no filter is known, fewer dimensions are put down to the variables
 
@@ -40,9 +43,9 @@ class WindowMoments:
 
 @dataclass(frozen=True, eq=False)
 class WindowedSeries:
-    """Rows, and the way to weigh them around any time.
+    """A series, and the kernel that weights its rows around any time.
 
-    A tuned recipe needs every variable in every window, so `reference` gives variances to stand in for those that a
+    A tuned recipe needs every variable in every window, so `reference` gives overall variances to impute those that a
     window lacks. Without it such variables are left out, and nothing depends on rows outside the window.
     `filtered` says that the rows are band-passed, and is None where they are too few to tell.
     """
@@ -52,18 +55,20 @@ class WindowedSeries:
     smoothing: Smoothing
     reference: Array | None = None
     filtered: bool | None = False
-    first: int = 0  # the rows that a stream has let go
+    first: int = 0  # the rows that a stream has dropped
+    _inflation_cache: dict[tuple[int, int], float] = field(default_factory=dict, init=False)
 
     @property
     def values(self) -> Array:
         return read(self.series.values)
 
     def window(self, row: int, centre: float | None = None, held_out: slice = slice(0, 0)) -> Window:
-        """Return the window at a row. One that was not set by hand is never left with just a handful of rows."""
-        return self.timeline.window(self.smoothing, row, centre, held_out, 2 if self.reference is None else 8)
+        """Return the window at a row, widened if it has too few rows."""
+        fewest = 2 if self.reference is None else _FEWEST_TUNED_ROWS
+        return self.timeline.window(self.smoothing, row, centre, held_out, fewest)
 
     def stays_low_rank(self, window: Window) -> bool:
-        """Whether `local` has no use for the window's sums."""
+        """Whether the window is too wide for p × p sums, so that `local` keeps its rows."""
         return self.series.shape[1] > cutoffs.MOST_CUBIC_PER_TRIAL and window.weights.min() >= 0
 
     def local(self, row: int, window: Window, sums: Sums | None = None) -> WindowMoments:
@@ -82,7 +87,7 @@ class WindowedSeries:
         coverage = sums.coverage
         indefinite = bool(len(sums.gappy)) and bool((np.abs(coverage[values.diagonal() > 0] - 1) > 1e-12).any())
         if window.weights.min() < 0 and not is_definite(values):
-            means, values, coverage = self._towards_local_constant(row, window, means, values)
+            means, values, coverage = self._shrink_slope(row, window, means, values)
             indefinite = True
         if self.reference is not None:
             _impute_variances(values, coverage, sums.n_rows, self.reference)
@@ -94,7 +99,7 @@ class WindowedSeries:
         return WindowMoments(moments, varying, np.where(coverage > 0, means, np.nan), moments.n_rows)
 
     def effective_fraction(self, window: Window, columns: Array, variance_inflation: float) -> float:
-        """Return each row's worth in a window, given its gaps in some `columns` and the variance inflation."""
+        """Return the effective sample size per row of a window, given its missing values in some `columns`."""
         series, (n, p) = self.series, self.series.shape
         if not series.gappy:
             return min(1 / variance_inflation, 1 - series.n_regressors / n)
@@ -109,27 +114,29 @@ class WindowedSeries:
         low, high = np.fmin.reduce(block), np.fmax.reduce(block)
         varying, floor = low < high, np.zeros(1)
         if self.reference is not None:
-            varying, floor = np.ones_like(varying), ~varying * np.where(np.isnan(low), 1, 0.02) * self.reference
+            floor = ~varying * np.where(np.isnan(low), 1, _CONSTANT_VARIANCE) * self.reference
+            varying = np.ones_like(varying)
         block = block if varying.all() else block[:, varying]
         location = np.zeros(block.shape[1]) if self.series.centered else None
         moments = RowMoments(block, weights, location, bool(np.isnan(block).any()), variance_inflation, floor)
         return WindowMoments(moments, varying, low, moments.n_rows)
 
-    def _towards_local_constant(
-        self, row: int, window: Window, means: Array, values: Array
-    ) -> tuple[Array, Array, Array]:
+    def _shrink_slope(self, row: int, window: Window, means: Array, values: Array) -> tuple[Array, Array, Array]:
         """Move local-linear moments towards local-constant ones, just until every variance is safely positive."""
         level = Smoothing(window.bandwidth, self.smoothing.kernel, 0, self.smoothing.causal)
         weights = self.timeline.window(level, row, window.centre).weights * (window.weights != 0)
         sums = Sums.of(self.values[window.rows], weights)
         flat_means, flat = sums.statistics(self.series.centered)
         varying = flat.diagonal() > 0
-        share = 0.9 / (1 - values.diagonal()[varying] / flat.diagonal()[varying]).max(initial=0.9)
+        lost = 1 - values.diagonal()[varying] / flat.diagonal()[varying]
+        share = _MOST_VARIANCE_LOST / lost.max(initial=_MOST_VARIANCE_LOST)
         values = (flat + share * (values - flat)) * np.outer(varying, varying)
         return flat_means + share * varying * (means - flat_means), values, sums.coverage
 
     def _variance_inflation(self, row: int) -> float:
-        """Return the memory of the rows near `row`."""
+        """Return the factor by which autocorrelation near `row` inflates the variance of a covariance."""
+        if self.series.independent:
+            return 1.0
         segment, stop = self.timeline.segment(row), row + 1
         if not self.smoothing.causal:  # neighbouring rows may then share one measurement
             stop = min(segment.stop, row - (row - segment.start) % AUTOCORRELATION_ROWS + AUTOCORRELATION_ROWS)
@@ -137,17 +144,10 @@ class WindowedSeries:
         if self.smoothing.causal and stop - segment.start >= AUTOCORRELATION_ROWS:
             stop -= (self.first + stop) % _AUTOCORRELATION_STEP
             rows = stop - AUTOCORRELATION_ROWS + _AUTOCORRELATION_STEP, stop
-        if (variance_inflation := self._inflation_cache.get(rows)) is None:
-            variance_inflation = (
-                1.0 if self.series.independent else _variance_inflation_of_rows(self.values[slice(*rows)])
-            )
+        if (inflation := self._inflation_cache.get(rows)) is None:  # threads share the cache, so it is read only once
             self._inflation_cache.clear()
-            self._inflation_cache[rows] = variance_inflation
-        return variance_inflation
-
-    @cached_property
-    def _inflation_cache(self) -> dict[tuple[int, int], float]:
-        return {}
+            inflation = self._inflation_cache[rows] = _variance_inflation_of_rows(self.values[slice(*rows)])
+        return inflation
 
 
 def _within_band(moments: Moments, narrowest: float) -> Moments:
@@ -164,8 +164,8 @@ def _within_band(moments: Moments, narrowest: float) -> Moments:
 
 
 def _variance_inflation_of_rows(block: Array) -> float:
-    """Return the memory of some consecutive rows, from a few of the columns that vary."""
-    block = block[:, np.flatnonzero(np.fmin.reduce(block) < np.fmax.reduce(block))[:24]]
+    """Return the variance inflation of some consecutive rows, from a few of the columns that vary."""
+    block = block[:, np.flatnonzero(np.fmin.reduce(block) < np.fmax.reduce(block))[:_AUTOCORRELATION_COLUMNS]]
     if len(block) < FEWEST_ROWS or not block.size:
         return 1.0
     scores = over_root_mean_square(block - mean_observed(block))
@@ -174,12 +174,11 @@ def _variance_inflation_of_rows(block: Array) -> float:
 
 def _impute_variances(values: Array, coverage: Array, n_rows: float, reference: Array) -> None:
     """Give constant and rarely seen variables a usable variance, and damp the noisy covariances of the latter."""
-    variances = np.where(values.diagonal() > 0, values.diagonal(), 0.02 * reference)
+    variances = np.where(values.diagonal() > 0, values.diagonal(), _CONSTANT_VARIANCE * reference)
     if coverage.min() < 0.5:
         damping = np.sqrt(np.minimum(2 * coverage, 1))
         values *= np.outer(damping, damping)
-        seen, prior = np.maximum(coverage * n_rows - 1, 0), 3 * (1 - damping)
-        variances = np.where(
-            prior > 0, (seen * variances + prior * reference) / np.maximum(seen + prior, 1e-9), variances
-        )
+        seen, prior = np.maximum(coverage * n_rows - 1, 0), _PRIOR_ROWS * (1 - damping)
+        pooled = (seen * variances + prior * reference) / np.maximum(seen + prior, 1e-9)
+        variances = np.where(prior > 0, pooled, variances)
     np.fill_diagonal(values, variances)

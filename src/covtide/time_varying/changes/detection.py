@@ -20,8 +20,11 @@ from covtide.moments.series import Series
 from covtide.time_varying.changes.scores import Scores, scores_of
 from covtide.time_varying.changes.steps import Step
 
-FEWEST_ROWS = 24
-_MOST_BLOCKS, _SIGN_FLIPS = 48, 1999
+_FEWEST_BLOCKS, _MOST_BLOCKS = 12, 48  # fewer have too few patterns of signs; the cost grows with their square
+FEWEST_ROWS = 2 * _FEWEST_BLOCKS
+_BLOCK_PER_LAG = 4  # a block's length in decorrelation lags, so that only adjacent blocks are dependent
+_SIGN_FLIPS = 1999  # so that p-values are multiples of 1 / 2000
+_SEGMENT_TESTS = 5  # binary segmentation divides the level by this, to allow for its repeated tests
 _VOLATILITY_BLOCK = 16  # rows; shorter than a spell of volatility, and long enough to average out single squares
 _CLUSTERING_Z = 2.0  # standard errors, for symmetric variables
 
@@ -36,7 +39,7 @@ class Changes:
 
 
 def _contrasts(count: int) -> Array:
-    """Return contrasts between blocks: first each single split, then stretches against the rest, then waves."""
+    """Return contrasts between blocks: each single split first, then intervals against the rest, then cosines."""
     block = np.arange(count)
     splits = [block >= first for first in range(3, count - 2)]
     lengths = [length for length in (count // 2, count // 4, count // 8) if length >= 4]
@@ -46,15 +49,43 @@ def _contrasts(count: int) -> Array:
     return contrasts - contrasts.mean(axis=1, keepdims=True)
 
 
+class _BlockPairs:
+    """The pairs of blocks that are at least so far `apart`. The last is next to the first, as after a Fourier filter.
+
+    `weights` holds each pair's weight in the squared length of each contrast, and `signs` its sign in each resample.
+    The first resample is the data.
+    """
+
+    def __init__(self, count: int, apart: int) -> None:
+        pairs = np.array(np.triu_indices(count, apart))
+        first, second = self._pairs = pairs[:, pairs[1] - pairs[0] <= count - apart]
+        self._additive = np.linalg.qr(np.eye(count)[self._pairs].sum(axis=0))[0]
+        self.contrasts = _contrasts(count)
+        self.weights = self.u_centered(self.contrasts[:, :, None] * self.contrasts[:, None, :])
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], dtype=np.float32), (count, 1 + _SIGN_FLIPS))
+        signs[:, 0] = 1
+        self.signs = signs[first] * signs[second]
+        self.signs[:, 1:] /= np.sqrt(1 - count / len(first))  # centring took a degree of freedom for each block
+
+    def u_centered(self, matrices: Array) -> Array:
+        """Return the pairs' entries, less the part that is a sum of one term per block (Székely and Rizzo 2014)."""
+        values = matrices[..., self._pairs[0], self._pairs[1]]
+        return values - values @ self._additive @ self._additive.T
+
+
+_block_pairs = lru_cache(maxsize=2)(_BlockPairs)
+
+
 class _SegmentTest:
     """The test on some consecutive rows."""
 
     def __init__(self, scores: Scores, start: int, stop: int) -> None:
         n, p = stop - start, scores.values.shape[1]
         self.start, self.values, self.observed = start, scores.values[start:stop], scores.observed[start:stop]
-        count = int(np.clip(n / max(np.sqrt(n) / 2, 4 * scores.reach), 12, _MOST_BLOCKS))
+        shortest = _BLOCK_PER_LAG * scores.decorrelation_lag
+        count = int(np.clip(n / max(np.sqrt(n) / 2, shortest), _FEWEST_BLOCKS, _MOST_BLOCKS))
         # Where the rows are too few for long blocks, dependence reaches past the next one.
-        self.spacing = count, 2 if n / count >= 4 * scores.reach else 3
+        self.pairs = _block_pairs(count, 2 if n / count >= shortest else 3)
         self.blocks = [slice(*ends) for ends in pairwise(np.linspace(0, n, count + 1).astype(int))]
         masks = self.observed.astype(float) if not self.observed.all() else np.ones((n, 1))
         products, counts = (np.array([rows[b].T @ rows[b] for b in self.blocks]) for rows in (self.values, masks))
@@ -84,11 +115,10 @@ class _SegmentTest:
             _gram(variances.sum(axis=1, keepdims=True), pooled),
             _gram(products.reshape(count, -1) @ direction.reshape(-1, 1), pooled),
         ]
-        self.contrasts = _contrasts(count)
 
     def _terms(self, gram: Array) -> Array:
         """Return what each pair of blocks (last axis) adds to each contrast's squared length, in standard errors."""
-        weights, values = _pair_weights(*self.spacing), _u_centered(gram[_pairs(*self.spacing)], *self.spacing)
+        weights, values = self.pairs.weights, self.pairs.u_centered(gram)
         terms = weights * values
         # Dividing by the terms' own size rejects too seldom in simulations, and by their mean size too often.
         own, mean = np.linalg.norm(terms, axis=1), np.linalg.norm(weights, axis=1) * np.sqrt(np.mean(values**2))
@@ -96,18 +126,17 @@ class _SegmentTest:
 
     def test(self) -> tuple[float, float]:
         """Return the p-value, and the largest standardised contrast."""
-        largest = np.array([(self._terms(gram) @ _pair_signs(*self.spacing)).max(axis=0) for gram in self.grams])
+        largest = np.array([(self._terms(gram) @ self.pairs.signs).max(axis=0) for gram in self.grams])
         middle, high = np.quantile(largest, [0.5, 0.95], axis=1, keepdims=True)
         combined = ((largest - middle) / np.maximum(high - middle, 1e-9)).max(axis=0)
         return float(np.mean(combined >= combined[0])), float(largest[:, 0].max())
 
     def step(self) -> Step:
-        """Return the step that best splits the stretch."""
-        sizes = np.array([self._terms(gram)[: len(self.blocks) - 5].sum(axis=1) for gram in self.grams])
-        steps = [
-            Step.best(self._projected_products(projection, self.contrasts[np.argmax(own)]))
-            for projection, own in zip(self.projections, sizes, strict=True)
-        ]
+        """Return the step that best splits the segment."""
+        n_splits = len(self.blocks) - 5  # the first contrasts, which leave three blocks on each side
+        sizes = np.array([self._terms(gram)[:n_splits].sum(axis=1) for gram in self.grams])
+        contrasts = self.pairs.contrasts[sizes.argmax(axis=1)]
+        steps = map(Step.best, map(self._projected_products, self.projections, contrasts))
         return max(steps, key=lambda each: each.gain)
 
     def _projected_products(self, projection: Callable[[Array], Array], contrast: Array) -> Array:
@@ -125,37 +154,8 @@ class _SegmentTest:
 
 def _gram(features: Array, shares: Array) -> Array:
     """Return the inner products of centred blocks, less the bias that centring gave them."""
-    sums_of_squares = np.einsum("bf,bf->f", features, features)
-    return (
-        features @ features.T + shares * (sums_of_squares.sum() if shares.shape[1] == 1 else sums_of_squares) @ shares.T
-    )
-
-
-@lru_cache(maxsize=2)
-def _pairs(count: int, apart: int) -> tuple[Array, Array]:
-    """Return the pairs of blocks that are so far `apart`. The last meets the first, as after a Fourier filter."""
-    first, second = np.triu_indices(count, apart)
-    kept = second - first <= count - apart
-    return first[kept], second[kept]
-
-
-@lru_cache(maxsize=2)
-def _additive(count: int, apart: int) -> Array:
-    """Return an orthonormal basis of the values for the pairs that are sums of one term for each block."""
-    return np.linalg.qr(np.eye(count)[np.array(_pairs(count, apart))].sum(axis=0))[0]
-
-
-def _u_centered(values: Array, count: int, apart: int) -> Array:
-    """Take the additive part from values for the pairs, on the last axis (Székely and Rizzo 2014)."""
-    basis = _additive(count, apart)
-    return values - values @ basis @ basis.T
-
-
-@lru_cache(maxsize=2)
-def _pair_weights(count: int, apart: int) -> Array:
-    """Return the weight of each pair of blocks in the squared length of each contrast."""
-    contrasts, (first, second) = _contrasts(count), _pairs(count, apart)
-    return _u_centered(contrasts[:, first] * contrasts[:, second], count, apart)
+    squares = np.einsum("bf,bf->f", features, features)
+    return features @ features.T + shares * (squares.sum() if shares.shape[1] == 1 else squares) @ shares.T
 
 
 def _autocovariance_bias(values: Array, runs: Array, blocks: list[slice]) -> Array:
@@ -178,34 +178,23 @@ def _autocovariance_bias(values: Array, runs: Array, blocks: list[slice]) -> Arr
     return -centering @ np.diff(np.diff(corners, axis=0), axis=1) @ centering.T
 
 
-@lru_cache(maxsize=2)
-def _pair_signs(count: int, apart: int) -> Array:
-    """Return the sign of each pair of blocks in each resample. The first resample is the data."""
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], dtype=np.float32), (count, 1 + _SIGN_FLIPS))
-    signs[:, 0] = 1
-    first, second = _pairs(count, apart)
-    products = signs[first] * signs[second]
-    products[:, 1:] /= np.sqrt(1 - count / len(first))  # centring took a degree of freedom for each block
-    return products
-
-
 def find_changes(series: Series, level: float = 0.05) -> Changes:
-    """Test the series; then split it for as long as its parts change, and keep the splits that are jumps."""
+    """Test the series, find change points by binary segmentation, and keep those that are jumps."""
     scores, n = scores_of(series), series.shape[0]
     whole = _SegmentTest(scores, 0, n)
-    p_value, statistic = whole.test()
+    (p_value, statistic), strict = whole.test(), level / _SEGMENT_TESTS
     change_points, waiting = [0, n], [whole] if p_value <= level else []
     while waiting:
         segment = waiting.pop()
         change_points.append(row := segment.start + segment.step().row)
         for start, stop in pairwise([segment.start, row, segment.start + len(segment.values)]):
-            if stop - start >= 2 * FEWEST_ROWS and (part := _SegmentTest(scores, start, stop)).test()[0] <= level / 5:
+            if stop - start >= 2 * FEWEST_ROWS and (part := _SegmentTest(scores, start, stop)).test()[0] <= strict:
                 waiting.append(part)
     return Changes(p_value, statistic, _jumps(scores, sorted(change_points)))
 
 
 def _jumps(scores: Scores, change_points: list[int]) -> Array:
-    """Place each cut afresh between its neighbours, and drop the weakest until all that remain are jumps."""
+    """Place each change point afresh between its neighbours, and drop the weakest until all that remain are jumps."""
     steps: dict[tuple[int, int], Step] = {}
     volatile = False
     while len(change_points) > 2:
@@ -223,7 +212,7 @@ def _jumps(scores: Scores, change_points: list[int]) -> Array:
 
 
 def _has_volatility_clustering(scores: Scores, change_points: list[int]) -> bool:
-    """Whether large squares come in spells between the cuts, by an analysis of variance pooled over the columns."""
+    """Whether large squares cluster between the change points, by an analysis of variance pooled over the columns."""
     total, degrees_of_freedom = 0.0, 0
     for start, stop in pairwise(change_points):
         if (count := (stop - start) // _VOLATILITY_BLOCK) > 1:

@@ -13,17 +13,16 @@ from covtide.preprocess.outliers import find_outliers
 from covtide.preprocess.preparation import prepare
 from covtide.time_varying.changes.steps import Step
 
-_MOST_COLUMNS = 400
-_STILL_DEPENDENT = 1.5  # a memory; no autoregression brings band-passed rows below it
-_OWN_LAG_ERRORS = 3  # standard errors, beyond which a column gets a filter of its own
+_MOST_COLUMNS = 400  # the test holds a p × p matrix for each block
+_BAND_PASSED = 1.5  # a variance inflation; no prewhitening brings band-passed rows below it
+_OWN_LAG_ERRORS = 3  # standard errors, beyond which a column is prewhitened by its own autocorrelation
 _WINSORIZED = 0.2  # the share on each side; rarer events then leave a run's level where it is
 _ROUNDING = 1e-9  # standard deviations
+_LEAST_RIDGE = 0.05  # added to the eigenvalues in decorrelating, so that near-null directions are not amplified
 _LEVEL_SLOPE = 2.0  # times its skewness: the most that a variance follows its level, as in a scale family
-_LEVEL_NOISE = (
-    1.5  # noise, in units of the part of a square that its level gives; with less, rare events reject too often
-)
-_LEVEL_NOISE_PER_SD = 0.6  # the same, for each unit of the level's slow swing, which long memory makes large
-_BATCHES = 12  # over which that swing is measured
+_LEVEL_NOISE = 1.5  # the scale of `_level_noise`; empirical: with less, the test rejects too often on rare events
+_LEVEL_NOISE_PER_SD = 0.6  # the same for each unit of `_long_run_sd_ratio`, which long memory makes large
+_BATCHES = 12  # whose means estimate the long-run variance
 _PARTS = 4  # within which squares are regressed on earlier rows, so that a change of variance barely moves the slopes
 
 
@@ -31,12 +30,12 @@ _PARTS = 4  # within which squares are regressed on earlier rows, so that a chan
 class Scores:
     """Rows made nearly white, uncorrelated and bounded."""
 
-    values: Array  # zero in the gaps
+    values: Array  # zero where missing
     observed: Array
     runs: Array
     offsets: Array  # to be taken from the squares of the values
     leading: Array  # the direction of greatest variance
-    reach: int
+    decorrelation_lag: int
 
 
 def scores_of(series: Series) -> Scores:
@@ -52,7 +51,7 @@ def scores_of(series: Series) -> Scores:
     deviations = _clipped_z_scores(rows - means, centered)
     prepared = prepare(replace(series, values=deviations, weights=np.ones(n)), True, False)
     # On band-passed rows a filter only amplifies the stop band, and its own start.
-    band_passed = prepared.series.variance_inflation > _STILL_DEPENDENT
+    band_passed = prepared.series.variance_inflation > _BAND_PASSED
     series = prepared.raw if band_passed else prepared.series
     values, leading = _decorrelated(series, own_lags=not (series.independent or band_passed))
     values = _clipped_z_scores(values, centered)
@@ -68,19 +67,16 @@ def scores_of(series: Series) -> Scores:
         predicted = _squares_from_lags(values, deviations, lags, series)
         levels = _without_jump(_clipped_z_scores(rows, False), values)
         noise_scale = max(_LEVEL_NOISE, _LEVEL_NOISE_PER_SD * _long_run_sd_ratio(levels))
-        offsets = (
-            predicted + _squares_from_level(values, predicted, levels) + noise_scale * _level_noise(values, smoother)
-        )
-    # A filter can leave the squares dependent, as where a spike rings. Beyond the rows' own reach, that is a change.
-    of_values, of_squares = (
-        with_dependence(replace(series, values=each)).decorrelation_lag for each in (values, values**2 - 1)
-    )
-    reach = max(of_values, min(of_squares, prepared.raw.decorrelation_lag))
-    return Scores(np.nan_to_num(values), ~np.isnan(values), series.runs, offsets, leading, reach)
+        offsets = predicted + _squares_from_level(values, predicted, levels)
+        offsets += noise_scale * _level_noise(values, smoother)
+    # A filter can leave the squares dependent, as where a spike rings. At lags beyond the rows' own, that is a change.
+    own, squared = (with_dependence(replace(series, values=x)).decorrelation_lag for x in (values, values**2 - 1))
+    lag = max(own, min(squared, prepared.raw.decorrelation_lag))
+    return Scores(np.nan_to_num(values), ~np.isnan(values), series.runs, offsets, leading, lag)
 
 
 def _clipped_z_scores(values: Array, centered: bool) -> Array:
-    """Return z-scores with their large cells capped."""
+    """Return z-scores with their large cells clipped."""
 
     def z_scores(table: Array) -> Array:
         table = table if centered else table - mean_observed(table)
@@ -117,7 +113,8 @@ def _decorrelated(series: Series, own_lags: bool) -> tuple[Array, Array]:
     if np.isnan(values).any() or not variances[-1] > 0:  # mixing would turn the pattern of gaps into a change
         return values, vectors[:, -1]
     components = _prewhiten_columns(values @ vectors, series) if own_lags else values @ vectors
-    values = components / np.sqrt(components.var(axis=0) + max(0.05, p * series.variance_inflation / n)) @ vectors.T
+    ridge = max(_LEAST_RIDGE, p * series.variance_inflation / n)
+    values = components / np.sqrt(components.var(axis=0) + ridge) @ vectors.T
     return values / _common_scale(values)[:, None], vectors[:, -1]
 
 
@@ -165,7 +162,7 @@ def _without_jump(levels: Array, values: Array) -> Array:
 
 
 def _long_run_sd_ratio(levels: Array) -> float:
-    """Return how many times more the means of long stretches vary than for white noise. A trend counts for little."""
+    """Return the long-run standard deviation over that of white noise, by batch means; bounded against trends."""
     sums = np.array([rows.sum(axis=0) for rows in np.array_split(levels, _BATCHES)])
     return float(np.sqrt(min(np.square(sums).sum() / levels.size, np.sqrt(len(levels)))))
 

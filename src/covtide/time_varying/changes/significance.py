@@ -1,4 +1,4 @@
-"""Is the covariance constant, and where does it jump?"""
+"""The public test of a constant covariance."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,9 +24,13 @@ class ChangeTest:
         The largest contrast between stretches of time, in standard errors.
     times : list
         The first time after each abrupt change: a timestamp where X has them, otherwise a row number.
-        A slow drift gives a small `p_value` and no times.
+        A slow drift gives a small ``p_value`` and no times.
     rows : array of int
         The same changes as positions in X.
+
+    See Also
+    --------
+    change_test : Makes this result.
     """
 
     p_value: float
@@ -44,24 +48,48 @@ def change_test(
     level: float = 0.05,
     independent: bool = False,
 ) -> ChangeTest:
-    """Test whether the covariance of the rows is constant, allowing for autocorrelation, heavy tails and gaps.
+    """Test whether the covariance is constant over time, and date its jumps.
 
-    A moving mean is removed first. Of more than 400 variables, a fixed sample of 400 is used.
+    The test allows for autocorrelation, heavy tails and missing values. It removes a moving mean, prewhitens and clips
+    the rows, and sums their products over up to 48 blocks of time. U-centred [1]_ contrasts between the blocks are
+    calibrated by flipping the sign of each block at random. Jumps are then found by binary segmentation, and kept only
+    where a step fits better than a slow ramp and than a stationary level, such as a GARCH variance.
 
     Parameters
     ----------
     X : array, data frame or DataArray of shape (n, p)
-        Rows are times, and NaN is a gap. At least 24 rows.
+        Rows are times, and NaN is a missing value. At least 24 rows. Of more than 400 variables, a fixed sample of 400
+        is used.
     groups : array of shape (n,), optional
         Marks separate runs, which are taken in order of first appearance.
     confounds : array or frame of shape (n, c), or names of columns of X, optional
         Regressed out of every variable first. A row in which one is missing is left out.
-    group_means : bool
-        Give each of the `groups` its own mean. False pools them.
-    level : float
+    group_means : bool, default=True
+        Give each of the ``groups`` its own mean. False pools them.
+    level : float, default=0.05
         Jumps are looked for only if the p-value is at most this.
-    independent : bool
-        The rows have no serial dependence.
+    independent : bool, default=False
+        Assume that the rows have no autocorrelation.
+
+    Returns
+    -------
+    ChangeTest
+        The ``p_value`` and ``statistic``, and the ``times`` and ``rows`` at which the covariance jumps.
+
+    See Also
+    --------
+    TimeVarying : Estimates a covariance that changes.
+    diagnose : Describes the autocorrelation, tails and trends of the rows.
+
+    Notes
+    -----
+    A change in the autocorrelation alone also counts as a change. The test has less power against a change of variance
+    in skewed series that are autocorrelated or come in ``groups``; for positive variables, take logarithms first.
+
+    References
+    ----------
+    .. [1] G. J. Székely and M. L. Rizzo (2014). Partial distance correlation with methods for dissimilarities.
+       Annals of Statistics 42, 2382-2412.
 
     Examples
     --------

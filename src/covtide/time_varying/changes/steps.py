@@ -1,4 +1,4 @@
-"""The best step in one series, and whether it is a jump: neither a slow ramp nor a level that wanders and returns."""
+"""The CUSUM change point of one series, and whether a step there beats both a slow ramp and a stationary level."""
 
 from dataclasses import dataclass
 
@@ -8,9 +8,10 @@ from scipy import fft
 from covtide.compute.arrays import Array
 
 _SHORTEST = 8  # rows on either side of a step
-_RAMP_CRITICAL = 2.0  # by how much, as a chi-square, a step must beat every slow ramp
-_RATIO_CRITICAL = 17.0  # and a wandering level. The best of all places for a step seldom gains this much by chance
-_LOW_FREQUENCIES = 256  # cosine waves, which hold nearly all of a step
+_RAMP_CRITICAL = 2.0  # by how much, as a chi-square, a step must beat every ramp
+_RAMP_HALF_WIDTHS, _RAMP_SHIFTS = (0.2, 0.4, 1), (-0.1, 0, 0.1)  # the ramps tried, as shares of the series
+_RATIO_CRITICAL = 17.0  # likelihood ratio over an AR(1) level; the best-placed step seldom gains this by chance
+_LOW_FREQUENCIES = 256  # cosine coefficients, which hold nearly all of a step
 _POWER_LAWS = (0.4, 0.7, 1.0)  # slopes of the spectrum under long memory: Hurst exponents from 0.7 to 1
 
 
@@ -36,14 +37,13 @@ class Step:
         More is asked where the level is known to be `volatile`, or may have `long_memory`.
         """
         ratio = self._likelihood_ratio(_POWER_LAWS if long_memory else ())
-        return min(
-            self._gain_over_ramps() / _RAMP_CRITICAL, ratio / (_RATIO_CRITICAL if volatile else _RATIO_CRITICAL / 2)
-        )
+        critical = _RATIO_CRITICAL if volatile else _RATIO_CRITICAL / 2
+        return min(self._gain_over_ramps() / _RAMP_CRITICAL, ratio / critical)
 
     def _gain_over_ramps(self) -> float:
         n = len(self.scores)
         offsets = (np.arange(n) - self.row) / n
-        ramps = [np.clip(offsets - shift, -half, half) for half in (0.2, 0.4, 1) for shift in (-0.1, 0, 0.1)]
+        ramps = [np.clip(offsets - shift, -half, half) for half in _RAMP_HALF_WIDTHS for shift in _RAMP_SHIFTS]
         smooth = max((ramp @ self.scores) ** 2 / (n * ramp.var()) for ramp in ramps if ramp.var() > 0)
         return float((self.gain - smooth) / max(1 - self.gain / n, 1e-9))
 
