@@ -27,7 +27,7 @@ from covtide.solvers.glasso.acceleration import Acceleration, is_slow
 from covtide.solvers.glasso.dual import Dual, Outcome, Sweep, SweepMode
 from covtide.solvers.lasso.coefficients import Coefficients
 
-# All are empirical. They set the number of sweeps, and not the accuracy, which the duality gap certifies.
+# All are empirical. But for the last, they set the number of sweeps and not the accuracy, which the gap certifies.
 _FIRST_LASSO_TOL = (1e-2, 1e-8, 0.0)  # by mode: early sweeps need not solve their lassos exactly
 _LASSO_TOL_DECAY = 0.7  # that tolerance falls at least this fast from sweep to sweep,
 _LASSO_TOL_SHARE = 3e-3  # and stays below this share of a column's mean squared change

@@ -63,7 +63,7 @@ class HostDual:
         p = len(S)
         require(2.0 * S.nbytes, f"A graphical lasso with {p:,} connected variables", "Use a larger alpha.")
         # Partitions are ranges of columns that are updated in parallel from the same W. Their number depends on p
-        # isolated, so that the result does not depend on the number of threads.
+        # alone, so that the result does not depend on the number of threads.
         self.partitions = 1 if p < 400 else 2 if p < 2000 else 4 if p < 4000 else 8
         self.threads = min(current().threads, self.partitions) if p >= _LARGE else 1
         self.residual, self.change, self.begun = np.empty(p), np.empty(p), False
