@@ -59,8 +59,8 @@ def test_a_pool_starts_in_a_process_that_never_limited_blas():
     script = """
 from covtide.compute import tasks
 from covtide.compute.settings import current
-with tasks._threads(abs, [-3], (), tasks.replace(current(), stops=(tasks.Event(),)), 1) as pool:
-    pool.submit(0)
+with tasks.ThreadPool(1, current()) as pool:
+    pool.submit(abs, [-3], (), 0)
     print(pool.collect()[1])
 """
     assert python(script, OMP_NUM_THREADS="1").strip() == "3"
