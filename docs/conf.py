@@ -19,6 +19,7 @@ root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**.md", "docs/api/*.rst"]
 exclude_patterns = [".*", "out"]
 default_role = "literal"
+smartquotes = False
 myst_heading_anchors = 3
 autodoc_typehints = "none"
 autosummary_generate = False
@@ -38,7 +39,10 @@ def navigation(readme: str) -> str:
 
 
 def entry(name: str, value: object) -> str:
-    """Return the directive that documents one class or function."""
+    """Return the directive that documents one class, function or constant."""
+    if not callable(value):
+        shown = list(value) if isinstance(value, dict) else value
+        return f".. py:data:: {name}\n\n   ``{shown!r}``\n\n"
     if not inspect.isclass(value):
         return f".. autofunction:: {name}\n\n"
     methods = "".join(f"   .. automethod:: {method}\n" for method in public_names.methods(value))
@@ -55,7 +59,7 @@ def write_reference(app: object) -> None:
         old.unlink()
     for package, names in pages.items():
         title = {"io": "Reading and saving"}.get(package, package.replace("_", " ").capitalize())
-        summary = "".join(f"   ~{name}\n" for name in names)
+        summary = "".join(f"   ~{name}\n" for name in names if callable(names[name]))
         text = f"{title}\n{'=' * len(title)}\n\n.. autosummary::\n   :signatures: none\n\n{summary}\n"
         text += "".join(entry(name, value) for name, value in names.items())
         (DOCS / "api" / f"{package}.rst").write_text(text, encoding="utf-8")

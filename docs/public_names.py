@@ -9,7 +9,7 @@ import covtide
 
 
 def exported() -> Iterator[tuple[str, object]]:
-    """Yield the classes and functions of `covtide` and of the modules that it exports."""
+    """Yield the classes, functions and constants of `covtide` and of the modules that it exports."""
     for name in covtide.__all__:
         value = getattr(covtide, name)
         if not inspect.ismodule(value):
@@ -17,7 +17,7 @@ def exported() -> Iterator[tuple[str, object]]:
             continue
         defined = [key for key, item in vars(value).items() if getattr(item, "__module__", "") == value.__name__]
         for key in getattr(value, "__all__", defined):
-            if not key.startswith("_") and callable(getattr(value, key)):
+            if not key.startswith("_"):
                 yield f"covtide.{name}.{key}", getattr(value, key)
 
 
@@ -42,5 +42,5 @@ def returned(value: object) -> Iterator[type]:
 
 def results() -> dict[str, object]:
     """Return the classes that are not exported, but that exported names return."""
-    public = [value for _, value in exported()]
+    public = [value for _, value in exported() if callable(value)]
     return {f"{cls.__module__}.{cls.__name__}": cls for value in public for cls in returned(value) if cls not in public}
