@@ -128,6 +128,7 @@ def modules():
     cupy = _module(
         "cupy",
         np,
+        inf=np.inf,
         asarray=_asarray,
         fuse=lambda function: partial(_launch, function),
         linalg=_module("cupy.linalg", np.linalg),
