@@ -199,7 +199,7 @@ def test_sparse_tiles_are_rechecked_together(cuda, monkeypatch):
     with cuda():
         vectors = products.Vectors(device.to_device(rows.copy()))
         strict_cupy.tally.clear()
-        i, j, _ = products.joined(products.large_products(vectors, vectors, 0.45, width=64))
+        i, j, _ = products.concatenate_entries(products.large_products(vectors, vectors, 0.45, width=64))
     assert set(zip(i, j, strict=True)) == set(zip(*np.nonzero(np.triu(abs(rows @ rows.T) >= 0.45, 1)), strict=True))
     assert strict_cupy.tally["waits"] < 3 * 55  # there are 55 tiles
 
