@@ -46,7 +46,8 @@ def entry(name: str, value: object) -> str:
     if not inspect.isclass(value):
         return f".. autofunction:: {name}\n\n"
     methods = "".join(f"   .. automethod:: {method}\n" for method in public_names.methods(value))
-    return f".. autoclass:: {name}\n\n{methods}\n"
+    properties = "".join(f"   .. autoproperty:: {key}\n" for key in public_names.properties(value))
+    return f".. autoclass:: {name}\n\n{methods}{properties}\n"
 
 
 def write_reference(app: object) -> None:

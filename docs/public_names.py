@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
+from functools import cached_property
 
 import covtide
 
@@ -24,7 +25,15 @@ def exported() -> Iterator[tuple[str, object]]:
 def methods(cls: type) -> dict[str, object]:
     """Return the public methods of a class that covtide defines, inherited ones included."""
     found = inspect.getmembers(cls, inspect.isroutine)
-    return {name: method for name, method in found if not name.startswith("_") and is_ours(method)}
+    return {
+        name: method for name, method in found if name not in properties(cls) and name[0] != "_" and is_ours(method)
+    }
+
+
+def properties(cls: type) -> list[str]:
+    """Return the names of the public properties of a class that covtide defines, inherited ones included."""
+    found = {name: value for base in reversed(cls.__mro__) if is_ours(base) for name, value in vars(base).items()}
+    return [name for name, value in found.items() if name[0] != "_" and isinstance(value, property | cached_property)]
 
 
 def is_ours(value: object) -> bool:

@@ -14,7 +14,21 @@ from covtide.compute.progress import Reporter
 
 @dataclass(frozen=True)
 class Settings:
-    """The values that `config` sets, and what a task inherits from the runs that it is part of."""
+    """The values that `config` sets, and what a task inherits from the runs that it is part of.
+
+    Attributes
+    ----------
+    threads : int
+        The most threads to use.
+    client : dask.distributed.Client or None
+        The cluster that runs tasks.
+    device : {"cpu", "cuda"}
+        Where the heavy steps run.
+    memory_limit : int or None
+        The most bytes that a job may need; None is the memory of the machine.
+    progress : callable or None
+        Called with a label, the tasks done, and their total.
+    """
 
     threads: int
     client: Any = None
