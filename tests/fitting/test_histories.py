@@ -101,14 +101,14 @@ def test_moments_move_smoothly_into_pairwise_ones(rng):
         assert np.abs(regressed(gappy).dense - ingest(gappy).series.moments().dense).max() <= most + 1e-12
 
 
-@pytest.mark.parametrize("shortness", [0, 1])
-def test_imposing_regressions_leaves_the_other_series_alone(shortness, rng):
+@pytest.mark.parametrize("shortfall", [0, 1])
+def test_imposing_regressions_leaves_the_other_series_alone(shortfall, rng):
     sigma, slopes = ct.simulate.design("spatial", 5), rng.standard_normal((2, 5))
     slopes[0, 3] = slopes[1, [1, 3]] = 0
-    regressions = Regressions(np.array([3, 1]), slopes, np.array([0.5, 2.0]), np.full(2, shortness))
+    regressions = Regressions(np.array([3, 1]), slopes, np.array([0.5, 2.0]), np.full(2, shortfall))
     result, long = np.linalg.inv(regressions.imposed_on(np.linalg.inv(sigma))), [0, 2, 4]
     np.testing.assert_allclose(result[np.ix_(long, long)], sigma[np.ix_(long, long)])
-    if shortness:
+    if shortfall:
         errors = np.eye(5)[[3, 1]] - slopes
         np.testing.assert_allclose(errors @ result[:, long], 0, atol=1e-12)
         np.testing.assert_allclose(errors @ result @ errors.T, np.diag([0.5, 2.0]), atol=1e-12)

@@ -56,5 +56,5 @@ def _filled_columns(matrix: Matrix, columns: Array, variances: Array) -> Array:
     """Minimise xᵀΣ⁻¹x over the missing cells of each column x."""
     missing = np.isnan(columns)
     columns[missing] = 0
-    pull = matrix.solve(columns) * missing
-    return columns - conjugate_gradients(lambda cells: matrix.solve(cells) * missing, pull, variances, 1e-8)
+    gradient = matrix.solve(columns) * missing
+    return columns - conjugate_gradients(lambda cells: matrix.solve(cells) * missing, gradient, variances, 1e-8)

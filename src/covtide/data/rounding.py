@@ -39,7 +39,7 @@ def _negligible(spread: Array, size: Array, share: float) -> Array:
     return spread <= np.maximum(share * size, np.minimum(_DOUBLE_ERROR, _DOUBLE_SHARE * size))
 
 
-def surely_differ(first: Array, second: Array, share: float) -> Array:
+def differ_beyond_rounding(first: Array, second: Array, share: float) -> Array:
     """Say of each pair of values whether it proves that its column varies. `share` is the table's `resolution`."""
     with np.errstate(invalid="ignore", over="ignore"):
         spread = np.abs(np.subtract(first, second, dtype=float))
@@ -63,7 +63,7 @@ def varies(block: Array, share: float) -> Array:
     low, high = np.fmin.reduce(block), np.fmax.reduce(block)
     if block.dtype.kind != "f":
         return low < high
-    result = surely_differ(low, high, share)
+    result = differ_beyond_rounding(low, high, share)
     for column in np.flatnonzero(~result & (low < high)):
         values = block[:, column].astype(float)
         result[column] = not _is_rounding(values[~np.isnan(values)], share)
@@ -73,7 +73,8 @@ def varies(block: Array, share: float) -> Array:
 def rows_to_vary(values: Array) -> Array:
     """Return, for each column that ever does, the number of rows that it takes to show beyond doubt that it varies."""
     first = values[np.argmax(~np.isnan(values), axis=0), np.arange(values.shape[1])]
-    differs = surely_differ(values.ravel(), np.tile(first, len(values)), resolution(values)).reshape(values.shape)
+    cells = differ_beyond_rounding(values.ravel(), np.tile(first, len(values)), resolution(values))
+    differs = cells.reshape(values.shape)
     return np.argmax(differs, axis=0)[differs.any(axis=0)] + 1
 
 

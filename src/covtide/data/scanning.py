@@ -11,7 +11,7 @@ from covtide.compute.device import DeviceTable
 from covtide.compute.memory import TooLargeError
 from covtide.data.containers import Unpacked
 from covtide.data.layout import Layout
-from covtide.data.rounding import resolution, surely_differ, varies
+from covtide.data.rounding import differ_beyond_rounding, resolution, varies
 from covtide.moments.columns import Columns, Index, blocks, read, stored
 
 
@@ -49,7 +49,7 @@ def scan_columns(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
     cleared = source.values.finite_and_varying() if on_device else np.zeros(p, dtype=bool)  # type: ignore[attr-defined]
     share = resolution(source.values)
     if on_device:
-        cleared &= surely_differ(source.values[0], source.values[source.values.shape[0] // 2], share)
+        cleared &= differ_beyond_rounding(source.values[0], source.values[source.values.shape[0] // 2], share)
     for part in blocks(source.values.shape):
         if cleared[part].all():
             continue
@@ -57,7 +57,7 @@ def scan_columns(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
         # Sums and two rows clear most columns at the speed of BLAS; only the others are looked at closely.
         with np.errstate(invalid="ignore", over="ignore"):
             plain = np.isfinite(np.ones(len(block), np.float32) @ block)
-        plain &= surely_differ(block[0], block[len(block) // 2], share)
+        plain &= differ_beyond_rounding(block[0], block[len(block) // 2], share)
         undecided = np.flatnonzero(~plain)
         if len(undecided):
             block, undecided = block[:, undecided], undecided + part.start

@@ -90,8 +90,8 @@ def shrunk_eigenvalues(values: Array, size: int, n_rows: float, variance_inflati
     shrunk = np.maximum(isotonic_regression(means, increasing=False).x, 0)
     # Smoothing pulls a weak spike towards the bulk. Smooth once more to see how far, and give that back.
     again = _MIX @ _cauchy_sums(values, shrunk * values / n, values - 1j * _MULTIPLES * widths).imag / density
-    pulled = shrunk > again
-    shrunk[pulled] *= shrunk[pulled] / again[pulled]
+    biased_down = shrunk > again
+    shrunk[biased_down] *= shrunk[biased_down] / again[biased_down]
     shrunk = isotonic_regression(shrunk, increasing=False).x
     if size < n_rows or size == rank:  # any null space is real: some columns are combinations of others
         shrunk = np.maximum(shrunk, values[-1] / 2)

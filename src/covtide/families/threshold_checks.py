@@ -146,8 +146,8 @@ def _without_noise(components: Array, limits: Array, nugget: float, n_rows: floa
     spanned = values > 1e-10 * values.max()
     values, factors = values[spanned], components[:, spanned]
     limits = limits * np.clip(limits / (1 - _NEAR_COPY), 0.5, 1)  # near copies give up half of it
-    scarcity = min(1, len(factors) / n_rows)
-    shares = np.minimum(1, min(scarcity * np.median(values), _MOST_NUGGET * values.max()) / values)
+    aspect_ratio = min(1, len(factors) / n_rows)
+    shares = np.minimum(1, min(aspect_ratio * np.median(values), _MOST_NUGGET * values.max()) / values)
     noise = np.einsum("jk,jk,k->j", factors, factors, shares)
     factors *= np.sqrt(1 - np.outer(limits / np.maximum(noise, limits), shares))
     return factors * np.sqrt(1 - np.minimum(nugget, (limits - noise).clip(0)))[:, None]

@@ -54,8 +54,8 @@ def frobenius_curve(
     beyond = np.cumsum(sums[:0:-1], axis=0)[::-1][places.reshape(len(pieces), -1)]
     beyond[:-1] -= beyond[1:].copy()
     own, shared, sizes, agreement, noises, _ = np.moveaxis(beyond, 2, 0)
-    slope, pull = pieces[:, 1:2], pieces[:, 2:] * levels
-    gains = slope**2 * own - 2 * slope * (shared + pull * sizes) + pull * (2 * agreement + pull * noises)
+    slope, offset = pieces[:, 1:2], pieces[:, 2:] * levels
+    gains = slope**2 * own - 2 * slope * (shared + offset * sizes) + offset * (2 * agreement + offset * noises)
     diagonal = np.square((train.variances * units**2 - test.variances) / scale**2).sum()
     return (diagonal + sums[:, 5].sum() + gains.sum(axis=0)) / p
 

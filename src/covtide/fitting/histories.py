@@ -31,22 +31,22 @@ _BLEND_RATE = 3  # the regression replaces pairwise moments fully from a third o
 class Regressions:
     """The regression of each short series on all that are better observed, in the units of the data.
 
-    `columns` has the shortest first. `shortness` runs from 0, for a history just long enough, to 1 for none.
+    `columns` has the shortest first. `shortfall` runs from 0, for a history just long enough, to 1 for none.
     """
 
     columns: Array
     slopes: Array
     variances: Array
-    shortness: Array
+    shortfall: Array
 
     def imposed_on(self, precision: Array) -> Array:
-        """Return a precision matrix whose regressions for these series are drawn towards these, by their shortness."""
+        """Return a precision matrix whose regressions for these series are drawn towards these, by their shortfall."""
         own = np.arange(len(self.columns)), self.columns
         scale = np.sqrt(precision.diagonal()[self.columns])
         block = precision[np.ix_(self.columns, self.columns)] / np.outer(scale, scale)
         # Row j is (1, −slopes) over the residual deviation, so these rows share all that concerns the short series.
         rows = linalg.solve_triangular(np.linalg.cholesky(block), precision[self.columns] / scale[:, None], lower=True)
-        share, held = self.shortness, -self.slopes
+        share, held = self.shortfall, -self.slopes
         held[own] = 1
         variances = share * self.variances + (1 - share) / rows[own] ** 2
         mixed = (share[:, None] * held + ((1 - share) / rows[own])[:, None] * rows) / np.sqrt(variances)[:, None]
@@ -126,8 +126,8 @@ def with_short_histories(pairwise: Moments, centered: bool, whole: Moments | Non
     # From here on the columns are z-scores, with the best observed first.
     order, long = np.argsort(-counts, kind="stable"), np.count_nonzero(counts >= enough)
     counts, fallback = counts[order], whole or pairwise
-    shortness = np.maximum(1 - counts / enough, 0)
-    unseen = (counts.round() < _FEWEST_ROWS) & (shortness > 0) & (whole is not None)
+    shortfall = np.maximum(1 - counts / enough, 0)
+    unseen = (counts.round() < _FEWEST_ROWS) & (shortfall > 0) & (whole is not None)
     scale = np.where(unseen, fallback.scale[order], pairwise.scale[order])
     scores = np.where(unseen, np.nan, pairwise.deviations()[:, order] / scale)
     before = pairwise.dense[np.ix_(order, order)] / np.outer(scale, scale)
@@ -137,12 +137,12 @@ def with_short_histories(pairwise: Moments, centered: bool, whole: Moments | Non
     scores[:, :long] = _filled(scores[:, :long], definite)
     after, slopes, variances, means = _extended(definite, scores, pairwise.weights[needed], counts, order, centered)
 
-    weight = np.minimum(_BLEND_RATE * shortness, 1)
+    weight = np.minimum(_BLEND_RATE * shortfall, 1)
     values = (before + np.maximum.outer(weight, weight) * (after - before)) * np.outer(scale, scale)
     location = np.where(unseen, fallback.location[order], pairwise.location[order] + weight * means * scale)
     back, short = np.argsort(order), np.arange(long, pairwise.size)[::-1]
     slopes = (slopes[short] * scale[short, None] / scale)[:, back]
-    regressions = Regressions(order[short], slopes, (variances * scale**2)[short], shortness[short])
+    regressions = Regressions(order[short], slopes, (variances * scale**2)[short], shortfall[short])
     indefinite = gappy or bool((weight[long:] < 1).any())
     return RegressedMoments(values[np.ix_(back, back)], location[back], pairwise, regressions, indefinite)
 

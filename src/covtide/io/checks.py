@@ -41,7 +41,7 @@ def check_codes(values: Array, names: Sequence[object] | None, options: ReadOpti
         if hits.sum() < 2 and not (code <= -99 or code >= 999):  # a single 99 or -9.99 is a plausible measurement
             continue
         for j in np.flatnonzero(hits.any(axis=0)).tolist():
-            if _stands_out(code, values[:, j]):
+            if _is_outlying(code, values[:, j]):
                 shown = str(code).removesuffix(".0")
                 where = "" if names is None else f", as in {str(names[j])!r},"
                 raise ValueError(
@@ -50,7 +50,7 @@ def check_codes(values: Array, names: Sequence[object] | None, options: ReadOpti
                 )
 
 
-def _stands_out(code: float, column: Array) -> bool:
+def _is_outlying(code: float, column: Array) -> bool:
     count = int((column == code).sum())
     rest = column[np.isfinite(column) & ~np.isin(column, np.array([code, *_CODES]).astype(column.dtype))].astype(float)
     if len(rest) < 2:

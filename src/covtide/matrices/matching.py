@@ -37,13 +37,13 @@ def project_to_variances(
     tolerance: float,
     vectors: Array | None = None,
     targets: Array | None = None,
-    softness: float = 0.0,
+    ridge: float = 0.0,
 ) -> Matrix:
     """Return the nearest matrix in Stein loss that has these variances, and `targets` along `vectors`. O(p³).
 
     Newton's method adds a diagonal, and a multiple of vvᵀ for each vector, to the precision. That leaves alone the
     combinations that hardly vary. Rescaling does the rest once it costs less than `tolerance`. With no vectors, a
-    sparse precision stays so. Nearly contradictory constraints need `softness`, a ridge on the multipliers.
+    sparse precision stays so. Nearly contradictory constraints need a `ridge` on the multipliers.
     """
     if isinstance(matrix, LowRank):  # Woodbury's identity loses the digits that near-exact sums need
         matrix = Explicit(matrix.dense())
@@ -57,7 +57,7 @@ def project_to_variances(
         return values
 
     def objective(multipliers: Array, log_det: float) -> float:
-        return multipliers.sum() + softness / 2 * multipliers @ multipliers - log_det
+        return multipliers.sum() + ridge / 2 * multipliers @ multipliers - log_det
 
     def can_rescale() -> bool:
         return rescaling_loss(covariance.diagonal(), start.diagonal()) <= tolerance
@@ -66,13 +66,13 @@ def project_to_variances(
     for _ in range(_NEWTON_STEPS):
         checkpoint()
         crossed = covariance @ vectors
-        excess = np.r_[covariance.diagonal(), (vectors * crossed).sum(axis=0)] - 1 - softness * multipliers
+        excess = np.r_[covariance.diagonal(), (vectors * crossed).sum(axis=0)] - 1 - ridge * multipliers
         if np.abs(excess).max() < 1e-6 or (can_rescale() and np.abs(excess[p:]).max(initial=0) < MATCH_TOLERANCE):
             break
         joint = np.empty((len(excess),) * 2)  # its lower triangle is enough
         np.square(covariance, out=joint[:p, :p])
         joint[:p, p:], joint[p:] = 0, np.square(np.c_[crossed.T, vectors.T @ crossed])
-        joint.flat[:: len(joint) + 1] += softness + 1e-13  # exact copies make it singular
+        joint.flat[:: len(joint) + 1] += ridge + 1e-13  # exact copies make it singular
         step = linalg.cho_solve(linalg.cho_factor(joint.T, overwrite_a=True, check_finite=False), excess)
         for length in 0.5 ** np.arange(_HALVINGS):
             with suppress(NotDefiniteError):

@@ -210,8 +210,8 @@ def recursive_residuals(values: Array, design: Design) -> tuple[Array, Array]:
     while start < n:
         stop = int(np.ceil(_GROWTH * start))
         leverage = _leverage(steps[:start], steps[start:stop])
-        if (novel := leverage > _MOST_LEVERAGE).any():  # the rows after such a one need a fit that has seen it
-            leverage = leverage[: np.argmax(novel) + 1]
+        if (high_leverage := leverage > _MOST_LEVERAGE).any():  # later rows need a fit that includes such a row
+            leverage = leverage[: np.argmax(high_leverage) + 1]
         stop = start + len(leverage)
         known = design.of_rows(slice(start)).fit(values[:start])
         rest = values[:stop] - (design.confounds[:stop] - known.origin) @ known.coefficients

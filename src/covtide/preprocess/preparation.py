@@ -86,7 +86,7 @@ def _mixed(raw: MeasuredSeries, mixing: sparse.csr_array) -> MeasuredSeries:
     return MeasuredSeries(replace(raw.series, values=values))
 
 
-def _survives_gaps(raw: Series, filtered: Series) -> bool:
+def _gains_despite_gaps(raw: Series, filtered: Series) -> bool:
     """A filter spreads each gap to the next rows. Say whether it still leaves more information than it takes."""
     if not raw.gappy:
         return True
@@ -134,7 +134,7 @@ def prepare(
     latest, mixing, whitener, tails = raw, None, None, None
     if enough and prewhiten and (found := common_filter(raw, force=prewhiten is True)):
         filtered = _mixed(raw, matrix := found.matrix(raw.series.lags()))
-        if _survives_gaps(raw.series, filtered.series):
+        if _gains_despite_gaps(raw.series, filtered.series):
             latest, mixing, whitener = filtered, matrix, found
     if robust and len(latest.scores) >= FEWEST_ROWS and (tails := heavy_tails(latest, entrywise, keep_mode, testing)):
         factors = sparse.diags_array(tails.factors, format="csr")

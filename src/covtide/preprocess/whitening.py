@@ -70,8 +70,8 @@ class Filter:
     def partial_correlations(self, others: Array) -> Array:
         """Return the correlation of a row with each of some other lags, given the filter's own."""
         (slopes, left), cross = self._regression(self.lags), self._among(self.lags, others)
-        theirs = 1 - np.einsum("ij,ij->j", cross, np.linalg.solve(self._among(self.lags, self.lags), cross))
-        return (self.correlations[others] - slopes @ cross) / np.sqrt(left * np.maximum(theirs, _LEAST_INNOVATION))
+        unexplained = 1 - np.einsum("ij,ij->j", cross, np.linalg.solve(self._among(self.lags, self.lags), cross))
+        return (self.correlations[others] - slopes @ cross) / np.sqrt(left * np.maximum(unexplained, _LEAST_INNOVATION))
 
     def matrix(self, earlier: Array) -> sparse.csr_array:
         """Return the filter for rows that each have so many `earlier` ones in their run. The first use fewer lags."""

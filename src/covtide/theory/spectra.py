@@ -34,7 +34,7 @@ class MarchenkoPastur:
 
     References
     ----------
-    .. [1] V. A. Marchenko and L. A. Pastur (1967). Distribution of eigenvalues for some sets of random matrices.
+    .. [1] Marchenko, V. A. and Pastur, L. A. (1967). Distribution of eigenvalues for some sets of random matrices.
        Mathematics of the USSR-Sbornik 1, 457–483.
 
     Examples
@@ -136,7 +136,7 @@ def spike_limits(spike: float, ratio: float) -> Spike:
 
     References
     ----------
-    .. [1] D. Paul (2007). Asymptotics of sample eigenstructure for a large dimensional spiked covariance model.
+    .. [1] Paul, D. (2007). Asymptotics of sample eigenstructure for a large dimensional spiked covariance model.
        Statistica Sinica 17, 1617–1642.
 
     Examples
@@ -148,8 +148,8 @@ def spike_limits(spike: float, ratio: float) -> Spike:
     edge = MarchenkoPastur(ratio).edges[1]
     if spike <= 1 + sqrt(ratio):
         return Spike(edge, 0.0)
-    pull = ratio / (spike - 1)
-    return Spike(spike * (1 + pull), (1 - pull / (spike - 1)) / (1 + pull))
+    bias = ratio / (spike - 1)
+    return Spike(spike * (1 + bias), (1 - bias / (spike - 1)) / (1 + bias))
 
 
 class Perturbation(NamedTuple):
@@ -197,7 +197,7 @@ def perturbation_bounds(sigma: ArrayLike, error: float) -> Perturbation:
 
     References
     ----------
-    .. [1] Y. Yu, T. Wang and R. J. Samworth (2015). A useful variant of the Davis–Kahan theorem for statisticians.
+    .. [1] Yu, Y., Wang, T. and Samworth, R. J. (2015). A useful variant of the Davis–Kahan theorem for statisticians.
        Biometrika 102, 315–323.
 
     Examples

@@ -12,7 +12,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import checkpoint, stream, workers
 from covtide.data.layout import Layout
-from covtide.data.rounding import resolution, surely_differ, varies
+from covtide.data.rounding import differ_beyond_rounding, resolution, varies
 from covtide.families.base import Estimate
 from covtide.fitting.fit import Fit
 from covtide.moments.base import Moments
@@ -125,7 +125,7 @@ class PathFitter:
     def _without_rounding(self, local: WindowMoments, rows: Array, weights: Array) -> tuple[Moments, Array]:
         """Return the moments of the variables that vary by more than rounding error in a window, and which do."""
         share, varying = resolution(rows), local.varying.copy()
-        candidates = np.flatnonzero(varying & ~surely_differ(rows[len(rows) // 2], rows[-1], share))
+        candidates = np.flatnonzero(varying & ~differ_beyond_rounding(rows[len(rows) // 2], rows[-1], share))
         if not len(candidates) or self.tracker.past_sums is not None:
             return local.moments, varying
         block = rows[:, candidates][weights != 0]

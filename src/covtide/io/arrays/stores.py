@@ -37,9 +37,11 @@ def with_inherited(prefix: str, groups: dict[str, xr.Dataset]) -> xr.Dataset:
 
 def drop_ambiguous_coords(field: xr.DataArray) -> xr.DataArray:
     """Drop the coordinates that could lie along either of two axes. Unnamed dimensions are matched only by length."""
-    unsure = {dim for dim, size in field.sizes.items() if _UNNAMED.fullmatch(str(dim)) and field.shape.count(size) > 1}
+    ambiguous = {
+        dim for dim, size in field.sizes.items() if _UNNAMED.fullmatch(str(dim)) and field.shape.count(size) > 1
+    }
     return field.drop_vars(
-        [name for name, coord in field.coords.items() if coord.ndim == 1 and coord.dims[0] in unsure]
+        [name for name, coord in field.coords.items() if coord.ndim == 1 and coord.dims[0] in ambiguous]
     )
 
 
