@@ -217,7 +217,7 @@ def stein_loss(precision: Any, sigma: Any) -> float:
 
     References
     ----------
-    .. [1] W. James and C. Stein (1961). Estimation with quadratic loss. Proceedings of the Fourth Berkeley Symposium
+    .. [1] James, W. and Stein, C. (1961). Estimation with quadratic loss. Proceedings of the Fourth Berkeley Symposium
        on Mathematical Statistics and Probability 1, 361–379.
 
     Examples

@@ -84,8 +84,8 @@ def transform(X: Any, kind: Kind | Sequence[Kind], *, groups: Any = None, period
 
     References
     ----------
-    .. [1] H. Liu, J. Lafferty and L. Wasserman (2009). The nonparanormal: semiparametric estimation of high
-       dimensional undirected graphs. Journal of Machine Learning Research 10, 2295-2328.
+    .. [1] Liu, H., Lafferty, J. and Wasserman, L. (2009). The nonparanormal: semiparametric estimation of high
+       dimensional undirected graphs. Journal of Machine Learning Research 10, 2295–2328.
 
     Examples
     --------

@@ -237,9 +237,9 @@ def diagnose(
 
     References
     ----------
-    .. [1] B. M. Hill (1975). A simple general approach to inference about the tail of a distribution. Annals of
+    .. [1] Hill, B. M. (1975). A simple general approach to inference about the tail of a distribution. Annals of
        Statistics 3, 1163–1174.
-    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [2] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples

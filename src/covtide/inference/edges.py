@@ -92,11 +92,11 @@ def edge_test(
 
     References
     ----------
-    .. [1] A. Belloni, V. Chernozhukov and C. Hansen (2014). Inference on treatment effects after selection among
+    .. [1] Belloni, A., Chernozhukov, V. and Hansen, C. (2014). Inference on treatment effects after selection among
        high-dimensional controls. Review of Economic Studies 81, 608–650.
-    .. [2] Y. Benjamini and Y. Hochberg (1995). Controlling the false discovery rate: a practical and powerful approach
-       to multiple testing. Journal of the Royal Statistical Society B 57, 289–300.
-    .. [3] B. Efron (2004). Large-scale simultaneous hypothesis testing: the choice of a null hypothesis. Journal of
+    .. [2] Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate: a practical and powerful
+       approach to multiple testing. Journal of the Royal Statistical Society B 57, 289–300.
+    .. [3] Efron, B. (2004). Large-scale simultaneous hypothesis testing: the choice of a null hypothesis. Journal of
        the American Statistical Association 99, 96–104.
 
     Examples

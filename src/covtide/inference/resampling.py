@@ -86,7 +86,7 @@ def stability(
 
     References
     ----------
-    .. [1] N. Meinshausen and P. Bühlmann (2010). Stability selection. Journal of the Royal Statistical Society B 72,
+    .. [1] Meinshausen, N. and Bühlmann, P. (2010). Stability selection. Journal of the Royal Statistical Society B 72,
        417–473.
 
     Examples

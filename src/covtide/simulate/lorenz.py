@@ -29,7 +29,7 @@ def lorenz96(states: ArrayLike, step: float = 0.05, forcing: float = 8.0) -> np.
 
     References
     ----------
-    .. [1] E. N. Lorenz (1996). Predictability: a problem partly solved. Proceedings of the ECMWF Seminar on
+    .. [1] Lorenz, E. N. (1996). Predictability: a problem partly solved. Proceedings of the ECMWF Seminar on
        Predictability 1, 1–18.
 
     Examples

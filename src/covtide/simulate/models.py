@@ -65,8 +65,9 @@ def rational_quadratic(sites: ArrayLike, scale: float, decay: float = 4.0) -> np
 
     References
     ----------
-    .. [1] C. E. Rasmussen and C. K. I. Williams (2006). Gaussian Processes for Machine Learning, chapter 4. MIT Press.
-    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Rasmussen, C. E. and Williams, C. K. I. (2006). Gaussian Processes for Machine Learning, chapter 4. MIT
+       Press.
+    .. [2] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -104,7 +105,8 @@ def gamma_exponential(sites: ArrayLike, scale: float, gamma: float = 1.0) -> np.
 
     References
     ----------
-    .. [1] C. E. Rasmussen and C. K. I. Williams (2006). Gaussian Processes for Machine Learning, chapter 4. MIT Press.
+    .. [1] Rasmussen, C. E. and Williams, C. K. I. (2006). Gaussian Processes for Machine Learning, chapter 4. MIT
+       Press.
 
     Examples
     --------
@@ -142,7 +144,8 @@ def matern(sites: ArrayLike, scale: float, smoothness: float = 1.5) -> np.ndarra
 
     References
     ----------
-    .. [1] C. E. Rasmussen and C. K. I. Williams (2006). Gaussian Processes for Machine Learning, chapter 4. MIT Press.
+    .. [1] Rasmussen, C. E. and Williams, C. K. I. (2006). Gaussian Processes for Machine Learning, chapter 4. MIT
+       Press.
 
     Examples
     --------
@@ -181,8 +184,8 @@ def ar1(p: int, rho: float) -> np.ndarray:
 
     References
     ----------
-    .. [1] P. J. Bickel and E. Levina (2008). Regularized estimation of large covariance matrices. Annals of Statistics
-       36, 199–227.
+    .. [1] Bickel, P. J. and Levina, E. (2008). Regularized estimation of large covariance matrices. Annals of
+       Statistics 36, 199–227.
 
     Examples
     --------
@@ -217,8 +220,8 @@ def ma1(p: int, rho: float) -> np.ndarray:
 
     References
     ----------
-    .. [1] P. J. Bickel and E. Levina (2008). Regularized estimation of large covariance matrices. Annals of Statistics
-       36, 199–227.
+    .. [1] Bickel, P. J. and Levina, E. (2008). Regularized estimation of large covariance matrices. Annals of
+       Statistics 36, 199–227.
 
     Examples
     --------
@@ -255,8 +258,8 @@ def fractional_gaussian_noise(p: int, hurst: float) -> np.ndarray:
 
     References
     ----------
-    .. [1] P. J. Bickel and E. Levina (2008). Regularized estimation of large covariance matrices. Annals of Statistics
-       36, 199–227.
+    .. [1] Bickel, P. J. and Levina, E. (2008). Regularized estimation of large covariance matrices. Annals of
+       Statistics 36, 199–227.
 
     Examples
     --------
@@ -294,7 +297,7 @@ def spiked(p: int, spikes: ArrayLike) -> np.ndarray:
 
     References
     ----------
-    .. [1] I. M. Johnstone (2001). On the distribution of the largest eigenvalue in principal components analysis.
+    .. [1] Johnstone, I. M. (2001). On the distribution of the largest eigenvalue in principal components analysis.
        Annals of Statistics 29, 295–327.
 
     Examples
@@ -388,7 +391,7 @@ def arrow(p: int, epsilon: float) -> np.ndarray:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -435,8 +438,8 @@ def hilbert_schmidt(
 
     References
     ----------
-    .. [1] P. J. Bickel and E. Levina (2008). Regularized estimation of large covariance matrices. Annals of Statistics
-       36, 199–227.
+    .. [1] Bickel, P. J. and Levina, E. (2008). Regularized estimation of large covariance matrices. Annals of
+       Statistics 36, 199–227.
 
     Examples
     --------

@@ -41,7 +41,7 @@ class Process:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -180,7 +180,7 @@ def linear(coefficients: ArrayLike, *, df: float | None = None) -> Process:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -235,7 +235,7 @@ def polynomial_memory(sigma: ArrayLike, alpha: float, lags: int = 10_000, *, df:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -303,7 +303,7 @@ def markov(
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -355,7 +355,7 @@ def iterated(
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -393,7 +393,7 @@ def arch(sigma: ArrayLike, strength: float = 0.3, *, df: float | None = None) ->
 
     References
     ----------
-    .. [1] R. F. Engle (1982). Autoregressive conditional heteroscedasticity with estimates of the variance of United
+    .. [1] Engle, R. F. (1982). Autoregressive conditional heteroscedasticity with estimates of the variance of United
        Kingdom inflation. Econometrica 50, 987–1007.
 
     Examples

@@ -60,7 +60,7 @@ class SpectralOptimum:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -106,7 +106,7 @@ def weak_class_optimum(dimension: float, r: float, n: float, q: float, *, solve:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -163,7 +163,7 @@ def log_class_optimum(dimension: float, r: float, n: float, q: float, *, solve: 
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -218,7 +218,7 @@ def strong_class_optimum(radius: float, r: float, n: float, p: float, q: float) 
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -263,7 +263,7 @@ def strong_class_exponents(theta: float, tau: float, r: float, q: float) -> Rate
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -304,7 +304,7 @@ def bandwidth_rate(n: float, q: float = inf, dimension: float | None = None, r: 
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -361,7 +361,7 @@ def spatial_class(
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -401,8 +401,8 @@ def banding_rate(n: float, p: float, alpha: float) -> Rate:
 
     References
     ----------
-    .. [1] P. J. Bickel and E. Levina (2008). Regularized estimation of large covariance matrices. Annals of Statistics
-       36, 199–227.
+    .. [1] Bickel, P. J. and Levina, E. (2008). Regularized estimation of large covariance matrices. Annals of
+       Statistics 36, 199–227.
 
     Examples
     --------
@@ -445,9 +445,9 @@ def thresholding_rate(n: float, p: float, r: float = 0.0, radius: float = 1.0, q
 
     References
     ----------
-    .. [1] P. J. Bickel and E. Levina (2008). Covariance regularization by thresholding. Annals of Statistics 36,
+    .. [1] Bickel, P. J. and Levina, E. (2008). Covariance regularization by thresholding. Annals of Statistics 36,
        2577–2604.
-    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [2] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -490,9 +490,9 @@ def spice_rate(n: float, p: float, nonzeros: float, q: float = inf) -> Rate:
 
     References
     ----------
-    .. [1] A. J. Rothman, P. J. Bickel, E. Levina and J. Zhu (2008). Sparse permutation invariant covariance estimation.
-       Electronic Journal of Statistics 2, 494–515.
-    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Rothman, A. J., Bickel, P. J., Levina, E. and Zhu, J. (2008). Sparse permutation invariant covariance
+       estimation. Electronic Journal of Statistics 2, 494–515.
+    .. [2] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -537,7 +537,7 @@ def clime_rate(n: float, p: float, r: float = 0.0, radius: float = 1.0, norm: fl
 
     References
     ----------
-    .. [1] T. Cai, W. Liu and X. Luo (2011). A constrained ℓ1 minimization approach to sparse precision matrix
+    .. [1] Cai, T., Liu, W. and Luo, X. (2011). A constrained ℓ1 minimization approach to sparse precision matrix
        estimation. Journal of the American Statistical Association 106, 594–607.
 
     Examples
@@ -581,9 +581,9 @@ def ravikumar_rate(n: float, p: float, edges: float, q: float, tau: float = 2.0)
 
     References
     ----------
-    .. [1] P. Ravikumar, M. J. Wainwright, G. Raskutti and B. Yu (2011). High-dimensional covariance estimation by
+    .. [1] Ravikumar, P., Wainwright, M. J., Raskutti, G. and Yu, B. (2011). High-dimensional covariance estimation by
        minimizing ℓ1-penalized log-determinant divergence. Electronic Journal of Statistics 5, 935–980.
-    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [2] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples

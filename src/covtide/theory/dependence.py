@@ -36,9 +36,9 @@ class Dependence:
 
     References
     ----------
-    .. [1] W. B. Wu (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
+    .. [1] Wu, W. B. (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
        Sciences 102, 14150–14154.
-    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [2] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -105,9 +105,9 @@ def linear_dependence(
 
     References
     ----------
-    .. [1] W. B. Wu (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
+    .. [1] Wu, W. B. (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
        Sciences 102, 14150–14154.
-    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [2] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -179,9 +179,9 @@ def coupled_dependence(
 
     References
     ----------
-    .. [1] W. B. Wu (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
+    .. [1] Wu, W. B. (2005). Nonlinear system theory: another look at dependence. Proceedings of the National Academy of
        Sciences 102, 14150–14154.
-    .. [2] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [2] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples

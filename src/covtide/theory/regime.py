@@ -45,7 +45,7 @@ class Regime:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples

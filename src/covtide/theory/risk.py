@@ -35,7 +35,7 @@ class Optimum:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -81,7 +81,7 @@ def frobenius_rate(sigma: Any, u: float, n: float, q: float, alpha: float = inf)
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -123,7 +123,7 @@ def spectral_rate(sigma: Any, u: float, n: float, q: float, alpha: float = inf) 
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -171,7 +171,7 @@ def precision_rate(precision: Any, u: float, n: float, q: float, alpha: float = 
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -218,7 +218,7 @@ def time_varying_rate(
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -260,7 +260,7 @@ def optimal_threshold(sigma: Any, n: float, q: float, alpha: float = inf) -> Opt
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -301,7 +301,7 @@ def optimal_precision_threshold(precision: Any, n: float, q: float, alpha: float
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -346,7 +346,7 @@ def optimal_time_varying_threshold(
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples

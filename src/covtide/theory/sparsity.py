@@ -44,7 +44,7 @@ def smallness(sigma: Any, u: float) -> float:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -81,7 +81,7 @@ def share_above(sigma: Any, u: float) -> float:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -118,7 +118,7 @@ def column_smallness(sigma: Any, u: float) -> float:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -154,7 +154,7 @@ def column_count(sigma: Any, u: float) -> int:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -193,7 +193,7 @@ def precision_smallness(precision: Any, u: float, *, diagonal: bool = True) -> f
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -231,7 +231,7 @@ def weak_radius(sigma: Any, r: float) -> float:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -268,7 +268,7 @@ def log_radius(sigma: Any, r: float) -> float:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -307,7 +307,7 @@ def strong_radius(sigma: Any, r: float) -> float:
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
        series. Annals of Statistics 41, 2994–3021.
 
     Examples
@@ -347,8 +347,8 @@ def bandable_radius(sigma: Any, alpha: float) -> tuple[float, float]:
 
     References
     ----------
-    .. [1] P. J. Bickel and E. Levina (2008). Regularized estimation of large covariance matrices. Annals of Statistics
-       36, 199–227.
+    .. [1] Bickel, P. J. and Levina, E. (2008). Regularized estimation of large covariance matrices. Annals of
+       Statistics 36, 199–227.
 
     Examples
     --------
@@ -390,7 +390,7 @@ def closed_walks(sigma: Any, k: int) -> float:
 
     References
     ----------
-    .. [1] N. El Karoui (2008). Operator norm consistent estimation of large-dimensional sparse covariance matrices.
+    .. [1] El Karoui, N. (2008). Operator norm consistent estimation of large-dimensional sparse covariance matrices.
        Annals of Statistics 36, 2717–2756.
 
     Examples
@@ -431,7 +431,7 @@ def sparsity_index(sigma: Any, k: int = 4) -> float:
 
     References
     ----------
-    .. [1] N. El Karoui (2008). Operator norm consistent estimation of large-dimensional sparse covariance matrices.
+    .. [1] El Karoui, N. (2008). Operator norm consistent estimation of large-dimensional sparse covariance matrices.
        Annals of Statistics 36, 2717–2756.
 
     Examples

@@ -84,6 +84,8 @@ class TimeVarying(SeriesEstimator):
         The groups that have their own mean, and those means.
     confound_names_, confound_means_, confound_coef_ : Index, arrays of shape (c,) and (c, p), or None
         The confounds, their means, and their regression coefficients over all rows.
+    layout_ : Layout
+        The labels of the variables, their grid if they have one, and which of them were used.
     n_features_in_ : int
         The number of variables.
     feature_names_in_ : array of shape (p,)
@@ -96,8 +98,8 @@ class TimeVarying(SeriesEstimator):
 
     References
     ----------
-    .. [1] X. Chen, M. Xu and W. B. Wu (2013). Covariance and precision matrix estimation for high-dimensional time
-       series. Annals of Statistics 41, 2994-3021.
+    .. [1] Chen, X., Xu, M. and Wu, W. B. (2013). Covariance and precision matrix estimation for high-dimensional time
+       series. Annals of Statistics 41, 2994–3021.
 
     Examples
     --------

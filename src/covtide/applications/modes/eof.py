@@ -104,8 +104,7 @@ class EOF(Decomposition):
     ----------
     .. [1] North, G. R., Bell, T. L., Cahalan, R. F. and Moeng, F. J. (1982). Sampling errors in the estimation of
        empirical orthogonal functions. Monthly Weather Review 110, 699–706.
-    .. [2] Dommenget, D. (2007). Evaluating EOF modes against a stochastic null hypothesis. Climate Dynamics 28,
-       517–531.
+    .. [2] Dommenget, D. (2007). Evaluating EOF modes against a stochastic null hypothesis. Climate Dynamics.
 
     Examples
     --------

@@ -102,7 +102,7 @@ def clime(S: ArrayLike, alpha: float, *, ridge: float = 0.0) -> ClimeSolution:
 
     References
     ----------
-    .. [1] T. Cai, W. Liu and X. Luo (2011). A constrained ℓ1 minimization approach to sparse precision matrix
+    .. [1] Cai, T., Liu, W. and Luo, X. (2011). A constrained ℓ1 minimization approach to sparse precision matrix
        estimation. Journal of the American Statistical Association 106, 594–607.
 
     Examples
@@ -146,7 +146,7 @@ def clime_path(S: ArrayLike, alphas: Iterable[float], *, ridge: float = 0.0) -> 
 
     References
     ----------
-    .. [1] T. Cai, W. Liu and X. Luo (2011). A constrained ℓ1 minimization approach to sparse precision matrix
+    .. [1] Cai, T., Liu, W. and Luo, X. (2011). A constrained ℓ1 minimization approach to sparse precision matrix
        estimation. Journal of the American Statistical Association 106, 594–607.
 
     Examples

@@ -116,9 +116,9 @@ def graphical_lasso(
 
     References
     ----------
-    .. [1] J. Friedman, T. Hastie and R. Tibshirani (2008). Sparse inverse covariance estimation with the graphical
+    .. [1] Friedman, J., Hastie, T. and Tibshirani, R. (2008). Sparse inverse covariance estimation with the graphical
        lasso. Biostatistics 9, 432–441.
-    .. [2] R. Mazumder and T. Hastie (2012). Exact covariance thresholding into connected components for large-scale
+    .. [2] Mazumder, R. and Hastie, T. (2012). Exact covariance thresholding into connected components for large-scale
        graphical lasso. Journal of Machine Learning Research 13, 781–794.
 
     Examples
@@ -177,7 +177,7 @@ def graphical_lasso_path(
 
     References
     ----------
-    .. [1] J. Friedman, T. Hastie and R. Tibshirani (2008). Sparse inverse covariance estimation with the graphical
+    .. [1] Friedman, J., Hastie, T. and Tibshirani, R. (2008). Sparse inverse covariance estimation with the graphical
        lasso. Biostatistics 9, 432–441.
 
     Examples

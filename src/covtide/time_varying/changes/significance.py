@@ -88,8 +88,8 @@ def change_test(
 
     References
     ----------
-    .. [1] G. J. Székely and M. L. Rizzo (2014). Partial distance correlation with methods for dissimilarities.
-       Annals of Statistics 42, 2382-2412.
+    .. [1] Székely, G. J. and Rizzo, M. L. (2014). Partial distance correlation with methods for dissimilarities. Annals
+       of Statistics 42, 2382–2412.
 
     Examples
     --------
