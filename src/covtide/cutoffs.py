@@ -4,11 +4,17 @@ Each marks where some step stops being affordable. tests/test_cutoffs.py compare
 as ``cutoffs.NAME``, so that a test can make them small. Sizes that change the cost alone stay beside their code.
 """
 
+# Fits are cheap and losses noisy, so cross-validation takes its most folds. From here on it takes fewer.
+FEWER_FOLDS_FROM = 150
+
 # An eigendecomposition costs no more than an iterative method, even on a sparse matrix.
 MOST_ALWAYS_DECOMPOSED = 300
 
-# O(p³) is affordable for each trial of a search, or each window in time.
+# O(p³) is affordable for each trial of a search, each window in time, or a null space that few fits use.
 MOST_CUBIC_PER_TRIAL = 1000
+
+# A search can afford four folds, and fits past the optimum. Beyond, it takes two, and stops once gains fall sharply.
+MOST_FULLY_SEARCHED = 1500
 
 # O(p³) is affordable a few times on each fold: to blend precisions, restore variances or hold all distances.
 MOST_CUBIC_PER_FOLD = 2048

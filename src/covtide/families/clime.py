@@ -45,7 +45,7 @@ class ClimeFamily(Family):
     reported = ("ridge",)
     rate = 0.5
     # A linear programme for each column makes small penalties expensive at far fewer variables.
-    policy = Policy(from_empty_graph=True, expensive_beyond=200)
+    policy = Policy(from_empty_graph=True, slow_solver=True)
 
     def grid(self, moments: Moments) -> list[float]:
         return (_TOP * _STEP ** np.arange(_STEPS)).tolist()

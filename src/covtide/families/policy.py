@@ -16,9 +16,7 @@ class Policy:
     loss: str = "likelihood"  # the default loss
     patience: int = 2  # steps without a gain, after which the path stops
     smooth: bool = True  # gains shrink geometrically along the path, so its best loss can be extrapolated
-    # With more variables, one fit past the optimum can cost more than all before it, so the path stops as soon as its
-    # gains fall sharply. Empirical, from the graphical lasso.
-    expensive_beyond: int = 1500
+    slow_solver: bool = False  # even on a few hundred variables, a fit past the optimum costs more than all before it
     from_empty_graph: bool = False  # the path starts with no edges, and any pair may gain by chance
 
 

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.matrices.factorizations import is_definite
 from covtide.moments.bands import Bands
@@ -25,10 +26,7 @@ _NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped,
 MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads cross-validation
 _MOST_PASSED, _STEEP = 0.75, 1.5  # a filter passes under this share of the frequencies, and its edge is this steep
 _GAP_SLACK, _BAND_SLACK = 4, 2  # the most frequencies in use for each dimension, with and without an eigengap
-_AMPLE_ROWS = (
-    8  # complete rows for each column, beyond which dropping rows costs little (these three lines are empirical)
-)
-_MOST_SENSORS = 1000  # for which a null space is stored: more than an array of sensors has
+_AMPLE_ROWS = 8  # complete rows a column, beyond which dropping rows costs little (these three lines are empirical)
 
 
 class RankSpectrum:
@@ -157,7 +155,7 @@ def null_space(series: Series, rank: int | None) -> Array | None:
     A fit keeps no rows, so it must find these at once for `to_mne`. At full rank that costs nothing.
     """
     p = series.shape[1]
-    if rank is None or not 0 < rank < p <= _MOST_SENSORS:
+    if rank is None or not 0 < rank < p <= cutoffs.MOST_CUBIC_PER_TRIAL:
         return None
     if series.gappy:  # pairs of different rows would blur an exact relation
         rows = read(series.values)

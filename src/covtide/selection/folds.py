@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.moments.base import Moments
 from covtide.moments.rows import RowMoments
@@ -14,8 +15,6 @@ from covtide.moments.series import Series
 Split = tuple[Array, Array]
 FEWEST_ROWS = 8  # with fewer, a formula chooses
 _BLOCK_PER_VARIABLE, _BLOCK_PER_LAG, _MOST_BLOCKS = 20, 100, 50  # interleaved blocks stay nearly independent
-# The loss of a larger matrix is less noisy, and each fold costs more: 6 folds, then 4, then 2 of those 4.
-_SIX_FOLDS_BELOW, _TWO_FOLDS_ABOVE = 150, 1500
 _MOST_SHARED = 0.05  # of the noise of a covariance; short memory leaves at most 0.02 to periods longer than a block
 
 
@@ -37,7 +36,7 @@ def blocked_splits(series: Series, count: int | None = None, for_graph: bool = F
     other's chance correlations. So `for_graph`, a record with long memory is not interleaved.
     """
     n, p = series.shape
-    blocks = min(count or (6 if p < _SIX_FOLDS_BELOW else 4), n)
+    blocks = min(count or (6 if p < cutoffs.FEWER_FOLDS_FROM else 4), n)
     order = np.arange(n)
     if series.independent:
         order = np.random.default_rng(0).permutation(n)
@@ -55,7 +54,7 @@ def blocked_splits(series: Series, count: int | None = None, for_graph: bool = F
         for nearest in inside[np.clip([following - 1, following], 0, len(inside) - 1)]:
             apart &= (np.abs(np.arange(n) - nearest) > gap) | (series.runs != series.runs[nearest])
         splits.append((order[apart], order[inside]))
-    return splits[1::2] if count is None and p > _TWO_FOLDS_ABOVE else splits
+    return splits[1::2] if count is None and p > cutoffs.MOST_FULLY_SEARCHED else splits
 
 
 def _blocks_per_fold(series: Series, folds: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.device import on_gpu
 from covtide.compute.memory import TooLargeError, budget, require
@@ -24,7 +25,6 @@ from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 Starts = Sequence[Estimate | None]
 _ROWS_PER_VARIABLE = 2  # with fewer, every regulariser beats the sample covariance
-_MOST_COMPARED = 128  # variables for which scoring it costs less than one more trial, however few the rows
 _MIN_NATS = 2  # over all the data; on pure noise, some setting gains about so much over the simplest
 _FAILURES: dict[type[Exception], str] = {
     ConvergenceError: "did not converge",
@@ -155,7 +155,8 @@ class Search:
             if losses and noise and recipe.value > noise and abs(trial.loss - losses[-1]) < self.min_gain(family):
                 continue
             losses.append(trial.loss)
-            expensive = self.whole.size > policy.expensive_beyond and policy.patience <= 2
+            most = cutoffs.FEWER_FOLDS_FROM if policy.slow_solver else cutoffs.MOST_FULLY_SEARCHED
+            expensive = self.whole.size > most and policy.patience <= 2
             stops = has_passed_minimum(losses, policy.patience, min_gain)
             stops = stops or (policy.smooth and cannot_beat(losses, best_loss, expensive))
             # A path ends near the sample covariance. So while that does better, a gain lies ahead, past any plateau.
@@ -167,7 +168,7 @@ class Search:
     def _sample_loss(self, family: Family) -> float:
         """Return the held-out loss of the sample covariance where that is cheap and could be low, and else infinity."""
         p, rows = self.whole.size, min(fold.train.n_effective for fold in self.folds)
-        if self.loss_name == "custom" or rows < _ROWS_PER_VARIABLE * p or p > max(_MOST_COMPARED, rows**0.5):
+        if self.loss_name == "custom" or rows < _ROWS_PER_VARIABLE * p or p > max(cutoffs.FEWER_FOLDS_FROM, rows**0.5):
             return np.inf
         if family.standardize not in self._sample_losses:
             try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.applications.assimilation.analysis import Forecast
 from covtide.compute.arrays import Array
 from covtide.families.tapering.geometry import Geometry
@@ -19,7 +20,7 @@ _WIDEST = 4  # times the largest distance, at which the taper is nearly flat
 _MOST_ENTRIES, _LEAST_NEIGHBOURS = 6e7, 30  # of a taper, to bound memory; so many for each variable are always allowed
 _PRIOR_MODE, _PRIOR_SLOPE = 1.4, 2  # a taper's total weight for each member; nats for each unit of its log (empirical)
 _PATCH, _PATCHES = 120, 4  # observations in a patch, and patches in a cycle: each width costs a solve with each
-_FARTHEST_RANK, _MOST_VARIABLES = 3000, 1000  # limits on a patch's reach and on its dense covariance, to bound its cost
+_FARTHEST_RANK = 3000  # among the observations, which limits a patch's reach to bound its cost
 _DRIFT = 0.05  # the variance that one cycle adds to the log of (true over estimated forecast variance)
 _MOST_STEP = 0.5  # in the log of the variance, so that no single cycle dominates
 _DIVERGENCE = 6.0  # nats by which a far larger spread must win, to count as filter divergence
@@ -67,7 +68,7 @@ def sample_patches(forecast: Forecast, geometry: Geometry, rng: np.random.Genera
     """Return all the observations as one patch, or of many, those around a few drawn at random."""
     operator = forecast.operator
     counts = np.diff(operator.indptr)
-    local = np.flatnonzero((counts > 0) & (counts <= _MOST_VARIABLES))
+    local = np.flatnonzero((counts > 0) & (counts <= cutoffs.MOST_CUBIC_PER_TRIAL))
     groups = [local] if len(local) else []
     if len(local) > _PATCH:
         sites = operator.indices[operator.indptr[local]]
@@ -81,7 +82,7 @@ def sample_patches(forecast: Forecast, geometry: Geometry, rng: np.random.Genera
 
 def _patch(forecast: Forecast, geometry: Geometry, rows: Array) -> ObservationPatch:
     operator = forecast.operator[rows]
-    while len(variables := np.unique(operator.indices)) > _MOST_VARIABLES:
+    while len(variables := np.unique(operator.indices)) > cutoffs.MOST_CUBIC_PER_TRIAL:
         rows = rows[: len(rows) // 2]
         operator = forecast.operator[rows]
     scale = np.sqrt(forecast.noise[rows])
