@@ -8,7 +8,7 @@ from scipy import linalg, signal
 
 import covtide as ct
 from covtide.families.cholesky import BandedCholesky, _diagonals, _log_residuals
-from covtide.families.plateaus import without_plateaus
+from covtide.families.policy import without_plateaus
 from covtide.moments.rows import RowMoments
 
 DEFAULTS = [

@@ -46,12 +46,8 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
         return fitted._fit_table(table, RowTimes(rows, rows, series.runs, len(rows), as_times(table.index)))
     if not isinstance(fitted, CovarianceEstimator):
         raise ValueError(_no_covariance(fitted))
-    series = replace(
-        series,
-        independent=series.independent or fitted.independent,
-        centered=series.centered or fitted.assume_centered,
-    )
-    table = replace(table, series=series)
+    centered, independent = series.centered or fitted.assume_centered, series.independent or fitted.independent
+    table = replace(table, series=replace(series, centered=centered, independent=independent))
     if not is_auto(fitted.loss) or "loss" not in vars(fitted):
         return fitted._fit_table(table)
     fitted.loss = loss

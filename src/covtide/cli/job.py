@@ -155,7 +155,10 @@ def start(
             warnings.simplefilter("ignore", kind)
         data, notes = read_with_notes(file, reading)
         rows, *columns = _axes(data)
-        read = {"file": file.name, "n_rows": len(rows), **_span(rows.get_level_values(-1)), "notes": notes}
+        dates = rows.get_level_values(-1)
+        ends = {"first": dates.min(), "last": dates.max()} if isinstance(dates, pd.DatetimeIndex) else {}
+        span = {end: format_time(time) for end, time in ends.items()}
+        read = {"file": file.name, "n_rows": len(rows), **span, "notes": notes}
         if reading.groups is not None:
             read["groups"] = reading.groups
         times = f", from {read['first']} to {read['last']}" if "first" in read else ""
@@ -170,8 +173,12 @@ def start(
         diagnosis = ct.diagnose(
             data, groups, confounds=confounds, group_means=reading.group_means, independent=reading.independent
         )
-        if not reading.transform:
-            _refuse_random_walks(diagnosis)
+        if diagnosis.like_prices and not reading.transform:
+            raise ValueError(
+                f"The columns look like prices or random walks (autocorrelation {diagnosis.autocorrelation:.2f}), "
+                "whose covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, "
+                "log, detrend or anomalies, or --transform none to insist on the values as they are."
+            )
         if diagnosis.excluded:
             notes.append(f"Left out {listing(diagnosis.excluded)}: constant or never observed.")
             say(f"  {notes[-1]}")
@@ -194,12 +201,6 @@ def _axes(data: Any) -> list[pd.Index]:
     return [data.get_index(dim) for dim in dict.fromkeys([time_dimension(data), *data.dims])]
 
 
-def _span(index: pd.Index) -> dict[str, str]:
-    if not isinstance(index, pd.DatetimeIndex):
-        return {}
-    return {"first": format_time(index.min()), "last": format_time(index.max())}
-
-
 def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
     groups = None
     if isinstance(data, pd.DataFrame) and data.index.nlevels > 1:  # --groups, or epochs
@@ -209,12 +210,3 @@ def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
         later = pd.Series(groups).groupby(groups).cumcount().to_numpy() >= lost  # a run's first row has no change
         data, groups = data[later], groups[later]
     return data, groups
-
-
-def _refuse_random_walks(diagnosis: Diagnosis) -> None:
-    if diagnosis.like_prices:
-        raise ValueError(
-            f"The columns look like prices or random walks (autocorrelation {diagnosis.autocorrelation:.2f}), whose "
-            "covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, log, "
-            "detrend or anomalies, or --transform none to insist on the values as they are."
-        )

@@ -21,10 +21,6 @@ def _labels(given: Any) -> pd.Index | None:
     return None
 
 
-def _counts_rows(index: pd.Index) -> bool:
-    return index.equals(pd.RangeIndex(len(index)))
-
-
 def positions(name: str, labels: pd.Index | None, index: pd.Index | None) -> Array | slice:
     """Return where each row of X, labelled by `index`, lies among the `labels` of something given for each row.
 
@@ -36,7 +32,8 @@ def positions(name: str, labels: pd.Index | None, index: pd.Index | None) -> Arr
     found = index.isin(labels) if labels.nlevels == index.nlevels else np.zeros(len(index), dtype=bool)
     if found.all() and labels.is_unique:
         return labels.get_indexer(index)
-    if _counts_rows(labels) or _counts_rows(index) or not (found.any() or (is_time(labels) and is_time(index))):
+    numbered = any(each.equals(pd.RangeIndex(len(each))) for each in (labels, index))
+    if numbered or not (found.any() or (is_time(labels) and is_time(index))):
         return slice(None)
     fault = (
         f"it repeats the label {labels[labels.duplicated()][0]}"

@@ -144,7 +144,10 @@ class BestCovariance(CovarianceEstimator):
         if isinstance(candidates, Mapping):
             members = {label: family_of(each, layout, "candidates") for label, each in candidates.items()}
         else:
-            members = _labelled([family_of(each, layout, "candidates") for each in candidates])
+            members, seen = {}, Counter[str]()
+            for family in (family_of(each, layout, "candidates") for each in candidates):
+                seen[family.name] += 1
+                members[family.name if seen[family.name] == 1 else f"{family.name} {seen[family.name]}"] = family
         return Blend(members=members, needs=needs, standardize=self.standardize)
 
     def _defaults(self, layout: Layout) -> tuple[dict[str, CovarianceEstimator], dict[str, Needs]]:
@@ -168,12 +171,3 @@ class BestCovariance(CovarianceEstimator):
     def ranking_(self) -> pd.DataFrame:
         """Each `candidate`, best first: its held-out `loss`, how far it is `behind`, its `weight`, and a `note`."""
         return self._frame("ranking", ["candidate", "loss", "behind", "weight", "settings", "note"])
-
-
-def _labelled(families: list[Family]) -> dict[str, Family]:
-    seen: Counter[str] = Counter()
-    labelled = {}
-    for family in families:
-        seen[family.name] += 1
-        labelled[family.name if seen[family.name] == 1 else f"{family.name} {seen[family.name]}"] = family
-    return labelled

@@ -1,8 +1,8 @@
 """Neighbourhood selection."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, cast
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, cast
 
 from scipy import sparse
 
@@ -17,6 +17,7 @@ from covtide.fitting.fit import Options
 from covtide.moments.base import Moments
 
 
+@dataclass(repr=False, eq=False)
 class NeighborhoodSelection(PenaltyPath):
     """A graph of conditional dependence, from a lasso of each variable on the others.
 
@@ -118,28 +119,10 @@ class NeighborhoodSelection(PenaltyPath):
     (19, True)
     """
 
-    def __init__(
-        self,
-        alpha: float | str = "auto",
-        *,
-        rule: str = "and",
-        standardize: bool = True,
-        assume_centered: bool = False,
-        independent: bool = False,
-        group_means: bool = True,
-        prewhiten: bool | str = "auto",
-        robust: bool | str = "auto",
-        cv: Any = "auto",
-    ) -> None:
-        self.alpha = alpha
-        self.rule = rule
-        self.standardize = standardize
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.group_means = group_means
-        self.prewhiten = prewhiten
-        self.robust = robust
-        self.cv = cv
+    alpha: float | str = "auto"
+    _: KW_ONLY
+    rule: str = "and"
+    loss: ClassVar[Any] = "auto"  # type: ignore[misc]  # not a parameter here
 
     def _family(self, layout: Layout) -> Family:
         alpha = auto_or_number("alpha", self.alpha)

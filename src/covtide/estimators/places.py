@@ -11,8 +11,6 @@ from covtide.data.layout import Layout
 from covtide.estimators.parameters import one_of
 from covtide.families.tapering.geometry import DistanceMatrix, Geometry, Points
 
-_LATITUDE, _LONGITUDE = "lat", "lon"
-
 
 def geometry_of(layout: Layout, coords: Any = None, metric: str = "euclidean", period: Any = None) -> Geometry:
     """Place the kept variables. `coords` may be a `Geometry` of all the variables, which is then shared."""
@@ -27,7 +25,8 @@ def geometry_of(layout: Layout, coords: Any = None, metric: str = "euclidean", p
     if metric == "precomputed":
         return _precomputed(layout, coords)
     if metric == "sphere" and isinstance(coords, pd.DataFrame):
-        coords = _latitude_first(coords)
+        named = [[name for name in coords if str(name).lower().startswith(stem)] for stem in ("lat", "lon")]
+        coords = coords[named[0] + named[1]] if len(named[0]) == len(named[1]) == 1 else coords
     table = _numbers(coords)
     if table.ndim not in (1, 2) or table.size == 0:
         raise ValueError(f"coords must have shape (p,) or (p, d); got {table.shape}.")
@@ -58,11 +57,6 @@ def _numbers(coords: Any) -> Array:
         return np.asarray(coords, dtype=float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"coords must hold only numbers ({error}). Names of variables belong in its index.") from None
-
-
-def _latitude_first(coords: pd.DataFrame) -> pd.DataFrame:
-    named = [[name for name in coords if str(name).lower().startswith(stem)] for stem in (_LATITUDE, _LONGITUDE)]
-    return coords[named[0] + named[1]] if len(named[0]) == len(named[1]) == 1 else coords
 
 
 def _positions(layout: Layout, count: int, labels: Any = None) -> Array:

@@ -1,10 +1,14 @@
 """The sample covariance."""
 
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator
 from covtide.families.sample import Sample
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class SampleCovariance(CovarianceEstimator):
     """The weighted sample covariance of the rows, with divisor n.
 
@@ -89,20 +93,12 @@ class SampleCovariance(CovarianceEstimator):
            [2., 4.]])
     """
 
-    def __init__(
-        self,
-        *,
-        assume_centered: bool = False,
-        independent: bool = False,
-        group_means: bool = True,
-        prewhiten: bool | str = False,
-        robust: bool | str = False,
-    ) -> None:
-        self.assume_centered = assume_centered
-        self.independent = independent
-        self.group_means = group_means
-        self.prewhiten = prewhiten
-        self.robust = robust
+    prewhiten: bool | str = False
+    robust: bool | str = False
+    # Nothing is chosen, so these are not parameters here.
+    standardize: ClassVar[bool] = True  # type: ignore[misc]
+    cv: ClassVar[Any] = "auto"  # type: ignore[misc]
+    loss: ClassVar[Any] = "auto"  # type: ignore[misc]
 
     def _family(self, layout: Layout) -> Sample:
         return Sample()

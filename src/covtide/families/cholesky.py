@@ -12,8 +12,7 @@ from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.levels import floored, universal_threshold
-from covtide.families.plateaus import MIN_NATS, without_plateaus
-from covtide.families.policy import Policy
+from covtide.families.policy import MIN_NATS, Policy, without_plateaus
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.solvers.lasso.solver import neighborhoods

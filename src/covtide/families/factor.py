@@ -29,11 +29,6 @@ def _most_factors(moments: Moments) -> int:
     return len(moments.spectrum[0]) - 1
 
 
-def _principal_loadings(values: Array, vectors: Array, count: int) -> Array:
-    """Return the loadings of the leading components, less the variance that the others have on average."""
-    return vectors[:, :count] * np.sqrt(values[:count] - values[count:].sum() / (len(vectors) - count))
-
-
 def _reweighted_spectrum(moments: Moments) -> tuple[Array, Array] | None:
     """Return the components of the variables over their unique standard deviations (Jöreskog 1967), in the units of S.
 
@@ -58,7 +53,9 @@ def factor_loadings(moments: Moments, count: int, diagonal: bool = True) -> Arra
     """
     reweighted = moments.memo("reweighted", lambda: _reweighted_spectrum(moments)) if diagonal else None
     rows, noise = moments.root, 1 + moments.size / moments.n_effective
-    loadings = _principal_loadings(*(reweighted or moments.spectrum), count)
+    values, vectors = reweighted or moments.spectrum
+    # Start from the leading components, less the variance that the others have on average.
+    loadings = vectors[:, :count] * np.sqrt(values[:count] - values[count:].sum() / (len(vectors) - count))
     for _ in range(_ITERATIONS):
         residual = _unique_variances(moments, loadings)[:, None]
         projected = rows.T @ np.linalg.qr(rows @ (loadings / residual))[0]

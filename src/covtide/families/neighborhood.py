@@ -76,10 +76,6 @@ def is_wide(size: int) -> bool:
     return size > cutoffs.MOST_DENSE or _DENSE_BYTES * size**2 > budget()
 
 
-def _from_rows(moments: Moments) -> bool:
-    return is_wide(moments.size) and moments.weights is not None
-
-
 def _sample(size: int) -> Array:
     """Return the variables whose regressions are cross-validated."""
     count = min(size, _SAMPLED) if size > cutoffs.MOST_DENSE else size
@@ -105,7 +101,7 @@ class Neighborhoods(Family, PathScorer):
 
     def grid(self, moments: Moments) -> list[float]:
         found = None
-        if _from_rows(moments):
+        if is_wide(moments.size) and moments.weights is not None:
             found = strongest_covariates(as_variables(moments), _sample(moments.size), 1)[1]
             if moments.size > cutoffs.MOST_DENSE:  # a few clear edges that the sample misses must still be found
                 found = max(found, self.formula(moments))
@@ -125,7 +121,7 @@ class Neighborhoods(Family, PathScorer):
         return RowMoments(rows * n**0.5, np.ones(n), np.zeros(seen.size), variance_inflation=seen.variance_inflation)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        if _from_rows(moments):
+        if is_wide(moments.size) and moments.weights is not None:
             variables = as_variables(moments)
             chosen, noise = wide_neighborhoods(moments, variables, self.value)
             if self.refit:

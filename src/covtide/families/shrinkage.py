@@ -17,12 +17,9 @@ from covtide.moments.base import Moments
 TARGETS = ("identity", "diagonal", "constant-correlation")
 _RESCALING_LOSS = 0.04  # the most allowed, in units of p² / n: about twice the Stein loss of the sample covariance
 _STEP = 1.5  # of the grid of inflations; a finer step costs more fits (empirical)
+_LOW_RANK_BYTES = 7 * 8.0  # for each cell of the factors
 _FEWEST_ROWS = 6  # with fewer, there are too few eigenvalues to estimate their density
 _LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure
-
-
-def _low_rank_bytes(n_rows: int, size: int) -> float:
-    return 7 * 8.0 * size * min(size, n_rows)
 
 
 def _is_wide(moments: Moments) -> bool:
@@ -103,7 +100,7 @@ class LinearShrinkage(Family):
         return {"target": self.target, "shrinkage": self.value}
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
-        return _low_rank_bytes(n_rows, size)
+        return _LOW_RANK_BYTES * size * min(size, n_rows)
 
 
 def _mean_correlation(moments: Moments) -> float:
@@ -155,4 +152,4 @@ class NonlinearShrinkage(Family):
         return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
-        return _low_rank_bytes(n_rows, size)
+        return _LOW_RANK_BYTES * size * min(size, n_rows)

@@ -13,8 +13,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.levels import eigenvalue_floor
-from covtide.families.plateaus import MIN_NATS, without_plateaus
-from covtide.families.policy import PathScorer, Policy
+from covtide.families.policy import MIN_NATS, PathScorer, Policy, without_plateaus
 from covtide.families.tapering.curves import band_l1_curve, frobenius_curve, predicted_curve
 from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry
 from covtide.families.tapering.kernels import KERNELS, TaperKernel

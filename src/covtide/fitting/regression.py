@@ -149,9 +149,7 @@ def regress(
     `offsets` columns from the response.
     """
     size, (known, count) = predictors.shape[1], population.weights.shape
-    count = min(
-        count, max(_FEWEST_COMPONENTS, int(freedom))
-    )  # so few rows could not move the slopes on further components
+    count = min(count, max(_FEWEST_COMPONENTS, int(freedom)))  # few rows could not move the slopes on more
     weights = np.zeros((size, count))
     weights[:known] = population.weights[:, :count]
     mean, spreads = population.mean[:count], np.outer(np.sqrt(_SPREADS), population.spread[:count])

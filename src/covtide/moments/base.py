@@ -38,6 +38,8 @@ class Moments(ABC):
     size: int  # variables
     n_rows: float  # 1 / Σ wₜ²
     variance_inflation: float  # rows that are worth one independent row
+    location: Array  # μ
+    variances: Array  # the diagonal of S, positive
     indefinite: bool  # pairwise or negatively weighted moments may be
     floored: bool = False  # the variances may exceed the diagonal of ZᵀZ
     weights: Array | None = None  # of the rows of `block`, where those are the rows of the data
@@ -46,16 +48,6 @@ class Moments(ABC):
     def n_effective(self) -> float:
         """The number of independent rows that would estimate S as well."""
         return self.n_rows / self.variance_inflation
-
-    @property
-    @abstractmethod
-    def location(self) -> Array:
-        """μ."""
-
-    @property
-    @abstractmethod
-    def variances(self) -> Array:
-        """The diagonal of S, positive."""
 
     @abstractmethod
     def block(self, columns: Index) -> Array:
@@ -144,17 +136,9 @@ class GivenMoments(Moments):
     def __init__(
         self, values: Array, location: Array, n_rows: float, variance_inflation: float = 1.0, indefinite: bool = False
     ) -> None:
-        self._values, self._location = values, location
+        self._values, self.location, self.variances = values, location, values.diagonal().copy()
         self.size, self.n_rows = len(values), n_rows
         self.variance_inflation, self.indefinite = variance_inflation, indefinite
-
-    @property
-    def location(self) -> Array:
-        return self._location
-
-    @property
-    def variances(self) -> Array:
-        return self._values.diagonal().copy()
 
     def _dense(self) -> Array:
         return self._values
@@ -173,14 +157,11 @@ class Standardized(Moments):
         self.source, self._divisor, self.variance_inflation = source, divisor, source.variance_inflation
         self.size, self.n_rows, self.weights = source.size, source.n_rows, source.weights
         self.indefinite, self.floored = source.indefinite, source.floored
+        self.variances = np.ones(self.size)
 
-    @property
+    @lazy
     def location(self) -> Array:
         return self.source.location / self._divisor
-
-    @property
-    def variances(self) -> Array:
-        return np.ones(self.size)
 
     def _dense(self) -> Array:
         if not (self.weights is None or self.indefinite or on_gpu() or "dense" in vars(self.source)):

@@ -68,16 +68,12 @@ def upper_pairs(moments: Moments, least: float, adaptive: bool = False) -> Pairs
     # A second call means a path. A lower level then costs little, and saves the next steps their passes.
     passes: list[Pairs] = moments.memo("passes", list)
     if not passes or least < passes[0].levels:
-        passes[:] = [_by_tiles(moments, min(least, _prefetch_level(moments)) if passes else least, adaptive)]
+        neighbours = min(_PREFETCHED, budget() / _PAIR_BYTES / moments.size / 4)
+        ahead = float(np.quantile(sampled_sizes(moments), max(0, 1 - neighbours / moments.size))) if passes else least
+        passes[:] = [_by_tiles(moments, min(least, ahead), adaptive)]
     found = passes[0]
     kept = slice(None) if least == found.levels else np.abs(found.values) >= least
     return Pairs(found.rows[kept], found.columns[kept], found.values[kept], least)
-
-
-def _prefetch_level(moments: Moments) -> float:
-    """Return the size that a few dozen entries reach in each row."""
-    neighbours = min(_PREFETCHED, budget() / _PAIR_BYTES / moments.size / 4)
-    return float(np.quantile(sampled_sizes(moments), max(0, 1 - neighbours / moments.size)))
 
 
 def _by_tiles(moments: Moments, least: float, adaptive: bool) -> Pairs:

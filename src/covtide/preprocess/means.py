@@ -145,12 +145,6 @@ def _varies(block: Array, design: Design, means: Means, resolution: float) -> Ar
     return varies
 
 
-def _is_tied(block: Array) -> Array:
-    """Say of each column whether it repeats itself as often as one of rare events must."""
-    steps = np.diff(block, axis=0)
-    return np.count_nonzero(steps == 0, axis=0) > _TIED * np.count_nonzero(steps == steps, axis=0)
-
-
 def regress_out(series: Series, design: Design, resolution: float = 0.0) -> tuple[Series, Means, Array]:
     """Return the residuals plus the overall mean, the regression, and the columns that have any variance left.
 
@@ -163,7 +157,8 @@ def regress_out(series: Series, design: Design, resolution: float = 0.0) -> tupl
         block = read(series.values, part)
         parts.append(design.fit(block))
         varies[part] = _varies(block, design, parts[-1], resolution)
-        tied[part] = _is_tied(block)
+        steps = np.diff(block, axis=0)  # a column of rare events must repeat itself often
+        tied[part] = np.count_nonzero(steps == 0, axis=0) > _TIED * np.count_nonzero(steps == steps, axis=0)
         if series.gappy:
             gaps = np.isnan(block)
             gappy[part] = gaps.any(axis=0)

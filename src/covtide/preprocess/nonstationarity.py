@@ -15,10 +15,7 @@ from covtide.preprocess.seasonality import LEAST_VARIANCE, season
 FEWEST_ROWS = 20  # below this, neither tails nor dynamics can be told from chance
 _SLOW_WAVES = 16  # the slowest cosines, whose variance is the noise of a slope, with as many degrees of freedom
 _TREND_LEVEL = 0.01  # for all the columns together (Bonferroni)
-_STATIONARY_PHI, _STATIONARY_RATE = (
-    0.6,
-    40,
-)  # about a trend: φ below this, or n(1 − φ) above, which a random walk seldom has
+_STATIONARY_PHI, _STATIONARY_RATE = 0.6, 40  # about a trend: φ below this, or n(1 − φ) above, as seldom in a walk
 _WALK_WAVES = 4  # the slowest cosines, which hold over half the variance of 97 random walks in 100
 _WALK_POWER = 0.75  # the share of its variance that a random walk usually has at as many of the slowest frequencies
 _WALK_PHI = 0.96  # an AR(0.9) series shows this autocorrelation in under 1 record in 100, of any length

@@ -95,9 +95,8 @@ def _beyond_tail(scores: Array, values: Array) -> Array:
     for count in range(min(far, len(logs) - _SHORTEST_TAIL, most), 0, -1):
         tail = logs[count : count + _SHORTEST_TAIL + int(np.sqrt(n))]
         exposure = np.sum(tail - tail[-1]) + count * (tail[0] - tail[-1])
-        survival = (1 + (logs[count - 1] - tail[-1]) / max(exposure, 1e-9)) ** (
-            1 - len(tail)
-        )  # averaged over the index
+        # Averaged over the tail index.
+        survival = (1 + (logs[count - 1] - tail[-1]) / max(exposure, 1e-9)) ** (1 - len(tail))
         if (count + len(tail)) * survival < (_UNEXPLAINED + 3 / n) * count:  # a short column shows little tail
             return falling[:count]
     return falling[:0]
@@ -120,11 +119,6 @@ def _are_isolated(rows: Array, columns: Array, values: Array, large: sparse.csr_
     partners = sparse.csr_array((np.ones(linked.sum()), (both.col[linked], both.row[linked])), shape=both.shape)
     joint = (large @ partners)[rows, columns] > 0
     return coded | ~(joint | (scales[rows] > _LARGE))
-
-
-def _large_cells(series: Series) -> sparse.csr_array:
-    parts = [sparse.csc_array(robust_scores(read(series.values, part))[0] > _LARGE) for part in blocks(series.shape)]
-    return sparse.hstack(parts, format="csr", dtype=float)
 
 
 def _scales(series: Series) -> Array:
@@ -180,7 +174,9 @@ def find_outliers(series: Series, fixed_cutoff: bool = False) -> Outliers:
     cells = Outliers(*map(np.concatenate, zip(*found, strict=True)))
     if fixed_cutoff or not len(cells.rows):
         return cells
-    return cells[_are_isolated(cells.rows, cells.columns, cells.values, _large_cells(series), _scales(series))]
+    parts = [sparse.csc_array(robust_scores(read(series.values, part))[0] > _LARGE) for part in blocks(series.shape)]
+    large = sparse.hstack(parts, format="csr", dtype=float)
+    return cells[_are_isolated(cells.rows, cells.columns, cells.values, large, _scales(series))]
 
 
 def _about_medians(groups: Array, table: Columns, columns: Index) -> Array:

@@ -39,10 +39,8 @@ class RankSpectrum:
         self._least_gappy = self.scores
         if series.gappy:
             self.rows, columns = _complete_block(np.isnan(self.scores))
-            self._least_gappy, block = (
-                self.scores[:, columns[:_SPECTRUM_COLUMNS]],
-                self.scores[np.ix_(self.rows, columns)],
-            )
+            self._least_gappy = self.scores[:, columns[:_SPECTRUM_COLUMNS]]
+            block = self.scores[np.ix_(self.rows, columns)]
             self.scores = block - mean_observed(block)
         self.wide = len(self.scores) <= self.scores.shape[1]
         if measured.is_whole and not (self.wide or series.gappy):  # the fit will need this product too

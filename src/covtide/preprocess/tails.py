@@ -57,11 +57,6 @@ def _median(sizes: Array, weights: Array) -> float:
     return float(below - above) / 2
 
 
-def _mostly_tied(block: Array) -> Array:
-    """Return which columns take one value in most of their rows."""
-    return (block == quantiles(block, 0.5)[0]).sum(axis=0) > TIED_SHARE * np.isfinite(block).sum(axis=0)
-
-
 def _distances(scores: Array, weights: Array) -> tuple[Array, float, Array]:
     """Return each row's squared distance from the others, under a ridge; its degrees of freedom, were the rows
     Gaussian; and the rows in the coordinates in which that distance is a length."""
@@ -149,7 +144,8 @@ def heavy_tails(
     """
     series, all_scores, n = measured.series, measured.scores, measured.series.n_rows
     # In a column of rare events, the large rows carry all the variance.
-    tied = _mostly_tied(all_scores)
+    at_median = all_scores == quantiles(all_scores, 0.5)[0]
+    tied = at_median.sum(axis=0) > TIED_SHARE * np.isfinite(all_scores).sum(axis=0)
     if tied.all():
         return None
     scores, weights = all_scores[:, ~tied], np.ones(len(all_scores))
@@ -162,9 +158,8 @@ def heavy_tails(
         # The variance of a log distance is that of a chi-square plus that of the row's own scale.
         gaussian = special.polygamma(1, freedom / 2)
         spread = np.cov(np.log(np.maximum(distances, _LEAST_DISTANCE)), aweights=series.weights, bias=True)
-        excess = float(spread) - gaussian * (
-            _GAUSSIAN_MARGIN + _GAUSSIAN_ERRORS * np.sqrt(series.variance_inflation / n)
-        )
+        margin = _GAUSSIAN_MARGIN + _GAUSSIAN_ERRORS * np.sqrt(series.variance_inflation / n)
+        excess = float(spread) - gaussian * margin
         if excess < _LEAST_EXCESS:
             return None
         half = optimize.brentq(lambda x, target: special.polygamma(1, x) - target, 1e-3, 1e3, args=(excess,))

@@ -143,9 +143,8 @@ class _Comparison:
     def is_distorted(self, noise: float) -> bool:
         """Whether the two differ by more than chance, and by enough to matter. `noise` is the variance of a ratio."""
         for ratios in (self.by_series, self.by_component):
-            if np.var(np.log(np.maximum(ratios, 1e-6))) > noise * (
-                _RATIO_MARGIN + _RATIO_ERRORS * np.sqrt(2 / len(ratios))
-            ):
+            allowed = noise * (_RATIO_MARGIN + _RATIO_ERRORS * np.sqrt(2 / len(ratios)))
+            if np.var(np.log(np.maximum(ratios, 1e-6))) > allowed:
                 return True
         # Off the diagonal, a difference is real if the two halves of the record agree on it.
         n, count = len(self.raw), min(len(self.values), len(self.raw) // 4)

@@ -40,19 +40,15 @@ def describe_method(fitted: Any, subject: str = "The estimate") -> str:
         )
     weights = sorted(settings["weights"].items(), key=lambda item: -item[1])
     shares = ", ".join(f"{describe(name)} ({weight:.0%})" for name, weight in weights)
-    choice = f"{subject} " + (
-        f"is a blend of {shares}" if len(weights) > 1 else f"comes from {describe(weights[0][0])}"
-    )
+    source = f"is a blend of {shares}" if len(weights) > 1 else f"comes from {describe(weights[0][0])}"
+    choice = f"{subject} {source}"
     tried = fitted.ranking_["loss"].notna().sum()
     if tried > 1 and "filtered_rows" in settings:
         return f"{choice}, chosen from {tried} methods."
     if tried > 1:
         return f"{choice}: of {tried} methods, this did best in cross-validation."
-    return (
-        f"{choice}, the only method tried."
-        if tried
-        else f"{choice}, since there is too little data to compare methods."
-    )
+    why = "the only method tried" if tried else "since there is too little data to compare methods"
+    return f"{choice}, {why}."
 
 
 def describe_gains(gains: Gains | None, settings: dict[str, Any]) -> str:

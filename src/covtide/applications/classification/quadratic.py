@@ -122,8 +122,12 @@ class QuadraticDiscriminant(Discriminant):
             linear = _log_densities([self._fitted(part.pooled())] * len(part.means), part.means, rows)
             return np.array([(1 - share) * quadratic + share * linear for share in _POOLINGS]) + np.log(self.priors_)
 
-        splits = stratified_splits(classes.codes, _FOLDS)
-        losses = grid_search(predict, splits, lambda scores, rows: _calibrated_brier(scores, classes.codes[rows]))
+        def brier(scores: Array, rows: Array) -> float:
+            """Score at the best temperature, so that a rule is not marked down for mere overconfidence."""
+            truth = np.eye(scores.shape[1])[classes.codes[rows]]
+            return min(np.square(special.softmax(scores / each, axis=1) - truth).sum() for each in _TEMPERATURES)
+
+        losses = grid_search(predict, stratified_splits(classes.codes, _FOLDS), brier)
         return float(_POOLINGS[np.argmin(losses)])
 
     def _log_densities(self, rows: Array) -> Array:
@@ -137,9 +141,3 @@ class QuadraticDiscriminant(Discriminant):
 def _log_densities(fits: list[Any], means: Array, rows: Array) -> Array:
     pairs = zip(fits, means, strict=True)
     return np.column_stack([log_likelihood(matrix_of(fitted), rows - mean) for fitted, mean in pairs])
-
-
-def _calibrated_brier(scores: Array, codes: Array) -> float:
-    """Return the Brier score at the best temperature, so that a rule is not marked down for mere overconfidence."""
-    truth = np.eye(scores.shape[1])[codes]
-    return min(np.square(special.softmax(scores / temperature, axis=1) - truth).sum() for temperature in _TEMPERATURES)

@@ -18,7 +18,6 @@ from covtide.io.saved import labels
 from covtide.io.saved.fields import ABSENT
 from covtide.selection.losses import LOSSES
 
-_COLLECTIONS: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _SPLITTERS = (model_selection.BaseCrossValidator, model_selection.BaseShuffleSplit)
 _GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
@@ -33,7 +32,7 @@ def encode(thing: Any) -> tuple[str, dict[str, Any]]:
         return "scalar", {"array": np.array(thing)}
     if isinstance(thing, dict):
         return "dict", {"keys": list(thing), "values": list(thing.values())}
-    if type(thing) in _COLLECTIONS.values():
+    if type(thing) in (tuple, set, frozenset):
         return type(thing).__name__, {"items": list(thing)}
     if isinstance(thing, deque):
         return "deque", {"items": list(thing), "maxlen": thing.maxlen}
@@ -69,10 +68,6 @@ def _code(thing: Any) -> tuple[str, dict[str, Any]]:
     return "code", {"name": name}
 
 
-def _objects(items: list[Any], shape: list[int]) -> Array:
-    return np.fromiter(items, object, len(items)).reshape(shape)
-
-
 def _sparse(csr: list[Array], shape: list[int], format: str) -> Any:
     matrix = sparse.csr_array(tuple(csr), shape=tuple(shape))
     matrix.check_format(full_check=True)  # compiled code trusts the indices
@@ -99,16 +94,14 @@ def _splitter(name: str, state: dict[str, Any]) -> Any:
     return splitter
 
 
-def _collection(kind: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda items: kind(items)
-
-
 DECODERS: dict[str, Callable[..., Any]] = {
-    **{name: _collection(kind) for name, kind in _COLLECTIONS.items()},
+    "tuple": lambda items: tuple(items),
+    "set": lambda items: set(items),
+    "frozenset": lambda items: frozenset(items),
     **labels.DECODERS,
     "absent": lambda: ABSENT,
     "float": lambda value: float(value),
-    "objects": _objects,
+    "objects": lambda items, shape: np.fromiter(items, object, len(items)).reshape(shape),
     "scalar": lambda array: array[()],
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
     "deque": lambda items, maxlen: deque(items, maxlen),

@@ -29,7 +29,11 @@ def from_arrow(path: Path, options: ReadOptions) -> RawTable:
     if path.is_dir():
         written = [column["field_name"] for column in pandas.get("columns", [])]
         order = dict.fromkeys(written + cells.column_names)
-        cells = _in_written_order(cells.select([name for name in order if name in cells.schema.names]), index)
+        cells = cells.select([name for name in order if name in cells.schema.names])
+        # Undo the partitioning of the rows, if pandas stored their numbers.
+        numbered = len(index) == 1 and index[0].startswith(_UNNAMED) and pa.types.is_integer(cells[index[0]].type)
+        if numbered and pc.count_distinct(cells[index[0]]).as_py() == len(cells):
+            cells = cells.sort_by(index[0])
     cells = cells.select(index + [name for name in cells.column_names if name not in index])
     names = ["" if name.startswith(_UNNAMED) else name for name in cells.column_names]
     if len(pandas.get("column_indexes", [])) > 1:
@@ -70,10 +74,3 @@ def _dataset(path: Path, kind: str) -> pyarrow.dataset.Dataset:
 def _natural_sort_key(name: str) -> list[str | int]:
     """Return a key that puts month=9 before month=10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def _in_written_order(cells: pa.Table, index: list[str]) -> pa.Table:
-    """Undo the partitioning of the rows, if pandas stored their numbers."""
-    if len(index) == 1 and index[0].startswith(_UNNAMED) and pa.types.is_integer(cells[index[0]].type):
-        return cells.sort_by(index[0]) if pc.count_distinct(cells[index[0]]).as_py() == len(cells) else cells
-    return cells

@@ -26,7 +26,9 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable 
     start, stop = _middle(raw)
     if stop - start <= _LEAST_SHARE * len(raw) or options.transpose or options.table != 1:
         return None
-    first, count = raw.count(b"\n", 0, start) + 1, _line_count(memoryview(raw)[start:stop])
+    codes = np.frombuffer(memoryview(raw)[start:stop], np.uint8)  # three times as quick as bytes.count
+    count = sum(int(np.count_nonzero(codes[i : i + (1 << 18)] == 10)) for i in range(0, len(codes), 1 << 18))
+    first = raw.count(b"\n", 0, start) + 1
     found: list[str] = []
     try:
         ends = text_lines(raw[:start] + raw[stop:], options.encoding)
@@ -58,11 +60,6 @@ def _middle(raw: bytes) -> tuple[int, int]:
     for _ in range(_END_LINES):
         start, stop = raw.find(b"\n", start) + 1 or len(raw), max(raw.rfind(b"\n", 0, max(stop, 0)), 0)
     return start, stop + 1
-
-
-def _line_count(text: memoryview) -> int:
-    codes = np.frombuffer(text, np.uint8)  # three times as quick as bytes.count
-    return sum(int(np.count_nonzero(codes[i : i + (1 << 18)] == 10)) for i in range(0, len(codes), 1 << 18))
 
 
 def _types(block: TextTable) -> list[pa.DataType]:

@@ -46,7 +46,10 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
     frame = pd.DataFrame(values, index, _names(table, variables, notes), copy=False)
     frame = options.masked(frame)
     if group is not None:
-        frame = _grouped(frame, table.column(group).iloc[rows], table.name(group))
+        groups, title = table.column(group).iloc[rows], table.name(group)
+        if groups.isna().any():
+            raise ValueError(f"Line {groups.isna().idxmax()} has no value in {title!r}, the column of groups.")
+        frame = frame.set_axis(pd.MultiIndex.from_arrays([_whole(groups).rename(title), frame.index]))
     if times is not None and not frame.index.is_unique:
         keys = labels + [j for j in free[:5] if j not in labels and j not in timing]
         frame, key = to_wide(frame, table, keys, rows, options, notes)
@@ -155,12 +158,6 @@ def _names(table: RawTable, variables: list[int], notes: list[str]) -> pd.Index:
                 seen[name] += names[i] in taken
             taken.add(names[i])
     return pd.Index(names)
-
-
-def _grouped(frame: pd.DataFrame, groups: pd.Series, name: str) -> pd.DataFrame:
-    if groups.isna().any():
-        raise ValueError(f"Line {groups.isna().idxmax()} has no value in {name!r}, the column of groups.")
-    return frame.set_axis(pd.MultiIndex.from_arrays([_whole(groups).rename(name), frame.index]))
 
 
 def _in_order(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
