@@ -24,6 +24,8 @@ from covtide.selection.losses import Loss
 from covtide.time_varying.estimator import TimeVarying
 from covtide.time_varying.row_times import RowTimes, as_times
 
+_NO_COVARIANCE = "{} does not estimate a covariance. Use an estimator such as BestCovariance."
+
 
 def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> Any:
     """Return a fitted copy of an estimator, tuned by the application's `loss` unless the user chose one.
@@ -45,7 +47,7 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
         rows = np.arange(series.shape[0])
         return fitted._fit_table(table, RowTimes(rows, rows, series.runs, len(rows), as_times(table.index)))
     if not isinstance(fitted, CovarianceEstimator):
-        raise ValueError(_no_covariance(fitted))
+        raise ValueError(_NO_COVARIANCE.format(type(fitted).__name__))
     centered, independent = series.centered or fitted.assume_centered, series.independent or fitted.independent
     table = replace(table, series=replace(series, centered=centered, independent=independent))
     if not is_auto(fitted.loss) or "loss" not in vars(fitted):
@@ -77,12 +79,8 @@ def matrix_of(fitted: Any) -> Matrix:
     if hasattr(fitted, "covariance_"):
         return Explicit(symmetrized(np.asarray(fitted.covariance_, dtype=float)))
     if hasattr(fitted, "n_features_in_") or not hasattr(fitted, "fit"):
-        raise ValueError(_no_covariance(fitted))
+        raise ValueError(_NO_COVARIANCE.format(type(fitted).__name__))
     raise NotFittedError(f"This {type(fitted).__name__} is not fitted yet: call fit first.")
-
-
-def _no_covariance(estimator: Any) -> str:
-    return f"{type(estimator).__name__} does not estimate a covariance. Use an estimator such as BestCovariance."
 
 
 def narrowed(table: Table, columns: Array) -> Table:

@@ -144,7 +144,10 @@ class Glasso(Family):
         """Return the groups of variables to solve apart."""
         least = min(self.value, self._first_alpha)  # the least penalty on a pair without an edge
         if self.clustered and least < (chance := _percolation_level(moments)):
-            return cluster_labels(moments, chance, _linking_level(moments), _MOST_CLUSTERED)
+            # Link at the size that chance gives to a few entries in each row of S.
+            errors = -special.ndtri(min(_FALSE_LINKS / moments.size, 0.5) / 2)
+            linking = float(errors / np.sqrt(_PERCOLATION * np.log(moments.size)) * chance)
+            return cluster_labels(moments, chance, linking, _MOST_CLUSTERED)
         return component_labels(moments, least)
 
     def _solve(self, moments: Moments, start: Estimate | None = None) -> Estimate:
@@ -188,12 +191,6 @@ def _percolation_level(moments: Moments) -> float:
     """Return the penalty below which chance correlations join all variables in one component."""
     chance = min(_MOST_LEVEL, np.sqrt(_PERCOLATION * np.log(moments.size) / moments.n_effective))
     return float(chance * np.quantile(moments.variances, 0.9))
-
-
-def _linking_level(moments: Moments) -> float:
-    """Return the size that chance gives to a few entries in each row of S."""
-    errors = -special.ndtri(min(_FALSE_LINKS / moments.size, 0.5) / 2) / np.sqrt(_PERCOLATION * np.log(moments.size))
-    return float(errors * _percolation_level(moments))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

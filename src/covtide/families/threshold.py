@@ -195,11 +195,8 @@ class Threshold(Family, PathScorer):
         if estimate := None if self._fails_on_sample(moments) else self._checked(moments):
             return estimate
         nugget = 0 if self._least_eigenvalue(moments) else min(self._floor(moments) / 2, moments.n_effective**-0.5)
-        matrix = unthresholded(self._correlations(moments), nugget).scaled(moments.scale)
+        matrix = unthresholded(moments if self.standardize else moments.standardized, nugget).scaled(moments.scale)
         return Estimate(matrix, {"threshold": 0.0, "adaptive": False, "repaired": nugget > 0})
-
-    def _correlations(self, moments: Moments) -> Moments:
-        return moments if self.standardize else moments.standardized
 
     def _fails_on_sample(self, moments: Moments) -> bool:
         """Whether a few variables show that the repair of them all, which is expensive, would fail."""
@@ -215,8 +212,9 @@ class Threshold(Family, PathScorer):
     def _checked(self, moments: Moments) -> Estimate | None:
         """Return the repaired estimate, if it passes the checks."""
         values, result = self._repaired(moments)
-        view, before, after = self._correlations(moments), values, result
+        view, before, after = moments, values, result
         if not self.standardize:
+            view = moments.standardized
             before, after = (Explicit(each).scaled(1 / moments.scale).values for each in (values, result))
         kept = with_near_copies(before, after, moments.n_effective)
         if kept is None or not view.memo("reference", lambda: Reference(view)).accepts(kept, view):

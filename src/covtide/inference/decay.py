@@ -45,14 +45,11 @@ def memory_exponent(correlations: Array) -> float:
         return np.inf
     alphas, polynomial = _polynomial_correlations()
     geometric = np.tanh(np.linspace(-3, 3, 240))[:, None] ** np.arange(len(observed))
-    misfits = [_misfits(observed, shapes) for shapes in (polynomial[:, : len(observed)], geometric)]
-    return float(alphas[np.argmin(misfits[0])]) if misfits[0].min() < _MISFIT_RATIO * misfits[1].min() else np.inf
-
-
-def _misfits(observed: Array, shapes: Array) -> Array:
-    """Fit each shape with a positive size, less the constant that centring takes from every lag."""
-    fits = [optimize.nnls(np.column_stack([shape, -np.ones(len(shape))]), observed)[1] for shape in shapes]
-    return np.square(fits)
+    # Fit each shape with a positive size, less the constant that centring takes from every lag.
+    shapes = [*polynomial[:, : len(observed)], *geometric]
+    misfits = np.square([optimize.nnls(np.c_[shape, -np.ones(len(shape))], observed)[1] for shape in shapes])
+    slow, fast = np.split(misfits, [len(alphas)])
+    return float(alphas[np.argmin(slow)]) if slow.min() < _MISFIT_RATIO * fast.min() else np.inf
 
 
 @cache

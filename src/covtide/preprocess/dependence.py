@@ -84,9 +84,9 @@ def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) ->
     return Autocorrelation(np.clip(covariances / covariances[0], -1, 1), np.maximum(pairs / pairs[0], 0), error)
 
 
-def lagged_correlations(scores: Array, lag: int = 1) -> Array:
-    """Return each centred column's own autocorrelation at one lag, over the pairs of rows in which it is observed."""
-    squares, products = (mean_observed(each) for each in (np.square(scores), scores[lag:] * scores[:-lag]))
+def lagged_correlations(scores: Array) -> Array:
+    """Return each centred column's own lag-1 autocorrelation, over the pairs of rows in which it is observed."""
+    squares, products = (mean_observed(each) for each in (np.square(scores), scores[1:] * scores[:-1]))
     return np.clip(products / np.maximum(squares, 1e-300), -1, 1)
 
 

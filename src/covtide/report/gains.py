@@ -34,10 +34,6 @@ class Gains:
     n_scored: int
 
 
-def _all_vary(rows: Array) -> bool:
-    return bool((np.fmax.reduce(rows) > np.fmin.reduce(rows)).all())
-
-
 def _rows(series: Series, values: Array, rows: Array | slice) -> Series:
     return replace(series, values=values, weights=series.weights[rows], runs=series.runs[rows])
 
@@ -77,7 +73,8 @@ def held_out_gains(fitted: Any, table: Table) -> Gains | None:
     values = np.hstack([read(series.values, part)[latest].copy() for part in blocks(series.shape)])
     series = _rows(series, values, latest)
     # The latest block will do, unless some variable moves only there.
-    usable = [split for split in blocked_splits(series, 5) if _all_vary(values[split[0]])]
+    splits = blocked_splits(series, 5)
+    usable = [each for each in splits if (np.fmax.reduce(values[each[0]]) > np.fmin.reduce(values[each[0]])).all()]
     if not usable:
         return None
     past, future = usable[-1]

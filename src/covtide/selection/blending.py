@@ -75,8 +75,11 @@ def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
         return "no factor stands out"
     if Needs.NO_STRONG_FACTOR in needs and has_strong_factor(member.view(whole)):
         return "slow on this many variables unless their factors are taken out"
-    if Needs.ORDER in needs and not _is_ordered(whole):
-        return "neighbouring columns are no more alike than others"
+    if Needs.ORDER in needs:
+        squares = _leading_squares(whole)
+        adjacent, pairs = squares.diagonal(1), squares[np.triu_indices(len(squares), 1)]
+        if not adjacent.mean() - pairs.mean() > _ORDER_Z * pairs.std() / np.sqrt(len(adjacent)):
+            return "neighbouring columns are no more alike than others"
     if Needs.ZEROS in needs and np.median(_leading_squares(whole)) > 2 / whole.n_effective:
         return "most pairs are correlated"
     return None
@@ -86,12 +89,6 @@ def _leading_squares(moments: Moments) -> Array:
     """Return the squared correlations among the first few hundred variables."""
     first = slice(0, min(moments.size, _EXAMINED))
     return moments.memo("leading squares", lambda: moments.standardized.tile(first, first) ** 2)
-
-
-def _is_ordered(moments: Moments) -> bool:
-    squares = _leading_squares(moments)
-    adjacent, pairs = squares.diagonal(1), squares[np.triu_indices(len(squares), 1)]
-    return bool(adjacent.mean() - pairs.mean() > _ORDER_Z * pairs.std() / np.sqrt(len(adjacent)))
 
 
 def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:

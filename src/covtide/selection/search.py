@@ -179,10 +179,12 @@ class Search:
         return self._sample_losses[family.standardize]
 
     def _all_at_once(self, path: list[Any]) -> tuple[Trial, Trial]:
-        jobs = [([self.on_fold(recipe, fold) for recipe in path], fold) for fold in self.folds]
-        first = path[0]
-        label = f"Validating {first.name}"
-        curves = np.array(run_here(_path_losses, jobs, self.scale(first), self.loss_name, label=label))
+        def score(fold: Fold) -> Array:
+            recipes: list[Any] = [self.on_fold(recipe, fold) for recipe in path]
+            return recipes[0].path_losses(recipes, fold.train, fold.test, scale, self.loss_name)
+
+        first, scale = path[0], self.scale(path[0])
+        curves = np.array(run_here(score, self.folds, label=f"Validating {first.name}"))
         losses = np.array([self._record(recipe, by_fold) for recipe, by_fold in zip(path, curves.T, strict=True)])
         none = [None] * len(self.folds)
         best, loss = first.select(path, losses, curves, self.whole)
@@ -232,11 +234,6 @@ def _fit_and_score(job: tuple[Family, Fold, Estimate | None], loss: Loss, scale:
 def _score(job: tuple[Estimate, Fold], loss: Loss, scale: Array) -> tuple[Estimate, float]:
     estimate, fold = job
     return estimate, loss(estimate.matrix, fold.test, scale)
-
-
-def _path_losses(job: tuple[list[PathScorer], Fold], scale: Array, loss: str) -> Array:
-    path, fold = job
-    return path[0].path_losses(path, fold.train, fold.test, scale, loss)
 
 
 def _edge_count(trial: Trial) -> float:
