@@ -7,7 +7,8 @@ as ``cutoffs.NAME``, so that a test can make them small. Sizes that change the c
 # Fits are cheap and losses noisy, so cross-validation takes its most folds. From here on it takes fewer.
 FEWER_FOLDS_FROM = 150
 
-# An eigendecomposition costs no more than an iterative method, even on a sparse matrix.
+# An eigendecomposition costs no more than an iterative method, even on a sparse matrix. It is also cheap enough to
+# compare bandwidths on twice as many blocks.
 MOST_ALWAYS_DECOMPOSED = 300
 
 # O(p³) is affordable for each trial of a search, each window in time, or a null space that few fits use.

@@ -12,9 +12,8 @@ from sklearn.utils.validation import column_or_1d
 
 from covtide.compute.arrays import Array
 from covtide.data.containers import unpack
-from covtide.data.layout import Layout
 from covtide.data.rows import matched
-from covtide.data.table import Table
+from covtide.data.table import Table, without_explained
 from covtide.estimators.base import CovarianceEstimator, SeriesEstimator
 from covtide.estimators.parameters import is_auto
 from covtide.matrices.base import Matrix, symmetrized
@@ -84,15 +83,10 @@ def matrix_of(fitted: Any) -> Matrix:
 
 
 def narrowed(table: Table, columns: Array) -> Table:
-    """Return a table that keeps only some of its kept variables; the layout treats the rest as constant."""
-    layout: Layout = table.layout
-    dropped = np.delete(layout.kept, columns)
-    layout = replace(
-        layout,
-        kept=layout.kept[columns],
-        constant=np.r_[layout.constant, dropped],
-        levels=np.r_[layout.levels, np.zeros(len(dropped))],
-    )
+    """Return a table that keeps only some `columns`, given in order; the layout treats the rest as constant."""
+    layout, levels = table.layout, np.zeros(table.layout.size)
+    levels[layout.constant] = layout.levels
+    layout = without_explained(layout, np.isin(np.arange(len(layout.kept)), columns), levels)
     return replace(table, layout=layout, series=table.series.of_columns(columns))
 
 

@@ -22,7 +22,7 @@ def refuse_infinity(block: Array, layout: Layout, variables: Array) -> None:
         raise ValueError(f"Column {name!r} contains infinity. Use NaN for a value that is missing.")
 
 
-def _full_layout(source: Unpacked, kept: Array | None = None) -> Layout:
+def full_layout(source: Unpacked, kept: Array | None = None) -> Layout:
     """Return the layout of a table that has no constant or empty columns."""
     p, nothing = source.values.shape[1], np.zeros(0, dtype=int)
     return Layout(p, np.arange(p) if kept is None else kept, nothing, np.zeros(0), nothing, source.columns, source.grid)
@@ -30,19 +30,19 @@ def _full_layout(source: Unpacked, kept: Array | None = None) -> Layout:
 
 def check_size_before_reading(source: Unpacked, n_rows: int, admit: Callable[[Layout, int], None]) -> None:
     try:
-        admit(_full_layout(source), n_rows)
+        admit(full_layout(source), n_rows)
     except TooLargeError:
         if source.grid is None:
             raise
         # Much of a grid may be masked, and one map shows cells that are not.
         observed = np.flatnonzero(~np.isnan(source.values[:1, :]))
         if len(observed):
-            admit(_full_layout(source, observed), n_rows)
+            admit(full_layout(source, observed), n_rows)
 
 
 def scan_columns(source: Unpacked, rows: Index) -> tuple[Layout, bool, Array]:
     """Read every cell once. Return the layout, whether there are gaps, and the columns of the source to estimate."""
-    p, layout = source.values.shape[1], _full_layout(source)
+    p, layout = source.values.shape[1], full_layout(source)
     levels = np.full(p, np.nan)
     empty, gappy = np.zeros(p, dtype=bool), np.zeros(p, dtype=bool)
     on_device = isinstance(source.values, DeviceTable) and isinstance(rows, slice)

@@ -29,8 +29,6 @@ class NeighborhoodSelection(PenaltyPath):
     alpha : "auto" or float, default="auto"
         The penalty, on scikit-learn's lasso scale. "auto" cross-validates the graph by least squares on it; with many
         thousands of variables, on a sample of the regressions.
-    rule : {"and", "or"}, default="and"
-        Whether an edge needs both of its ends to select each other, or just one.
     standardize : bool, default=True
         Regularise the correlation matrix and scale it back, so that the units of the variables never change a graph.
     assume_centered : bool, default=False
@@ -51,6 +49,8 @@ class NeighborhoodSelection(PenaltyPath):
         The cross-validation scheme. "auto" holds out contiguous blocks of time, with a buffer of rows beside each. Also
         accepted: a number of folds, a scikit-learn splitter, (train, test) pairs of row positions, or "random-split",
         the repeated random splits of Bickel and Levina for independent rows.
+    rule : {"and", "or"}, default="and"
+        Whether an edge needs both of its ends to select each other, or just one.
 
     Attributes
     ----------
@@ -126,12 +126,8 @@ class NeighborhoodSelection(PenaltyPath):
 
     def _family(self, layout: Layout) -> Family:
         alpha = auto_or_number("alpha", self.alpha)
-        return Neighborhoods(
-            value=alpha,
-            rule=one_of("rule", self.rule, ("and", "or")),
-            refit=alpha is None,
-            standardize=self.standardize,
-        )
+        rule = one_of("rule", self.rule, ("and", "or"))
+        return Neighborhoods(value=alpha, rule=rule, refit=alpha is None, standardize=self.standardize)
 
     def _options(self, family: Family, table: Table) -> Options:
         return replace(super()._options(family, table), loss=pseudo_likelihood)

@@ -130,6 +130,5 @@ class ShrinkageCovariance(CovarianceEstimator):
             return LinearShrinkage(value=value, target=target, standardize=self.standardize)
         if intensity is not None or target != "identity":
             raise ValueError('target and shrinkage belong to the linear method: pass method="linear".')
-        return NonlinearShrinkage(
-            value=1.0 if len(layout.kept) > cutoffs.MOST_DENSE else None, standardize=self.standardize
-        )
+        inflation = 1.0 if len(layout.kept) > cutoffs.MOST_DENSE else None
+        return NonlinearShrinkage(value=inflation, standardize=self.standardize)

@@ -33,14 +33,12 @@ class Blend(Family):
         label, member = next(iter(self.members.items()))
         return self if self.is_fixed else self.alone(label, member.by_formula(moments))
 
-    def estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
-        # Each member takes its own view of the moments.
-        return self._estimate(moments, start)
-
-    def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+    def _estimate(self, moments: Moments, start: Estimate | None = None) -> Estimate:
         starts = start.state if start else {}
         parts = {label: member.estimate(moments, starts.get(label)) for label, member in self.members.items()}
         return self.combine(parts)
+
+    estimate = _estimate  # each member takes its own view of the moments
 
     def combine(self, parts: dict[str, Estimate]) -> Estimate:
         """Average the members' precisions. The likelihood is concave in them, so that is no worse than its parts."""

@@ -137,9 +137,8 @@ class Neighborhoods(Family, PathScorer):
         if self.refit:
             graph, alpha = self._graph(chosen).toarray(), 0.0
             coefficients = neighborhoods(gram, np.where(graph, 0.0, np.inf), start=chosen)
-        return Estimate(
-            self._regressions(coefficients, _residual_variances(gram, coefficients, alpha), moments), state=chosen
-        )
+        noise = _residual_variances(gram, coefficients, alpha)
+        return Estimate(self._regressions(coefficients, noise, moments), state=chosen)
 
     def _graph(self, chosen: sparse.csr_array) -> sparse.csr_array:
         ends = chosen != 0

@@ -240,18 +240,14 @@ class Threshold(Family, PathScorer):
             result = repaired(values, "floor", max(floor, 1e-4 * np.median(moments.variances)))
         elif self.repair == "auto":
             n_rows = moments.n_effective if self._is_checked else None
-            result = repaired(
-                values, "auto", self._floor(moments), self._tolerated_eigenvalue(moments), self.rough_repair, n_rows
-            )
+            # The least eigenvalue that needs no repair. With ample rows, a tiny one of S is real, and allowed.
+            enough = self._floor(moments) / (4 if self.floor is None else 2)
+            enough = min(enough, self._least_eigenvalue(moments) / 2 or enough)
+            result = repaired(values, "auto", self._floor(moments), enough, self.rough_repair, n_rows)
         return values, result
 
     def _floor(self, moments: Moments) -> float:
         return self.floor or eigenvalue_floor(moments)
-
-    def _tolerated_eigenvalue(self, moments: Moments) -> float:
-        """The least eigenvalue that needs no repair. With ample rows, a tiny one of S is real, and allowed."""
-        enough = self._floor(moments) / (4 if self.floor is None else 2)
-        return min(enough, self._least_eigenvalue(moments) / 2 or enough)
 
     def _least_eigenvalue(self, moments: Moments) -> float:
         """The least eigenvalue of the correlations, if rows are ample and no floor was chosen. Otherwise zero."""

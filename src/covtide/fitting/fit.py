@@ -74,14 +74,10 @@ class Fit:
 
 def require_memory(family: Family, n_rows: int, size: int) -> None:
     """Refuse a job that cannot fit in memory, saying what would."""
-    need = family.bytes_needed(n_rows, size)
-    if need > budget():
+    if (need := family.bytes_needed(n_rows, size)) > budget():
         most = bisect_right(range(size), False, key=lambda fewer: family.bytes_needed(n_rows, fewer) > budget()) - 1
-        require(
-            need,
-            f"The {family.name} method on {size:,} variables",
-            (f"It fits up to about {most:,}. " if most > 0 else "") + family.advice(),
-        )
+        fits = f"It fits up to about {most:,}. " if most > 0 else ""
+        require(need, f"The {family.name} method on {size:,} variables", fits + family.advice())
 
 
 def fit(family: Family, series: Series, options: Options, prepared: Prepared | None = None) -> Fit:

@@ -60,11 +60,8 @@ class Matrix(ABC):
 
     def dense(self, side: Side = "covariance") -> Array:
         """Return Σ or its inverse as an exactly symmetric array, which the caller must not change."""
-        require(
-            16 * self.size**2,
-            f"A dense {side} matrix of {self.size:,} variables",
-            "Use sparse_covariance_, sparse_precision_, edges() or solve(), which work on the structured form.",
-        )
+        remedy = "Use sparse_covariance_, sparse_precision_, edges() or solve(), which work on the structured form."
+        require(16 * self.size**2, f"A dense {side} matrix of {self.size:,} variables", remedy)
         return self._dense(side)
 
     def held_sparse(self, side: Side) -> sparse.csr_array | None:

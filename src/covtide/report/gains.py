@@ -34,10 +34,6 @@ class Gains:
     n_scored: int
 
 
-def _rows(series: Series, values: Array, rows: Array | slice) -> Series:
-    return replace(series, values=values, weights=series.weights[rows], runs=series.runs[rows])
-
-
 def _score(matrix: Matrix, deviations: Array) -> float:
     """Return the log-likelihood of each value, or −∞ if the matrix is singular."""
     try:
@@ -71,7 +67,7 @@ def held_out_gains(fitted: Any, table: Table) -> Gains | None:
         return None
     latest = slice(-_MOST_ROWS, None)
     values = np.hstack([read(series.values, part)[latest].copy() for part in blocks(series.shape)])
-    series = _rows(series, values, latest)
+    series = replace(series, values=values, weights=series.weights[latest], runs=series.runs[latest])
     # The latest block will do, unless some variable moves only there.
     splits = blocked_splits(series, 5)
     usable = [each for each in splits if (np.fmax.reduce(values[each[0]]) > np.fmin.reduce(values[each[0]])).all()]
@@ -80,7 +76,7 @@ def held_out_gains(fitted: Any, table: Table) -> Gains | None:
     past, future = usable[-1]
     # In residuals, rare events would look like outliers.
     test = read(find_outliers(series).outside(series.event_columns).removed_from(values))[future]
-    series = _rows(series, values[past], past)
+    series = replace(series, values=values[past], weights=series.weights[past], runs=series.runs[past])
     moments = replace(series, independent=True).moments()
     baselines = {"the sample covariance": Sample(), "Ledoit–Wolf": LinearShrinkage(standardize=True)}
     try:

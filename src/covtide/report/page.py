@@ -60,12 +60,11 @@ class Page:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names in full
             figure.savefig(pixels, format="rgba")
-        self.pictures.append(
-            Picture(_data_url(Image.frombytes("RGBA", figure.canvas.get_width_height(), pixels.getvalue())), caption)
-        )
+        image = Image.frombytes("RGBA", figure.canvas.get_width_height(), pixels.getvalue())
+        self.pictures.append(_picture(image, caption))
 
     def add_frame(self, pixels: Array, caption: str) -> None:
-        self.frames.append(Picture(_data_url(Image.fromarray(pixels)), caption))
+        self.frames.append(_picture(Image.fromarray(pixels), caption))
 
     def tabulate(self, title: str, frame: pd.DataFrame, caption: str = "") -> None:
         rows = [[_cell(value) for value in row] for row in frame.head(MOST_ROWS).itertuples(index=False)]
@@ -77,11 +76,11 @@ class Page:
         (folder / "report.html").write_text(environment.get_template("page.html").render(page=self), encoding="utf-8")
 
 
-def _data_url(image: Image.Image) -> str:
+def _picture(image: Image.Image, caption: str) -> Picture:
     """Return an image as a data URL."""
     content = io.BytesIO()
     image.convert("RGB").save(content, "png", compress_level=2)
-    return "data:image/png;base64," + base64.b64encode(content.getbuffer()).decode()
+    return Picture("data:image/png;base64," + base64.b64encode(content.getbuffer()).decode(), caption)
 
 
 def _cell(value: Any) -> tuple[str, float | None]:

@@ -75,9 +75,8 @@ def fit_page(
     gains = held_out_gains(fitted, table) if table else None
     findings = [sentences.describe_method(fitted), *[sentences.describe_gains(gains, fitted.settings_)] * has_matrix]
     findings += sentences.describe_preprocessing(fitted.settings_)
-    page = _page(
-        "Covariance" if has_matrix else "Graph", summary, notes, findings, sentences.fit_cautions(fitted, gains)
-    )
+    cautions = sentences.fit_cautions(fitted, gains)
+    page = _page("Covariance" if has_matrix else "Graph", summary, notes, findings, cautions)
     _add_estimate(page, fitted)
     if table and X.size <= _MOST_REREAD:
         rows = read(table.series.values)
@@ -120,9 +119,8 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
     for estimate in fitted.path(rows):
         known = np.isin(variables, estimate.layout_.kept)
         frames.append(np.eye(len(variables)))
-        frames[-1][np.ix_(known, known)] = correlation_among(
-            estimate.matrix_, np.searchsorted(estimate.layout_.kept, variables[known])
-        )
+        positions = np.searchsorted(estimate.layout_.kept, variables[known])
+        frames[-1][np.ix_(known, known)] = correlation_among(estimate.matrix_, positions)
     order, limit = cluster_order(np.mean(frames, axis=0)), max(map(colour_limit, frames))
     for time, frame in zip(map(format_time, times[rows]), frames, strict=True):
         page.add_frame(colormaps[DIVERGING](0.5 + frame[np.ix_(order, order)] / (2 * limit), bytes=True), time)

@@ -35,9 +35,8 @@ def describe_method(fitted: Any, subject: str = "The estimate") -> str:
     if "weights" not in settings:
         main = {name: settings[name] for name in _MAIN if settings.get(name) is not None}
         how = "" if "filtered_rows" in settings else _SELECTIONS.get(settings.get("selection"), "")
-        return (
-            f"{subject} comes from {describe(settings.get('method', 'pc'))}{f', with {brief(main)}{how}' * bool(main)}."
-        )
+        details = f", with {brief(main)}{how}" if main else ""
+        return f"{subject} comes from {describe(settings.get('method', 'pc'))}{details}."
     weights = sorted(settings["weights"].items(), key=lambda item: -item[1])
     shares = ", ".join(f"{describe(name)} ({weight:.0%})" for name, weight in weights)
     source = f"is a blend of {shares}" if len(weights) > 1 else f"comes from {describe(weights[0][0])}"

@@ -10,6 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.data.containers import unpack
 from covtide.data.layout import Layout
 from covtide.data.rounding import resolution, varies
+from covtide.data.scanning import full_layout
 from covtide.moments.columns import read
 from covtide.moments.series import Series
 from covtide.time_varying.row_times import RowTimes, as_times
@@ -21,12 +22,10 @@ from covtide.time_varying.window_moments import AUTOCORRELATION_ROWS
 def initial_layout(X: Any) -> Layout:
     """Return the layout of a stream's first rows, with every variable kept, since any may vary later."""
     source = unpack(X)
-    size, grid = source.values.shape[1], source.grid
-    if grid is not None:
-        grid = replace(grid, cells=np.flatnonzero(~np.isnan(read(source.values)).all(axis=0)))
-        size = len(grid.cells)
-    nothing = np.zeros(0, dtype=int)
-    return Layout(size, np.arange(size), nothing, np.zeros(0), nothing, source.columns, grid)
+    if source.grid is not None:
+        cells = np.flatnonzero(~np.isnan(values := read(source.values)).all(axis=0))
+        source = replace(source, values=values[:0, cells], grid=replace(source.grid, cells=cells))
+    return full_layout(source)
 
 
 def empty_tracker(parameters: Parameters, layout: Layout, index: pd.Index | None) -> Tracker:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Family
 from covtide.moments.columns import mean_observed, read
@@ -91,7 +92,7 @@ class WindowValidation:
         """Return the search on a windowing's folds; on `few` of them where a whole path of settings is tried."""
         p = self.known.shape[1]
         # The loss of a larger matrix is less noisy and costs more, so it gets fewer folds. The counts are empirical.
-        most = (12 if p < 150 else 6) if few else (48 if p < 100 else 24 if p < 300 else 12)
+        most = (12 if p < cutoffs.FEWER_FOLDS_FROM else 6) if few else 24 if p < cutoffs.MOST_ALWAYS_DECOMPOSED else 12
         blocks = local_blocks(self.known.runs, self._length(level), most, self.rows.smoothing.causal)
         key = windowing, level, len(blocks)
         if key not in self._searches:

@@ -139,9 +139,8 @@ def validated_pairs(x: Array, y: Array, count: int, series: Series) -> tuple[Arr
     correlations = grid_search(predict, splits, lambda scores, _: paired_correlations(*np.hsplit(scores, 2)))
     curve["correlation"] = correlations[:, 0]
     variables = np.minimum(curve.n_variables, x.shape[1]) + np.minimum(curve.n_variables, y.shape[1])
-    best = _select(
-        correlations, variables.to_numpy(), min(len(x) / series.variance_inflation, len(x) - series.n_regressors)
-    )
+    n_effective = min(len(x) / series.variance_inflation, len(x) - series.n_regressors)
+    best = _select(correlations, variables.to_numpy(), n_effective)
     curve["chosen"] = curve.index == best
     a, b = _RidgeCCA(x, y).directions(curve.n_variables[best], (curve.ridge[best],), count)[0]
     return np.maximum(correlations[best], 0), a, b, curve

@@ -144,10 +144,7 @@ class EOF(Decomposition):
             The fitted estimator.
         """
         fields = as_fields(X)
-        tables = {
-            name: self._table(field, groups=groups, confounds=confounds)
-            for name, field in (fields or {None: X}).items()
-        }
+        tables = {name: self._table(field, None, groups, confounds) for name, field in (fields or {None: X}).items()}
         layouts = {name: table.layout for name, table in tables.items()}
         table = warn_if_nonstationary(joined(tables))
         n, p = table.series.shape

@@ -233,11 +233,8 @@ class Points(Geometry):
         starts = np.zeros(p + 1, np.int64)
         cells.sweep(starts, np.empty(0, np.int32), np.empty(0))
         total = int(np.cumsum(starts, out=starts)[-1])
-        require(
-            ENTRY_BYTES * total,
-            f"A taper that gives each of {p:,} variables {total // p:,} neighbours",
-            "Choose a smaller width, and a kernel other than the exponential.",
-        )
+        remedy = "Choose a smaller width, and a kernel other than the exponential."
+        require(ENTRY_BYTES * total, f"A taper that gives each of {p:,} variables {total // p:,} neighbours", remedy)
         columns, distances = np.empty(total, np.int32), np.empty(total)
         cells.sweep(starts, columns, distances)
         starts = starts.astype(sparse.get_index_dtype(maxval=total))

@@ -82,10 +82,6 @@ def _times(instants: np.ndarray, zone: str | float | None, step: str | None, nam
         return index
 
 
-def _categories(codes: np.ndarray, categories: pd.Index, ordered: bool, name: Any) -> pd.CategoricalIndex:
-    return pd.CategoricalIndex(pd.Categorical.from_codes(codes, categories, ordered), name=name)
-
-
 def _frame(values: list[pd.Index], index: pd.Index, columns: pd.Index) -> pd.DataFrame:
     return pd.DataFrame({j: column.array for j, column in enumerate(values)}, index).set_axis(columns, axis=1)
 
@@ -116,7 +112,9 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "range-index": lambda bounds, name: pd.RangeIndex(*bounds, name=name),
     "times": _times,
     "periods": lambda ordinals, step, name: pd.PeriodIndex.from_ordinals(ordinals, freq=step, name=name),
-    "categories": _categories,
+    "categories": lambda codes, categories, ordered, name: pd.CategoricalIndex(
+        pd.Categorical.from_codes(codes, categories, ordered), name=name
+    ),
     "intervals": lambda left, right, closed, name: pd.IntervalIndex.from_arrays(left, right, closed, name),
     "calendar-index": _calendar_index,
     "series": lambda values, index: pd.Series(values.array, index, name=values.name),

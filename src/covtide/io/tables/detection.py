@@ -206,9 +206,8 @@ class _LineClassifier:
     def _could_name(self, number: int, first_row: int) -> bool:
         cells, row = self.cells(number), self.cells(first_row)
         spare = len(cells) - self.width
-        if 2 * sum(map(bool, cells)) < self.width or (
-            self.records[number] in self.numeric and _SUMMARY.match(cells[0])
-        ):
+        is_summary = self.records[number] in self.numeric and _SUMMARY.match(cells[0])
+        if is_summary or 2 * sum(map(bool, cells)) < self.width:
             return False
         if number in self.comments or (self.spaced and spare > 0):  # else any sentence would do
             return spare == 0

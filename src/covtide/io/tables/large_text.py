@@ -42,7 +42,9 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable 
         separator = block.separator if block.separator.encode() in raw[start : raw.find(b"\n", start)] else " "
         # Each block makes a piece of every column, so a wide table needs large blocks.
         size, missing = max(1 << 20, 200 * len(block.rows[-1])), sorted(MISSING_MARKS.union(options.missing))
-        parser = partial(parse, types=_types(block), size=size, null_values=missing, decimal_point=decimal)
+        columns = zip(*(split(row, block.separator) for row in (block.rows[0], block.rows[-1])), strict=True)
+        types = [pa.float64() if set(map(kind_of, each)) <= {"missing", "number"} else pa.string() for each in columns]
+        parser = partial(parse, types=types, size=size, null_values=missing, decimal_point=decimal)
         edges = parser("\n".join([*block.rows, ""]).encode(), block.separator)
         middle = parser(memoryview(raw)[start:stop], separator)
     except ValueError:
@@ -60,11 +62,6 @@ def _middle(raw: bytes) -> tuple[int, int]:
     for _ in range(_END_LINES):
         start, stop = raw.find(b"\n", start) + 1 or len(raw), max(raw.rfind(b"\n", 0, max(stop, 0)), 0)
     return start, stop + 1
-
-
-def _types(block: TextTable) -> list[pa.DataType]:
-    columns = zip(*(split(row, block.separator) for row in (block.rows[0], block.rows[-1])), strict=True)
-    return [pa.float64() if set(map(kind_of, cells)) <= {"missing", "number"} else pa.string() for cells in columns]
 
 
 def _has_non_data_rows(cells: pa.Table, block: TextTable) -> bool:

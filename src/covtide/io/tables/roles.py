@@ -43,8 +43,7 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
         )
     adjacent = len(variables) == variables[-1] + 1 - variables[0]  # then nothing is copied
     values = table.values[rows[0] : rows[-1] + 1, slice(variables[0], variables[-1] + 1) if adjacent else variables]
-    frame = pd.DataFrame(values, index, _names(table, variables, notes), copy=False)
-    frame = options.masked(frame)
+    frame = options.masked(pd.DataFrame(values, index, _names(table, variables, notes), copy=False))
     if group is not None:
         groups, title = table.column(group).iloc[rows], table.name(group)
         if groups.isna().any():

@@ -80,9 +80,8 @@ def find_times(
     if times is None and named:
         notes.append(f"Could not read {table.name(named[0])!r} as times, so it does not order the rows.")
     if group is not None or (times is None and not options.variable):
-        nested = _nested_counters(
-            table, [j for j in free if j not in counters and (j not in named or times is None)], group
-        )
+        others = [j for j in free if j not in counters and (j not in named or times is None)]
+        nested = _nested_counters(table, others, group)
         if times is None and nested:
             return _row_keys(table, nested), [*nested, *{*counters, *parts.values()} - {*nested}]
         # Beside times, a column that merely rises may be a running total.
