@@ -92,7 +92,8 @@ class WindowValidation:
         """Return the search on a windowing's folds; on `few` of them where a whole path of settings is tried."""
         p = self.known.shape[1]
         # The loss of a larger matrix is less noisy and costs more, so it gets fewer folds. The counts are empirical.
-        most = (12 if p < cutoffs.FEWER_FOLDS_FROM else 6) if few else 24 if p < cutoffs.MOST_ALWAYS_DECOMPOSED else 12
+        small = p < cutoffs.FEWER_FOLDS_FROM
+        most = (12 if small else 6) if few else (48 if small else 24 if p < cutoffs.MOST_ALWAYS_DECOMPOSED else 12)
         blocks = local_blocks(self.known.runs, self._length(level), most, self.rows.smoothing.causal)
         key = windowing, level, len(blocks)
         if key not in self._searches:
