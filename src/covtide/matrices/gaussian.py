@@ -25,6 +25,10 @@ class Gaps:
         # Each batch is rows (b, r) and columns (b, m): b patterns of m cells, each found in r rows.
         self.batches = [tuple(map(np.array, zip(*patterns, strict=True))) for patterns in by_shape.values()]
 
+    def patterns(self) -> list[tuple[Array, Array]]:
+        """Return the rows and the missing columns of each pattern."""
+        return [pattern for batch in self.batches for pattern in zip(*batch, strict=True)]
+
 
 class Conditional:
     """The covariance of each row's missing cells given its observed ones, under a precision matrix."""
@@ -49,6 +53,13 @@ class Conditional:
         filled = np.where(self.missing, 0, rows)
         filled -= self.dot(filled @ self.precision)
         return filled
+
+    def variances(self) -> Array:
+        """Return the variance of each missing cell; the other cells are zero."""
+        result = np.zeros(self.missing.shape)
+        for rows, columns, covariances in self.batches:
+            result[rows[:, :, None], columns[:, None, :]] = covariances.diagonal(0, 1, 2)[:, None]
+        return result
 
     def log_dets(self, n_rows: int) -> Array:
         """Return the log-determinant of each row's covariance."""

@@ -51,6 +51,10 @@ class LowRank(Matrix):
         log_det = np.log(np.abs(values)).sum() + 2 * np.log(scale).sum()
         return solved / scale @ (vectors / np.sqrt(np.abs(values))), np.sign(values), float(log_det)
 
+    def inverse_factors(self) -> tuple[Array, Array]:
+        """Return G and the signs K with Σ⁻¹ = base⁻¹ − GKGᵀ."""
+        return self._woodbury[:2]
+
     @property
     def size(self) -> int:
         return self.base.size
@@ -74,7 +78,7 @@ class LowRank(Matrix):
 
     def graph(self) -> sparse.coo_array:
         precision = self.base.sparse_inverse() if self.size > strongest.MOST_LISTED else None
-        return super().graph() if precision is None else strongest.by_tiles(precision, *self._woodbury[:2])
+        return super().graph() if precision is None else strongest.by_tiles(precision, *self.inverse_factors())
 
     def eigenpairs(self, count: int) -> tuple[Array, Array]:
         level = self.base.diagonal() if isinstance(self.base, Diagonal) and self.signs is None else None

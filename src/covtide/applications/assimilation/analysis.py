@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from covtide.applications.iterative import conjugate_gradients
 from covtide.compute.arrays import Array
 from covtide.data.containers import time_dimension, unpack
 from covtide.data.table import Table, ingest
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.factorizations import Cholesky
+from covtide.matrices.iterative import conjugate_gradients
 from covtide.moments.columns import read
 
 _MOST_DIRECT = 1500  # observations; more are solved for iteratively, which is linear in their number

@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from covtide.applications.classification.classes import Classes, ClassOverlapLoss, split_classes
 from covtide.applications.estimates import ScoresByLabel, fit_covariance, matrix_of, targets_of
-from covtide.applications.iterative import conditional_mean
 from covtide.applications.modes.projection import signs
 from covtide.compute.arrays import Array
 from covtide.data.table import align
 from covtide.estimators.base import SeriesEstimator
 from covtide.estimators.shrinkage import ShrinkageCovariance
+from covtide.matrices.imputation import conditional_mean
 
 
 @dataclass(repr=False, eq=False)

@@ -7,12 +7,12 @@ import numpy as np
 
 from covtide import cutoffs
 from covtide.applications.estimates import fit_covariance, matrix_of, whole_number
-from covtide.applications.iterative import conditional_mean
 from covtide.applications.modes.anomalies import Anomalies
 from covtide.compute.arrays import Array
 from covtide.data.table import Table
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
+from covtide.matrices.imputation import conditional_mean
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
 from covtide.moments.rows import RowMoments
@@ -33,7 +33,7 @@ class Projection:
     model: LowRank
 
     def scores(self, rows: Array) -> Array:
-        return conditional_mean(self.model, rows - self.location, self.model.base.diagonal()) @ self.filters
+        return conditional_mean(self.model, rows - self.location) @ self.filters
 
     def rows(self, scores: Array) -> Array:
         return scores @ self.patterns.T + self.location
