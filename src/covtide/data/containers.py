@@ -43,7 +43,7 @@ def unpack(X: Any, time: str | None = None) -> Unpacked:
     xarray = sys.modules.get("xarray")
     if xarray and isinstance(X, xarray.Dataset):
         raise TypeError(f"X is a Dataset. Pass one of its variables: {', '.join(map(str, X.data_vars))}.")
-    if xarray and isinstance(X, xarray.DataArray):
+    if is_field(X):
         table = _from_field(X, time)
     elif isinstance(X, pd.DataFrame):
         table = _from_frame(X)
@@ -57,6 +57,11 @@ def unpack(X: Any, time: str | None = None) -> Unpacked:
     if table.values.shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={table.values.shape}) while a minimum of 1 is required.")
     return table
+
+
+def is_field(X: Any) -> bool:
+    """Whether X is a DataArray. It does not import xarray."""
+    return isinstance(X, getattr(sys.modules.get("xarray"), "DataArray", ()))
 
 
 def _column(series: nw.Series[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -10,12 +11,16 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.data.labelling import like_rows, new_rows
 from covtide.data.layout import Layout
 from covtide.data.table import align
 from covtide.estimators.means import MeanResults
 from covtide.estimators.parameters import one_of
+from covtide.estimators.products import Products
 from covtide.matrices.base import Matrix, Side
 from covtide.matrices.gaussian import log_likelihood, squared_distances
+from covtide.matrices.imputation import conditional_mean
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -58,7 +63,7 @@ class GraphResults:
         return edge_frame(self.layout_, graph)
 
 
-class CovarianceResults(GraphResults, MeanResults):
+class CovarianceResults(GraphResults, MeanResults, Products):
     """The attributes and methods of a fitted covariance."""
 
     location_: Array
@@ -168,27 +173,55 @@ class CovarianceResults(GraphResults, MeanResults):
             distances[scorable] = squared_distances(self._fitted_matrix(), deviations)
         return distances
 
-    def solve(self, b: Any) -> Array:
-        """Solve Σx = b for the estimated covariance Σ, without forming its inverse.
+    def whiten(self, X: Any, groups: Any = None, confounds: Any = None) -> Any:
+        """Centre rows and transform them linearly, so that their covariance under the estimate is the identity.
 
         Parameters
         ----------
-        b : array-like of shape (p,) or (p, k)
-            The right-hand side. The labels of a Series or DataFrame are matched to the variables.
+        X : array-like, DataFrame or DataArray of shape (n, p)
+            New rows. A missing value counts as its expectation given the rest of its row.
+        groups : array-like of shape (n,), optional
+            A group of the fit keeps its fitted mean, and a new one gets its own. By default the mean is ``location_``.
+        confounds : array-like of shape (n, c), or names of columns of X, optional
+            Their fitted effects are subtracted first.
 
         Returns
         -------
-        ndarray of shape (p,) or (p, k)
-            Σ⁻¹b, in the order of the fitted variables.
+        array-like, DataFrame or DataArray of shape (n, p)
+            Labelled like X. The squares of a row sum to its ``mahalanobis`` distance. An empty row is NaN.
+
+        Notes
+        -----
+        The transformation is the inverse of a square root of Σ: Cholesky's for a dense estimate, and otherwise one that
+        keeps the structure. Any two such roots differ by a rotation.
+        """
+        (deviations, scorable), matrix = self._deviations(X, groups, confounds), self._fitted_matrix()
+        white = np.full((len(scorable), matrix.size), np.nan)
+        empty = np.isnan(deviations).all(axis=1, keepdims=True)
+        white[scorable] = np.where(empty, np.nan, matrix.whiten(conditional_mean(matrix, deviations).T).T)
+        return like_rows(self._split_confounds(X, confounds)[0], self.layout_.expand(white, axes=(1,)), self.layout_)
+
+    def sample(self, n: int, random_state: Any = None) -> Any:
+        """Draw independent Gaussian rows, with mean ``location_`` and the estimated covariance.
+
+        Parameters
+        ----------
+        n : int
+            The number of rows.
+        random_state : int or Generator, optional
+            The seed.
+
+        Returns
+        -------
+        ndarray, DataFrame or DataArray of shape (n, p)
+            Labelled like the rows that were fitted. The draws of a field lie along the dimension ``sample``.
         """
         matrix, layout = self._fitted_matrix(), self.layout_
-        labelled = isinstance(b, pd.Series | pd.DataFrame) and not isinstance(b.index, pd.RangeIndex)
-        if labelled and layout.columns is not None and not b.index.equals(layout.columns):
-            b = b.loc[layout.columns]
-        b = np.asarray(b, dtype=float)
-        if b.ndim not in (1, 2) or len(b) != layout.size:
-            raise ValueError(f"b must have shape ({layout.size},) or ({layout.size}, k); got {b.shape}.")
-        return layout.expand(matrix.solve(b[layout.kept]))
+        if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
+            raise ValueError(f"n must be a whole number from 0; got {n!r}.")
+        require(32 * n * layout.size, f"Drawing {n:,} rows", "Draw fewer at a time.")
+        rows = matrix.draw(n, np.random.default_rng(random_state)).T
+        return new_rows(layout.expand(rows, axes=(1,)) + self.location_, layout)
 
     def _of_kind(self, kind: str) -> Array:
         one_of("kind", kind, KINDS)

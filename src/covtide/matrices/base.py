@@ -48,6 +48,18 @@ class Matrix(ABC):
         """Return Σ⁻¹b, for b of shape (p,) or (p, k)."""
 
     @abstractmethod
+    def color(self, b: Array) -> Array:
+        """Return Rb, for b of shape (p,) or (p, k). R is a square root, RRᵀ = Σ: whichever is cheap in this form."""
+
+    @abstractmethod
+    def whiten(self, b: Array) -> Array:
+        """Return R⁻¹b, which undoes `color`."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return Gaussian columns of mean zero and covariance Σ. Unlike `color`, this allows a singular Σ."""
+        return self.color(rng.standard_normal((count, self.size)).T)
+
+    @abstractmethod
     def diagonal(self) -> Array:
         """Return the variances."""
 

@@ -13,6 +13,7 @@ from covtide.matrices.base import Matrix, NotDefiniteError, Side, edge_weights
 from covtide.matrices.factorizations import Cholesky, Solver, SparseLU, factorize
 
 _MOST_INVERTED = 2**25  # entries of the inverse of a block-diagonal matrix
+_ROUNDING = 1e-12  # an eigenvalue this small beside the largest is the rounding error of zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,25 @@ class Explicit(Matrix):
 
     def solve(self, b: Array) -> Array:
         return self.values @ b if self.side == "precision" else self._factor.solve(b)
+
+    def color(self, b: Array) -> Array:
+        product = self._factor.root(b)
+        return product if self.side == "covariance" else self._factor.solve(product)
+
+    def whiten(self, b: Array) -> Array:
+        return self._factor.root(self._factor.solve(b) if self.side == "covariance" else b, transposed=True)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        try:
+            return super().draw(count, rng)
+        except NotDefiniteError:
+            scale = np.sqrt(np.abs(self.diagonal()))
+            scale[scale == 0] = 1
+            values, vectors = np.linalg.eigh(self.dense() / np.outer(scale, scale))
+            if values[0] < -_ROUNDING * values[-1]:
+                raise
+            roots = np.sqrt(np.where(values > _ROUNDING * values[-1], values, 0))
+            return vectors * roots * scale[:, None] @ rng.standard_normal((count, self.size)).T
 
     def diagonal(self) -> Array:
         return self.values.diagonal() if self.side == "covariance" else self._factor.inverse_diagonal
@@ -119,6 +139,14 @@ class Diagonal(Matrix):
 
     def solve(self, b: Array) -> Array:
         return (b.T * self._precisions).T
+
+    def color(self, b: Array) -> Array:
+        if self.variances.min() < 0:
+            raise NotDefiniteError
+        return (b.T * np.sqrt(self.variances)).T
+
+    def whiten(self, b: Array) -> Array:
+        return (b.T * np.sqrt(self._precisions)).T
 
     def diagonal(self) -> Array:
         return self.variances

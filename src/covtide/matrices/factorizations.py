@@ -12,6 +12,7 @@ from covtide.compute.jit import kernel
 from covtide.compute.memory import TooLargeError, budget
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.fill import factor_cost, is_affordable
+from covtide.matrices.krylov import SquareRoot
 from covtide.matrices.strongest import inverse_strips
 
 _SINGULAR = 1e-12  # a pivot this small beside its diagonal entry is rounding error on a singular matrix
@@ -40,6 +41,10 @@ class Cholesky:
 
     def solve(self, b: Array) -> Array:
         return linalg.cho_solve((self.lower.T, False), b, check_finite=False)
+
+    def root(self, b: Array, transposed: bool = False) -> Array:
+        """Return Lb or Lᵀb, where LLᵀ is the matrix."""
+        return (self.lower.T if transposed else self.lower) @ b
 
     @cached_property
     def inverse(self) -> Array:
@@ -74,6 +79,15 @@ class SparseLU:
 
     def solve(self, b: Array) -> Array:
         return self.lu.solve(np.asarray(b, dtype=float))
+
+    @cached_property
+    def _root(self) -> sparse.csr_array:
+        order = self.lu.perm_c
+        return sparse.csr_array(self.lu.L.multiply(np.sqrt(self.pivots)))[order][:, order]
+
+    def root(self, b: Array, transposed: bool = False) -> Array:
+        """Return Lb or Lᵀb, where LLᵀ is the matrix. L is triangular in the order of elimination."""
+        return (self._root.T if transposed else self._root) @ b
 
     @cached_property
     def inverse(self) -> Array:
@@ -150,6 +164,16 @@ class ConjugateGradients:
                 "solve with by iteration. Allow more memory, or regularise more."
             )
         return scale * solution
+
+    @cached_property
+    def _unit_root(self) -> SquareRoot:
+        scale = sparse.diags_array(self.diagonal**-0.5)
+        return SquareRoot(sparse.csr_array(scale @ self.values @ scale))
+
+    def root(self, b: Array, transposed: bool = False) -> Array:
+        """Return Lb or Lᵀb, where LLᵀ is the matrix. L is symmetric once the diagonal is scaled to 1."""
+        scale = np.sqrt(self.diagonal)
+        return self._unit_root.dot((b.T * scale).T) if transposed else (self._unit_root.dot(b).T * scale).T
 
     @cached_property
     def inverse(self) -> Array:

@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from scipy import linalg, special
+from scipy import fft, linalg, sparse, special
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, namespace_of, to_host
 from covtide.compute.tasks import checkpoint
+from covtide.matrices.base import NotDefiniteError, entry_rows
 
 Span = tuple[float, float]
 
 _LANCZOS_STEPS = 30  # empirical; `lower_bound` allows for the error that remains
 _RISK = 1e-9  # the chance that `lower_bound` is wrong
 _PROBES = 4  # random vectors: each costs a product a step, and more need fewer steps for the same risk
+_ROOT_TOLERANCE = 1e-10  # the relative error of a square root, near that of a solve by iteration
 
 
 def extreme_eigenvalues(matrix: Any) -> Span:
@@ -71,6 +73,29 @@ def matrix_function(
     terms *= np.sinc(np.arange(degree + 1) / (degree + 1))
     series = zip(terms.tolist(), _chebyshev(matrix, diagonal, span, block), strict=False)
     return sum(term * each for term, each in series)
+
+
+class SquareRoot:
+    """The symmetric square root of a positive definite CSR matrix with a unit diagonal, as a Chebyshev series."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        self.matrix, self.diagonal = matrix, np.flatnonzero(entry_rows(matrix) == matrix.indices)
+        top, probe = abs(matrix).sum(axis=1).max(), np.random.default_rng(0).standard_normal(matrix.shape[0])
+        wanted = matrix @ probe
+        # The least eigenvalue is not known, so the span widens until the root, applied twice, is the matrix.
+        for condition in 10.0 ** np.arange(1, 9):
+            self.span = top / condition, top
+            count = int(-np.log(_ROOT_TOLERANCE) * np.sqrt(condition) / 2)  # terms shrink by 2 / √condition each
+            nodes = np.interp(chebyshev.chebpts1(count)[::-1], (-1, 1), self.span)
+            self.terms = fft.dct(np.sqrt(nodes)) / count
+            self.terms[0] /= 2
+            if np.linalg.norm(self.dot(self.dot(probe)) - wanted) <= _ROOT_TOLERANCE * np.linalg.norm(wanted):
+                return
+        raise NotDefiniteError
+
+    def dot(self, b: Array) -> Array:
+        series = zip(self.terms, _chebyshev(self.matrix, self.diagonal, self.span, b), strict=False)
+        return np.asarray(sum(term * each for term, each in series))
 
 
 def lower_bound(matrix: Any, diagonal: DeviceArray, span: Span, slack: float, most_steps: int) -> float:

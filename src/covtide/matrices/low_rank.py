@@ -70,6 +70,28 @@ class LowRank(Matrix):
         correction, signs, _ = self._woodbury
         return self.base.solve(b) - correction @ (b.T @ correction * signs).T
 
+    @cached_property
+    def _whitened(self) -> tuple[Array, Array]:
+        """Orthonormal U and positive s, such that I + U(s² − 1)Uᵀ is Σ after the base has whitened it."""
+        basis, triangle = np.linalg.qr(self.base.whiten(self.factors))
+        values, rotation = np.linalg.eigh(triangle * self.factor_signs @ triangle.T)
+        if (values <= -1).any():
+            raise NotDefiniteError
+        return basis @ rotation, np.sqrt(1 + values)
+
+    def color(self, b: Array) -> Array:
+        vectors, stretches = self._whitened
+        return self.base.color(b + vectors @ (b.T @ vectors * (stretches - 1)).T)
+
+    def whiten(self, b: Array) -> Array:
+        (vectors, stretches), b = self._whitened, self.base.whiten(b)
+        return b + vectors @ (b.T @ vectors * (1 / stretches - 1)).T
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        if (self.factor_signs < 0).any():
+            return super().draw(count, rng)
+        return self.base.draw(count, rng) + self.factors @ rng.standard_normal((count, self.factors.shape[1])).T
+
     def diagonal(self) -> Array:
         return self.base.diagonal() + np.einsum("jk,jk,k->j", self.factors, self.factors, self.factor_signs)
 
