@@ -163,4 +163,6 @@ def _grid(field: xr.DataArray, time: str) -> Grid:
                 continue
             place = place.isel({time: 0})
         coords[name] = tuple(map(str, place.dims)), geography.degrees(place, place.attrs.get("units")).to_numpy()
-    return Grid(time, dims, shape, coords, np.arange(np.prod(shape)), *(n if n in coords else None for n in places))
+    latitude, longitude, area = (name if name in coords else None for name in places)
+    units = str(field.attrs["units"]) if "units" in field.attrs else None
+    return Grid(time, dims, shape, coords, np.arange(np.prod(shape)), latitude, longitude, area, units)

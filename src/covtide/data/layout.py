@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Grid:
     """The dimensions of a DataArray other than time. `cells` are the flat positions of the variables, off the mask.
 
-    `latitude`, `longitude` and `area` name the coordinates that hold those, if any do.
+    `latitude`, `longitude` and `area` name the coordinates that hold those, if any do. `units` are those of the values.
     """
 
     time: str
@@ -30,6 +30,7 @@ class Grid:
     latitude: str | None = None
     longitude: str | None = None
     area: str | None = None
+    units: str | None = None
 
     def coordinate(self, name: str, variables: Array | slice = slice(None)) -> Array:
         """Return a coordinate's value at each variable."""
@@ -124,6 +125,10 @@ class Layout:
         field[..., self.grid.cells] = values
         field = field.reshape(*values.shape[:-1], *self.grid.shape)
         return xr.DataArray(field, coords={**leading, **self.grid.coords}, dims=[*leading, *self.grid.dims])
+
+    def in_units(self, values: xr.DataArray) -> xr.DataArray:
+        """Mark a map as being in the units of the input, if it declared any."""
+        return values.assign_attrs(units=self.grid.units) if self.grid and self.grid.units else values
 
     def to_square(self, values: Array, name: str) -> xr.DataArray:
         """Label a matrix over all variables, with the grid's coordinates along both of its dimensions."""

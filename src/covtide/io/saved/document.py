@@ -16,11 +16,10 @@ from covtide.io.saved.fields import (
     Record,
     check_constructor,
     check_names,
+    expected_names,
     from_stored,
     results_of,
-    same,
     state_of,
-    stored_names,
     to_stored,
 )
 from covtide.io.saved.schema import ESTIMATORS, MATRICES, METHODS, RECORDS
@@ -72,7 +71,7 @@ class Encoder:
 
     def _estimator(self, name: str, estimator: Any) -> dict[str, Any]:
         listed, state = ESTIMATORS[name], state_of(estimator)
-        fields, output = same(listed.parameters), state.pop(_OUTPUT, {}).get("transform")
+        fields, output = listed.arguments, state.pop(_OUTPUT, {}).get("transform")
         check_constructor(type(estimator), fields)
         parameters = to_stored(fields, {key: state.pop(key) for key in fields if key in state}, name)
         state = results_of(state, name)
@@ -111,7 +110,7 @@ class Decoder:
         return {name: self(parts[name]) for name in names}
 
     def _record(self, record: Record, parts: dict[str, Any], owner: str) -> Any:
-        thing = record.build(self._named(parts, stored_names(record.fields), owner))
+        thing = record.build(self._named(parts, expected_names(record.fields, parts), owner))
         if not record.holds(thing):
             raise ValueError(f"{owner} holds values of another kind")
         return thing
@@ -119,13 +118,15 @@ class Decoder:
     def _estimator(self, parts: dict[str, Any]) -> Any:
         check_names(parts, ["class", "parameters", "output", "results"], "the estimator")
         listed = _listed(ESTIMATORS, name := parts["class"], "class")
-        kind, fields = getattr(covtide, name), same(listed.parameters)
+        kind, fields = getattr(covtide, name), listed.arguments
         check_constructor(kind, fields)
-        estimator = kind(**from_stored(fields, self._named(parts["parameters"], list(fields), name)))
+        names = expected_names(fields, parts["parameters"])
+        estimator = kind(**from_stored(fields, self._named(parts["parameters"], names, name)))
         if parts["output"] is not None:
             estimator.set_output(transform=parts["output"])
         if parts["results"] is not None:
-            results = self._named(parts["results"], stored_names(listed.results), f"the fitted {name}")
+            names = expected_names(listed.results, parts["results"])
+            results = self._named(parts["results"], names, f"the fitted {name}")
             vars(estimator).update(from_stored(listed.results, results))
         return estimator
 

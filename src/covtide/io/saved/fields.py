@@ -29,8 +29,16 @@ class Fixed:
     value: Any
 
 
+@dataclass(frozen=True)
+class Optional:
+    """A parameter or attribute that is stored only where it differs from its `default`, which older files get."""
+
+    name: str
+    default: Any = None
+
+
 # Each attribute has a stored name, or is an object whose own fields are stored beside the others.
-Fields = dict[str, "str | Maybe | Fixed | Record"]
+Fields = dict[str, "str | Maybe | Optional | Fixed | Record"]
 
 
 def same(attributes: str) -> Fields:
@@ -85,7 +93,18 @@ def stored_names(fields: Fields) -> list[str]:
         if isinstance(field, Record):
             names += stored_names(field.fields)
         elif not isinstance(field, Fixed):
-            names.append(field.name if isinstance(field, Maybe) else field)
+            names.append(field if isinstance(field, str) else field.name)
+    return names
+
+
+def expected_names(fields: Fields, found: Collection[str]) -> list[str]:
+    """Return the stored names that a part of a file must have, given those `found` in it."""
+    names = []
+    for attribute, field in fields.items():
+        if isinstance(field, Record):
+            names += expected_names(field.fields, found)
+        elif not isinstance(field, Optional) or field.name in found:
+            names += stored_names({attribute: field})
     return names
 
 
@@ -98,6 +117,9 @@ def to_stored(fields: Fields, state: dict[str, Any], owner: str) -> dict[str, An
     for attribute, field in fields.items():
         if isinstance(field, Record):
             stored |= field.parts(state[attribute])
+        elif isinstance(field, Optional):
+            if type(value := state[attribute]) is not type(field.default) or value != field.default:
+                stored[field.name] = value
         elif not isinstance(field, Fixed):
             stored[field.name if isinstance(field, Maybe) else field] = state[attribute]
     return stored
@@ -111,6 +133,8 @@ def from_stored(fields: Fields, stored: dict[str, Any]) -> dict[str, Any]:
             state[attribute] = field.build(stored)
         elif isinstance(field, Fixed):
             state[attribute] = copy.copy(field.value)
+        elif isinstance(field, Optional):
+            state[attribute] = stored.get(field.name, field.default)
         elif (value := stored[field.name if isinstance(field, Maybe) else field]) is not ABSENT:
             state[attribute] = value
         elif not isinstance(field, Maybe):
@@ -151,7 +175,12 @@ class Record:
 
 @dataclass(frozen=True, eq=False)
 class Estimator:
-    """A class that covtide exports: the names of its parameters, and what fitting adds."""
+    """A class that covtide exports: the names of its parameters, what fitting adds, and any `Optional` parameters."""
 
     parameters: str
     results: Fields
+    optional: tuple[Optional, ...] = ()
+
+    @property
+    def arguments(self) -> Fields:
+        return same(self.parameters) | {each.name: each for each in self.optional}

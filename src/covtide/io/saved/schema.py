@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from covtide import registry
-from covtide.io.saved.fields import Estimator, Fields, Fixed, Maybe, Record, maybe, same
+from covtide.io.saved.fields import Estimator, Fields, Fixed, Maybe, Optional, Record, maybe, same
 
 _SIDES = ("covariance", "precision")
 _EXPLICIT = same("side values") | {"known_log_det": "log_det"}
@@ -116,7 +116,10 @@ RECORDS = {
     "layout": Record(
         "covtide.data.layout.Layout", same("size kept constant levels unobserved columns grid constant_share")
     ),
-    "grid": Record("covtide.data.layout.Grid", same("time dims shape coords cells latitude longitude area")),
+    "grid": Record(
+        "covtide.data.layout.Grid",
+        same("time dims shape coords cells latitude longitude area") | {"units": Optional("units")},
+    ),
     "coordinates": Record("covtide.families.tapering.geometry.Points", same("points periods")),
     "distances": Record("covtide.families.tapering.geometry.DistanceMatrix", same("distances")),
     "causal-graph": Record(
