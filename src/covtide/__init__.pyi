@@ -29,6 +29,7 @@ from .estimators.sample import SampleCovariance as SampleCovariance
 from .estimators.shrinkage import ShrinkageCovariance as ShrinkageCovariance
 from .estimators.taper import TaperedCovariance as TaperedCovariance
 from .estimators.threshold import ThresholdedCovariance as ThresholdedCovariance
+from .estimators.vecchia import VecchiaPrecision as VecchiaPrecision
 from .inference.diagnosis import diagnose as diagnose
 from .inference.edges import edge_test as edge_test
 from .inference.resampling import stability as stability

@@ -29,5 +29,8 @@ MOST_PAIRWISE = 4000
 # S is formed whole, and may be decomposed once. Beyond, methods work from the rows or from tiles of S.
 MOST_DENSE = 5000
 
+# A sparse Cholesky factor gives exact variances. Beyond, it passes over the ancestors that hardly affect a variable.
+MOST_EXACT_VARIANCES = 20_000
+
 # A taper counts the shared rows of each pair. Beyond, missing values count as the mean, which needs no repair.
 MOST_PAIRWISE_TAPERED = 250_000

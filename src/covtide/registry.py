@@ -64,6 +64,13 @@ _METHODS = (
     ),
     Method("factor", "FactorCovariance", "a factor model", "n_factors residual n_factors_", (Candidate(),)),
     Method(
+        "vecchia",
+        "VecchiaPrecision",
+        "regressions on nearest neighbours",
+        "n_neighbors coords metric alpha n_neighbors_ alpha_",
+        (Candidate(),),
+    ),
+    Method(
         "cholesky",
         "CholeskyPrecision",
         "a Cholesky precision",

@@ -15,6 +15,7 @@ DEFAULTS = [
     ct.ThresholdedCovariance,
     ct.TaperedCovariance,
     ct.CholeskyPrecision,
+    ct.VecchiaPrecision,
     ct.FactorCovariance,
     ct.GraphicalLasso,
     ct.Clime,

@@ -28,6 +28,7 @@ ORDER_FREE = {
 }
 REGULARISED = ORDER_FREE | {
     "taper": ct.TaperedCovariance(),
+    "vecchia": ct.VecchiaPrecision(),
     "cholesky": ct.CholeskyPrecision(),
     "lasso cholesky": ct.CholeskyPrecision(alpha="auto"),
 }

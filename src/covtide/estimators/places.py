@@ -11,6 +11,9 @@ from covtide.data.layout import Layout
 from covtide.estimators.parameters import one_of
 from covtide.families.tapering.geometry import DistanceMatrix, Geometry, Points
 
+_ANCHORS = 15  # variables at which the spacing of a grid is measured
+_SAME_PLACE = 1e-6  # km; the cells of a pole differ by rounding alone
+
 
 def geometry_of(layout: Layout, coords: Any = None, metric: str = "euclidean", period: Any = None) -> Geometry:
     """Place the kept variables. `coords` may be a `Geometry` of all the variables, which is then shared."""
@@ -111,3 +114,52 @@ def _precomputed(layout: Layout, coords: Any) -> DistanceMatrix:
     table = (table + table.T) / 2
     np.fill_diagonal(table, 0)
     return DistanceMatrix(table)
+
+
+def places_of(layout: Layout, coords: Any = None, metric: str = "euclidean") -> Geometry | None:
+    """Like `geometry_of`, but None where the variables have no places, and with the levels and fields of a globe apart.
+
+    A step along any other dimension of a grid with latitudes and longitudes counts as one between adjacent cells.
+    """
+    if one_of("metric", metric, ("euclidean", "sphere", "precomputed", "correlation")) == "correlation":
+        if coords is not None:
+            raise ValueError('metric="correlation" uses no coords: give only one of them.')
+        return None
+    grid, on_sphere = layout.grid, layout.sphere() is not None
+    if coords is None and metric == "euclidean" and not on_sphere and (grid is None or len(grid.dims) < 2):
+        return None
+    geometry = geometry_of(layout, coords, metric)
+    if coords is not None or not on_sphere or not isinstance(geometry, Points):
+        return geometry
+    steps = _steps_across_fields(layout)
+    return Points.at(np.r_[geometry.points, _spacing(geometry) * steps].T) if len(steps) else geometry
+
+
+def fields_of(layout: Layout, has_places: bool) -> Array | None:
+    """Number the fields, such as levels or quantities, within which the kept variables share their units."""
+    if not has_places and places_of(layout) is None:
+        return None
+    fields = np.zeros(len(layout.kept), np.int64)
+    for steps in _steps_across_fields(layout):
+        fields = np.unique(fields * (steps.max() + 1) + steps, return_inverse=True)[1]
+    return fields
+
+
+def _steps_across_fields(layout: Layout) -> Array:
+    """Return each variable's position along the dimensions beyond latitude and longitude, or else those with names."""
+    if (grid := layout.grid) is None:
+        return np.zeros((0, len(layout.kept)), int)
+    if grid.latitude is not None and grid.longitude is not None:
+        within = {*grid.coords[grid.latitude][0], *grid.coords[grid.longitude][0]}
+    else:
+        within = {dim for dim in grid.dims if grid.coords[dim][1].dtype.kind in "fiu" or len(grid.dims) == 1}
+    across = [dim not in within and length > 1 for dim, length in zip(grid.dims, grid.shape, strict=True)]
+    return np.array(np.unravel_index(grid.cells[layout.kept], grid.shape))[across]
+
+
+def _spacing(geometry: Geometry) -> float:
+    """Return the usual distance from a variable to the nearest that lies elsewhere."""
+    anchors = np.linspace(0, geometry.size - 1, _ANCHORS).astype(int)
+    rows = (geometry.between(anchor, slice(None))[0] for anchor in anchors[:, None])
+    spacing = np.median([row.min(where=row > _SAME_PLACE, initial=np.inf) for row in rows])
+    return float(spacing) if np.isfinite(spacing) else 1.0

@@ -20,6 +20,7 @@ from covtide.matrices.matching import (
     strengthen_mode,
     variances_along,
 )
+from covtide.matrices.triangular import SparseCholesky
 from covtide.moments.base import Moments
 from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.targets import Bias, Targets
@@ -65,7 +66,7 @@ def _base(matrix: Matrix) -> Matrix:
 
 
 def _is_precision(matrix: Matrix) -> bool:
-    return _base(matrix).held_sparse("precision") is not None
+    return not isinstance(base := _base(matrix), SparseCholesky) and base.held_sparse("precision") is not None
 
 
 def _is_projected(matrix: Matrix, moments: Moments) -> bool:

@@ -23,7 +23,7 @@ FIELD = xr.DataArray(
 )
 COVARIANCES = [
     *["BestCovariance", "SampleCovariance", "ThresholdedCovariance", "TaperedCovariance", "ShrinkageCovariance"],
-    *["FactorCovariance", "GraphicalLasso", "Clime", "CholeskyPrecision"],
+    *["FactorCovariance", "GraphicalLasso", "Clime", "CholeskyPrecision", "VecchiaPrecision"],
 ]
 
 

@@ -27,6 +27,9 @@ MATRICES = {
     ),
     "diagonal": Record("covtide.matrices.explicit.Diagonal", same("variances")),
     "low-rank": Record("covtide.matrices.low_rank.LowRank", same("factors base signs")),
+    "sparse-cholesky": Record(
+        "covtide.matrices.triangular.SparseCholesky", same("order neighbors slopes residuals scale unit_variances")
+    ),
     "regressions": Record("covtide.families.neighborhood.Regressions", _EXPLICIT | same("rule")),
 }
 
@@ -66,6 +69,13 @@ METHODS = {
     "clime": _method("families.clime.ClimeFamily", "alpha", "ridge refit repair tol"),
     "cholesky": _method("families.cholesky.BandedCholesky", "band"),
     "lasso cholesky": _method("families.cholesky.LassoCholesky", "alpha"),
+    "vecchia": _method(
+        "families.vecchia.Vecchia",
+        "n_neighbors",
+        "places fields alpha decay nugget inflation",
+        open="open_settings",
+        varied="search_stage",
+    ),
     "neighborhood": _method("families.neighborhood.Neighborhoods", "alpha", "rule refit"),
     "best": _method("families.blend.Blend", "weights", "members", needs=Fixed({})),
 }

@@ -1,0 +1,1 @@
+"""Ordering variables from coarse to fine, finding their nearest earlier neighbours, and regressing on those."""
