@@ -7,9 +7,11 @@ from .applications.assimilation.kalman import EnsembleKalmanFilter as EnsembleKa
 from .applications.assimilation.kalman import enkf_update as enkf_update
 from .applications.classification.discriminants import LinearDiscriminant as LinearDiscriminant
 from .applications.classification.quadratic import QuadraticDiscriminant as QuadraticDiscriminant
+from .applications.fingerprinting.estimation import gls as gls
 from .applications.modes.cca import CCA as CCA
 from .applications.modes.eof import EOF as EOF
 from .applications.modes.ica import ICA as ICA
+from .applications.modes.mca import MCA as MCA
 from .applications.modes.sparse_pca import SparsePCA as SparsePCA
 from .applications.modes.supervised_pca import SupervisedPCA as SupervisedPCA
 from .applications.portfolios.backtesting import backtest as backtest

@@ -25,7 +25,7 @@ def output(model, X):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, ct.MCA])
 def test_is_a_scikit_learn_estimator(kind):
     check_estimator(kind())
 

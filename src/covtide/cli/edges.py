@@ -1,7 +1,7 @@
 """`covtide edges`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
@@ -15,7 +15,8 @@ def edges(
     /,
     *,
     output: Output = OUTPUT,
-    kind: Literal["partial-correlation", "correlation"] = "partial-correlation",
+    kind: Literal["partial-correlation", "correlation"] | None = None,
+    against: str | None = None,
     fdr: Annotated[float, Parameter(validator=validators.Number(gt=0, lt=1))] = 0.05,
     confound: Confounds = (),
     reading: Reading = READING,
@@ -28,20 +29,32 @@ def edges(
     file
         The data, as for fit.
     kind
-        A partial correlation is the link that remains given all other variables.
+        A partial correlation is the link that remains given all other variables: the default without --against.
+    against
+        Test the correlation of each variable with one series alone: a column of the file, or a table that holds one
+        column over the same times. --transform applies to a column, and not to a separate table.
     fdr
         The false discovery rate at which an edge counts as significant.
     confound
         A column to regress out of the others, and not to test.
     """
+    import xarray as xr
+
     from covtide.cli.job import start
+    from covtide.data.table import ingest
+    from covtide.inference.against import maps_of_tests
     from covtide.io.results.writing import write_table
     from covtide.matrices.strongest import MOST_EDGES
 
-    with start("edges", file, output, reading, machine, ["edges.csv", "graph.graphml"], confound=confound) as job:
+    other = Path(against) if against is not None and Path(against).is_file() else None
+    outputs = ["edges.csv", "graph.graphml" if against is None else "maps.nc"]
+    with start("edges", file, output, reading, machine, outputs, other, confound) as job:
+        series = None if against is None else _series(against, other, job.data)
         flags = {"group_means": reading.group_means, "independent": reading.independent}
-        tests = ct.edge_test(job.data, kind, groups=job.groups, confounds=job.confounds, **flags)
-        settings = {**tests.attrs, "kind": kind, "fdr": fdr, "confounds": confound, "independent": reading.independent}
+        tests = ct.edge_test(job.data, kind, against=series, groups=job.groups, confounds=job.confounds, **flags)
+        settings = {**tests.attrs, "fdr": fdr, "confounds": confound, "independent": reading.independent}
+        settings |= {} if against is None else {"against": str(tests["source"].iloc[0])}
+        layout = ingest(job.data, independent=True).layout if job.data.ndim > 2 else None
         tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
         tests["significant"] = tests["q_value"] <= fdr
         found = tests[tests["significant"]]
@@ -53,5 +66,18 @@ def edges(
             job.notes.append(f"edges.csv holds the {MOST_EDGES:,} pairs with the smallest p-values.")
         with job.writing() as folder:
             write_table(tests.head(MOST_EDGES), folder / "edges.csv")
-            job.write_graph(found, len(found), folder)
-            job.write_report("edges_page", folder, tests)
+            if against is None:
+                job.write_graph(found, len(found), folder)
+            elif layout is not None:
+                xr.Dataset(maps_of_tests(tests, layout)).to_netcdf(folder / "maps.nc")
+            job.write_report("edges_page", folder, tests, layout)
+
+
+def _series(name: str, file: Path | None, data: Any) -> Any:
+    """Return the column that --against names, or else the table in the file of that name."""
+    columns = {str(column): column for column in getattr(data, "columns", ())}
+    if name in columns:
+        return columns[name]
+    if file is None:
+        raise ValueError(f"--against names neither a column of the data nor a file: {name!r}.")
+    return ct.read(file)

@@ -60,12 +60,12 @@ def listed(labels: Any) -> str:
     return ", ".join(map(repr, pd.Index(labels[:_MOST_NAMED]).tolist())) + f" and {rest:,} more" * (rest > 0)
 
 
-def align_vectors(b: Any, layout: Layout, name: str = "b", partial: bool = False) -> Vectors:
+def align_vectors(b: Any, layout: Layout, name: str = "b", partial: bool = False, missing: bool = False) -> Vectors:
     """Match one vector, or k as columns, to the variables. `name` is what errors call it.
 
     Labels are matched if both sides have them. A map, labelled or not, has the shape of the grid; a labelled one may
     have one more dimension. With `partial`, b holds weights: a variable that its labels leave out, or that is NaN on a
-    map, gets 0.
+    map, gets 0. With `missing`, NaN is allowed, and stays.
     """
     if isinstance(b, Mapping):
         b = pd.Series(dict(b), dtype=float)
@@ -84,7 +84,8 @@ def align_vectors(b: Any, layout: Layout, name: str = "b", partial: bool = False
         raise ValueError(f"{name} must have shape ({layout.size},) or ({layout.size}, k){field}; got {values.shape}.")
     if partial and vectors.kind == "map":
         vectors = replace(vectors, values=np.where(np.isnan(values), 0, values))
-    if (bad := ~np.isfinite(vectors.kept).reshape(len(layout.kept), -1).all(axis=1)).any():
+    unusable = np.isinf(vectors.kept) if missing else ~np.isfinite(vectors.kept)
+    if (bad := unusable.reshape(len(layout.kept), -1).all(axis=1)).any():
         raise ValueError(f"{name} is missing or infinite at {listed(layout.names(layout.kept[bad]))}.")
     return vectors
 

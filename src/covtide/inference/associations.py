@@ -15,7 +15,6 @@ from covtide.inference.null import Associations, Margins
 from covtide.inference.sampling import SamplingModel, cokurtosis, normalized
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
-from covtide.matrices.pairwise import pairwise_covariance
 from covtide.moments.bands import Bands
 from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.preparation import Prepared
@@ -53,30 +52,42 @@ class _Regressions:
         return Associations(self.estimate, *variances, *columns, self.method, self.n_factors, n_conditioned.mean())
 
 
-def correlations(rows: Array, sampling: SamplingModel) -> Associations:
-    """For centred rows. With missing values, each pair uses the rows in which both are observed."""
+def correlations(rows: Array, sampling: SamplingModel, sources: int | None = None) -> Associations:
+    """For centred rows. With missing values, each pair uses the rows in which both are observed.
+
+    With `sources`, the tables have rows for only so many of the first columns.
+    """
     seen = (~np.isnan(rows)).astype(float)
     rows = normalized(np.nan_to_num(rows))
-    variance, margins = sampling.gaussian_variances(rows), Margins.of(rows, seen.sum(axis=0))
-    if seen.all():
-        return Associations(rows.T @ rows, variance, cokurtosis(rows), margins, sampling.is_exact(rows), "pearson")
-
+    variance, margins = sampling.gaussian_variances(rows, sources=sources), Margins.of(rows, seen.sum(axis=0))
     n, squares = len(rows), np.square(rows)
-    counts, sums, sizes = seen.T @ seen, rows.T @ seen, squares.T @ seen
+
+    def summed(left: Array, right: Array) -> Array:
+        return left[:, :sources].T @ right
+
+    products, both = summed(rows, rows), summed(squares, squares)
+    if seen.all():
+        return Associations(products, variance, n * both, margins, sampling.is_exact(rows), "pearson")
+
+    counts = summed(seen, seen)
     counts[counts * sampling.dof < _FEWEST_PAIR_DOF * n] = np.nan
-    spreads = sizes - sums**2 / counts
-    spreads[spreads <= 1e-12 * sizes] = np.nan
-    estimate = pairwise_covariance(rows.T @ rows, sums, counts, sums / counts) * counts / np.sqrt(spreads * spreads.T)
+    sums, sizes = ((summed(each, seen), summed(seen, each)) for each in (rows, squares))  # of a source, of a target
+    spreads = np.ones(counts.shape)
+    for total, size in zip(sums, sizes, strict=True):
+        spread = size - total**2 / counts
+        spreads *= np.where(spread > 1e-12 * size, spread, np.nan)
+    estimate = (products - sums[0] * sums[1] / counts) / np.sqrt(spreads)
     variance = _across_gaps(variance, seen, sampling) * (n - 1) / (counts - 1)
-    joint = counts * (squares.T @ squares) / (sizes * sizes.T)
-    return Associations(estimate, variance, joint, margins, np.zeros(len(variance), dtype=bool), "pairwise")
+    joint = counts * both / (sizes[0] * sizes[1])
+    return Associations(estimate, variance, joint, margins, np.zeros(rows.shape[1], dtype=bool), "pairwise")
 
 
 def _across_gaps(variance: Array, seen: Array, sampling: SamplingModel) -> Array:
     """Correct the variances for shared gaps: zero filling weakens each autocorrelation, but those count only once."""
-    unbroken = seen[1:] * seen[:-1]
-    joint = unbroken.T @ unbroken / np.maximum(seen.T @ seen, 1)
-    shared = joint / np.maximum(np.outer(joint.diagonal(), joint.diagonal()), 1e-9)
+    unbroken, sources = seen[1:] * seen[:-1], slice(len(variance))
+    joint = unbroken[:, sources].T @ unbroken / np.maximum(seen[:, sources].T @ seen, 1)
+    own = unbroken.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
+    shared = joint / np.maximum(np.outer(own[sources], own), 1e-9)
     return variance + np.maximum(variance - 1 / sampling.dof, 0) * (shared - 1)
 
 

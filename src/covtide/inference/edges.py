@@ -9,11 +9,13 @@ from scipy import stats
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.data.recordings import groups_of
 from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Table, ingest, without_empty_rows
 from covtide.estimators.parameters import one_of, switch
 from covtide.fitting.fit import Options
 from covtide.inference import associations
+from covtide.inference.against import by_variable, filter_distorts_first, split_series, with_series_first
 from covtide.inference.collinearity import refuse_constant_sum, refuse_relations
 from covtide.inference.null import Associations, empirical_null, pair_statistics
 from covtide.inference.sampling import SamplingModel
@@ -32,8 +34,9 @@ _REWEIGHTING_COST = 2.5  # over p + ν: the variance added by estimated row weig
 
 def edge_test(
     X: Any,
-    kind: str = "partial-correlation",
+    kind: str | None = None,
     *,
+    against: Any = None,
     groups: Any = None,
     confounds: Any = None,
     group_means: bool = True,
@@ -41,18 +44,23 @@ def edge_test(
     prewhiten: bool | str = "auto",
     robust: bool | str = "auto",
 ) -> pd.DataFrame:
-    """Test every pair of variables for a zero correlation or partial correlation at lag 0.
+    """Test every pair of variables, or each against one series, for a zero correlation or partial correlation.
 
-    The variance of each estimate follows from the spectra of the two series, as in Bartlett's formula, and from their
-    skewness, kurtosis and cokurtosis. So the tests allow for autocorrelated, skewed and heavy-tailed rows.
+    The tests are at lag 0. The variance of each estimate follows from the spectra of the two series, as in Bartlett's
+    formula, and from their skewness, kurtosis and cokurtosis. So they allow for autocorrelated, skewed and heavy-tailed
+    rows.
 
     Parameters
     ----------
     X : array, data frame or DataArray of shape (n, p)
         Rows are times. NaN is a missing value.
-    kind : {"partial-correlation", "correlation"}, default="partial-correlation"
+    kind : {"partial-correlation", "correlation"}, optional
         What is tested. Where p is near or above n, each pair is conditioned on its lasso neighbours [1]_, which is
         valid only if the graph is sparse beyond any strong common factors. Those are found and regressed out.
+        The default is the partial correlation, or with ``against`` the correlation.
+    against : array, Series or DataArray of shape (n,), or the name of a column of X, optional
+        Test each variable against this series alone, such as a climate index, in time and memory linear in p. Its
+        labels are matched to the rows of X, and NaN is a missing value. For a lagged map, shift it.
     groups : array of shape (n,), optional
         Marks separate runs. Rows are not neighbours across them.
     confounds : array or frame of shape (n, c), or names of columns of X, optional
@@ -78,6 +86,10 @@ def edge_test(
         ``prewhiten`` and ``robust`` were applied. Where they apply, it also holds ``n_factors`` (common factors
         regressed out), ``filtered_rows`` (independent rows left by a band-pass filter) and ``variance_inflation``
         (from an empirical null [3]_, for band-passed rows whose confounds were not passed).
+
+        With ``against`` there is one row for each variable, as ``target``, with NaN for an excluded one. ``slope`` is
+        its change, in its own units, for one unit of the series. A field adds a column for each of its dimensions, so
+        that ``set_index(["lat", "lon"]).to_xarray()`` gives maps.
 
     Raises
     ------
@@ -106,21 +118,35 @@ def edge_test(
     >>> ct.edge_test(rows).query("q_value < 0.01")[["source", "target"]].to_numpy().tolist()
     [[0, 1], [1, 2], [2, 3], [3, 4]]
     """
+    if kind is None:
+        kind = "partial-correlation" if against is None else "correlation"
     one_of("kind", kind, ("partial-correlation", "correlation"))
+    if against is not None and kind != "correlation":
+        raise ValueError("against tests correlations. To hold other series fixed, pass them as confounds.")
+    groups = groups_of(X, groups)
+    X, against = split_series(X, against)
     robust = switch("robust", robust)
     table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust=robust)
     n, p = warn_if_nonstationary(table).series.shape
-    require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", "Test a subset of the variables.")
+    layout, sources = table.layout, None if against is None else 1
+    if against is None:
+        remedy = "Test a subset of the variables, or each against one series."
+        require(130 * p**2 + 80 * n * p, f"Testing all pairs of {p:,} variables", remedy)
+    else:
+        require(80 * n * p, f"Testing {p:,} variables of {n:,} rows", "Test a subset of the variables.")
+        table = with_series_first(table, against)
     table = without_empty_rows(table, split_runs=False)  # rows on both sides of an empty one are still dependent
     (series, design), tested = _testable(table), table.layout.kept
     names = table.layout.names(tested).to_flat_index()
     long_runs = len(series.runs) >= _SHORTEST_RUNS * len(np.unique(series.runs))
     options = Options(switch("prewhiten", prewhiten, automatic=long_runs), robust)
-    found, prepared, attrs = _associations(kind, series, design, options, names)
+    found, prepared, attrs = _associations(kind, series, design, options, names, sources)
     warn_of_outliers(table.outliers(prepared.outliers))
 
-    pairs = np.triu_indices(len(tested), 1)
+    pairs = found.pairs
     frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **_statistics(found, pairs)})
+    if against is not None:
+        frame = by_variable(frame, layout, series)
     untested = np.setdiff1d(np.arange(table.layout.size), tested)
     frame.attrs = {"kind": kind, "method": found.method, "excluded": table.layout.names(untested).tolist()}
     frame.attrs |= prepared.settings | attrs
@@ -128,7 +154,7 @@ def edge_test(
 
 
 def _associations(
-    kind: str, series: Series, design: Design, options: Options, names: pd.Index
+    kind: str, series: Series, design: Design, options: Options, names: pd.Index, sources: int | None
 ) -> tuple[Associations, Prepared, dict[str, Any]]:
     """Return the estimates, the prepared rows behind them, and the entries for `attrs`."""
     attrs: dict[str, Any] = {}
@@ -137,6 +163,8 @@ def _associations(
     if basis is not None:  # any change to single rows or cells would take them out of the filter's span
         options, attrs["filtered_rows"] = Options(False, False), basis.shape[1]
     prepared = prepare(series, options.prewhiten, options.robust, testing=True)
+    if sources and options.prewhiten == "auto" and prepared.whitener is not None and filter_distorts_first(prepared):
+        prepared = prepare(series, False, options.robust, testing=True)
     if prepared.mixing is not None:
         design = replace(design, confounds=prepared.mixing @ design.confounds)
     if basis is None:
@@ -158,7 +186,7 @@ def _associations(
         # Filtering changes which fit to the confounds is best, so they are regressed out again.
         rows = design.residuals(read(prepared.series.values))
         if kind == "correlation":
-            found = associations.correlations(rows, sampling)
+            found = associations.correlations(rows, sampling, sources)
         else:
             found = associations.partial_correlations(rows, sampling, variance_inflation)
     if found.n_factors:
@@ -175,7 +203,7 @@ def _associations(
 
 def _allow_for_hidden_confounds(found: Associations) -> tuple[Associations, float]:
     """Scale the variances to an empirical null, and return the factor too."""
-    pairs = np.triu_indices(len(found.gaussian_variance), 1)
+    pairs = found.pairs
     estimate, _, error = pair_statistics(found, pairs)
     with np.errstate(divide="ignore", invalid="ignore"):
         squared = np.square(estimate * (1 - estimate**2) / error)

@@ -41,7 +41,7 @@ class Margins:
 
 @dataclass(frozen=True, eq=False)
 class Associations:
-    """p × p tables, to be read above the diagonal, with NaN where nothing is known."""
+    """p × p tables, or their first rows, to be read above the diagonal, with NaN where nothing is known."""
 
     estimate: Array
     gaussian_variance: Array  # times the cokurtosis, about the variance of an estimate whose true value is zero
@@ -51,6 +51,11 @@ class Associations:
     method: str
     n_factors: int = 0
     n_conditioned: float = 0.0  # the variables and factors that a pair is conditioned on, on average
+
+    @property
+    def pairs(self) -> tuple[Array, ...]:
+        """The positions above the diagonal."""
+        return np.triu_indices(len(self.estimate), 1, self.estimate.shape[1])
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")

@@ -67,18 +67,22 @@ class SamplingModel:
             variances *= np.where(heavy, len(left) * np.square(normalized(left)).T @ np.square(normalized(right)), 1)
         return variances
 
-    def gaussian_variances(self, rows: Array, mix: Array | None = None, own: Array | float = 0.0) -> Array:
+    def gaussian_variances(
+        self, rows: Array, mix: Array | None = None, own: Array | float = 0.0, sources: int | None = None
+    ) -> Array:
         """Return the variances if the columns were Gaussian, above the diagonal.
 
         `own` is the leverage in each band of the regressors that each column has to itself, as bands × columns.
+        With `sources`, the table has rows for only so many of the first columns.
         """
         p = rows.shape[1]
+        count = sources or p
         cosines = np.ascontiguousarray(self.bands.coefficients(normalized(rows)))
         power = np.add.reduceat(np.square(cosines), self.bands.edges[:-1])
         leverage = self.confound_leverage[:, None] / 2 + np.broadcast_to(own, power.shape)
-        variances = np.zeros((p, p)) if mix is None else mix.copy()
+        variances = np.zeros((count, p)) if mix is None else mix.copy()
         shared = cosines, self.bands.edges, power, self.band_dof, leverage.copy(), variances
-        run_here(_variances, np.array_split(np.arange(p), 1 + p // 64), *shared)
+        run_here(_variances, np.array_split(np.arange(count), 1 + count // 64), *shared)
         return variances
 
 

@@ -9,6 +9,7 @@
 
 from covtide.plot.curves import history, modes, returns, spectrum, validation
 from covtide.plot.graphs import network
-from covtide.plot.images import field, heatmap
+from covtide.plot.images import heatmap
+from covtide.plot.maps import field, links
 
-__all__ = ["field", "heatmap", "history", "modes", "network", "returns", "spectrum", "validation"]
+__all__ = ["field", "heatmap", "history", "links", "modes", "network", "returns", "spectrum", "validation"]

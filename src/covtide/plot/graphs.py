@@ -56,11 +56,8 @@ def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
         return ax
     codes, names = pd.factorize(pd.concat([edges["source"], edges["target"]]))
     ends = codes.reshape(2, -1).T
-    weights = edges["weight" if "weight" in edges else "estimate"].to_numpy()
     positions, degrees = _layout(ends), np.bincount(codes)
-    widths = 0.4 + 2.4 * np.abs(weights) / max(np.abs(weights).max(), 1e-300)
-    colours = np.where(weights > 0, POSITIVE, NEGATIVE).tolist()
-    ax.add_collection(LineCollection(list(positions[ends]), linewidths=widths, colors=colours, alpha=0.55))
+    ax.add_collection(LineCollection(list(positions[ends]), **line_styles(edges), alpha=0.55))
     x, y = positions.T
     ax.scatter(x, y, s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
     texts = [label(name) for name in names]
@@ -73,6 +70,13 @@ def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
             ax.annotate(texts[node], positions[node], (0, 5), textcoords="offset points", ha="center", fontsize=7)
     ax.margins(0.07)
     return ax
+
+
+def line_styles(edges: pd.DataFrame) -> dict[str, Any]:
+    """Return the width and colour of each edge, from its size and sign."""
+    weights = edges["weight" if "weight" in edges else "estimate"].to_numpy()
+    widths = 0.4 + 2.4 * np.abs(weights) / max(np.abs(weights).max(), 1e-300)
+    return {"linewidths": widths, "colors": np.where(weights > 0, POSITIVE, NEGATIVE).tolist()}
 
 
 def _layout(ends: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Heat maps and maps."""
+"""Heat maps."""
 
 from typing import Any
 
@@ -11,8 +11,6 @@ from covtide.plot.excerpts import cluster_order, correlation_among, heatmap_vari
 from covtide.plot.style import DIVERGING, axes, label
 
 _MOST_NAMED = 40
-_MOST_ELONGATED = 8  # width over height of a map that is drawn to scale
-_MOST_CELLS = 700  # along each side of a map
 
 
 def colour_limit(correlation: Array) -> float:
@@ -73,83 +71,3 @@ def heatmap(fitted: Any, kind: str = "correlation", *, cluster: bool = True, ax:
     part = "" if len(variables) == matrix.size else f" of the first {len(variables)} variables"
     ax.set_title(kind.replace("-", " ").capitalize() + part)
     return ax
-
-
-def field(values: Any, title: str = "", *, ax: Axes | None = None) -> Axes:
-    """Draw a DataArray as a map, with its mask in grey, or as a profile if it has one dimension.
-
-    Parameters
-    ----------
-    values : DataArray
-        The field, such as one mode of ``EOF.maps_``. Of any dimensions beyond two, the first position that holds data
-        is drawn, and named in the title.
-    title : str, default=""
-        The title of the plot.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. By default, on new pyplot axes.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-        The axes that were drawn on.
-
-    See Also
-    --------
-    modes : The variance of each mode.
-
-    Examples
-    --------
-    >>> import covtide as ct
-    >>> from matplotlib.figure import Figure
-    >>> import xarray as xr
-    >>> values = xr.DataArray([[1.0, -1.0], [0.5, 0.0]], {"lat": [0, 5], "lon": [10, 15]})
-    >>> ct.plot.field(values, "Mode 1", ax=Figure().subplots()).get_title()
-    'Mode 1'
-    """
-    ax = axes(ax)
-    values = values.squeeze(drop=True) if values.ndim > 1 and values.size > 1 else values
-    values = values.transpose(*sorted(values.dims, key=_axis_rank))
-    titles = [title] if title else []
-    for dim in values.dims[:-2]:
-        position = int(values.notnull().any([other for other in values.dims if other != dim]).to_numpy().argmax())
-        titles.append(f"at {dim} {values[dim].to_numpy()[position]}")
-        values = values.isel({dim: position})
-    ax.set_title(label(" ".join(titles), 56))
-    if values.ndim == 1:
-        if values.size > _MOST_NAMED:
-            ax.plot(values.to_numpy(), linewidth=1)
-        else:
-            ax.barh(range(values.size), values.to_numpy())
-            names = [label(name, 14) for name in values[values.dims[0]].to_numpy()]
-            ax.set_yticks(range(values.size), names, fontsize=7)
-            ax.invert_yaxis()
-        return ax
-    values = values[tuple(slice(None, None, -(-length // _MOST_CELLS)) for length in values.shape)]
-    cells = values.to_numpy()
-    rows, columns = (_positions(values[dim].to_numpy()) for dim in values.dims)
-    limit = np.fmax.reduce(np.abs(cells), axis=None)
-    colours = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit} if (cells < 0).any() else {"cmap": "viridis"}
-    mesh = ax.pcolormesh(columns, rows, cells, shading="nearest", **colours)
-    # A map keeps its shape, unless it is a thin strip or its axes are not both in degrees.
-    shape = np.ptp(columns) / max(np.ptp(rows), 1e-300)
-    names = [str(dim).lower()[:3] for dim in values.dims]
-    to_scale = names == ["lat", "lon"] and 1 / _MOST_ELONGATED < shape < _MOST_ELONGATED
-    ax.set_aspect("equal" if to_scale else "auto")
-    ax.figure.colorbar(mesh, ax=ax, shrink=0.8, location="bottom" if to_scale and shape > 1.5 else "right")
-    ax.set(facecolor="#d5d8dc", xlabel=label(values.dims[1]), ylabel=label(values.dims[0]))
-    return ax
-
-
-def _axis_rank(dim: object) -> int:
-    """Order dimensions so that the last two, which are drawn, run north and then east."""
-    name = str(dim).lower()
-    return 2 if name.startswith(("lon", "x")) else 1 if name.startswith("lat") or name == "y" else 0
-
-
-def _positions(coordinate: Array) -> Array:
-    """Return a coordinate if it is numbers in order, allowing for longitudes that wrap; else its positions."""
-    if coordinate.dtype.kind in "fiu":
-        for candidate in (coordinate.astype(float), np.unwrap(coordinate, period=360)):
-            if (np.diff(candidate) > 0).all() or (np.diff(candidate) < 0).all():
-                return candidate
-    return np.arange(len(coordinate))

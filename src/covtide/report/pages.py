@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib import colormaps
 
 from covtide import plot
+from covtide.data.layout import Layout
+from covtide.inference.against import maps_of_tests
 from covtide.io.results.writing import by_mode
 from covtide.io.wording import brief, counted, format_time
 from covtide.matrices.base import NotDefiniteError
@@ -18,6 +20,7 @@ from covtide.plot.images import colour_limit
 from covtide.plot.style import DIVERGING
 from covtide.report import sentences
 from covtide.report.gains import MOST_COMPARED, held_out_gains
+from covtide.report.maps import MOST_LINKS, add_maps, blank_map
 from covtide.report.page import MOST_ROWS, Page
 
 Summary = dict[str, Any]
@@ -31,33 +34,29 @@ def _page(subject: str, summary: Summary, notes: list[str], findings: list[str],
     return Page(f"{subject} of {source['file']}", opening, [summary["diagnosis"], *cautions, *source["notes"], *notes])
 
 
-def _add_edges(page: Page, edges: pd.DataFrame, drawn: pd.DataFrame, meaning: str) -> None:
-    # More than two edges a node would be unreadable.
-    count = min(150, 2 * pd.concat([drawn["source"], drawn["target"]]).nunique())
-    page.draw(f"Each line is a {meaning}: red if positive, blue if negative.", plot.network, drawn, max(1, count))
+def _add_edges(page: Page, edges: pd.DataFrame, drawn: pd.DataFrame, meaning: str, blank: Any = None) -> None:
+    """Draw edges on the `blank` map of a field, or else as a network, and list them."""
+    caption = f"Each line is a {meaning}: red if positive, blue if negative."
+    if blank is not None:
+        drawn = drawn.head(MOST_LINKS)
+        page.draw(caption, plot.links, drawn, blank, counted(len(drawn), "strongest link"))
+    else:  # more than two edges a node would be unreadable
+        count = min(150, 2 * pd.concat([drawn["source"], drawn["target"]]).nunique())
+        page.draw(caption, plot.network, drawn, max(1, count))
     part = f"The first {MOST_ROWS:,} are here, and more in edges.csv. " * (len(edges) > MOST_ROWS)
     page.tabulate("Edges", edges, f"{part}Each is a {meaning}. Click a heading to sort.")
 
 
-def _add_estimate(page: Page, fitted: Any) -> None:
-    has_matrix = hasattr(fitted, "solve")
+def _add_estimate(page: Page, fitted: Any, base_point: Any = None) -> None:
+    has_matrix, blank = hasattr(fitted, "solve"), blank_map(fitted.layout_)
     if has_matrix:
         page.draw("Estimated correlations, with similar variables placed side by side.", plot.heatmap, fitted)
     with suppress(NotDefiniteError):  # the notes say that it has no partial correlations
         if (edges := strongest_edges(fitted, MOST_ROWS + 1)) is not None:
             marginal = has_matrix and fitted.matrix_.held_sparse("covariance") is not None
-            _add_edges(page, edges, edges, "correlation" if marginal else "partial correlation")
-    layout = fitted.layout_
-    if has_matrix and layout.grid is not None and len(layout.grid.dims) > 1:
-        scale = np.sqrt(fitted.matrix_.diagonal())
-        base = int(np.argmax(scale))
-        correlations = fitted.matrix_.dot(np.eye(1, len(scale), base)[0]) / (scale * scale[base])
-        name = layout.names(layout.kept[[base]])[0]
-        for values, title, caption in (
-            (scale, "Standard deviation", "How much each cell varies. Grey cells have no data."),
-            (correlations, f"Correlation with {name}", "How each cell moves with the most variable one."),
-        ):
-            page.draw(caption, plot.field, layout.to_map(layout.expand(values)), title)
+            _add_edges(page, edges, edges, "correlation" if marginal else "partial correlation", blank)
+    if has_matrix and blank is not None:
+        add_maps(page, fitted, base_point)
 
 
 def _add_settings(page: Page, settings: dict[str, Any]) -> None:
@@ -77,7 +76,7 @@ def fit_page(
     findings += sentences.describe_preprocessing(fitted.settings_)
     cautions = sentences.fit_cautions(fitted, gains)
     page = _page("Covariance" if has_matrix else "Graph", summary, notes, findings, cautions)
-    _add_estimate(page, fitted)
+    _add_estimate(page, fitted, summary.get("base_point"))
     if table and X.size <= _MOST_REREAD:
         rows = read(table.series.values)
         page.draw("Sample eigenvalues under the noise edge could be chance alone.", plot.spectrum, fitted, rows)
@@ -137,8 +136,11 @@ def track_page(summary: Summary, notes: list[str], fitted: Any, history: Any, la
     return page
 
 
-def edges_page(summary: Summary, notes: list[str], tests: pd.DataFrame) -> Page:
-    """Report on the result of `edge_test`, sorted by p-value and with a `significant` column."""
+def edges_page(summary: Summary, notes: list[str], tests: pd.DataFrame, layout: Layout | None = None) -> Page:
+    """Report on the result of `edge_test`, sorted by p-value and with a `significant` column.
+
+    `layout` is that of a field, whose results are then drawn on its map.
+    """
     settings, found = summary["settings"], tests[tests["significant"]]
     meaning = settings["kind"].replace("-", " ")
     premise = "taking the rows as independent" if settings["independent"] else "allowing for autocorrelation"
@@ -151,7 +153,16 @@ def edges_page(summary: Summary, notes: list[str], tests: pd.DataFrame) -> Page:
         "A link is not a cause: a driver that was not measured can make one.",
     ]
     page = _page("Edge tests", summary, notes, findings, cautions)
-    _add_edges(page, tests, found, meaning)
+    if layout is not None and "against" in settings:
+        maps = maps_of_tests(tests, layout)
+        caption = "The correlation of each cell with the series, where it is significant. Other cells are white."
+        shown = maps["estimate"].where(maps["q_value"] <= settings["fdr"], 0 * maps["estimate"])
+        page.draw(caption, plot.field, shown.assign_attrs(units="correlation"), "Significant correlations")
+        caption = "The change in each cell for one unit of the series, significant or not."
+        page.draw(caption, plot.field, maps["slope"], f"Regression on {settings['against']}")
+        page.tabulate("Tests", tests, f"Up to {MOST_ROWS:,} are here, and all are in edges.csv.")
+    else:
+        _add_edges(page, tests, found, meaning, layout and blank_map(layout))
     _add_settings(page, settings)
     return page
 
@@ -169,16 +180,23 @@ def eof_page(summary: Summary, notes: list[str], fitted: Any) -> Page:
         else sentences.describe_method(fitted.estimator_, "The covariance behind the modes"),
     ]
     cautions = ["Modes are orthogonal by construction, so they need not be separate physical processes."]
-    if len(mixed := table.index[~table["separated"]]):
+    if fitted.rotation is not None:
+        findings.append("They were then rotated by varimax. Significance is that of the modes before rotation.")
+        cautions = ["Rotated modes depend on how many were rotated. Trust those that stay when the number changes."]
+    elif len(mixed := table.index[~table["separated"]]):
         named = brief(mixed[:8].tolist()) + " and more" * (len(mixed) > 8)
         cautions.append(f"Mode{'s' * (len(mixed) > 1)} {named} may be mixed with a neighbour.")
     page = _page("Leading modes", summary, notes, findings, cautions)
     page.draw("The share of each mode, with North's sampling error.", plot.modes, fitted)
     page.draw("How strongly each pattern is present over time.", plot.history, by_mode(fitted.scores_), "Scores", 3)
-    fields = fitted.maps_ if isinstance(fitted.maps_, dict) else {"": fitted.maps_}
+    # A table's columns may have any units, which its orthonormal patterns leave out.
+    on_grid = fitted.layout_.grid is not None
+    shown = fitted.regression_maps_ if on_grid else fitted.maps_
+    fields = shown if isinstance(shown, dict) else {"": shown}
     for mode in table.index[: max(1, _MOST_MAPS // len(fields))]:
         for name, maps in list(fields.items())[:_MOST_MAPS]:
             caption = f"Mode {mode} holds {shares[mode]:.1%} of the variance."
+            caption += " This is the change for one standard deviation of its score." * on_grid
             page.draw(caption, plot.field, maps.sel(mode=mode), f"Mode {mode} {name}".strip())
     page.tabulate("Modes", table.reset_index())
     _add_settings(page, summary["settings"])

@@ -53,6 +53,20 @@ class Anomalies:
         raw = np.concatenate([(scores.T @ read(self.values, part)).T for part in blocks(self.shape)])
         return raw - np.multiply.outer(self.location, scores.sum(axis=0))
 
+    def slopes(self, scores: Array) -> Array:
+        """Return the change in each column of Z for one standard deviation (divisor n) of each centred score."""
+        sizes = scores.std(axis=0)
+        return self.transposed_times(scores / np.where(sizes == 0, 1, sizes)) / len(scores)
+
+    def gram(self, weights: Array) -> Array:
+        """Return the n × n inner products of the rows of Z·diag(weights)."""
+        gram = np.zeros((self.shape[0],) * 2)
+        for part in blocks(self.shape):
+            weighted = self.block(part)
+            weighted *= weights[part]
+            gram += weighted @ weighted.T
+        return gram
+
     def axes(self, count: int, weights: Array) -> Array:
         """Return the leading right singular vectors of Z·diag(weights), as columns. O(np·min(n, p)) at most."""
         n, p = self.shape
@@ -62,18 +76,14 @@ class Anomalies:
             left = eigsh(operator, count, which="LA", v0=np.random.default_rng(0).standard_normal(n))[1]
         elif p <= n:
             weighted = self.block() * weights
-            return _leading(weighted.T @ weighted, count)
+            return leading_vectors(weighted.T @ weighted, count)
         else:
-            gram = np.zeros((n, n))
-            for part in blocks(self.shape):
-                weighted = self.block(part)
-                weighted *= weights[part]
-                gram += weighted @ weighted.T
-            left = _leading(gram, count)
+            left = leading_vectors(self.gram(weights), count)
         return np.linalg.svd(self.transposed_times(left) * weights[:, None], full_matrices=False).U
 
 
-def _leading(gram: Array, count: int) -> Array:
+def leading_vectors(gram: Array, count: int) -> Array:
+    """Return the eigenvectors of the `count` largest eigenvalues, as columns."""
     size = len(gram)
     # SciPy's BLAS threads would compete with NumPy's, which are still spinning; only a large matrix repays that.
     with blas.capped(1) if size <= 1000 else nullcontext():

@@ -1,8 +1,7 @@
 """Canonical correlation analysis for more variables than rows."""
 
-from copy import copy
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -12,21 +11,17 @@ from covtide.applications.modes.anomalies import anomalies
 from covtide.applications.modes.canonical import (
     CanonicalCorrelationLoss,
     canonical_pairs,
-    paired_correlations,
     validated_pairs,
 )
-from covtide.applications.modes.decomposition import Decomposition, is_field, labelled_scores
 from covtide.applications.modes.fields import joined
-from covtide.applications.modes.projection import Projection, checked_count, factor_model, signs
-from covtide.compute.arrays import Array
-from covtide.data.rows import as_table, positions
+from covtide.applications.modes.paired import PairedDecomposition
+from covtide.applications.modes.projection import checked_count, signs
 from covtide.data.screening import warn_if_nonstationary
-from covtide.data.table import align, ingest_paired
 from covtide.preprocess.dependence import with_dependence
 
 
 @dataclass(repr=False, eq=False)
-class CCA(Decomposition):
+class CCA(PairedDecomposition):
     """Regularised canonical correlation analysis.
 
     It finds pairs of directions, one in X and one in y, whose scores correlate [1]_, and do so on new rows too.
@@ -98,20 +93,11 @@ class CCA(Decomposition):
     True
     """
 
-    y_group_means_: Array | None = field(default=None, init=False)
-    y_confound_coef_: Array | None = field(default=None, init=False)
-    __metadata_request__score: ClassVar = {"groups": True, "confounds": True}
-
     n_components: int | None = None
     covariance: Any = None
     _: KW_ONLY
     independent: bool = False
     group_means: bool = True
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        return tags
 
     def fit(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> Self:
         """Find the canonical directions of two tables.
@@ -132,10 +118,7 @@ class CCA(Decomposition):
         self
             The fitted estimator.
         """
-        if y is None:
-            raise ValueError("CCA requires y to be passed, but the target y is None.")
-        left = self._table(X, groups=groups, confounds=confounds)
-        right = ingest_paired(left, as_table(y), "y")
+        left, right = self._tables(X, y, groups, confounds)
         table = warn_if_nonstationary(joined({"X": left, "y": right}))
         (n, p), q = left.series.shape, right.series.shape[1]
         count = checked_count(min(2, n - 1, p, q) if self.n_components is None else self.n_components, n, min(p, q))
@@ -159,10 +142,7 @@ class CCA(Decomposition):
         self._store_modes(left, x, a, a, x.transposed_times(np.linalg.pinv(x_scores).T))
         # y is predicted through its own scores, each shrunk by its correlation.
         patterns = y_data.transposed_times(np.linalg.pinv(y_scores).T) * np.nan_to_num(correlations)
-        self._y_projection = Projection(y_data.location, b, patterns, factor_model(y_data, y_scores))
-        self._y_layout, self._y_flat = right.layout, as_table(y) is not y
-        self.y_group_means_ = right.means.groups if right.means and self.group_means_ is not None else None
-        self.y_confound_coef_ = right.means.coefficients if right.means and self.confound_coef_ is not None else None
+        self._store_y_modes(y, right, y_data, b, patterns)
         self.x_weights_, self.y_weights_ = self.components_.T, right.layout.expand(b)
         self.correlations_, self.selection_, self.estimator_ = correlations, curve, fitted
         return self
@@ -172,45 +152,6 @@ class CCA(Decomposition):
         """The directions in y, as a DataArray."""
         check_is_fitted(self)
         return self._y_layout.to_map(self.y_weights_.T, {"mode": self.maps_.mode.to_numpy()})
-
-    def transform(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Any:  # type: ignore[override]
-        """Return the scores of X, or of both tables.
-
-        With the ``groups`` and ``confounds`` of the fit, the fitted rows get ``scores_``.
-
-        Parameters
-        ----------
-        X : array-like, DataFrame or DataArray of shape (n, p)
-            A missing value is replaced by its expectation given the rest of its row.
-        y : array-like, DataFrame or DataArray of shape (n, q) or (n,), optional
-            The second table, over the same times.
-        groups : array-like of shape (n,), optional
-            A group of the fit has its fitted mean removed, and a new group its own. By default none is removed.
-        confounds : array-like of shape (n, c), or names of columns of X, optional
-            Their fitted effects are removed. By default they stay in. A row that lacks one has scores of zero.
-
-        Returns
-        -------
-        x_scores : ndarray or DataArray of shape (n, k)
-            A DataArray if X is one.
-        y_scores : ndarray or DataArray of shape (n, k)
-            Only if y is given; in the order of the rows of X.
-        """
-        check_is_fitted(self)
-        X, confounds = self._split_confounds(X, confounds)
-        scores, x_index, labelled = self._project(X, groups, confounds)
-        x_scores = labelled_scores(scores, self.layout_, x_index) if labelled else scores
-        if y is None:
-            return x_scores
-        rows, index = align(as_table(y), self._y_layout, "CCA")
-        order = positions("y", index, x_index)
-        rows, index = rows[order], None if index is None else index[order]
-        y_side = copy(self)
-        y_side.layout_, y_side.group_means_ = self._y_layout, self.y_group_means_
-        y_side.confound_coef_ = self.y_confound_coef_
-        rows = y_side._adjusted(rows, x_index, self._y_projection.location, groups, confounds)
-        y_scores = self._y_projection.scores(rows)
-        return x_scores, labelled_scores(y_scores, self._y_layout, index) if is_field(y) else y_scores
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Any:
         """Fit, and return the scores of both tables, as scikit-learn's CCA does.
@@ -232,46 +173,3 @@ class CCA(Decomposition):
             In the order of the rows of X.
         """
         return self.fit(X, y, groups, confounds).transform(X, y, groups, confounds)
-
-    def predict(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
-        """Predict y from the scores of X.
-
-        Parameters
-        ----------
-        X : array-like, DataFrame or DataArray of shape (n, p)
-            A missing value is replaced by its expectation given the rest of its row.
-        groups : array-like of shape (n,), optional
-            A group of the fit has its fitted mean removed, and a new group its own. By default none is removed.
-        confounds : array-like of shape (n, c), or names of columns of X, optional
-            Their fitted effects are removed. By default they stay in. A row that lacks one has scores of zero.
-
-        Returns
-        -------
-        y : ndarray of shape (n, q) or (n,)
-            The predictions, less the effects of any ``groups`` and ``confounds`` given.
-        """
-        scores = self._project(X, groups, confounds)[0]
-        predicted = self._y_layout.restored(self._y_projection.rows(scores))
-        return predicted[:, 0] if self._y_flat else predicted
-
-    def score(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> float:
-        """Return the mean correlation of the pairs of scores.
-
-        Parameters
-        ----------
-        X : array-like, DataFrame or DataArray of shape (n, p)
-            A missing value is replaced by its expectation given the rest of its row.
-        y : array-like, DataFrame or DataArray of shape (n, q) or (n,)
-            The second table, over the same times.
-        groups : array-like of shape (n,), optional
-            A group of the fit has its fitted mean removed, and a new group its own. By default none is removed.
-        confounds : array-like of shape (n, c), or names of columns of X, optional
-            Their fitted effects are removed. By default they stay in. A row that lacks one has scores of zero.
-
-        Returns
-        -------
-        float
-            From −1 to 1; higher is better.
-        """
-        left, right = (np.asarray(scores) for scores in self.transform(X, y, groups, confounds))
-        return float(paired_correlations(left - left.mean(axis=0), right - right.mean(axis=0)).mean())

@@ -53,13 +53,17 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SeriesEst
         self.projection_ = Projection(data.location, filters, patterns, factor_model(data, scores))
         self.components_ = table.layout.expand(components).T
         self.mean_ = table.layout.restored(data.location[None].copy())[0]
-        if table.series.gappy:  # so that they equal what transform gives
-            rows = read(table.series.values)
-            if table.means is not None and self.group_means_ is not None:
-                rows = rows + (data.location - table.means.overall[table.layout.kept])
-            scores = self.projection_.scores(rows)
-        self._scores, self._index = scores, table.index
-        return scores
+        self._scores, self._index = self._fitted_scores(self.projection_, table, scores), table.index
+        return self._scores
+
+    def _fitted_scores(self, projection: Projection, table: Table, scores: Array) -> Array:
+        """Return the `scores` of a table's rows, or if they have gaps, those that `transform` gives them."""
+        if not table.series.gappy:
+            return scores
+        rows = read(table.series.values)
+        if table.means is not None and self.group_means_ is not None:
+            rows = rows + (projection.location - table.means.overall[table.layout.kept])
+        return projection.scores(rows)
 
     @property
     def _n_features_out(self) -> int:

@@ -20,12 +20,13 @@ from covtide.applications.modes.significance import (
     effective_rows,
     eigenvalue_gaps,
 )
+from covtide.applications.modes.varimax import rotated_modes
+from covtide.applications.modes.weights import field_weights
 from covtide.compute.arrays import Array
-from covtide.data.geography import cell_areas
 from covtide.data.layout import Layout
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import align
-from covtide.estimators.parameters import is_auto
+from covtide.estimators.parameters import is_auto, one_of
 
 
 @dataclass(repr=False, eq=False)
@@ -41,6 +42,9 @@ class EOF(Decomposition):
     weights : "auto", None, array-like, DataArray or dict, default="auto"
         What each variable is multiplied by. "auto" is the root of each cell's area, on a geographic grid. For several
         fields, a dict gives each its own.
+    rotation : {None, "varimax"}, default=None
+        "varimax" rotates the k modes into regional patterns [3]_, with Kaiser's normalisation. They explain the same
+        variance together, and are sorted by their own. Their scores stay uncorrelated, but the patterns overlap.
     standardize : bool, default=False
         Divide each variable by its standard deviation first.
     balance : bool, default=True
@@ -53,7 +57,7 @@ class EOF(Decomposition):
     Attributes
     ----------
     components_ : ndarray of shape (k, p)
-        Orthonormal patterns of the weighted field, each with its largest entry positive.
+        Unit patterns of the weighted field, each with its largest entry positive; orthogonal unless rotated.
     regression_maps_ : DataArray
         The change in each variable, in its own units, for one standard deviation of each score.
     explained_variance_ : ndarray of shape (k,)
@@ -69,7 +73,7 @@ class EOF(Decomposition):
     null_hypothesis_ : str
         That noise in words: correlated by distance for a field [2]_, and independent series for a table.
     n_modes_, n_significant_ : int
-        The number of modes kept, and of those that stand out from the noise.
+        The number of modes kept, and of those that stand out from the noise before any rotation.
     weights_ : ndarray of shape (p,)
         What each variable was multiplied by, with any standardising and balancing.
     fields_ : dict or None
@@ -99,12 +103,15 @@ class EOF(Decomposition):
     --------
     covtide.SparsePCA : Modes that use few variables.
     covtide.ICA : Modes with independent scores.
+    covtide.MCA : Pairs of modes that covary between two fields.
 
     References
     ----------
     .. [1] North, G. R., Bell, T. L., Cahalan, R. F. and Moeng, F. J. (1982). Sampling errors in the estimation of
        empirical orthogonal functions. Monthly Weather Review 110, 699–706.
     .. [2] Dommenget, D. (2007). Evaluating EOF modes against a stochastic null hypothesis. Climate Dynamics.
+    .. [3] Kaiser, H. F. (1958). The varimax criterion for analytic rotation in factor analysis. Psychometrika 23,
+       187–200.
 
     Examples
     --------
@@ -119,6 +126,7 @@ class EOF(Decomposition):
     covariance: Any = None
     weights: Any = "auto"
     _: KW_ONLY
+    rotation: str | None = None
     standardize: bool = False
     balance: bool = True
     independent: bool = False
@@ -143,6 +151,8 @@ class EOF(Decomposition):
         self
             The fitted estimator.
         """
+        if self.rotation is not None:
+            one_of("rotation", self.rotation, ("varimax",))
         fields = as_fields(X)
         tables = {name: self._table(field, None, groups, confounds) for name, field in (fields or {None: X}).items()}
         layouts = {name: table.layout for name, table in tables.items()}
@@ -168,12 +178,16 @@ class EOF(Decomposition):
             significant, edge = above_red_noise(data, weights, scores[:, order[:n]], red, rows[:n])
             significant = min(significant, count)
         order = order[: max(significant, 1) if automatic else count]
-        sizes = scores[:, order].std(axis=0) * signs(vectors[:, order])
-        slopes = data.transposed_times(scores[:, order] / np.where(sizes == 0, 1, sizes)) / n
-        vectors, variances = vectors[:, order] * signs(vectors[:, order]), variances[order]
+        vectors, scores, variances = vectors[:, order], scores[:, order], variances[order]
+        filters = vectors
+        if self.rotation is not None:
+            vectors, mixing, variances = rotated_modes(vectors, variances)
+            filters, scores = filters @ mixing, scores @ mixing
+        flip = signs(vectors)
+        vectors, filters, slopes = vectors * flip, filters * flip, data.slopes(scores * flip)
 
         inverse = np.divide(1, weights, out=np.zeros(p), where=weights > 0)
-        scores = self._store_modes(table, data, vectors, vectors * weights[:, None], vectors * inverse[:, None])
+        scores = self._store_modes(table, data, vectors, filters * weights[:, None], vectors * inverse[:, None])
         self.fields_ = layouts if fields else None
         self.estimator_ = estimator
         self.n_modes_, self.n_significant_ = len(order), significant
@@ -183,7 +197,8 @@ class EOF(Decomposition):
         self._separated = (gaps & np.r_[True, gaps[:-1]])[: len(order)]
         self._slopes = table.layout.expand(slopes * np.sqrt(unbiased)).T
         self.explained_variance_ratio_ = variances / (data.variances @ weights**2)
-        self.effective_sample_size_ = effective_rows(scores, table.series) if table.series.gappy else rows[: len(order)]
+        changed = table.series.gappy or self.rotation is not None
+        self.effective_sample_size_ = effective_rows(scores, table.series) if changed else rows[: len(order)]
         self.variance_error_ = self.explained_variance_ * np.sqrt(2 / self.effective_sample_size_)
         return self
 
@@ -193,7 +208,10 @@ class EOF(Decomposition):
         check_is_fitted(self)
         if self._slopes is None:
             raise AttributeError("This fit was saved without regression maps. Fit it again.")
-        return self._labelled(self._slopes, mode_numbers(self.n_modes_))
+        maps = self._labelled(self._slopes, mode_numbers(self.n_modes_))
+        if self.fields_ is None:
+            return self.layout_.in_units(maps)
+        return {name: layout.in_units(maps[name]) for name, layout in self.fields_.items()}
 
     @property
     def null_hypothesis_(self) -> str:
@@ -212,7 +230,8 @@ class EOF(Decomposition):
         DataFrame
             A row for each mode: its ``variance``, the ``ratio`` of that to the total, its standard ``error``, its
             ``effective_rows``, and whether it is ``separated`` and ``significant``. A mode is separated if Anderson's
-            test tells its variance from both neighbours', kept or not, at the 5% level.
+            test tells its variance from both neighbours', kept or not, at the 5% level. Rotated modes have
+            neither of the last two columns.
         """
         check_is_fitted(self)
         variances, errors = self.explained_variance_, self.variance_error_
@@ -228,14 +247,15 @@ class EOF(Decomposition):
             "separated": separated,
             "significant": np.arange(self.n_modes_) < self.n_significant_,
         }
-        return pd.DataFrame(columns, index=pd.Index(mode_numbers(self.n_modes_)["mode"], name="mode"))
+        table = pd.DataFrame(columns, index=pd.Index(mode_numbers(self.n_modes_)["mode"], name="mode"))
+        return table if self.rotation is None else table.drop(columns=["separated", "significant"])
 
     def _weights(self, layouts: dict[Any, Layout], variances: Array) -> Array:
         parts = []
         starts = np.cumsum([len(layout.kept) for layout in layouts.values()])[:-1]
         for (name, layout), own in zip(layouts.items(), np.split(variances, starts), strict=True):
             given = self.weights.get(name, "auto") if isinstance(self.weights, dict) else self.weights
-            weights = _field_weights(given, layout) / (np.sqrt(own) if self.standardize else 1)
+            weights = field_weights(given, layout) / (np.sqrt(own) if self.standardize else 1)
             parts.append(weights / np.sqrt(own @ weights**2) if self.balance and len(layouts) > 1 else weights)
         return np.concatenate(parts)
 
@@ -257,32 +277,3 @@ class EOF(Decomposition):
         check_same_rows({name: (len(rows), index) for name, (rows, index) in parts.items()})
         blocks, indexes = zip(*parts.values(), strict=True)
         return np.hstack(blocks), indexes[0], any(map(is_field, fields.values()))
-
-
-def _field_weights(given: Any, layout: Layout) -> Array:
-    """Return the weight of each kept variable of one field."""
-    grid = layout.grid
-    if is_auto(given) and grid is not None and (areas := cell_areas(grid, layout.kept)) is not None:
-        return np.sqrt(areas)
-    if given is None or is_auto(given):
-        return np.ones(len(layout.kept))
-    try:
-        weights = _for_each_variable(given, layout)[layout.kept]
-    except (KeyError, ValueError):
-        raise ValueError('weights must be "auto", None, or numbers that match the variables of X.') from None
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise ValueError("weights must be finite, not negative, and not all zero.")
-    return weights
-
-
-def _for_each_variable(given: Any, layout: Layout) -> Array:
-    """Spread weights over the variables: by label where both have labels, and otherwise by broadcasting."""
-    grid = layout.grid
-    if isinstance(given, pd.Series) and layout.columns is not None:
-        given = given.loc[layout.columns]
-    if grid is None:
-        return np.broadcast_to(np.asarray(given, dtype=float), layout.size)
-    if is_field(given):
-        given = given.sel({dim: grid.coords[dim][1] for dim in given.indexes})
-        given = given.expand_dims([dim for dim in grid.dims if dim not in given.dims]).transpose(*grid.dims)
-    return np.broadcast_to(np.asarray(given, dtype=float), grid.shape).ravel()[grid.cells]

@@ -16,7 +16,7 @@ _POWERS = (1.0, 1.5, 2.0)  # of distance in the exponent, from an exponential to
 _LONGEST = 0.5  # of the field's extent; correlation that reaches further is a mode of the whole field
 
 
-def _positions(layout: Layout) -> Array | None:
+def places_of(layout: Layout) -> Array | None:
     """Return the place of each kept variable: on the unit sphere, else in steps along a grid. A table has none."""
     grid, sphere = layout.grid, layout.sphere()
     if sphere is not None and np.isfinite(sphere).all():
@@ -41,7 +41,7 @@ class RedNoise:
         distances = np.full((len(columns), len(columns)), np.inf)
         ends = np.searchsorted(columns, starts)
         for layout, start, first, last in zip(layouts, starts, ends, ends[1:], strict=False):
-            if last - first > 1 and (places := _positions(layout)) is not None:
+            if last - first > 1 and (places := places_of(layout)) is not None:
                 own = pdist(places[columns[first:last] - start])
                 distances[first:last, first:last] = squareform(own / (own.max() or 1))
         pairs = squareform(distances, checks=False)

@@ -184,6 +184,11 @@ _ESTIMATE = (
 _MODES = (
     _MEANS | same("components_ mean_ estimator_") | {"projection_": "modes", "_scores": "scores", "_index": "times"}
 )
+_Y_MODES = maybe("y_group_means_ y_confound_coef_") | {
+    "_y_projection": "y_modes",
+    "_y_layout": "y_layout",
+    "_y_flat": "y_is_vector",
+}
 _VARIANCES = same("explained_variance_ explained_variance_ratio_")
 _CLASSES = _LABELS | same("classes_ priors_ means_")
 
@@ -213,6 +218,7 @@ ESTIMATORS = {
         | _VARIANCES
         | same("fields_ n_modes_ n_significant_ weights_ noise_edge_ effective_sample_size_ variance_error_")
         | {"_separated": "separated", "_slopes": "regression"},
+        (Optional("rotation"),),
     ),
     "SparsePCA": Estimator("n_components covariance level independent group_means", _MODES | _VARIANCES),
     "SupervisedPCA": Estimator(
@@ -223,10 +229,14 @@ ESTIMATORS = {
     ),
     "CCA": Estimator(
         "n_components covariance independent group_means",
-        _MODES
-        | same("x_weights_ y_weights_ correlations_ selection_")
-        | maybe("y_group_means_ y_confound_coef_")
-        | {"_y_projection": "y_modes", "_y_layout": "y_layout", "_y_flat": "y_is_vector"},
+        _MODES | same("x_weights_ y_weights_ correlations_ selection_") | _Y_MODES,
+    ),
+    "MCA": Estimator(
+        "n_modes weights standardize group_means",
+        {name: stored for name, stored in _MODES.items() if name != "estimator_"}
+        | _Y_MODES
+        | same("y_components_ singular_values_ squared_covariance_fraction_ correlations_")
+        | {"_y_scores": "y_scores", "_slopes": "regression", "_y_slopes": "y_regression"},
     ),
     "ICA": Estimator("n_components covariance max_iter tol random_state group_means", _MODES | same("mixing_ n_iter_")),
     "LinearDiscriminant": Estimator(

@@ -1,0 +1,1 @@
+"""Regression of one map on patterns, under noise whose covariance is estimated."""

@@ -1,0 +1,49 @@
+"""Weights w with wᵀ·patterns = I. Each gives an unbiased estimate wᵀy, and so does any mixture of them."""
+
+from typing import Any
+
+import numpy as np
+
+from covtide.applications.estimates import fit_covariance, matrix_of
+from covtide.compute.arrays import Array
+from covtide.data.table import Table
+from covtide.estimators.shrinkage import ShrinkageCovariance
+from covtide.matrices.base import Matrix
+from covtide.moments.rows import RowMoments
+from covtide.preprocess.preparation import prepare
+
+_RIDGES = (10.0, 1.0, 0.1, 0.01)  # of the mean nonzero eigenvalue; mixtures fill in between
+_COLLINEAR = 1e-7  # the least singular value of unit patterns, below which their Gram matrix is rounding
+
+
+def has_full_rank(patterns: Array) -> bool:
+    """Whether the columns are linearly independent, whatever their units."""
+    units = patterns / np.maximum(np.linalg.norm(patterns, axis=0), np.finfo(float).tiny)
+    return len(units) >= units.shape[1] and np.linalg.matrix_rank(units, _COLLINEAR) == units.shape[1]
+
+
+def candidates(table: Table, patterns: Array, covariance: Any) -> tuple[Array, Matrix]:
+    """Return weights as candidates × variables × patterns, and the covariance that was fitted.
+
+    The first are those of ordinary least squares, and the second those of that covariance.
+    """
+    if not has_full_rank(patterns):
+        raise ValueError(
+            "The patterns differ only in variables that are constant or missing in most control rows, so their errors "
+            "cannot be measured."
+        )
+    matrix = matrix_of(fit_covariance(ShrinkageCovariance() if covariance is None else covariance, table))
+    solved = [patterns, matrix.solve(patterns)]
+    if covariance is None:
+        moments = prepare(table.series, "auto", "auto").moments
+        rows = np.nan_to_num(moments.rows)
+        for scale in (np.ones((len(patterns), 1)), moments.scale[:, None]):
+            solved += [each / scale for each in _ridge_solutions(rows / scale.T, patterns / scale)]
+    return np.array([np.linalg.solve(each.T @ patterns, each.T).T for each in solved]), matrix
+
+
+def _ridge_solutions(rows: Array, patterns: Array) -> list[Array]:
+    """Return a multiple of (rowsᵀrows + λI)⁻¹·patterns for each ridge λ."""
+    values, vectors = RowMoments(rows, np.ones(len(rows)), np.zeros(rows.shape[1])).spectrum
+    along = vectors.T @ patterns
+    return [patterns - vectors @ (along * (values / (values + ridge * values.mean()))[:, None]) for ridge in _RIDGES]
