@@ -17,7 +17,7 @@ from covtide.data.recordings import groups_of
 from covtide.data.rounding import resolution
 from covtide.data.rows import confound_rows, group_codes, positions, row_order, row_weights, split_confounds
 from covtide.data.scanning import check_size_before_reading, refuse_infinity, scan_columns, warn_if_square
-from covtide.moments.columns import Columns, Index, blocks, derive, read
+from covtide.moments.columns import Columns, Index, blocks, derive, loaded_if_tall, read
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design, Means, regress_out
 from covtide.preprocess.outliers import Outliers, outliers_within_groups
@@ -252,6 +252,6 @@ def _take(rows: Index, kept: Array, table: Columns, columns: Index) -> Array:
 
 def _subset(table: Columns, rows: Index, kept: Array) -> Columns:
     if isinstance(rows, slice) and len(kept) == table.shape[1]:
-        return table
+        return loaded_if_tall(table)
     n = table.shape[0] if isinstance(rows, slice) else len(rows)
     return derive(table, partial(_take, rows, kept), (n, len(kept)))

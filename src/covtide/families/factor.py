@@ -13,7 +13,7 @@ from covtide.families.policy import Policy
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
-from covtide.moments.base import GivenMoments, Moments
+from covtide.moments.base import GivenMoments, Mapped, Moments
 from covtide.moments.rows import RowMoments
 
 _ITERATIONS = 6  # of factor analysis; a fixed count keeps the cost at O(npk)
@@ -78,7 +78,13 @@ def residual_moments(moments: Moments, loadings: Array) -> Moments:
         return GivenMoments(values, zeros, moments.n_rows, moments.variance_inflation)
     # With F = ZᵀA, the rows (I − AAᵀ)^½ Z have the moments ZᵀZ − FFᵀ.
     values, vectors = moments.spectrum
-    scores, shares, _ = np.linalg.svd(moments.rows @ (vectors @ (vectors.T @ loadings / values[:, None])), False)
+    slopes = vectors @ (vectors.T @ loadings / values[:, None])  # A = Z @ slopes
+    if moments.tall and not moments.indefinite:
+        squares, turn = np.linalg.eigh(slopes.T @ moments.tile(slice(None), slice(None)) @ slopes)
+        root = np.sqrt(np.maximum(1 - squares, 0))
+        taken = (slopes @ turn / np.maximum(1 + root, squares)) @ (slopes @ turn).T
+        return Mapped(moments, np.eye(moments.size) - taken @ moments.tile(slice(None), slice(None)), floor)
+    scores, shares, _ = np.linalg.svd(moments.rows @ slopes, False)
     taken = 1 - np.sqrt(np.maximum(1 - shares**2, 0))
     rows = moments.rows - (scores * taken) @ (scores.T @ moments.rows)
     return RowMoments(rows / np.sqrt(weights)[:, None], weights, zeros, False, moments.variance_inflation, floor)

@@ -67,7 +67,8 @@ def pseudo_likelihood(matrix: Matrix, test: RowMoments, scale: Array) -> float:
     values = matrix.held_sparse("precision")
     assert values is not None
     precisions = values.diagonal()
-    errors = (values * (values @ test.dense)).sum(axis=1) if test.indefinite else np.square(values @ test.rows.T).sum(1)
+    by_rows = not (test.indefinite or test.tall)
+    errors = np.square(values @ test.rows.T).sum(1) if by_rows else (values * (values @ test.dense)).sum(axis=1)
     return float(np.mean(errors / precisions - np.log(precisions * scale**2)) / 2)
 
 

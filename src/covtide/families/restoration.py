@@ -120,6 +120,7 @@ def _within_graph(matrix: Matrix, variances: Array, targets: Targets) -> Matrix:
     if not len(target) or current[0] < DOMINANT_EIGENVALUE:
         return matrix
     raised, diagonal = strengthen_mode(matrix, variances, vector, target[0])
-    raised, rows = raised.scaled(np.sqrt(variances / diagonal)), targets.moments.rows
+    raised, moments = raised.scaled(np.sqrt(variances / diagonal)), targets.moments
+    rows = moments.standardized.root * moments.scale if moments.tall else moments.rows
     before, after = ((each.quadratic(rows).sum() + each.log_det) / (2 * each.size) for each in (matrix, raised))
     return raised if after < before + _MOST_COST else matrix

@@ -70,7 +70,7 @@ class LinearShrinkage(Family):
         total, diagonal = np.vdot(gram, gram), variances @ variances
         distance = total - (variances.sum() ** 2 / moments.size if self.target == "identity" else diagonal)
         if correlation:
-            aligned = np.square(moments.rows @ scale).sum() - diagonal
+            aligned = np.square(moments.times(scale)).sum() - diagonal
             distance += correlation**2 * (variances.sum() ** 2 - diagonal) - 2 * correlation * aligned
         noise = self._noise(moments, total, correlation) * moments.variance_inflation
         if moments.n_rows < 3 or distance <= 1e-12 * total:
@@ -83,18 +83,17 @@ class LinearShrinkage(Family):
         off_diagonal = self.target != "identity"
         if weights is None:  # no rows are left, so take their fourth moments as Gaussian
             return (total + variances.sum() ** 2 - off_diagonal * 2 * variances @ variances) / moments.n_rows
-        rows = moments.rows
-        lengths = squared_norms(rows)
-        noise = lengths @ lengths - total / moments.n_rows
-        if off_diagonal:
-            squares = rows**2
-            own = np.einsum("ij,ij->j", squares, squares) - variances**2 / moments.n_rows
-            noise -= own.sum()
-            if correlation:
-                along = rows @ scale
-                shared = along @ (squares * rows) @ (1 / scale) - (along @ rows) @ scale / moments.n_rows
-                noise -= correlation * (shared - own.sum())
-        return float(noise)
+        noise, own, shared = -total / moments.n_rows, -off_diagonal * variances @ variances / moments.n_rows, 0.0
+        for rows in moments.strips():
+            lengths = squared_norms(rows)
+            noise += lengths @ lengths
+            if off_diagonal:
+                squares = rows**2
+                own += np.einsum("ij,ij->", squares, squares)
+                if correlation:
+                    along = rows @ scale
+                    shared += along @ (squares * rows) @ (1 / scale) - along @ along / moments.n_rows
+        return float(noise - own - correlation * (shared - own))
 
     def settings(self) -> dict[str, Any]:
         return {"target": self.target, "shrinkage": self.value}
@@ -105,7 +104,7 @@ class LinearShrinkage(Family):
 
 def _mean_correlation(moments: Moments) -> float:
     p = moments.size
-    mean = (np.square(moments.rows @ (1 / moments.scale)).sum() - p) / max(1, p * (p - 1))
+    mean = (np.square(moments.times(1 / moments.scale)).sum() - p) / max(1, p * (p - 1))
     return float(np.clip(mean, -0.999 / max(1, p - 1), 0.999))
 
 

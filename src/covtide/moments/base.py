@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from covtide.compute.arrays import Array
 from covtide.compute.device import namespace, on_gpu, require_on_device, to_device, to_host
 from covtide.compute.memory import require
+from covtide.matrices.base import symmetrized
 from covtide.matrices.products import Vectors
 from covtide.matrices.repair import keep_variances
 from covtide.moments.columns import Index
@@ -32,6 +33,13 @@ class lazy(Generic[T]):
         return value
 
 
+class lazy_unless_tall(lazy[T]):
+    """A cached property that tall moments compute at each use, since a copy for each fold would fill the memory."""
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        return self.compute(instance) if instance is not None and instance.tall else super().__get__(instance, owner)
+
+
 class Moments(ABC):
     """The matrix S = Σ wₜ(xₜ − μ)(xₜ − μ)ᵀ, with Σ wₜ = 1. Each form is computed on first use."""
 
@@ -43,6 +51,7 @@ class Moments(ABC):
     indefinite: bool  # pairwise or negatively weighted moments may be
     floored: bool = False  # the variances may exceed the diagonal of ZᵀZ
     weights: Array | None = None  # of the rows of `block`, where those are the rows of the data
+    tall: bool = False  # Z is never kept, and is best read by `strips`
 
     @property
     def n_effective(self) -> float:
@@ -53,22 +62,51 @@ class Moments(ABC):
     def block(self, columns: Index) -> Array:
         """Return some columns of a matrix Z with ZᵀZ = S: the weighted rows, where there are rows."""
 
+    def strips(self) -> Iterator[Array]:
+        """Yield the rows of Z in order: a few at a time if the moments are tall, and else all at once."""
+        yield self.rows
+
+    def times(self, matrix: Array) -> Array:
+        """Return Z @ matrix."""
+        if not self.tall:
+            return self.rows @ matrix
+        assert self.weights is not None
+        result, top = np.empty((len(self.weights), *matrix.shape[1:])), 0
+        for strip in self.strips():
+            np.matmul(strip, matrix, out=result[top : top + len(strip)])
+            top += len(strip)
+        return result
+
     def tile(self, left: Index, right: Index) -> Array:
         """Return S[left][:, right]."""
+        if self.tall:
+            return self._products[left][:, right].copy()
         return self.block(left).T @ self.block(right)
 
     def vectors(self, columns: Index = slice(None)) -> Vectors:
         """Return some variables, on the configured device, as new vectors whose products are the entries of S."""
-        return Vectors(to_device(np.array(self.block(columns).T, order="C")))
+        if not self.tall:
+            return Vectors(to_device(np.array(self.block(columns).T, order="C")))
+        assert self.weights is not None
+        result, top = np.empty((len(self.variances[columns]), len(self.weights))), 0
+        for strip in self.strips():
+            result[:, top : top + len(strip)] = strip[:, columns].T
+            top += len(strip)
+        return Vectors(result)
 
     def part(self, columns: Index) -> "Moments":
         """Return the moments of some variables. They travel to a cluster without the data of the others."""
         return GivenMoments(self.tile(columns, columns), self.location[columns], self.n_rows, self.variance_inflation)
 
     def _dense(self) -> Array:
-        return self.rows.T @ self.rows
+        return self._products.copy() if self.tall else self.rows.T @ self.rows
 
     @lazy
+    def _products(self) -> Array:
+        """ZᵀZ, for tall moments."""
+        return sum((strip.T @ strip for strip in self.strips()), np.zeros((self.size, self.size)))
+
+    @lazy_unless_tall
     def rows(self) -> Array:
         """All of Z."""
         return self.block(slice(None))
@@ -156,7 +194,7 @@ class Standardized(Moments):
     def __init__(self, source: Moments, divisor: Array) -> None:
         self.source, self._divisor, self.variance_inflation = source, divisor, source.variance_inflation
         self.size, self.n_rows, self.weights = source.size, source.n_rows, source.weights
-        self.indefinite, self.floored = source.indefinite, source.floored
+        self.indefinite, self.floored, self.tall = source.indefinite, source.floored, source.tall
         self.variances = np.ones(self.size)
 
     @lazy
@@ -169,8 +207,16 @@ class Standardized(Moments):
         units = np.outer(self._divisor, self._divisor)
         return np.divide(self.source.dense, units, out=units)
 
+    @lazy
+    def _products(self) -> Array:
+        return self.tile(slice(None), slice(None))
+
+    def strips(self) -> Iterator[Array]:
+        return (strip / self._divisor for strip in self.source.strips()) if self.tall else super().strips()
+
     def block(self, columns: Index) -> Array:
-        return self.source.block(columns) / self._divisor[columns]
+        block = self.source.block(columns)
+        return np.divide(block, self._divisor[columns], out=block if self.tall else None)
 
     def tile(self, left: Index, right: Index) -> Array:
         return self.source.tile(left, right) / np.outer(self._divisor[left], self._divisor[right])
@@ -182,3 +228,29 @@ class Standardized(Moments):
 
     def part(self, columns: Index) -> Moments:
         return Standardized(self.source.part(columns), self._divisor[columns])
+
+
+class Mapped(Moments):
+    """The moments of tall, centred rows times a matrix. They take no pass over the rows, and no copy of them."""
+
+    tall, indefinite, floored = True, False, True
+
+    def __init__(self, source: Moments, matrix: Array, floor: Array) -> None:
+        self.source, self._matrix = copy.copy(source), matrix
+        self.source.__dict__.pop("_memo", None)  # which may come to hold these moments
+        self.size, self.n_rows, self.weights = matrix.shape[1], source.n_rows, source.weights
+        self.location, self.variance_inflation = np.zeros(self.size), source.variance_inflation
+        self.variances = np.maximum(self._products.diagonal(), floor)
+
+    @lazy
+    def _products(self) -> Array:
+        return symmetrized(self._matrix.T @ self.source.tile(slice(None), slice(None)) @ self._matrix)
+
+    def strips(self) -> Iterator[Array]:
+        return (strip @ self._matrix for strip in self.source.strips())
+
+    def block(self, columns: Index) -> Array:
+        return self.source.times(self._matrix[:, columns])
+
+    def part(self, columns: Index) -> Moments:
+        return Mapped(self.source, self._matrix[:, columns], self.variances[columns])

@@ -14,6 +14,10 @@ from covtide.compute.tasks import checkpoint, stream
 
 Index = slice | Array
 _BLOCK_CELLS, _EAGER_CELLS = 2**21, 2**24  # read at a time; and in a derived table that is computed at once
+_LEAST_WIDTH = 8  # columns of a block: one cache line of each row
+_STRIP_CELLS = 2**16  # of a strip of rows, which stays in cache
+_TALL_CELLS, _TALL_RATIO = 2**20, 16  # the least cells of a tall table, and its least rows for each column
+LEAST_SAMPLED = 64  # columns, however long they are
 MOST_SAMPLED = 600  # columns on which dependence and tails are measured; pooled over so many, they are precise
 
 
@@ -41,14 +45,27 @@ def stored(table: Columns, columns: Index = slice(None)) -> Array:
 
 def blocks(shape: tuple[int, ...]) -> list[slice]:
     """Split the columns of a table into blocks of a few megabytes."""
-    width = max(64, _BLOCK_CELLS // shape[0])
+    width = max(_LEAST_WIDTH, _BLOCK_CELLS // shape[0])
     return [slice(start, min(start + width, shape[1])) for start in range(0, shape[1], width)]
+
+
+def is_tall(shape: tuple[int, ...]) -> bool:
+    """Whether copies of a table's rows would take far more memory than its p × p matrices."""
+    n, p = shape
+    return n * p > _TALL_CELLS and n > _TALL_RATIO * p
+
+
+def strips(shape: tuple[int, ...]) -> list[slice]:
+    """Split the rows of a tall table into strips. Any other table is one strip."""
+    n, p = shape
+    height = max(4 * p, _STRIP_CELLS // p) if is_tall(shape) else max(n, 1)
+    return [slice(start, start + height) for start in range(0, max(n, 1), height)]
 
 
 def sample(shape: tuple[int, ...], most: int = MOST_SAMPLED) -> Index:
     """Choose the columns from which properties of the whole table are measured: all, unless there are many."""
     n, p = shape
-    count = min(most, max(64, _BLOCK_CELLS // n))
+    count = min(most, max(LEAST_SAMPLED, _BLOCK_CELLS // n))
     return slice(None) if p <= count else np.sort(np.random.default_rng(0).choice(p, count, replace=False))
 
 
@@ -67,7 +84,8 @@ def over_root_mean_square(values: Array) -> Array:
 
 def quantiles(block: Array, *levels: float) -> list[Array]:
     """Return order statistics of each column, ignoring NaN; many times quicker than `nanquantile`."""
-    ordered = np.sort(np.ascontiguousarray(block.T), axis=1)
+    ordered = np.array(block.T, order="C")
+    ordered.sort(axis=1)
     last = np.maximum((~np.isnan(ordered)).sum(axis=1) - 1, 0)
     each = np.arange(len(ordered))
     around = [(np.floor(level * last).astype(int), np.ceil(level * last).astype(int)) for level in levels]
@@ -86,9 +104,22 @@ class Derived:
         return self.function(self.source, key[1])[key[0]]
 
 
+def loaded_if_tall(table: Columns) -> Columns:
+    """Return a tall table as an array, if there is room. It can then be read by strips, and is never copied again."""
+    n, p = table.shape
+    if isinstance(table, np.ndarray | DeviceTable) or not is_tall((n, p)) or 8 * n * p > budget() / 3:
+        return table
+    values = np.empty((n, p))
+    for columns in blocks((n, p)):
+        values[:, columns] = stored(table, columns)
+    return values
+
+
 def derive(source: Columns, function: Callable[[Columns, Index], Array], shape: tuple[int, ...] = ()) -> Columns:
     """Return the table of `function(source, columns)`: at once if it is small or can stay on a GPU, else on demand."""
     shape = shape or source.shape
+    if is_tall(shape) and not isinstance(source, DeviceTable):
+        return loaded_if_tall(Derived(source, function, shape))
     if shape[0] * shape[1] <= min(_EAGER_CELLS, max(_BLOCK_CELLS, budget() / 128)):
         return function(source, slice(None))
     if not (isinstance(source, DeviceTable) and fits_on_device(8 * shape[0] * shape[1])):

@@ -29,13 +29,15 @@ class Noise:
     autocorrelations: DeviceArray
 
     @classmethod
-    def of(cls, vectors: Vectors, weights: Array) -> "Noise":
-        """Measure standardised variables."""
+    def of(cls, vectors: Vectors, weights: Array, overwrite: bool = False) -> "Noise":
+        """Measure standardised variables. With `overwrite`, their squares take their place."""
         rows, xp = vectors.rows, namespace_of(vectors.rows)
         lags = range(1, max(1, min(_MOST_LAGS, len(weights) // 8)) + 1)
         lagged = xp.stack([xp.einsum("jt,jt->j", rows[:, lag:], rows[:, :-lag]) for lag in lags], axis=1)
         autocorrelations = lagged / xp.maximum(squared_norms(rows), 1e-300)[:, None]
-        return cls(Vectors(rows * rows * to_device(weights**-0.5), vectors.masks), autocorrelations)
+        squares = xp.multiply(rows, rows, out=rows if overwrite else None)
+        squares *= to_device(weights**-0.5)
+        return cls(Vectors(squares, vectors.masks), autocorrelations)
 
     def between(self, other: "Noise", values: DeviceArray, i: DeviceArray = None, j: DeviceArray = None) -> DeviceArray:
         """Return the noise of the correlations `values`: of the pairs (i, j), or else of them all."""
@@ -51,8 +53,8 @@ def noise_tile(moments: Moments, left: Index, right: Index, values: Array) -> Ar
     """Return the noise of a tile of standardised moments. Without rows, they are taken as Gaussian and independent."""
     if moments.weights is None:
         return np.sqrt(1 + values**2)
-    a = Noise.of(moments.vectors(left), moments.weights)
-    b = a if right is left else Noise.of(moments.vectors(right), moments.weights)
+    a = Noise.of(moments.vectors(left), moments.weights, overwrite=True)
+    b = a if right is left else Noise.of(moments.vectors(right), moments.weights, overwrite=True)
     return to_host(a.between(b, to_device(values)))
 
 
@@ -60,7 +62,9 @@ def has_unequal_noise(moments: Moments) -> bool:
     """Whether heavy tails, autocorrelation or missing values could make some correlations noisier than others."""
     if moments.weights is None or moments.indefinite:
         return moments.weights is not None
-    noise = Noise.of(moments.vectors(sample((len(moments.weights), moments.size), 200)), moments.weights)
+    noise = Noise.of(
+        moments.vectors(sample((len(moments.weights), moments.size), 200)), moments.weights, overwrite=True
+    )
     kurtosis = float(squared_norms(noise.squares.rows).mean())
     variance_inflation = to_host(1 + 2 * squared_norms(noise.autocorrelations))
     chance = np.sqrt(8 * noise.autocorrelations.shape[1]) / moments.n_rows

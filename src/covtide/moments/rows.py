@@ -1,6 +1,6 @@
 """The moments of weighted rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from covtide.compute.device import DeviceArray, DeviceTable, namespace_of, on_gp
 from covtide.matrices.base import symmetrized
 from covtide.matrices.products import Vectors, squared_norms
 from covtide.moments.base import Moments, lazy
-from covtide.moments.columns import Columns, Index, blocks, part, read
+from covtide.moments.columns import Columns, Index, blocks, is_tall, part, read, strips
 
 _DEVICE_CELLS = 2**26  # in one block on a GPU
+_MOST_AT_ONCE = 200  # variables of a tall table, whose products cost little more than their variances
 
 
 class RowMoments(Moments):
@@ -37,6 +38,23 @@ class RowMoments(Moments):
         self.weights = weights[self.used] / weights.sum()
         self.size, self.n_rows = values.shape[1], float(1 / (self.weights @ self.weights))
         self.variance_inflation, self.indefinite, self.floored = variance_inflation, gappy, bool(np.any(floor))
+        shape = len(self.weights), self.size
+        self.tall = isinstance(values, np.ndarray) and is_tall(shape) and not (gappy or on_gpu())
+
+    def _cell_strips(self) -> Iterator[tuple[Array, Array]]:
+        """Yield the weights and the cells of each strip of the used rows."""
+        table = np.asarray(self.values)
+        for rows in strips((len(self.weights), self.size)):
+            yield self.weights[rows], table[rows if isinstance(self.used, slice) else self.used[rows]]
+
+    def strips(self) -> Iterator[Array]:
+        if not self.tall:
+            yield self.rows
+            return
+        for weights, cells in self._cell_strips():
+            strip = cells - self.location
+            strip *= np.sqrt(weights)[:, None]
+            yield strip
 
     def _cells(self, columns: Index) -> DeviceArray:
         """Return the used rows of some columns, on whichever device holds the table."""
@@ -65,11 +83,19 @@ class RowMoments(Moments):
 
     @lazy
     def location(self) -> Array:
-        return self._by_column(self._mean) if self._location is None else self._location
+        if self._location is not None:
+            return self._location
+        if self.tall:
+            return sum((weights @ cells for weights, cells in self._cell_strips()), np.zeros(self.size))
+        return self._by_column(self._mean)
 
     @lazy
     def variances(self) -> Array:
-        if len(blocks(self.values.shape)) == 1:
+        if self.tall and self.size <= _MOST_AT_ONCE:
+            variances = self._products.diagonal()
+        elif self.tall:
+            variances = sum((squared_norms(strip.T) for strip in self.strips()), np.zeros(self.size))
+        elif len(blocks(self.values.shape)) == 1:
             variances = squared_norms(self.rows.T)
         else:
             variances = self._by_column(lambda columns: squared_norms(self._weighted(columns).T))
@@ -77,7 +103,9 @@ class RowMoments(Moments):
 
     def _centred(self, columns: Index) -> DeviceArray:
         block = self._cells(columns)
-        return block - namespace_of(block).asarray(self.location[columns])
+        is_copy = not isinstance(self.used, slice)
+        xp = namespace_of(block)
+        return xp.subtract(block, xp.asarray(self.location[columns]), out=block if is_copy else None)
 
     def deviations(self, columns: Index = slice(None)) -> Array:
         """Return the centred rows, unweighted and with their missing values."""
@@ -95,6 +123,8 @@ class RowMoments(Moments):
         return self.rows[:, columns] if "rows" in vars(self) else to_host(self._weighted(columns))
 
     def vectors(self, columns: Index = slice(None)) -> Vectors:
+        if self.tall:
+            return super().vectors(columns)
         xp = namespace_of(cells := to_device(self._cells(columns)).T)
         rows = xp.subtract(cells, to_device(self.location[columns, None]), out=xp.empty(cells.shape))
         roots = to_device(np.sqrt(self.weights))

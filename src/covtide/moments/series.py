@@ -72,4 +72,6 @@ class Series:
         """Return a bounded sample of the columns as z-scores, with their missing values."""
         block = read(self.values, sample(self.shape))
         moments = RowMoments(block, self.weights, np.zeros(block.shape[1]) if self.centered else None, self.gappy)
-        return (block - moments.location) / moments.scale
+        scale, scores = moments.scale, block - moments.location
+        scores /= scale
+        return scores

@@ -8,6 +8,7 @@ from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.base import Moments
+from covtide.moments.columns import blocks
 from covtide.moments.filling import filled
 
 _MOST_COMPONENTS = 12  # that are corrected; lesser ones are seldom clear of the noise (empirical)
@@ -59,16 +60,16 @@ def _sampling_variances(moments: Moments, vectors: Array) -> tuple[Array, Array]
     count = vectors.shape[1]
     if moments.weights is None:
         return (1 + 2 * np.eye(count)) / moments.n_effective, np.full(count, 1 / moments.n_effective)
-    rows, n = moments.rows, len(moments.weights)
-    scores = rows @ (vectors / moments.scale[:, None])
-    squares = np.square(scores)
-    rest = np.maximum(np.einsum("tj,tj,j->t", rows, rows, 1 / moments.variances) - squares.sum(axis=1), 1e-300)
-    squares /= np.maximum(squares.sum(axis=0), 1e-300)
-    among = squares.T @ squares  # it grows where large rows coincide
+    n, scores, dependence = len(moments.weights), moments.times(vectors / moments.scale[:, None]), 1.0
     if moments.variance_inflation > 1:
         bands = Bands.of(np.zeros(n, dtype=int))
-        shares = bands.shares(scores)
-        among *= np.maximum(n * shares.T @ (shares / bands.widths[:, None]), 1)
+        shares = np.hstack([bands.shares(scores[:, columns]) for columns in blocks(scores.shape)])
+        dependence = np.maximum(n * shares.T @ (shares / bands.widths[:, None]), 1)
+    squares = np.square(scores, out=scores)
+    lengths = np.concatenate([np.einsum("tj,tj,j->t", rows, rows, 1 / moments.variances) for rows in moments.strips()])
+    rest = np.maximum(lengths - squares.sum(axis=1), 1e-300)
+    squares /= np.maximum(squares.sum(axis=0), 1e-300)
+    among = squares.T @ squares * dependence  # it grows where large rows coincide
     return among, moments.variance_inflation * (rest @ squares) / rest.sum()
 
 

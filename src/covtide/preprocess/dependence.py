@@ -8,7 +8,9 @@ from scipy import fft
 from scipy.special import ndtri
 
 from covtide.compute.arrays import Array
-from covtide.moments.columns import mean_observed, read, sample
+from covtide.moments.base import Moments, lazy_unless_tall
+from covtide.moments.columns import blocks, is_tall, mean_observed, read, sample
+from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 
 _STRETCHES, _STRETCH = 8, 8192  # of a long record, in rows; they give an autocorrelation to about 0.004
@@ -86,7 +88,9 @@ def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) ->
 
 def lagged_correlations(scores: Array) -> Array:
     """Return each centred column's own lag-1 autocorrelation, over the pairs of rows in which it is observed."""
-    squares, products = (mean_observed(each) for each in (np.square(scores), scores[1:] * scores[:-1]))
+    columns = [scores[:, part] for part in blocks(scores.shape)]
+    squares = np.concatenate([mean_observed(np.square(block)) for block in columns])
+    products = np.concatenate([mean_observed(block[1:] * block[:-1]) for block in columns])
     return np.clip(products / np.maximum(squares, 1e-300), -1, 1)
 
 
@@ -103,8 +107,8 @@ class MeasuredSeries:
 
     def __init__(self, series: Series) -> None:
         self.moments = moments = series.moments()
+        self.series, self.tall = series, is_tall(series.shape)
         self.is_whole = isinstance(series.values, np.ndarray) and isinstance(sample(series.shape), slice)
-        self.scores = moments.deviations() / moments.scale if self.is_whole else series.sampled_scores()
         self.correlations = None
         if not series.independent:
             self.correlations = found = autocorrelation(self.scores, series.runs, series.weights)
@@ -112,6 +116,20 @@ class MeasuredSeries:
             moments.variance_inflation = min(found.variance_inflation, max(1, series.n_rows / _FEWEST_EFFECTIVE))
             series = replace(series, variance_inflation=moments.variance_inflation, decorrelation_lag=reach)
         self.series = series
+
+    @lazy_unless_tall
+    def scores(self) -> Array:
+        if not self.is_whole:
+            return self.series.sampled_scores()
+        scale, scores = self.moments.scale, self.moments.deviations()
+        scores /= scale
+        return scores
+
+    def score_moments(self) -> Moments:
+        """Return the moments of complete `scores` about their mean, without a copy of a tall table."""
+        if self.tall and self.is_whole and not self.series.centered:
+            return self.moments.standardized
+        return RowMoments(self.scores, self.series.weights)
 
 
 def with_dependence(series: Series) -> Series:

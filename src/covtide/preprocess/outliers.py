@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from covtide.compute.arrays import Array
-from covtide.moments.columns import Columns, Index, blocks, derive, mean_observed, quantiles, read, sample
+from covtide.moments.columns import Columns, Index, blocks, derive, mean_observed, quantiles, read, sample, strips
 from covtide.moments.series import Series
 
 # In robust standard deviations. The worst real days of stocks and markets, as log returns, reach about 25.
@@ -122,7 +122,10 @@ def _are_isolated(rows: Array, columns: Array, values: Array, large: sparse.csr_
 
 
 def _scales(series: Series) -> Array:
-    return row_scales(robust_scores(read(series.values, sample(series.shape)))[0])
+    scores = np.array(read(series.values, sample(series.shape)))
+    for part in blocks(scores.shape):
+        scores[:, part] = robust_scores(scores[:, part])[0]
+    return np.concatenate([row_scales(scores[rows]) for rows in strips(scores.shape)])
 
 
 def _tail_candidates(block: Array) -> tuple[Array, Array, Array]:

@@ -125,7 +125,8 @@ def prepare(
         series = replace(series, values=outliers.removed_from(series.values))
     source = raw = MeasuredSeries(series)
     span = RankSpectrum(source)
-    basis = span.time_basis() if reduce and enough else None
+    basis, rank = span.time_basis() if reduce and enough else None, span.rank()
+    del span  # its rows
     if basis is not None:
         raw = MeasuredSeries(in_basis(source.series, basis))
     elif reduce and enough and confounds is not None and confounds.size and not series.gappy:
@@ -136,10 +137,16 @@ def prepare(
         filtered = _mixed(raw, matrix := found.matrix(raw.series.lags()))
         if _gains_despite_gaps(raw.series, filtered.series):
             latest, mixing, whitener = filtered, matrix, found
-    if robust and len(latest.scores) >= FEWEST_ROWS and (tails := heavy_tails(latest, entrywise, keep_mode, testing)):
+        del filtered, matrix
+    if (
+        robust
+        and latest.series.shape[0] >= FEWEST_ROWS
+        and (tails := heavy_tails(latest, entrywise, keep_mode, testing))
+    ):
         factors = sparse.diags_array(tails.factors, format="csr")
         mixing = factors if mixing is None else factors @ mixing
+        del latest  # its rows
         latest = _mixed(raw, mixing)
     bias = None if mixing is None else _bias(raw.moments, latest.moments, tails)
     steps = outliers, whitener, tails, mixing, bias
-    return Prepared(source.series, raw.series, latest.series, latest.moments, span.rank(), *steps, basis is not None)
+    return Prepared(source.series, raw.series, latest.series, latest.moments, rank, *steps, basis is not None)

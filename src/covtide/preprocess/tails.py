@@ -10,7 +10,8 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from covtide.compute.arrays import Array
-from covtide.moments.columns import quantiles
+from covtide.matrices.products import squared_norms
+from covtide.moments.columns import blocks, quantiles, strips
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.components import components, variance_along
@@ -61,16 +62,17 @@ def _distances(scores: Array, weights: Array) -> tuple[Array, float, Array]:
     """Return each row's squared distance from the others, under a ridge; its degrees of freedom, were the rows
     Gaussian; and the rows in the coordinates in which that distance is a length."""
     observed = ~np.isnan(scores)
-    moments = RowMoments(np.where(observed, scores, 0), weights)
+    moments = RowMoments(scores if observed.all() else np.where(observed, scores, 0), weights)
     values, vectors = moments.spectrum
     ridge = values.sum() / moments.size * max(_LEAST_RIDGE, moments.size / moments.n_rows)
-    whitened = moments.deviations() @ (vectors / np.sqrt(values + ridge))
+    whitened = moments.times(vectors / np.sqrt(values + ridge))
+    whitened /= np.sqrt(moments.weights)[:, None]
     distances = np.einsum("ij,ij->i", whitened, whitened)
     distances /= 1 - moments.weights * distances  # as if the row had been left out
     shares = values / (values + ridge)
     # What each variable adds to a distance where it is observed. A rarely seen one has had its variance diluted.
     parts = np.square(vectors) @ shares
-    expected = observed @ (parts / np.maximum(observed.mean(axis=0), 1e-9)) / parts.sum()
+    expected = np.einsum("tj,j->t", observed, parts / np.maximum(observed.mean(axis=0), 1e-9)) / parts.sum()
     distances = np.where(expected > 0, distances / np.maximum(expected, 1e-9), np.nan)
     coverage = observed.mean(axis=1)
     freedom = shares.sum() ** 2 / (shares @ shares) / np.mean(1 / coverage[coverage > 0])
@@ -89,7 +91,7 @@ def _capped(distances: Array, series: Series) -> Array:
 
 def _leading_change(rows: Array, squares: Array, series: Series) -> float:
     """Return the relative change that the weights `squares` make to a dominant mode of the correlations."""
-    raw, weighted = (RowMoments(rows * np.sqrt(each)[:, None], series.weights) for each in (np.ones(1), squares))
+    raw, weighted = (RowMoments(each, series.weights) for each in (rows, rows * np.sqrt(squares)[:, None]))
     found = components(weighted)
     if not found.is_dominant():
         return 0.0
@@ -98,7 +100,7 @@ def _leading_change(rows: Array, squares: Array, series: Series) -> float:
 
 def _lagged_bias(rows: Array, squares: Array, distances: Array, series: Series) -> float:
     """Return the relative bias in the variances, since a row's weight also scales what it inherits from the last."""
-    inherited = np.average(lagged_correlations(rows) ** 2, weights=np.square(rows).sum(axis=0))
+    inherited = np.average(lagged_correlations(rows) ** 2, weights=squared_norms(rows.T))
     return float(inherited * (series.weights @ (squares * np.roll(distances, 1)) / (series.weights @ distances) - 1))
 
 
@@ -108,11 +110,14 @@ def _noise_share(rows: Array, squares: Array, series: Series) -> float:
     The rest is bias. Going about this share of the way gives the least squared error, and it falls to zero as n grows.
     """
     weights, factors = series.weights / series.weights.sum(), np.sqrt(squares)
-    rows = rows - weights @ rows
-    lengths = np.einsum("ij,ij->i", rows, rows)
+    mean, parts = weights @ rows, strips(rows.shape)
+    lengths = np.concatenate([squared_norms(rows[part] - mean) for part in parts])
     squares = squares * (weights @ lengths) / (weights @ (squares * lengths))
-    changes, shift = weights * (squares - 1), weights * factors @ rows
-    difference = (rows.T * changes) @ rows - np.outer(shift, shift)
+    changes, shift = weights * (squares - 1), weights * factors @ rows - weights @ factors * mean
+    difference = -np.outer(shift, shift)
+    for part in parts:
+        centred = rows[part] - mean
+        difference += (centred.T * changes[part]) @ centred
     noise = series.variance_inflation * np.square(changes * lengths).sum()
     return float(min(1.0, _STEIN_FACTOR * noise / max(np.vdot(difference, difference), 1e-300)))
 
@@ -125,11 +130,12 @@ def _differ_only_in_size(rows: Array, squares: Array, series: Series) -> bool:
     n, p = rows.shape
     if p < 2:
         return False
-    sizes = (stats.rankdata(half.sum(axis=1)) for half in np.array_split(abs(rows), 2, axis=1))
+    sizes = (stats.rankdata(abs(half).sum(axis=1)) for half in np.array_split(rows, 2, axis=1))
     if not np.corrcoef(*sizes)[0, 1] > _SIGNIFICANT * np.sqrt(series.variance_inflation / n):
         return False
-    shifts = (squares - squares.mean())[:, None] * (rows - rows.mean(axis=0))
-    scores = shifts.sum(axis=0) ** 2 / np.maximum(np.square(shifts).sum(axis=0), 1e-300)
+    shifts = rows - rows.mean(axis=0)
+    shifts *= (squares - squares.mean())[:, None]
+    scores = shifts.sum(axis=0) ** 2 / np.maximum(squared_norms(shifts.T), 1e-300)
     return bool(scores.mean() < series.variance_inflation * (1 + _SIGNIFICANT * np.sqrt(2 / p)))
 
 
@@ -144,12 +150,13 @@ def heavy_tails(
     """
     series, all_scores, n = measured.series, measured.scores, measured.series.n_rows
     # In a column of rare events, the large rows carry all the variance.
-    at_median = all_scores == quantiles(all_scores, 0.5)[0]
-    tied = at_median.sum(axis=0) > TIED_SHARE * np.isfinite(all_scores).sum(axis=0)
+    medians = np.concatenate([quantiles(all_scores[:, part], 0.5)[0] for part in blocks(all_scores.shape)])
+    tied = (all_scores == medians).sum(axis=0) > TIED_SHARE * np.isfinite(all_scores).sum(axis=0)
     if tied.all():
         return None
-    scores, weights = all_scores[:, ~tied], np.ones(len(all_scores))
+    scores, weights = all_scores[:, ~tied] if tied.any() else all_scores, np.ones(len(all_scores))
     for _ in range(2):
+        whitened = None  # frees that of the first pass
         distances, freedom, whitened = _distances(scores, series.weights * weights)
         typical = _median(distances, series.weights)
         if not typical > 0:
@@ -170,13 +177,16 @@ def heavy_tails(
     total = series.weights @ distances
     capped = series.weights @ _capped(distances, series) if df > _LEAST_FREEDOM else total  # else extremes are usual
     squares = weights * capped / (series.weights @ (weights * distances))
-    filled = np.nan_to_num(all_scores)
-    if testing and not (_differ_only_in_size(filled, squares, series) and _noise_share(filled, squares, series) == 1):
-        return None
-    share = _noise_share(filled if entrywise else np.c_[whitened, filled[:, tied]], squares, series)
+    filled = np.nan_to_num(all_scores) if series.gappy else all_scores
+    assert whitened is not None
+    compared = filled if entrywise else np.c_[whitened, filled[:, tied]] if tied.any() else whitened
+    share = _noise_share(compared, squares, series)
     if not series.independent:
         allowed = (_ENTRYWISE_BIAS if entrywise else _LIKELIHOOD_BIAS) * np.sqrt(series.variance_inflation / n)
         share = min(share, allowed / max(_lagged_bias(whitened, squares, distances, series), allowed))
+    del whitened, compared
+    if testing and not (_differ_only_in_size(filled, squares, series) and _noise_share(filled, squares, series) == 1):
+        return None
     if keep_mode:
         share = min(share, _MOST_MODE_CHANGE / max(_leading_change(filled, squares, series), _MOST_MODE_CHANGE))
     if share < _LEAST_SHARE:

@@ -13,6 +13,7 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
+from covtide.moments.columns import blocks
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import (
@@ -107,15 +108,18 @@ def _autoregression(correlations: Array, significant: Array, n: int, noise: floa
 class _Comparison:
     """Raw against filtered rows, along the principal components of the filtered ones."""
 
-    def __init__(self, scores: Array, filtered: Array, matrix: sparse.csr_array, weights: Array) -> None:
-        if np.isnan(filtered).any():
-            # Filter the zero-filled rows back, so that the gaps add the same noise to both sides.
-            filtered = np.nan_to_num(filtered)
-            scores = spsolve_triangular(matrix, filtered)
-        raw, white = RowMoments(scores, weights), RowMoments(filtered, weights)
+    def __init__(self, measured: MeasuredSeries, matrix: sparse.csr_array) -> None:
+        # At most two arrays of rows exist at a time.
+        weights, filtered = measured.series.weights, matrix @ measured.scores
+        gappy = np.isnan(filtered).any()
+        white = RowMoments(np.nan_to_num(filtered, copy=False) if gappy else filtered, weights)
+        # Filter the zero-filled rows back, so that the gaps add the same noise to both sides.
+        raw = RowMoments(spsolve_triangular(matrix, filtered), weights) if gappy else measured.score_moments()
         self.by_series = raw.variances / white.variances
         self.values, vectors = white.spectrum
-        self.raw, self.white = (moments.rows @ vectors / np.sqrt(self.values) for moments in (raw, white))
+        self.white = white.times(vectors / np.sqrt(self.values))
+        del white, filtered
+        self.raw = raw.times(vectors / np.sqrt(self.values))
         self.by_component = np.einsum("ij,ij->j", self.raw, self.raw)
 
     def level(self) -> float:
@@ -131,7 +135,8 @@ class _Comparison:
         p, frequencies = min(_MOST_COMPONENTS, len(self.white) // 8, self.white.shape[1]), series.frequencies()
         slowest = np.argsort(np.where(frequencies > 0, frequencies, 1), kind="stable")
         slowest = slowest[: min(_MOST_WAVES, len(frequencies) // 4)]
-        waves = Bands.of(series.runs).coefficients(self.white[:, :p])[slowest]
+        bands, leading = Bands.of(series.runs), self.white[:, :p]
+        waves = np.hstack([bands.coefficients(leading[:, part])[slowest] for part in blocks(leading.shape)])
         waves /= np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-300)
         totals = np.tril(np.square(waves @ waves.T), -1).sum(axis=1).cumsum()
         counts = 2 ** np.arange(2, len(slowest).bit_length() * (p > 1))
@@ -162,7 +167,7 @@ class _Comparison:
 
 def common_filter(measured: MeasuredSeries, force: bool = False) -> Filter | None:
     """Return one filter for all series, or None if they are white or, unless `force`, differ in their dynamics."""
-    series, scores, found = measured.series, measured.scores, measured.correlations
+    series, found = measured.series, measured.correlations
     if found is None or series.variance_inflation == 1:
         return None
     n = series.n_rows
@@ -176,14 +181,16 @@ def common_filter(measured: MeasuredSeries, force: bool = False) -> Filter | Non
         return None
 
     matrix = whitener.matrix(series.lags())
-    filtered = matrix @ scores
-    if np.isfinite(filtered).sum(axis=0).min() < 2:  # some series is hardly ever seen in neighbouring rows
-        return None
-    comparison = _Comparison(scores, filtered, matrix, series.weights)
-    counts = np.isfinite(scores).sum(axis=0) * (n / len(scores))
+    length, counts = series.shape[0], np.array(n)
+    if series.gappy:
+        missing = np.isnan(measured.scores)
+        counts = (length - missing.sum(axis=0)) * (n / length)
+        if ((matrix != 0) @ missing).sum(axis=0).max() > length - 2:  # hardly ever seen in neighbouring rows
+            return None
+    comparison = _Comparison(measured, matrix)
     # Dependence that the filter does not explain, such as a step's, must not widen the tolerance.
     variance_inflation = max(
-        min(found.variance_inflation, whitener.variance_inflation(len(scores))),
+        min(found.variance_inflation, whitener.variance_inflation(length)),
         variance_inflation_of(correlations[np.r_[0, whitener.lags]]),
     )
     noise = 2 * (variance_inflation - 1) * np.mean(1 / counts)

@@ -55,7 +55,7 @@ def l1(matrix: Matrix, test: RowMoments, scale: Array) -> float:
 def portfolio(matrix: Matrix, test: RowMoments, scale: Array) -> float:
     """Half the log held-out variance of the minimum-variance portfolio."""
     weights = matrix.solve(np.ones(matrix.size))
-    return float(np.log(np.linalg.norm(test.rows @ weights) / abs(weights.sum())))
+    return float(np.log(np.linalg.norm(test.times(weights)) / abs(weights.sum())))
 
 
 LOSSES: dict[str, Loss] = {loss.__name__: loss for loss in (likelihood, frobenius, spectral, l1, portfolio)}
