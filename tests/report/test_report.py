@@ -1,5 +1,6 @@
 """Reports, opened in a real browser."""
 
+import pkgutil
 import re
 import shutil
 
@@ -13,7 +14,7 @@ from sklearn.covariance import LedoitWolf
 import covtide as ct
 from covtide.cli import main
 from covtide.data.table import ingest
-from covtide.report.gains import held_out_gains
+from covtide.report.gains import FoldComparison, held_out_gains
 from covtide.report.pages import fit_page
 from covtide.selection.folds import blocked_splits
 
@@ -109,6 +110,32 @@ def test_the_stated_gain_is_that_of_a_new_fit_over_scikit_learn_on_unseen_rows(e
     assert gains_of(estimator, rows).over["Ledoit–Wolf"] == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.parametrize("p", [20, 150])
+def test_the_gain_on_the_folds_is_that_of_plain_fits_to_each(p, rng):
+    rows = ct.simulate.series(ct.simulate.design("factor", p), 120, random_state=rng) * rng.lognormal(0, 2, p)
+    splits = [(np.r_[0:90], np.r_[90:120]), (np.r_[30:120], np.r_[0:30])]
+    estimator = ct.FactorCovariance(cv=splits, prewhiten=False, robust=False)
+    fitted = estimator._fit_table(ingest(rows), comparison := FoldComparison())
+    losses = []
+    for train, test in splits:
+        scale = rows[train].std(axis=0)
+        score = LedoitWolf().fit(rows[train] / scale).score(rows[test] / scale) - np.log(scale / rows.std(0)).sum()
+        losses.append(-score / p - np.log(2 * np.pi) / 2)
+    expected = np.mean(losses) - fitted.selection_["loss"].min()
+    assert comparison.gains.over["Ledoit–Wolf"] == pytest.approx(expected, abs=3e-3)
+    assert (comparison.gains.over["the sample covariance"] == np.inf) == (p > 90)
+    assert (comparison.gains.n_folds, comparison.gains.n_scored) == (2, 60)
+
+
+def test_the_command_checks_the_rows_once_and_fits_them_once(report, monkeypatch):
+    calls = []
+    for name in ("covtide.data.table.scan_columns", "covtide.fitting.fit.prepare"):
+        original = pkgutil.resolve_name(name)
+        monkeypatch.setattr(name, lambda *a, call=original, **k: calls.append(call.__name__) or call(*a, **k))
+    html = report("fit").read_text(encoding="utf-8")
+    assert calls == ["scan_columns", "prepare"] and "The same folds chose its settings" in html
+
+
 @pytest.mark.parametrize("p", [30, 60])
 def test_noise_in_mixed_units_gains_nothing(p, rng):
     rows = rng.standard_normal((300, p)) * rng.lognormal(0, 2, p)
@@ -137,9 +164,10 @@ def test_the_gain_is_measured_on_the_rows_that_were_fitted(group_means, rng):
     design = np.c_[np.eye(4)[groups] if group_means else np.ones(200), drift]
     residuals = rows - design @ np.linalg.lstsq(design, rows)[0]
     estimator = ct.GraphicalLasso(0.1, group_means=group_means)
-    expected = fit_page(SUMMARY, [], estimator.fit(residuals), residuals).findings[2]
+    expected = fit_page(SUMMARY, [], estimator.fit(residuals), ingest(residuals)).findings[2]
     fitted = estimator.fit(rows, groups=groups, confounds=drift)
-    assert "nats" in expected and fit_page(SUMMARY, [], fitted, rows, groups, drift).findings[2] == expected
+    table = ingest(rows, None, groups, drift, group_means=group_means)
+    assert "nats" in expected and fit_page(SUMMARY, [], fitted, table).findings[2] == expected
 
 
 def test_rare_events_are_scored_after_group_means_are_removed(rng):
@@ -160,7 +188,7 @@ def test_filtered_rows_get_no_held_out_claim(rng):
     rows = rng.standard_normal((60, 5))
     fitted = ct.BestCovariance().fit(rows)
     fitted.settings_["filtered_rows"] = 20
-    text = " ".join(fit_page(SUMMARY, [], fitted, rows).findings)
+    text = " ".join(fit_page(SUMMARY, [], fitted, ingest(rows)).findings)
     assert "span only about 20 dimensions" in text and "nats" not in text and "cross-validation" not in text
 
 
@@ -169,7 +197,7 @@ def test_the_maps_show_the_estimate_to_scale(monkeypatch, rng):
     field = xr.DataArray(rng.standard_normal((80, 3, 8)).cumsum(axis=2), coords, ("time", "lat", "lon"))
     fitted, drawn, draw = ct.BestCovariance().fit(field), [], ct.plot.field
     monkeypatch.setattr(ct.plot, "field", lambda values, title, ax: drawn.append((values, draw(values, title, ax=ax))))
-    fit_page(SUMMARY, [], fitted, field)
+    fit_page(SUMMARY, [], fitted, ingest(field))
     (deviations, ax), (correlations, _) = drawn
     scale = np.sqrt(fitted.covariance_.diagonal())
     np.testing.assert_allclose(deviations.to_numpy().ravel(), scale)

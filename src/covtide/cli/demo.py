@@ -44,7 +44,7 @@ def demo(*, out: Path | None = None, seed: int = 0) -> None:
         job = Job(data, ct.diagnose(data), folder, {"read": read, "transform": "none"}, started)
         say(job.diagnosis.gist)
         job.summary["method"] = "best"
-        job.describe(fitted := ct.BestCovariance().fit(data))
+        job.describe(fitted := job.fit(ct.BestCovariance()))
 
         fits = {
             "sample covariance": ct.SampleCovariance().fit(rows),

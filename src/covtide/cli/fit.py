@@ -36,7 +36,7 @@ def fit(
     with start("fit", file, output, reading, machine, ESTIMATE_FILES, model.coords, confound) as job:
         if base_point is not None:
             job.summary["base_point"] = _cell(base_point, job.data)
-        fitted = job.estimator(model).fit(job.data, groups=job.groups, confounds=job.confounds)
+        fitted = job.fit(job.estimator(model))
         job.describe(fitted)
         with job.writing() as folder:
             job.write_fit(fitted, folder)

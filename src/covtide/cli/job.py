@@ -17,13 +17,15 @@ from covtide.cli.terminal import say
 from covtide.compute.tasks import report
 from covtide.data.containers import time_dimension
 from covtide.data.rows import split_confounds
+from covtide.data.table import Table, ingest
 from covtide.data.transforms import CHANGES
-from covtide.inference.diagnosis import Diagnosis
+from covtide.inference.diagnosis import Diagnosis, diagnosis_of
 from covtide.io.reading import read_with_notes
 from covtide.io.results import writing
 from covtide.io.results.folders import ResultFolder
 from covtide.io.results.writing import SAVED_FIT
 from covtide.io.wording import brief, counted, format_time, listing
+from covtide.report.gains import FoldComparison
 from covtide.solvers.errors import ConvergenceError
 
 # Names that are checked before the work starts; whatever is written is checked again at the end.
@@ -45,6 +47,8 @@ class Job:
     groups: Any = None
     confounds: Any = None
     notes: list[str] = field(default_factory=list)
+    table: Table | None = None  # the checked rows, as they were diagnosed and then as they were fitted
+    comparison: FoldComparison = field(default_factory=FoldComparison)
 
     def __post_init__(self) -> None:
         size = {"n_rows": self.diagnosis.n_rows, "n_variables": self.diagnosis.n_variables}
@@ -74,6 +78,17 @@ class Job:
         estimator = model.estimator(model.named or default, self.reading.independent, self.coordinates(model))
         return estimator if self.reading.group_means else estimator.set_params(group_means=False)
 
+    def fit(self, estimator: Any) -> Any:
+        """Fit an estimator to the rows, which are checked again only if it would treat them otherwise."""
+        table = self.table
+        regressed = self.groups is not None or self.confounds is not None
+        if table is None or estimator.assume_centered or (regressed and estimator._robust(table) != "auto"):
+            self.table = table = None  # frees its rows first
+            self.table = table = estimator._table(self.data, None, self.groups, self.confounds)
+        if self.output.report and hasattr(estimator, "solve"):
+            return estimator._fit_table(table, self.comparison)
+        return estimator._fit_table(table)
+
     def describe(self, fitted: Any) -> None:
         """Record and print the choices that a fit made."""
         settings = fitted.settings_
@@ -95,10 +110,10 @@ class Job:
             write_graphml(source, folder / "graph.graphml")
 
     def write_fit(self, fitted: Any, folder: Path) -> None:
-        """Write all that `covtide fit` does."""
+        """Write all that `covtide fit` does, for the result of `fit`."""
         self.write_estimate(fitted, folder)
         ct.save(fitted, folder / SAVED_FIT)
-        self.write_report("fit_page", folder, fitted, self.data, self.groups, self.confounds)
+        self.write_report("fit_page", folder, fitted, self.table, self.comparison.gains)
 
     def write_report(self, page: str, folder: Path, *results: Any) -> None:
         """Write the page that a function of `covtide.report.pages` makes of the results."""
@@ -170,9 +185,16 @@ def start(
         data, groups = _transformed(data, reading)
         names = {str(name): name for name in getattr(data, "columns", ())}  # they may be numbers
         data, confounds = split_confounds(data, [names.get(name, name) for name in confound] or None)
-        diagnosis = ct.diagnose(
-            data, groups, confounds=confounds, group_means=reading.group_means, independent=reading.independent
+        table = ingest(
+            data,
+            None,
+            groups,
+            confounds,
+            independent=reading.independent,
+            group_means=reading.group_means,
+            robust="auto",
         )
+        diagnosis = diagnosis_of(table)
         if diagnosis.like_prices and not reading.transform:
             raise ValueError(
                 f"The columns look like prices or random walks (autocorrelation {diagnosis.autocorrelation:.2f}), "
@@ -191,7 +213,10 @@ def start(
             summary["group_means"] = reading.group_means
         if confound:
             summary["confounds"] = confound
-        yield Job(data, diagnosis, folder, summary, started, output, reading, groups, confounds)
+        job = Job(data, diagnosis, folder, summary, started, output, reading, groups, confounds)
+        job.table = table if command == "fit" else None
+        del table
+        yield job
 
 
 def _axes(data: Any) -> list[pd.Index]:

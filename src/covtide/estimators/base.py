@@ -1,7 +1,7 @@
 """The base of every estimator: validate, call the maths, store."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pandas as pd
@@ -16,7 +16,8 @@ from covtide.estimators.means import MeanResults
 from covtide.estimators.parameters import one_of, splits, switch
 from covtide.estimators.results import CovarianceResults, GraphResults
 from covtide.families.base import Family
-from covtide.fitting.fit import Fit, Options, fit, require_memory
+from covtide.fitting.choice import Observer
+from covtide.fitting.fit import Fit, Options, fit, require_memory, require_rows
 from covtide.preprocess.rank import null_space
 from covtide.selection.losses import LOSSES
 
@@ -90,7 +91,8 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
     def _admit(self, layout: Layout, n_rows: int) -> None:
         # A parameter may suit only the variables that are kept, which are not known yet; if it is wrong, fit says so.
         with suppress(ValueError):
-            require_memory(self._family(layout), n_rows, len(layout.kept))
+            require_memory(family := self._family(layout), n_rows, len(layout.kept))
+            require_rows(family, n_rows, len(layout.kept))
 
     def _robust(self, table: Table) -> bool | str:
         return switch("robust", self.robust, automatic=not self._family(table.layout).fixed_by_user)
@@ -143,10 +145,11 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         warn_of_outliers(self._records["outliers"])
         return self
 
-    def _fit_table(self, table: Table) -> Self:
+    def _fit_table(self, table: Table, observer: Observer | None = None) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already."""
         family, table = self._family(table.layout), without_empty_rows(table)
-        return self._adopt(fit(family, table.series, self._options(family, table)), table.layout, table)
+        options = replace(self._options(family, table), observer=observer)
+        return self._adopt(fit(family, table.series, options), table.layout, table)
 
     def _adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
         """Store a result as the fitted attributes. `table` names the rows of its outliers, and has its means."""

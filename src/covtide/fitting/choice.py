@@ -1,7 +1,7 @@
 """Cross-validating a family's settings on rows that may have missing values, and fitting all the rows with them."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from covtide.selection.search import Search, Trial
 from covtide.solvers.errors import ConvergenceError
 
 Splitting = str | int | Sequence[Split]  # "auto", "random-split", a number of folds, or the splits themselves
+Observer = Callable[[Search, Trial], None]  # is shown the winning trial, while its folds still exist
 _FOLD_STEPS, _FINAL_STEPS = 5, 15  # of EM at most; ranking the settings needs less accuracy than the result
 _OVERFIT = 0.002  # the rise in held-out loss under further EM that shows overfitting (empirical)
 
@@ -52,7 +53,15 @@ class Choice:
         return whole, self.family.estimate(whole)
 
 
-def validated(family: Family, prepared: Prepared, whole: Moments, cv: Splitting, loss: Loss, uses_em: bool) -> Choice:
+def validated(
+    family: Family,
+    prepared: Prepared,
+    whole: Moments,
+    cv: Splitting,
+    loss: Loss,
+    uses_em: bool,
+    observer: Observer | None = None,
+) -> Choice:
     """Choose by held-out loss whatever the family leaves open."""
     series, random_split = prepared.series, cv == "random-split"
     if not isinstance(cv, str | int):
@@ -82,6 +91,8 @@ def validated(family: Family, prepared: Prepared, whole: Moments, cv: Splitting,
             stacklevel=5,
         )
         return Choice(family.by_formula(whole), {"selection": "formula"}, search.curve, ranking)
+    if observer is not None:
+        observer(search, trial)
     settings = {"selection": "validation", "folds": len(folds), "fold_gap": series.decorrelation_lag}
     settings["loss"] = getattr(search.loss, "__name__", "custom")
     return Choice(trial.family, settings, search.curve, ranking, imputer)

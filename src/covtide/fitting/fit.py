@@ -9,18 +9,27 @@ import numpy as np
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
+from covtide.compute.settings import current
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.restoration import restored
-from covtide.fitting.choice import Choice, Splitting, validated
+from covtide.fitting.choice import Choice, Observer, Splitting, validated
 from covtide.fitting.histories import with_short_histories
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
+from covtide.moments.columns import LEAST_SAMPLED, is_tall
 from covtide.moments.series import Series
 from covtide.preprocess.outliers import Outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
 from covtide.selection.folds import FEWEST_ROWS
 from covtide.selection.losses import LOSSES, Loss, is_general
 from covtide.solvers.errors import ConvergenceError
+
+# What a fit holds for each row of a tall table, as measured by `benchmarks.bench_tall`.
+_ROW_COPIES = 2  # without outliers, and prepared
+_SCORE_COPIES = 2.3  # of the sampled columns, while the preparation is chosen
+_VECTORS = 24  # numbers: the weights and row numbers of the folds
+_FOLDS_AT_ONCE = 6  # each may copy its rows
+_GAP_COPIES, _FIXED_GAP_COPIES = 20, 8  # more with missing values, whose rows each fold keeps
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Options:
     loss: str | Loss = "auto"
     common_units: bool = False  # the variables are cells of one field
     confounds: Array | None = None  # an orthonormal basis of those that were regressed out
+    observer: Observer | None = None
 
     def prepare_for(self, family: Family, series: Series) -> Prepared:
         reduce = not family.fixed_by_user and isinstance(self.cv, str | int)  # no split of the user's names a row
@@ -80,10 +90,27 @@ def require_memory(family: Family, n_rows: int, size: int) -> None:
         require(need, f"The {family.name} method on {size:,} variables", fits + family.advice())
 
 
+def require_rows(family: Family, n_rows: int, size: int, gappy: bool = False) -> None:
+    """Refuse a tall table whose working copies cannot fit in memory."""
+    if not is_tall((n_rows, size)):
+        return
+    sampled = min(size, LEAST_SAMPLED)
+    held = size if family.bytes_needed(n_rows, size) >= 8 * size**2 else sampled  # other methods read it by blocks
+    if family.is_fixed:
+        numbers = _SCORE_COPIES * sampled + _VECTORS / 2
+    else:
+        in_folds = min(current().threads, _FOLDS_AT_ONCE) * held
+        numbers = _ROW_COPIES * held + max(_SCORE_COPIES * sampled, in_folds) + _VECTORS
+    numbers += gappy * (_FIXED_GAP_COPIES if family.is_fixed else _GAP_COPIES) * held
+    fits = int(budget() / (8 * numbers))
+    require(8 * n_rows * numbers, f"Fitting {n_rows:,} rows", f"It fits up to about {fits:,}. Raise the limit.")
+
+
 def fit(family: Family, series: Series, options: Options, prepared: Prepared | None = None) -> Fit:
     """Estimate the covariance of a series, choosing whatever the family leaves open. It may be `prepared` already."""
     n, p = series.shape
     require_memory(family, n, p)
+    require_rows(family, n, p, series.gappy)
     prepared = prepared or options.prepare_for(family, series)
     whole, loss = prepared.moments, options.loss_for(family)
     uses_em = prepared.raw.gappy and family.policy.loss == "likelihood" and p <= cutoffs.MOST_PAIRWISE
@@ -92,7 +119,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
     if family.is_fixed or p == 1 or whole.n_rows < FEWEST_ROWS:
         choice = Choice(family.by_formula(whole), {"selection": "given" if family.is_fixed else "formula"})
     else:
-        choice = validated(family, prepared, whole, options.cv, loss, uses_em)
+        choice = validated(family, prepared, whole, options.cv, loss, uses_em, options.observer)
         require_memory(choice.family, n, p)
     try:
         whole, estimate = choice.estimate(prepared, whole, uses_em)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covtide.data.table import ingest
+from covtide.data.table import Table, ingest
 from covtide.inference import decay
 from covtide.moments.columns import MOST_SAMPLED, sample
 from covtide.preprocess.dependence import autocorrelation
@@ -250,8 +250,14 @@ def diagnose(
     >>> round(found.autocorrelation, 1), round(found.tail_index), found.regime
     (0.8, 5, 'weak')
     """
-    table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust="auto")
-    n, p = table.series.shape
+    return diagnosis_of(
+        ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust="auto")
+    )
+
+
+def diagnosis_of(table: Table) -> Diagnosis:
+    """Diagnose input that has been checked already."""
+    (n, p), independent = table.series.shape, table.series.independent
     columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, MOST_SAMPLED)))
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()
     series = table.series.of_columns(columns)

@@ -11,6 +11,7 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullL
 from covtide.data.table import ingest
 from covtide.moments.columns import sample
 from covtide.moments.rows import RowMoments
+from covtide.moments.series import Series
 from covtide.plot.excerpts import correlation_among
 from covtide.plot.style import MUTED, NEGATIVE, POSITIVE, axes, label
 from covtide.theory.spectra import MarchenkoPastur
@@ -65,7 +66,12 @@ def spectrum(fitted: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     >>> ct.plot.spectrum(ct.SampleCovariance().fit(rows), rows, ax=Figure().subplots()).get_title()
     'Spectrum'
     """
-    p, series = fitted.matrix_.size, ingest(X, independent=True).series
+    return draw_spectrum(fitted, ingest(X, independent=True).series, ax=ax)
+
+
+def draw_spectrum(fitted: Any, series: Series, *, ax: Axes | None = None) -> Axes:
+    """Do `spectrum` for rows that have been checked already."""
+    p = fitted.matrix_.size
     if series.shape[1] != p:
         raise ValueError(f"X has {series.shape[1]} usable variables, but the fit had {p}. Pass the fitted data.")
     variables = np.arange(p)[sample(series.shape)]

@@ -1,5 +1,6 @@
 """How much better a fit predicts unseen rows than the usual estimates do."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,15 +8,19 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.data.table import Table, without_empty_rows
+from covtide.families.base import Family
 from covtide.families.sample import Sample
 from covtide.families.shrinkage import LinearShrinkage
 from covtide.fitting.fit import Fit, fit
 from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.matrices.gaussian import log_likelihood
 from covtide.moments.columns import blocks, read
+from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.outliers import find_outliers
-from covtide.selection.folds import blocked_splits
+from covtide.selection.folds import Fold, blocked_splits
+from covtide.selection.losses import likelihood
+from covtide.selection.search import Search, Trial
 from covtide.solvers.errors import ConvergenceError
 
 MOST_COMPARED = 3000  # variables; the baselines cost O(p³)
@@ -23,15 +28,54 @@ FEWEST_COMPARED = 20  # rows, so that a held-out fifth has a few
 _MOST_ROWS = 20_000  # bounds the time and memory of the second fit
 # Larger data are tuned on one held-out block, at a fraction of the cost. A loss over so many values is steady enough.
 _MOST_CROSS_VALIDATED, _MOST_CROSS_VALIDATED_CELLS = 40, 100_000
+_MOST_COMPARED_CELLS = 2**22  # of a wider table, whose folds are still quick to score
+_BASELINES: dict[str, Family] = {"the sample covariance": Sample(), "Ledoit–Wolf": LinearShrinkage(standardize=True)}
 
 
 @dataclass(frozen=True)
 class Gains:
-    """The log-likelihood gained `over` each baseline, in nats for each value: infinite if the baseline is singular."""
+    """The log-likelihood gained `over` each baseline, in nats for each value: infinite if the baseline is singular.
+
+    With `n_folds`, it was measured on the folds that chose the settings, and otherwise on rows that chose nothing.
+    """
 
     over: dict[str, float]
     n_fitted: int
     n_scored: int
+    n_folds: int | None = None
+
+
+@dataclass
+class FoldComparison:
+    """Observes a fit, and scores the baselines on its own folds. `gains` stays None unless its loss is comparable."""
+
+    gains: Gains | None = None
+
+    def __call__(self, search: Search, trial: Trial) -> None:
+        folds, p = search.folds, search.whole.size
+        if search.loss is not likelihood or (p > MOST_COMPARED and p * search.whole.n_rows > _MOST_COMPARED_CELLS):
+            return
+        n_fitted, over = round(min(fold.train.n_rows for fold in folds)), {}
+        for name, baseline in _BASELINES.items():
+            loss = np.inf
+            if n_fitted > p or not isinstance(baseline, Sample):
+                try:
+                    with suppress(NotDefiniteError):
+                        loss = search.mean([_fold_loss(baseline, fold, search.scale(trial.family)) for fold in folds])
+                except MemoryError:  # no reason to lose the fit
+                    return
+            over[name] = loss - trial.loss
+        seen = search.mean([_observed_share(fold.test) for fold in folds])
+        n_scored = sum(len(fold.test.weights) for fold in folds)
+        self.gains = Gains({name: gain / seen for name, gain in over.items()}, n_fitted, n_scored, len(folds))
+
+
+def _fold_loss(baseline: Family, fold: Fold, scale: Array) -> float:
+    return likelihood(baseline.estimate(fold.train).matrix, fold.test, scale)
+
+
+def _observed_share(test: RowMoments) -> float:
+    return float(test.weights @ np.isfinite(test.deviations()).mean(axis=1)) if test.indefinite else 1.0
 
 
 def _score(matrix: Matrix, deviations: Array) -> float:
@@ -55,7 +99,7 @@ def _refit(fitted: Any, table: Table, series: Series) -> Fit:
 
 
 def held_out_gains(fitted: Any, table: Table) -> Gains | None:
-    """Compare a fit of a table with the sample covariance and Ledoit–Wolf, or return None if that cannot be done.
+    """Compare a fit that left no held-out likelihood with the baselines, or return None if that cannot be done.
 
     All three are tuned and fitted on the latest 20,000 rows less a fifth, and scored on that fifth without its
     outliers. Ledoit–Wolf gets standardised rows, so that units give no advantage.
@@ -78,11 +122,10 @@ def held_out_gains(fitted: Any, table: Table) -> Gains | None:
     test = read(find_outliers(series).outside(series.event_columns).removed_from(values))[future]
     series = replace(series, values=values[past], weights=series.weights[past], runs=series.runs[past])
     moments = replace(series, independent=True).moments()
-    baselines = {"the sample covariance": Sample(), "Ledoit–Wolf": LinearShrinkage(standardize=True)}
     try:
         result = _refit(fitted, table, series)
         own = _score(result.matrix, test - result.location)
-        matrices = {name: baseline.estimate(moments).matrix for name, baseline in baselines.items()}
+        matrices = {name: baseline.estimate(moments).matrix for name, baseline in _BASELINES.items()}
         scores = {name: _score(matrix, test - moments.location) for name, matrix in matrices.items()}
     except (MemoryError, ConvergenceError, NotDefiniteError):
         return None

@@ -10,16 +10,17 @@ from matplotlib import colormaps
 
 from covtide import plot
 from covtide.data.layout import Layout
+from covtide.data.table import Table
 from covtide.inference.against import maps_of_tests
 from covtide.io.results.writing import by_mode
 from covtide.io.wording import brief, counted, format_time
 from covtide.matrices.base import NotDefiniteError
-from covtide.moments.columns import read
+from covtide.plot.curves import draw_spectrum
 from covtide.plot.excerpts import cluster_order, correlation_among, strongest_edges
 from covtide.plot.images import colour_limit
 from covtide.plot.style import DIVERGING
 from covtide.report import sentences
-from covtide.report.gains import MOST_COMPARED, held_out_gains
+from covtide.report.gains import Gains, held_out_gains
 from covtide.report.maps import MOST_LINKS, add_maps, blank_map
 from covtide.report.page import MOST_ROWS, Page
 
@@ -64,22 +65,18 @@ def _add_settings(page: Page, settings: dict[str, Any]) -> None:
     page.tabulate("Settings", pd.DataFrame(rows, columns=["setting", "value"]))
 
 
-def fit_page(
-    summary: Summary, notes: list[str], fitted: Any, X: Any, groups: Any = None, confounds: Any = None
-) -> Page:
-    """Report on any fitted estimator and the rows that it was fitted to."""
+def fit_page(summary: Summary, notes: list[str], fitted: Any, table: Table, gains: Gains | None = None) -> Page:
+    """Report on any fitted estimator and the table that it was fitted to, with any `gains` on its own folds."""
     has_matrix = hasattr(fitted, "solve")
-    needs_rows = has_matrix and (fitted.matrix_.size <= MOST_COMPARED or X.size <= _MOST_REREAD)
-    table = fitted._table(X, None, groups, confounds) if needs_rows else None  # as the fit saw them
-    gains = held_out_gains(fitted, table) if table else None
+    if has_matrix and (gains is None or "filtered_rows" in fitted.settings_):
+        gains = held_out_gains(fitted, table)
     findings = [sentences.describe_method(fitted), *[sentences.describe_gains(gains, fitted.settings_)] * has_matrix]
     findings += sentences.describe_preprocessing(fitted.settings_)
     cautions = sentences.fit_cautions(fitted, gains)
     page = _page("Covariance" if has_matrix else "Graph", summary, notes, findings, cautions)
     _add_estimate(page, fitted, summary.get("base_point"))
-    if table and X.size <= _MOST_REREAD:
-        rows = read(table.series.values)
-        page.draw("Sample eigenvalues under the noise edge could be chance alone.", plot.spectrum, fitted, rows)
+    if has_matrix and np.prod(table.series.shape) <= _MOST_REREAD:
+        page.draw("Sample eigenvalues under the noise edge could be chance alone.", draw_spectrum, fitted, table.series)
     if hasattr(fitted, "selection_") and np.isfinite(fitted.selection_["loss"].to_numpy(dtype=float)).any():
         page.draw("The cross-validation loss of each setting. Lower is better.", plot.validation, fitted)
     if len(ranking := getattr(fitted, "ranking_", ())):
