@@ -32,5 +32,8 @@ MOST_DENSE = 5000
 # A sparse Cholesky factor gives exact variances. Beyond, it passes over the ancestors that hardly affect a variable.
 MOST_EXACT_VARIANCES = 20_000
 
+# Without places, all pairs are compared to find each variable's neighbours. Beyond, only those within like groups.
+MOST_PAIRED = 25_000
+
 # A taper counts the shared rows of each pair. Beyond, missing values count as the mean, which needs no repair.
 MOST_PAIRWISE_TAPERED = 250_000

@@ -95,6 +95,15 @@ def test_no_task_needs_the_whole_data(client, sent, estimator, shape):
     assert max(sent) < rows.nbytes / 3 and sum(sent) > rows.nbytes
 
 
+def test_regressions_on_neighbours_need_only_their_own_columns(client, sent):
+    rows = ct.simulate.wide_chain(40_000, 40, 50, random_state=0)
+    estimator = ct.VecchiaPrecision(6, alpha=1.0, coords=np.arange(40_000))
+    here = estimator.fit(rows).matrix_.slopes
+    with ct.config(client=client):
+        np.testing.assert_allclose(estimator.fit(rows).matrix_.slopes, here, atol=1e-10)
+    assert max(sent) < rows.nbytes / 3 and sum(sent) > rows.nbytes
+
+
 def test_folds_choose_the_same_setting(client, sent):
     rows = ct.simulate.series(ct.simulate.ar1(20, 0.5), 100, 0.5, random_state=0)
     here = ct.TaperedCovariance(loss="likelihood").fit(rows)

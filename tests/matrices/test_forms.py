@@ -15,14 +15,26 @@ from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.gaussian import log_likelihood, squared_distances
 from covtide.matrices.low_rank import LowRank
+from covtide.matrices.triangular import SparseCholesky
 
-BASES = ("dense", "dense precision", "sparse", "sparse precision", "blocks", "diagonal", "constant")
+BASES = ("dense", "dense precision", "sparse", "sparse precision", "blocks", "diagonal", "constant", "cholesky")
 
 
 def definite_graph(p, rng, density):
     upper = sparse.triu(sparse.random_array((p, p), density=density, rng=rng, data_sampler=rng.standard_normal), 1)
     links = upper + upper.T
     return sparse.csr_array(links + sparse.diags_array(abs(links).sum(axis=1) + rng.uniform(0.5, 2, p)))
+
+
+def regressions(p, rng):
+    order, neighbors, slopes, filters = rng.permutation(p), np.full((p, 3), -1), np.zeros((p, 3)), np.eye(p)
+    for rank, j in enumerate(order):
+        near = rng.permutation(order[:rank])[:3]
+        neighbors[j, : len(near)], slopes[j, : len(near)] = near, rng.uniform(-0.4, 0.4, len(near))
+        filters[j, near] = -slopes[j, : len(near)]
+    residuals, scale = rng.uniform(0.5, 2, (2, p))
+    root = scale[:, None] * np.linalg.inv(filters) * np.sqrt(residuals)
+    return SparseCholesky(order, neighbors, slopes, residuals, scale), root @ root.T
 
 
 def make(form, p, rank, rng):
@@ -32,6 +44,8 @@ def make(form, p, rank, rng):
     if form in ("diagonal", "constant"):
         variances = values.diagonal() if form == "diagonal" else np.full(p, 0.7)
         matrix, sigma = Diagonal(variances), np.diag(variances)
+    elif form == "cholesky":
+        matrix, sigma = regressions(p, rng)
     else:
         side = "precision" if form.endswith("precision") else "covariance"
         matrix = Explicit(plain if form.startswith("dense") else values, side)

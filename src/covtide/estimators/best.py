@@ -25,8 +25,8 @@ class BestCovariance(CovarianceEstimator):
     Parameters
     ----------
     candidates : list or dict of estimators, optional
-        What to choose among. By default: shrinkage, factor models, thresholding, tapering, and the graphical lasso and
-        (where variables have an order) banded Cholesky, each with and without factors.
+        What to choose among. By default: shrinkage, factor models, Vecchia, thresholding, tapering, and the graphical
+        lasso and (where variables have an order) banded Cholesky, each with and without factors.
     standardize : bool, default=True
         Regularise the correlation matrix and scale it back, so that the units of the variables never change a graph.
     assume_centered : bool, default=False
@@ -116,7 +116,7 @@ class BestCovariance(CovarianceEstimator):
     Notes
     -----
     ``prewhiten``, ``robust``, ``cv`` and ``loss`` apply to all candidates, in place of their own. ``coords`` and
-    ``metric`` go to the default tapering candidate.
+    ``metric`` go to the default tapering and Vecchia candidates.
 
     References
     ----------

@@ -18,7 +18,7 @@ class VecchiaPrecision(CovarianceEstimator):
 
     The variables are ordered so that each is the farthest from those before it. The first ones then carry the
     long-range structure, and the later ones the detail [1]_. The estimate is positive definite, and is held as its
-    sparse Cholesky factor. Given places, time and memory are linear in p. By correlation [2]_, only the memory is.
+    sparse Cholesky factor. Given places, time and memory are linear in p. Without, nearness is correlation [2]_.
 
     Parameters
     ----------

@@ -22,7 +22,8 @@ _MOST_PAIRS = 25_000_000  # among which the strongest edges are looked for
 def covariance_among(matrix: Matrix, variables: Array) -> Array:
     """Return Σ[variables][:, variables], without forming the rest of a large matrix."""
     if isinstance(matrix, LowRank):
-        return matrix.factors[variables] @ matrix.factors[variables].T + covariance_among(matrix.base, variables)
+        factors = matrix.factors[variables]
+        return factors * matrix.factor_signs @ factors.T + covariance_among(matrix.base, variables)
     if isinstance(matrix, Diagonal):
         return np.diag(matrix.variances[variables])
     if (held := matrix.held_sparse("covariance")) is not None:

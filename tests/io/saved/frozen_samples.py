@@ -122,6 +122,8 @@ SAMPLES = {
     "clime": static(ct.Clime),
     "cholesky": static(ct.CholeskyPrecision),
     "cholesky-lasso": static(lambda: ct.CholeskyPrecision(alpha=0.1)),
+    "vecchia": static(lambda: ct.VecchiaPrecision(2, alpha=1.0))._replace(since=2),
+    "track-vecchia": tracked(lambda: ct.VecchiaPrecision(2, alpha=1.0, coords=[0, 1, 2.5, 3]))._replace(since=2),
     "neighborhood": Sample(lambda: ct.NeighborhoodSelection(0.2, rule="or").fit(FRAME), lambda fit: fit.edges()),
     "pc": Sample(lambda: ct.PCAlgorithm().fit(AWKWARD), lambda fit: fit.edges()),
     "track-sample": tracked(ct.SampleCovariance, AWKWARD, False, bandwidth=pd.Timedelta(days=30), degree=1),

@@ -17,6 +17,7 @@ from covtide.matrices.base import Matrix, NotDefiniteError, Side
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.strongest import MOST_EDGES
+from covtide.matrices.triangular import SparseCholesky
 
 MOST_CSV_VARIABLES = 2500  # a square CSV of this size is over 100 MB; larger estimates are written in their parts
 _MOST_SEARCHED = 20_000  # variables among whose pairs the strongest are looked for
@@ -97,16 +98,21 @@ def _write_structured(fitted: Any, matrix: Matrix, folder: Path, notes: list[str
     else:
         variables = pd.DataFrame({name: grid.coordinate(name, layout.kept) for name in grid.coords})
     write_table(variables, folder / "variables.csv")
-    factors = []
+    factors, signs = [], []
     while isinstance(matrix, LowRank):
         factors.append(matrix.factors)
+        signs += matrix.factor_signs.tolist()
         matrix = matrix.base
     prefix = "residual_" * bool(factors)
     if factors:
         np.save(folder / "factors.npy", factors[0] if len(factors) == 1 else np.hstack(factors))
+    if -1 in signs:
+        np.save(folder / "factor_signs.npy", signs)
     if isinstance(matrix, Diagonal):
         matrix = Explicit(sparse.diags_array(matrix.variances, format="csr"))
-    if not isinstance(matrix, Explicit):
+    if isinstance(matrix, SparseCholesky):
+        sparse.save_npz(folder / f"{prefix}precision_factor.npz", matrix.factor(), compressed=False)
+    elif not isinstance(matrix, Explicit):
         notes.append(f"The estimate has no form as plain files; covtide.load reads it from {SAVED_FIT}.")
     elif sparse.issparse(matrix.values):
         sparse.save_npz(folder / f"{prefix}{matrix.side}.npz", matrix.values, compressed=False)
