@@ -85,6 +85,7 @@ def test_mismatches_are_named(frame, field):
     for call, b, message in [
         (fitted.dot, frame.iloc[0].rename({"b": "z"}), "has 'z', which the fit lacks, and lacks 'b'"),
         (fitted.solve, frame.iloc[0].mask(frame.columns == "e"), "missing or infinite at 'e'"),
+        (fitted.dot, np.c_[np.ones(6), [1, 1, np.inf, 1, 1, 1]], "missing or infinite at 'c'"),
         (fitted.dot, np.ones(5), r"shape \(6,\)"),
         (fitted.correlation_with, "z", "no variable 'z'"),
         (fitted.correlation_with, {"a": 1, "z": 1}, "'z'"),

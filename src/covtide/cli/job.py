@@ -46,6 +46,7 @@ class Job:
     reading: Reading = READING
     groups: Any = None
     confounds: Any = None
+    given: Any = None  # the rows as they were read, before any transform
     notes: list[str] = field(default_factory=list)
     table: Table | None = None  # the checked rows, as they were diagnosed and then as they were fitted
     comparison: FoldComparison = field(default_factory=FoldComparison)
@@ -182,6 +183,7 @@ def start(
         say(f"Read {file.name}: {len(rows):,} rows of {width}{times}.")
         for note in notes:
             say(f"  {note}")
+        given = data if command == "fill" else None
         data, groups = _transformed(data, reading)
         names = {str(name): name for name in getattr(data, "columns", ())}  # they may be numbers
         data, confounds = split_confounds(data, [names.get(name, name) for name in confound] or None)
@@ -213,8 +215,8 @@ def start(
             summary["group_means"] = reading.group_means
         if confound:
             summary["confounds"] = confound
-        job = Job(data, diagnosis, folder, summary, started, output, reading, groups, confounds)
-        job.table = table if command == "fit" else None
+        job = Job(data, diagnosis, folder, summary, started, output, reading, groups, confounds, given)
+        job.table = table if command in ("fit", "fill") else None
         del table
         yield job
 
@@ -226,10 +228,15 @@ def _axes(data: Any) -> list[pd.Index]:
     return [data.get_index(dim) for dim in dict.fromkeys([time_dimension(data), *data.dims])]
 
 
+def split_groups(data: Any) -> tuple[Any, Any]:
+    """Return the rows that were read, and the run of each: from --groups, or the epoch."""
+    if isinstance(data, pd.DataFrame) and data.index.nlevels > 1:
+        return data.droplevel(0), data.index.get_level_values(0).to_numpy()
+    return data, None
+
+
 def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
-    groups = None
-    if isinstance(data, pd.DataFrame) and data.index.nlevels > 1:  # --groups, or epochs
-        data, groups = data.droplevel(0), data.index.get_level_values(0).to_numpy()
+    data, groups = split_groups(data)
     data = ct.transform(data, reading.transform, groups=groups, period=reading.period)
     if groups is not None and (lost := sum(kind in CHANGES for kind in reading.transform)):
         later = pd.Series(groups).groupby(groups).cumcount().to_numpy() >= lost  # a run's first row has no change

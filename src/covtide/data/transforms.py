@@ -108,7 +108,7 @@ def transform(X: Any, kind: Kind | Sequence[Kind], *, groups: Any = None, period
 def _transform(X: Any, kind: str, groups: Any, period: int | None) -> Any:
     if kind == "none":
         return X
-    plan = partial(_plan, kind, groups, period)
+    plan = partial(plan_of, kind, groups, period)
     xarray = sys.modules.get("xarray")
     if xarray and isinstance(X, xarray.Dataset):
         return X.map(_transform, kind=kind, groups=groups, period=period)
@@ -144,7 +144,7 @@ def _with_values(X: Any, values: pd.DataFrame, rows: Array) -> Any:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class Plan:
     """Row t of the result comes from row `rows[t]` and, for a change, from `before[t]` (-1 where a run starts).
 
     For anomalies, `seasons` marks each row's season, and `sharing` weighs the seasons that make up each one's mean.
@@ -210,11 +210,16 @@ class _Plan:
             result[seen, column] = 0 if self.kind in ("anomalies", "detrend") else result[seen, column].mean()
         return result
 
+    def climatology(self, block: Array) -> Array:
+        """Return the mean of each cell's season, or NaN if its variable was never observed then."""
+        assert self.seasons is not None and self.sharing is not None
+        seen = np.isfinite(block)
+        sums, counts = (self.sharing @ (self.seasons.T @ part) for part in (np.where(seen, block, 0), 1.0 * seen))
+        return self.seasons @ (sums / np.where(counts > 0, counts, np.nan))
+
     def _block(self, block: Array) -> Array:
-        if self.seasons is not None and self.sharing is not None:
-            seen = np.isfinite(block)
-            sums, counts = (self.sharing @ (self.seasons.T @ part) for part in (np.where(seen, block, 0), 1.0 * seen))
-            return block - self.seasons @ (sums / np.where(counts > 0, counts, 1))
+        if self.seasons is not None:
+            return np.where(np.isinf(block), block, block - self.climatology(block))
         if self.before is None:
             return np.log(block)
         now, then = block[self.rows], block[self.before]
@@ -228,7 +233,7 @@ def _float_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if dtype == np.float32 else float)
 
 
-def _field(field: xr.DataArray, plan: Callable[[pd.Index | None, int], _Plan]) -> xr.DataArray:
+def _field(field: xr.DataArray, plan: Callable[[pd.Index | None, int], Plan]) -> xr.DataArray:
     time = time_dimension(field)
     steps = plan(field.indexes.get(time), field.sizes[time])
     if field.chunks is None:
@@ -241,24 +246,24 @@ def _field(field: xr.DataArray, plan: Callable[[pd.Index | None, int], _Plan]) -
     return type(field)(values, coords, ordered.dims, field.name, attrs).transpose(*field.dims)
 
 
-def _plan(kind: str, groups: Any, period: int | None, index: pd.Index | None, n: int) -> _Plan:
+def plan_of(kind: str, groups: Any, period: int | None, index: pd.Index | None, n: int) -> Plan:
     rows = np.arange(n)
     if kind == "log":
-        return _Plan(kind, rows, index)
+        return Plan(kind, rows, index)
     if groups is not None and isinstance(index, pd.MultiIndex):
         groups, index = matched("groups", groups, index), index.get_level_values(-1)
     order, runs = row_order(index, groups, n, False)
     starts = np.diff(runs, prepend=-1) != 0
     if kind == "anomalies":
         seasons, sharing = seasons_of(index, period, order, runs, starts)
-        return _Plan(kind, rows, index, seasons=seasons, sharing=sharing)
+        return Plan(kind, rows, index, seasons=seasons, sharing=sharing)
     if kind not in CHANGES:
         times = elapsed(index, order, starts) if kind == "detrend" else None
-        return _Plan(kind, rows, index, runs=np.split(order, np.flatnonzero(starts)[1:]), times=times)
+        return Plan(kind, rows, index, runs=np.split(order, np.flatnonzero(starts)[1:]), times=times)
     if n < 2:
         raise ValueError(f"The transform {kind!r} needs at least 2 rows.")
     if groups is None:
-        return _Plan(kind, order[1:], index, order[:-1])
+        return Plan(kind, order[1:], index, order[:-1])
     before = np.empty(n, int)
     before[order] = np.where(starts, -1, np.roll(order, 1))
-    return _Plan(kind, rows, index, before)
+    return Plan(kind, rows, index, before)

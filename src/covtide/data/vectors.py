@@ -32,7 +32,7 @@ class Vectors:
 
     @property
     def kept(self) -> Array:
-        """The values of the variables that were estimated, all finite."""
+        """The values of the variables that were estimated."""
         return self.values[self.layout.kept]
 
     def like_fit(self) -> Vectors:
@@ -43,7 +43,11 @@ class Vectors:
 
     def labelled(self, kept: Array) -> Any:
         """Return a result of the shape of `kept`, over all variables, in the kind of container that came in."""
-        values, layout = self.layout.expand(kept), self.layout
+        return self.label_all(self.layout.expand(kept))
+
+    def label_all(self, values: Array) -> Any:
+        """The same for a result of the shape of `values`."""
+        layout = self.layout
         if self.kind == "array":
             return values
         if values.ndim == 1:
@@ -67,12 +71,21 @@ def align_vectors(b: Any, layout: Layout, name: str = "b", partial: bool = False
     have one more dimension. With `partial`, b holds weights: a variable that its labels leave out, or that is NaN on a
     map, gets 0. With `missing`, NaN is allowed, and stays.
     """
+    vectors = match_vectors(b, layout, name, 0.0 if partial else None)
+    unusable = np.isinf(vectors.kept) if missing else ~np.isfinite(vectors.kept)
+    if (bad := unusable.reshape(len(layout.kept), -1).any(axis=1)).any():
+        raise ValueError(f"{name} is missing or infinite at {listed(layout.names(layout.kept[bad]))}.")
+    return vectors
+
+
+def match_vectors(b: Any, layout: Layout, name: str, absent: float | None) -> Vectors:
+    """The same, whatever the values. A variable that is left out gets the value `absent`; with None, it is an error."""
     if isinstance(b, Mapping):
         b = pd.Series(dict(b), dtype=float)
     if is_field(b):
-        vectors = _from_map(b, layout, name, partial)
+        vectors = _from_map(b, layout, name, absent)
     elif isinstance(b, pd.Series | pd.DataFrame):
-        vectors = _from_pandas(b, layout, name, partial)
+        vectors = _from_pandas(b, layout, name, absent)
     elif nw.dependencies.is_into_dataframe(b):
         table = unpack(b)
         vectors = Vectors(read(table.values), layout, "pandas", table.columns)
@@ -82,11 +95,8 @@ def align_vectors(b: Any, layout: Layout, name: str = "b", partial: bool = False
     if values.ndim not in (1, 2) or len(values) != layout.size:
         field = f", or be a map of shape {layout.grid.shape}" if layout.grid else ""
         raise ValueError(f"{name} must have shape ({layout.size},) or ({layout.size}, k){field}; got {values.shape}.")
-    if partial and vectors.kind == "map":
-        vectors = replace(vectors, values=np.where(np.isnan(values), 0, values))
-    unusable = np.isinf(vectors.kept) if missing else ~np.isfinite(vectors.kept)
-    if (bad := unusable.reshape(len(layout.kept), -1).all(axis=1)).any():
-        raise ValueError(f"{name} is missing or infinite at {listed(layout.names(layout.kept[bad]))}.")
+    if absent is not None and vectors.kind == "map":
+        return replace(vectors, values=np.where(np.isnan(values), absent, values))
     return vectors
 
 
@@ -108,7 +118,7 @@ def _from_array(values: Array, layout: Layout) -> Vectors:
     return Vectors(values, layout)
 
 
-def _from_pandas(b: pd.Series | pd.DataFrame, layout: Layout, name: str, partial: bool) -> Vectors:
+def _from_pandas(b: pd.Series | pd.DataFrame, layout: Layout, name: str, absent: float | None) -> Vectors:
     values, labels = _numbers(b, name), b.columns if isinstance(b, pd.DataFrame) else None
     unlabelled = layout.columns is None and layout.grid is None
     whole = len(b) == layout.size
@@ -122,29 +132,29 @@ def _from_pandas(b: pd.Series | pd.DataFrame, layout: Layout, name: str, partial
             raise ValueError(f"{owner} repeats {listed(index[index.duplicated()])}, so labels cannot be matched.")
     places = variables.to_flat_index().get_indexer(b.index.to_flat_index())
     faults = [f"has {listed(b.index[places < 0])}, which the fit lacks"] if (places < 0).any() else []
-    if not partial and len(absent := np.setdiff1d(layout.kept, places)):
-        faults.append(f"lacks {listed(variables[absent])}")
+    if absent is None and len(lacking := np.setdiff1d(layout.kept, places)):
+        faults.append(f"lacks {listed(variables[lacking])}")
     if faults:
         raise ValueError(f"{name} does not match the fit's variables: it {', and '.join(faults)}.")
-    full = np.zeros((layout.size, *values.shape[1:]))
+    full = np.full((layout.size, *values.shape[1:]), absent or 0.0)
     full[places] = values
     return Vectors(full, layout, "pandas", labels)
 
 
-def _from_map(b: xr.DataArray, layout: Layout, name: str, partial: bool) -> Vectors:
+def _from_map(b: xr.DataArray, layout: Layout, name: str, absent: float | None) -> Vectors:
     grid = layout.grid
     if grid is None:
         if b.ndim not in (1, 2):
             raise ValueError(f"{name} is a map over {b.dims}, but the fit was not made on a grid.")
         b = b.transpose("variable", ...) if "variable" in b.dims else b
-        return replace(_from_pandas(b.to_pandas(), layout, name, partial), kind="map")  # type: ignore[arg-type]
+        return replace(_from_pandas(b.to_pandas(), layout, name, absent), kind="map")  # type: ignore[arg-type]
     others = [dim for dim in b.dims if dim not in grid.dims]
     if len(others) > 1 or b.ndim - len(others) != len(grid.dims):
         raise ValueError(
             f"{name} has dimensions {b.dims}, but needs those of the fit, {grid.dims}, and at most one more."
         )
     for dim in grid.dims:
-        b = _along(b, grid, dim, name, partial)
+        b = _along(b, grid, dim, name, absent is not None)
     values = _numbers(b.transpose(*grid.dims, ...).to_numpy(), name)
     values = values.reshape(-1, *values.shape[len(grid.dims) :])[grid.cells]
     return Vectors(values, layout, "map", b.get_index(others[0]).rename(others[0]) if others else None)

@@ -1,6 +1,5 @@
 """The means of groups and the effects of confounds that a fit removed, and removing them from new rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from covtide.data.containers import unpack
 from covtide.data.layout import Layout
 from covtide.data.rows import confound_rows, group_codes, split_confounds
 from covtide.data.table import Source
+from covtide.moments.columns import Index
 from covtide.preprocess.means import Design, Means
 
 
@@ -74,18 +74,25 @@ class MeanResults:
         A group that was fitted keeps its mean, and a new one gets its own. A row is NaN if it lacks a confound, or is
         the only one of a new group.
         """
-        kept, n = self.layout_.kept, len(rows)
+        if groups is None and confounds is None:
+            return rows
+        return rows + (location - self._row_means(rows, index, location, groups, confounds, self.layout_.kept))
+
+    def _row_means(
+        self, rows: Array, index: pd.Index | None, location: Array, groups: Any, confounds: Any, variables: Index
+    ) -> Array:
+        """Return the mean of each cell in new rows of some `variables`, or one row of means if all share it."""
+        n, effects = len(rows), np.zeros(1)
         if confounds is not None and (values := self._confounds(confounds, index, n)).size:
             assert self.confound_coef_ is not None
-            rows = rows - (values - self.confound_means_) @ self.confound_coef_[:, kept]
+            effects = (values - self.confound_means_) @ self.confound_coef_[:, variables]
         if groups is None or not self._separates_groups():
-            return rows
-        codes, labels = group_codes(groups, index, n)
-        design = Design(codes, np.empty((n, 0)), np.ones(n))
-        own = design.fit(rows)
-        means = np.where(np.bincount(codes, ~np.isnan(rows).all(axis=1))[:, None] > 1, own.groups, np.nan)
+            return location + effects
+        (codes, labels), rows = group_codes(groups, index, n), rows - effects
+        own = Design(codes, np.empty((n, 0)), np.ones(n)).group_means(rows)
+        means = np.where(np.bincount(codes, ~np.isnan(rows).all(axis=1))[:, None] > 1, own, np.nan)
         if self.group_labels_ is not None and self.group_means_ is not None:
             found = self.group_labels_.get_indexer(labels)
-            fitted = self.group_means_[np.ix_(found, kept)]
+            fitted = self.group_means_[found][:, variables]
             means = np.where((found >= 0)[:, None] & ~np.isnan(fitted), fitted, means)
-        return design.residuals(rows, replace(own, groups=means)) + location
+        return means[codes] + effects

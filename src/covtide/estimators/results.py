@@ -15,7 +15,7 @@ from covtide.compute.memory import require
 from covtide.data.labelling import like_rows, new_rows
 from covtide.data.layout import Layout
 from covtide.data.table import align
-from covtide.estimators.means import MeanResults
+from covtide.estimators.imputing import Imputing
 from covtide.estimators.parameters import one_of
 from covtide.estimators.products import Products
 from covtide.matrices.base import Matrix, Side
@@ -63,7 +63,7 @@ class GraphResults:
         return edge_frame(self.layout_, graph)
 
 
-class CovarianceResults(GraphResults, MeanResults, Products):
+class CovarianceResults(GraphResults, Imputing, Products):
     """The attributes and methods of a fitted covariance."""
 
     location_: Array

@@ -7,7 +7,7 @@ import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from python_calamine import CalamineError
 
@@ -126,6 +126,17 @@ def existing(path: Path) -> Path:
     return path
 
 
+def kind_of_file(path: Path) -> Literal["extra", "array", "field", "table"]:
+    """Say which reader a file needs: that of an extra, of NumPy and MATLAB, of NetCDF and Zarr, or of tables."""
+    from covtide.io.arrays.extras import format_of
+
+    if format_of(path) is not None:
+        return "extra"
+    if path.suffix.lower() in _ARRAYS:
+        return "array"
+    return "field" if path.suffix.lower() in _FIELDS or (path.is_dir() and not _is_columnar(path)) else "table"
+
+
 def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
     """Return the data, and sentences on what was skipped or decided."""
     path = existing(path)
@@ -136,7 +147,7 @@ def read_with_notes(path: Path, options: ReadOptions) -> tuple[Data, list[str]]:
     try:
         if (extra := format_of(path)) is not None:
             return extra.read(path, options, notes), notes
-        if suffix in _ARRAYS or suffix in _FIELDS or (path.is_dir() and not _is_columnar(path)):
+        if kind_of_file(path) != "table":
             from covtide.io.arrays.files import read_array, read_field
 
             return (read_array if suffix in _ARRAYS else read_field)(path, options, notes), notes

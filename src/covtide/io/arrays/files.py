@@ -63,6 +63,17 @@ def read_field(path: Path, options: ReadOptions, notes: list[str]) -> xr.DataArr
     return field
 
 
+def stored_dimensions(path: Path, options: ReadOptions) -> tuple[Hashable, ...]:
+    """Return the dimensions of the field that `read_field` reads, as the file has them."""
+    with warnings.catch_warnings(action="ignore"):
+        groups = stores.open_groups(path)
+        prefix, names = _fields(groups, options, [])
+    dims = groups[prefix][names[0]].dims
+    for group in groups.values():
+        group.close()
+    return dims
+
+
 def _fields(groups: dict[str, xr.Dataset], options: ReadOptions, notes: list[str]) -> tuple[str, list[str]]:
     """Return the prefix of the group to read, and the names of the fields in it."""
     shapes, timed = {}, {}

@@ -26,7 +26,7 @@ _SINGULAR = "The estimate is singular or indefinite, so it has no precision matr
 _SIDES: tuple[Side, ...] = ("covariance", "precision")
 
 
-def write_table(frame: pd.DataFrame, path: Path, index: bool = False) -> None:
+def write_table(frame: pd.DataFrame, path: Path, index: bool = False, header: bool = True) -> None:
     """Write a frame as CSV, with exact numbers, and with labels that a spreadsheet will not run."""
     columns = [_cells(column) for _, column in frame.items()]
     names = [_label(name) for name in frame.columns]
@@ -35,7 +35,9 @@ def write_table(frame: pd.DataFrame, path: Path, index: bool = False) -> None:
         columns[:0] = map(_cells, levels)
         names[:0] = ["" if level.name is None else _label(level.name) for level in levels]
     with path.open("wb") as stream:
-        pyarrow.csv.write_csv(pa.table(columns, names), stream, pyarrow.csv.WriteOptions(batch_size=1 << 14))
+        pyarrow.csv.write_csv(
+            pa.table(columns, names), stream, pyarrow.csv.WriteOptions(include_header=header, batch_size=1 << 14)
+        )
 
 
 def by_mode(values: Any) -> pd.DataFrame:

@@ -20,8 +20,12 @@ from covtide.io.wording import listing
 _KEY = re.compile(rf"{IDENTIFIER.pattern}|(?i:subject|session|trial|participant|index|sample)|run|Run")
 
 
-def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
-    """Return the variables, in order of time. With groups, the index is the group and then the time."""
+def to_frame(table: RawTable, options: ReadOptions, notes: list[str], numbered: bool = False) -> pd.DataFrame:
+    """Return the variables, in order of time. With groups, the index is the group and then the time.
+
+    If `numbered`, each value is replaced by the number of the table's cell that holds it, counting along the rows.
+    """
+    cells = np.arange(table.values.size, dtype=float).reshape(table.values.shape) if numbered else table.values
     if options.transpose is None and table.names:
         check_header(table.names)
     dropped = {j for name in options.drop for j in table.matching(name, "drop")}
@@ -29,7 +33,7 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
     free = [j for j in range(table.values.shape[1]) if j not in dropped and j != group]
     if _is_labelled_matrix(table):
         assert table.names is not None
-        return pd.DataFrame(table.values[:, 1:], table.names[1:], table.names[1:])
+        return pd.DataFrame(cells[:, 1:], table.names[1:], table.names[1:])
     times, timing = find_times(table, free, group, options, notes)
     variables, labels = _variables(table, [j for j in free if j not in timing], notes)
     rows = _data_rows(table, times, variables, notes)
@@ -42,8 +46,9 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
             f"Took the column(s) {listing(map(table.name, timing))} for times or row numbers, not for variables."
         )
     adjacent = len(variables) == variables[-1] + 1 - variables[0]  # then nothing is copied
-    values = table.values[rows[0] : rows[-1] + 1, slice(variables[0], variables[-1] + 1) if adjacent else variables]
-    frame = options.masked(pd.DataFrame(values, index, _names(table, variables, notes), copy=False))
+    values = cells[rows[0] : rows[-1] + 1, slice(variables[0], variables[-1] + 1) if adjacent else variables]
+    frame = pd.DataFrame(values, index, _names(table, variables, notes), copy=False)
+    frame = frame if numbered else options.masked(frame)
     if group is not None:
         groups, title = table.column(group).iloc[rows], table.name(group)
         if groups.isna().any():
@@ -59,6 +64,8 @@ def to_frame(table: RawTable, options: ReadOptions, notes: list[str]) -> pd.Data
         notes.append(f"Left out the text column(s) {listing(map(table.name, labels))}.")
     if times is not None:
         frame = _in_order(frame, notes)
+    if numbered:
+        return frame
     check_codes(frame.to_numpy(), frame.columns, options)
     if options.transpose is None and (times is None or times.dtype.kind != "M"):
         check_orientation(frame, notes)

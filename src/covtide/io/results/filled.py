@@ -1,0 +1,96 @@
+"""Writing filled data and their errors in the arrangement of the file that they came from."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from covtide.compute.arrays import Array
+from covtide.io.options import ReadOptions
+from covtide.io.reading import existing, kind_of_file, read_table
+from covtide.io.results.formulas import unescape
+from covtide.io.results.writing import write_table
+from covtide.io.tables.columns import RawTable
+from covtide.io.tables.roles import to_frame
+
+# Of the values as they were read and stored, and no longer true of them.
+_STALE_ATTRIBUTES = ("affine", "actual_range", "valid_range", "valid_min", "valid_max", "bounds")
+
+
+def filled_files(source: Path) -> list[str]:
+    """Return the names that may be written for an input."""
+    endings = {"table": ["csv"], "array": ["npy"], "field": ["nc"], "extra": ["csv", "nc"]}[kind_of_file(source)]
+    return [f"{name}.{ending}" for name in ("filled", "errors") for ending in endings]
+
+
+def write_filled(filled: Any, errors: Any, source: Path, options: ReadOptions, folder: Path, notes: list[str]) -> None:
+    """Write two tables or fields like the one that was read from `source`."""
+    results, source = {"filled": filled, "errors": errors}, existing(source)
+    kind = kind_of_file(source)
+    if kind == "array":
+        for name, each in results.items():
+            np.save(folder / f"{name}.npy", np.moveaxis(each.to_numpy(), 0, -1 if options.transpose else 0))
+    elif not isinstance(filled, pd.DataFrame):
+        _write_fields(filled, errors, source if kind == "field" else None, options, folder)
+    elif kind != "table" or not _write_tables(results, source, options, folder):
+        notes += ["Some times have no line for a variable, so the results have a column for each."] * (kind == "table")
+        for name, each in results.items():
+            write_table(each, folder / f"{name}.csv", index=True)
+
+
+def _write_tables(results: dict[str, pd.DataFrame], source: Path, options: ReadOptions, folder: Path) -> bool:
+    """Write the file's own rows and columns, unless some value has no cell there. Return whether that was done."""
+    table = read_table(source, options, [])
+    numbers = to_frame(table, options, [], numbered=True).to_numpy()
+    if np.isnan(numbers).any():
+        return False
+    rows, columns = np.divmod(numbers.astype(int), table.values.shape[1])
+    # A column that is no variable, and mixes words with its numbers, has not been read whole.
+    lost = {j for j, (row, _) in table.bad_cells.items() if rows.min() <= row <= rows.max()} - set(columns.flat)
+    for name, each in results.items():
+        values = table.values.copy()
+        values[rows, columns] = each.to_numpy()
+        frame = pd.DataFrame({j: _column(table, values, j) for j in range(values.shape[1]) if j not in lost})
+        frame = frame.iloc[np.unique(rows)].rename(columns=dict(enumerate(table.names or ())))
+        if options.transpose and not set(table.text) - {0}:
+            labelled = frame.set_index(frame.columns[0]) if table.text else frame
+            corner = frame.columns[0] if table.text and table.names else None
+            turned = labelled.T.rename_axis(corner)
+            write_table(turned, folder / f"{name}.csv", index=table.names is not None, header=bool(table.text))
+        else:
+            write_table(frame, folder / f"{name}.csv", header=table.names is not None)
+    return True
+
+
+def _column(table: RawTable, values: Array, j: int) -> Any:
+    if j not in table.text:
+        return values[:, j]
+    text = table.text[j]
+    return text.array if text.dtype.kind in "mM" else text.map(unescape, na_action="ignore").array
+
+
+def _write_fields(filled: Any, errors: Any, source: Path | None, options: ReadOptions, folder: Path) -> None:
+    from covtide.io.arrays.files import stored_dimensions
+
+    dims = () if source is None else stored_dimensions(source, options)
+    stacked = filled.name is None and "variable" in filled.coords
+    for name, each in (("filled", filled), ("errors", errors)):
+        dataset = each.to_dataset("variable") if stacked else each.to_dataset(name=filled.name or "values")
+        for key, field in dataset.variables.items():
+            field.encoding = {part: field.encoding[part] for part in ("units", "calendar") if part in field.encoding}
+            if key in dataset.data_vars:
+                field.attrs = _attributes(filled.attrs, key if stacked else None, is_error=name == "errors")
+            field.attrs = {part: value for part, value in field.attrs.items() if part not in _STALE_ATTRIBUTES}
+        if set(dataset.dims) <= set(dims):
+            dataset = dataset.expand_dims([dim for dim in dims if dim not in dataset.dims]).transpose(*dims)
+        dataset.drop_attrs(deep=False).to_netcdf(folder / f"{name}.nc")
+
+
+def _attributes(given: dict[str, Any], stacked: str | None, is_error: bool) -> dict[str, Any]:
+    """Return the attributes of one field. Those of several that were `stacked` have kept only their units."""
+    units = given.get("units" if stacked is None else f"{stacked}_units")
+    kept = {} if units is None else {"units": units}
+    if is_error:
+        return kept | {"long_name": "standard error of the filled value, and 0 where it was observed"}
+    return given if stacked is None else kept
