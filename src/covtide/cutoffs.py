@@ -30,7 +30,7 @@ MOST_PAIRWISE = 4000
 MOST_DENSE = 5000
 
 # A sparse Cholesky factor gives exact variances. Beyond, it passes over the ancestors that hardly affect a variable.
-MOST_EXACT_VARIANCES = 20_000
+MOST_EXACT_VARIANCES = 12_000
 
 # Without places, all pairs are compared to find each variable's neighbours. Beyond, only those within like groups.
 MOST_PAIRED = 25_000

@@ -118,7 +118,7 @@ def test_variances_beyond_the_exact_size_are_close(rng, monkeypatch):
     exact = matrix.scaled(np.ones(matrix.size)).diagonal()
     np.testing.assert_allclose(exact[::99], matrix.dot(np.eye(matrix.size)[:, ::99])[::99].diagonal())
     monkeypatch.setattr("covtide.cutoffs.MOST_EXACT_VARIANCES", 0)
-    assert 0 < np.abs(matrix.diagonal() / exact - 1).max() < 0.01
+    assert 0 < np.abs(matrix.diagonal() / exact - 1).max() < 0.001
 
 
 def test_cells_that_hardly_vary_do_not_spoil_the_rest(rng):

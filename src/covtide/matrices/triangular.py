@@ -13,8 +13,8 @@ from covtide.compute.memory import require
 from covtide.compute.tasks import run_here
 from covtide.matrices.base import Matrix, Side, edge_weights, symmetrized
 
-_BLOCK, _TASK = 32, 2**13  # variables whose variances are found together, and in one task
-_NEGLIGIBLE = 1e-3  # the effect of an ancestor that is passed over, in a matrix too large for exact variances
+_BLOCK, _TASK = 64, 2**12  # variables whose variances are found together, and in one task
+_NEGLIGIBLE = 1e-5  # the effect of an ancestor that is passed over, in a matrix too large for exact variances
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,8 @@ class SparseCholesky(Matrix):
             factor, variances = (self.order, ranks, self.neighbors, self.slopes, self.residuals), np.empty(self.size)
 
             def find(start: int) -> None:
-                _variances(*factor, together[start : start + _TASK], least, variances)
+                effects = np.zeros(self.size * _BLOCK)  # only the part that is touched takes memory
+                _variances(*factor, together[start : start + _TASK], least, effects, variances)
 
             run_here(find, range(0, self.size, _TASK), label="Finding variances")
             vars(self)["unit_variances"] = variances
@@ -152,37 +153,37 @@ def _variances(
     residuals: Array,
     wanted: Array,
     least: float,
+    effects: Array,
     out: Array,
 ) -> None:
     """Sum the squared effects of all residuals on each wanted variable, from the latest ancestor back.
 
     A block of variables shares most ancestors. One whose effects are all below `least` is not followed further.
     """
-    slots, effects = np.full(len(order), -1, np.int32), np.zeros((1024, _BLOCK))
-    own, totals = np.empty(_BLOCK), np.empty(_BLOCK)
+    slots, own, totals = np.full(len(order), -1, np.int32), np.empty(_BLOCK), np.empty(_BLOCK)
     for start in range(0, len(wanted), _BLOCK):
         block = wanted[start : start + _BLOCK]
         waiting, used = [-ranks[j] for j in block], len(block)
         heapq.heapify(waiting)
         totals[:] = 0
         for lane, j in enumerate(block):
-            slots[j], effects[lane, lane] = lane, 1.0
+            slots[j], effects[lane * _BLOCK + lane] = lane, 1.0
         while waiting:
             j, large = order[-heapq.heappop(waiting)], 0
-            for lane in range(_BLOCK):
-                own[lane], effects[slots[j], lane] = effects[slots[j], lane], 0.0
-                totals[lane] += residuals[j] * own[lane] ** 2
+            at, residual = np.uint64(slots[j] * _BLOCK), residuals[j]  # unsigned, so that the loops vectorise
+            for lane in range(np.uint64(_BLOCK)):
+                own[lane], effects[at + lane] = effects[at + lane], 0.0
+                totals[lane] += residual * own[lane] ** 2
                 large += abs(own[lane]) > least
             slots[j] = -1
-            if used + neighbors.shape[1] > len(effects):
-                effects = np.concatenate((effects, np.zeros((len(effects) + neighbors.shape[1], _BLOCK))))
             for k in range(neighbors.shape[1] if large else 0):
                 other = neighbors[j, k]
-                if other >= 0:
-                    if slots[other] < 0:
-                        slots[other], used = used, used + 1
-                        heapq.heappush(waiting, -ranks[other])
-                    slot, slope = slots[other], slopes[j, k]
-                    for lane in range(_BLOCK):
-                        effects[slot, lane] += slope * own[lane]
+                if other < 0:
+                    break
+                if slots[other] < 0:
+                    slots[other], used = used, used + 1
+                    heapq.heappush(waiting, -ranks[other])
+                at, slope = np.uint64(slots[other] * _BLOCK), slopes[j, k]
+                for lane in range(np.uint64(_BLOCK)):
+                    effects[at + lane] += slope * own[lane]
         out[block] = totals[: len(block)]
