@@ -15,6 +15,7 @@ from .applications.modes.mca import MCA as MCA
 from .applications.modes.sparse_pca import SparsePCA as SparsePCA
 from .applications.modes.supervised_pca import SupervisedPCA as SupervisedPCA
 from .applications.portfolios.backtesting import backtest as backtest
+from .applications.portfolios.contributions import risk as risk
 from .applications.portfolios.weights import minimum_variance as minimum_variance
 from .compute.configuration import config as config
 from .data.screening import NonstationaryWarning as NonstationaryWarning

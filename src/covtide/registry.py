@@ -62,7 +62,7 @@ _METHODS = (
         "method target shrinkage shrinkage_ inflation_",
         (Candidate(), Candidate(parameters={"method": "linear"}, label="linear shrinkage")),
     ),
-    Method("factor", "FactorCovariance", "a factor model", "n_factors residual n_factors_", (Candidate(),)),
+    Method("factor", "FactorCovariance", "a factor model", candidates=(Candidate(),)),
     Method(
         "vecchia",
         "VecchiaPrecision",

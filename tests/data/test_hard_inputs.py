@@ -163,7 +163,7 @@ CALLS = {
     "stability": lambda X: ct.stability(ct.PCAlgorithm(max_depth=0), X, n_resamples=2),
     "fields": lambda X: ct.EOF(1, ct.TimeVarying(SAMPLE, bandwidth=50)).fit([X[:, :6], X[:, 6:]]),
     "cca": lambda X: ct.CCA(1, SAMPLE).fit(X[:, :6], X[:, 6:]),
-    "backtest": lambda X: ct.backtest(X - X.mean(), SAMPLE, 200, 80),
+    "backtest": lambda X: ct.backtest(X - X.mean(), SAMPLE, 200, 80, drift=False),
 }
 
 

@@ -1,7 +1,6 @@
 """Getting a structured matrix out of whichever estimator an application was given."""
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,12 @@ from sklearn.utils.validation import column_or_1d
 
 from covtide.compute.arrays import Array
 from covtide.data.containers import unpack
+from covtide.data.layout import Layout
 from covtide.data.rows import matched
 from covtide.data.table import Table, without_explained
 from covtide.estimators.base import CovarianceEstimator, SeriesEstimator
 from covtide.estimators.parameters import is_auto
+from covtide.estimators.parameters import whole_number as whole_number
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.columns import read
@@ -57,14 +58,6 @@ def fit_covariance(estimator: Any, table: Table, loss: str | Loss = "auto") -> A
     return fitted
 
 
-def whole_number(name: str, value: Any, least: int, most: float = np.inf, why: str = "") -> int:
-    """Return a parameter if it is an integer within bounds; `why` explains them in the error."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        bound = "" if most == np.inf else f" to {most}"
-        raise ValueError(f"{name} must be a whole number from {least}{bound}{why}; got {value!r}.")
-    return int(value)
-
-
 def latest(fitted: Any) -> Any:
     """Return the fit itself, or the forecast of one that varies in time."""
     return fitted.forecast() if isinstance(fitted, TimeVarying) else fitted
@@ -80,6 +73,14 @@ def matrix_of(fitted: Any) -> Matrix:
     if hasattr(fitted, "n_features_in_") or not hasattr(fitted, "fit"):
         raise ValueError(_NO_COVARIANCE.format(type(fitted).__name__))
     raise NotFittedError(f"This {type(fitted).__name__} is not fitted yet: call fit first.")
+
+
+def layout_for(fitted: Any, size: int) -> Layout:
+    """Return the layout of a fit of `size` variables, which may come from another library."""
+    if hasattr(fitted, "layout_"):
+        return fitted.layout_
+    names, none = getattr(fitted, "feature_names_in_", None), np.zeros(0, dtype=int)
+    return Layout(size, np.arange(size), none, np.zeros(0), none, None if names is None else pd.Index(names))
 
 
 def narrowed(table: Table, columns: Array) -> Table:

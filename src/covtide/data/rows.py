@@ -106,7 +106,7 @@ def row_order(index: pd.Index | None, groups: Any, n: int, independent: bool) ->
     return order, codes[order]
 
 
-def split_confounds(X: Any, confounds: Any) -> tuple[Any, Any]:
+def split_confounds(X: Any, confounds: Any, name: str = "confounds") -> tuple[Any, Any]:
     """Where `confounds` names columns of a frame, return the other columns and those. Else change nothing."""
     names = [confounds] if isinstance(confounds, str) else confounds
     if not isinstance(names, list | tuple | pd.Index) or not len(names) or not all(map(np.isscalar, names)):
@@ -116,23 +116,26 @@ def split_confounds(X: Any, confounds: Any) -> tuple[Any, Any]:
     if not all(isinstance(name, str) for name in names) and (unknown or len(names) == source.values.shape[0]):
         return X, confounds  # the values of one confound
     if unknown:
-        raise ValueError(f"confounds names columns that X does not have: {unknown[:5]}.")
+        raise ValueError(f"{name} names columns that X does not have: {unknown[:5]}.")
     frame = pd.DataFrame(stored(source.values), index=source.index, columns=source.columns)
     return frame.drop(columns=list(names)), frame[list(names)]
 
 
-def confound_rows(confounds: Any, index: pd.Index | None, n: int) -> tuple[Array, pd.Index | None]:
+def confound_rows(
+    confounds: Any, index: pd.Index | None, n: int, name: str = "confounds"
+) -> tuple[Array, pd.Index | None]:
     """Return the confounds of each row of X, with NaN where one is missing, and their names."""
     if confounds is None or 0 in np.shape(confounds):
         return np.empty((n, 0)), None
     source: Unpacked = unpack(as_table(confounds))
-    values = read(source.values)[positions("confounds", source.index, index)]
+    values = read(source.values)[positions(name, source.index, index)]
     if len(values) != n:
-        raise ValueError(f"confounds has {len(values)} rows, but X has {n}.")
+        raise ValueError(f"{name} has {len(values)} rows, but X has {n}.")
     names = pd.RangeIndex(values.shape[1]) if source.columns is None else source.columns
+    one = name.removesuffix("s").capitalize()
     if np.isinf(values).any():
         row, column = np.argwhere(np.isinf(values))[0]
-        raise ValueError(f"Confound {names[column]!r} is infinite in row {row}. Use NaN for a value that is missing.")
+        raise ValueError(f"{one} {names[column]!r} is infinite in row {row}. Use NaN for a value that is missing.")
     if (empty := np.isnan(values).all(axis=0)).any():
-        raise ValueError(f"Confound {names[np.argmax(empty)]!r} is missing in every row. Leave it out.")
+        raise ValueError(f"{one} {names[np.argmax(empty)]!r} is missing in every row. Leave it out.")
     return values, names if names.inferred_type == "string" else None

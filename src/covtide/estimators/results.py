@@ -48,6 +48,10 @@ class GraphResults:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         return self.matrix_
 
+    def _graph_matrix(self) -> Matrix:
+        """Return the matrix whose graph is that of the fit."""
+        return self._fitted_matrix()
+
     def edges(self) -> pd.DataFrame:
         """List the edges of the estimate, strongest first.
 
@@ -57,9 +61,9 @@ class GraphResults:
         -------
         DataFrame
             ``source``, ``target`` and ``weight`` for each edge. The weight is the partial correlation, or for
-            thresholding and tapering the correlation.
+            thresholding and tapering the correlation. A factor model with a ``residual`` lists that one's edges.
         """
-        graph = self._fitted_matrix().graph()
+        graph = self._graph_matrix().graph()
         return edge_frame(self.layout_, graph)
 
 

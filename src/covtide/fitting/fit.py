@@ -11,6 +11,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.compute.settings import current
 from covtide.families.base import Estimate, Family, Restores
+from covtide.families.factor import Factor
 from covtide.families.restoration import restored
 from covtide.fitting.choice import Choice, Observer, Splitting, validated
 from covtide.fitting.histories import with_short_histories
@@ -80,6 +81,7 @@ class Fit:
     ranking: list[dict[str, Any]] = field(default_factory=list)
     outliers: Outliers | None = None
     rank: int | None = None
+    factor_model: Matrix | None = None  # the factors and their residual, if restoring the variances changed `matrix`
 
 
 def require_memory(family: Family, n_rows: int, size: int) -> None:
@@ -128,13 +130,21 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
             raise
         choice = choice.rough()  # the user did not ask for this setting, so it must not make the fit fail
         whole, estimate = choice.estimate(prepared, whole, uses_em)
+    model = estimate.matrix
     if not family.fixed_by_user:
         estimate = restored(choice.family, estimate, whole, prepared.bias, is_general(loss), options.common_units)
         if series.n_regressors:
             estimate = replace(estimate, matrix=estimate.matrix.scaled(np.full(p, series.residual_scale)))
     settings = choice.settings | ({"gaps": "em" if uses_em else "pairwise"} if prepared.raw.gappy else {})
     result = as_fit(choice.family, estimate, prepared, whole, settings)
-    return replace(result, curve=choice.curve, ranking=choice.ranking)
+    return replace(
+        result, curve=choice.curve, ranking=choice.ranking, factor_model=factor_model(family, model, result.matrix)
+    )
+
+
+def factor_model(family: Family, before: Matrix, after: Matrix) -> Matrix | None:
+    """Return a factor family's estimate from `before` it was restored, if that changed it. It keeps the two parts."""
+    return before if isinstance(family, Factor) and before is not after else None
 
 
 def as_fit(family: Family, estimate: Estimate, prepared: Prepared, whole: Moments, settings: dict[str, Any]) -> Fit:

@@ -57,7 +57,7 @@ def strongest_edges(fitted: Any, count: int) -> pd.DataFrame | None:
     """Return the first rows of `edges()`, or None if there are too many pairs to look through."""
     if not hasattr(fitted, "solve"):  # a graph only
         return fitted.edges().head(count)
-    matrix = fitted.matrix_
+    matrix = fitted._graph_matrix()
     held = [values for side in ("covariance", "precision") if (values := matrix.held_sparse(side)) is not None]
     if (held[0].nnz if held else matrix.size**2) > _MOST_PAIRS:
         return None

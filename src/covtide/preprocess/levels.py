@@ -19,8 +19,8 @@ _SHORTEST_GAP = 12  # rows; a mean that moves faster than this is left to count 
 _GAP_TIMES = 2.5  # autocorrelation times left out around a row, after which an AR(1) correlates by under 0.01
 _STRETCH = 64  # rows: enough to show a lag-1 autocorrelation, and too few for a trend to matter
 _MOST_PHI = 0.99  # which keeps the autocorrelation time finite, at 199 rows
-_MOST_COLUMNS = 100  # on which a half-life is chosen
-_SHORTEST_MEAN, _SHORTEST_VARIANCE = 8, 3  # half-lives in rows, from which the grids double
+MOST_COLUMNS = 100  # on which a half-life is chosen
+_SHORTEST_MEAN, SHORTEST_VARIANCE = 8, 3  # half-lives in rows, from which the grids double
 _MEAN_GAIN, _VARIANCE_GAIN = 0.005, 0.0005  # in log loss, that a moving level must gain over a constant one
 _CHANCE_GAIN = 4  # over the independent values, the further gain that the best of a grid may show by chance
 _SLOW_FACTOR = 24  # the half-life of the slow variance, over that of the fast one
@@ -74,7 +74,7 @@ class Smoother:
 
 def _known_scores(values: Array, known: int) -> Array:
     """Return z-scores of the known rows, for a bounded sample of the columns."""
-    scores = values[:known, sample((known, values.shape[1]), _MOST_COLUMNS)]
+    scores = values[:known, sample((known, values.shape[1]), MOST_COLUMNS)]
     return over_root_mean_square(scores - mean_observed(scores))
 
 
@@ -154,11 +154,11 @@ def moving_variances(squares: Array, smoother: Smoother, gap: int) -> Variances 
         return [(sums + (1 + each * half_life) * slow) / (totals + 1 + each * half_life) for each in grid]
 
     squares = squares / level
-    known = squares[: smoother.known, sample(squares[: smoother.known].shape, _MOST_COLUMNS)]
+    known = squares[: smoother.known, sample(squares[: smoother.known].shape, MOST_COLUMNS)]
     seen, winsorized = ~np.isnan(known), np.minimum(known, 2 * LARGE_SQUARE)
     constant = np.log(winsorized[seen].mean() + 1e-12) - _VARIANCE_GAIN - _CHANCE_GAIN * gap / seen.sum()
     losses: dict[tuple[float, float] | None, float] = {None: constant}
-    for half_life in smoother.half_lives(_SHORTEST_VARIANCE):
+    for half_life in smoother.half_lives(SHORTEST_VARIANCE):
         forecasts = variances(known, smoother.head(), half_life, _SHRINKAGES, gap)
         for shrinkage, forecast in zip(_SHRINKAGES, forecasts, strict=True):
             # The Gaussian loss, up to a common scale, which the correlations' own diagonal will take up.

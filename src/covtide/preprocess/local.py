@@ -13,6 +13,7 @@ from covtide.compute.arrays import Array
 from covtide.moments.columns import mean_observed, read
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import MeasuredSeries
+from covtide.preprocess.horizons import scales_ahead
 from covtide.preprocess.levels import LARGE_SQUARE, Smoother, moving_mean, moving_variances, persistence
 from covtide.preprocess.outliers import Outliers, find_outliers, with_later_outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
@@ -59,8 +60,12 @@ def standardize_locally(
     prewhiten: Switch,
     robust: Switch,
     fast_variances: bool,
+    horizon: int = 1,
 ) -> LocalDecomposition:
-    """Split a series into local means, local scales and standardised rows. Its runs are the smoother's segments."""
+    """Split a series into local means, local scales and standardised rows. Its runs are the smoother's segments.
+
+    With a `horizon` above 1, the smoother is causal and the scales are those of that many later rows.
+    """
     means = None
     values = read(series.values if outliers is None else outliers.removed_from(series.values))
     settings: dict[str, Any] = {"robust": outliers is not None and bool((outliers.rows < smoother.known).any())}
@@ -78,7 +83,9 @@ def standardize_locally(
     # Rows that are still correlated would predict each other's size at a constant variance.
     timed = known.source if known.is_reduced else known.series
     gap = max(1 + timed.decorrelation_lag, int(_GAP_TIMES * persistence(values, smoother.known) - 1))
-    predicted, scales, half_lives = _scales(values, smoother, gap)
+    predicted, scales, half_lives = (
+        _scales(values, smoother, gap) if horizon == 1 else scales_ahead(values, smoother, gap, horizon)
+    )
     scaled = replace(series, values=values if predicted is None else values / predicted)
     # Heavy tails are judged after scaling, since changing volatility would pass for them.
     weighs_rows = robust and not smoother.causal and not known.is_reduced

@@ -207,11 +207,17 @@ def backtest_page(summary: Summary, notes: list[str], results: dict[str, Any], c
         f"Each portfolio came from the last {settings['window']} rows and held for the next {settings['step']}.",
         f"The lowest annual volatility, {lowest['annual_volatility']:.3g}, came from the method {lowest['method']}.",
     ]
-    cautions = ["Trading costs are not counted, and a list of assets drawn up today leaves out those that failed."]
+    findings.append(
+        f"Its realised volatility was {lowest['bias']:.2f} times what it predicted, and its 99% loss limit was "
+        f"breached in {lowest['breaches']:.1%} of the rows."
+    )
+    cautions = ["A list of assets drawn up today leaves out those that failed."]
+    cautions += ["Trading costs are not counted. Give them with --cost."] * (not settings["cost"])
     page = _page("Minimum-variance backtest", summary, notes, findings, cautions)
     page.draw("Realised volatility of each portfolio. Lower is better.", plot.returns, results)
     totals = pd.DataFrame({name: result.returns for name, result in results.items()}).cumsum()
     page.draw("The running sum of out-of-sample returns.", plot.history, totals, "Returns", len(results))
-    page.tabulate("Methods compared", comparison, "Turnover is the share of the portfolio traded at each step.")
+    key = "Turnover is the share of the portfolio traded at each step. Bias should be near 1, and breaches near 0.01."
+    page.tabulate("Methods compared", comparison, key)
     _add_settings(page, settings)
     return page

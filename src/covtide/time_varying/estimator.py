@@ -20,7 +20,7 @@ from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Source, Table, align, without_design
 from covtide.estimators.base import CovarianceEstimator, FamilyEstimator, SeriesEstimator
 from covtide.estimators.best import BestCovariance
-from covtide.estimators.parameters import is_auto, one_of, switch
+from covtide.estimators.parameters import is_auto, one_of, switch, whole_number
 from covtide.fitting.fit import require_memory
 from covtide.moments.columns import read
 from covtide.time_varying.history import History, history_of
@@ -28,7 +28,7 @@ from covtide.time_varying.kernels import KERNELS, Smoothing
 from covtide.time_varying.path import TimePoint, estimates_at
 from covtide.time_varying.residuals import Regression
 from covtide.time_varying.row_times import RowTimes
-from covtide.time_varying.stream import empty_tracker, extended, initial_layout
+from covtide.time_varying.stream import empty_tracker, extended, following, initial_layout
 from covtide.time_varying.tracker import FIRST_TUNING, Parameters, Tracker
 
 _COPIES_OF_ROWS = 12  # held at once while tuning, roughly
@@ -40,9 +40,9 @@ class TimeVarying(SeriesEstimator):
     """A covariance that changes over time: any estimator, fitted to a moving kernel window.
 
     The bandwidth and the estimator's settings are chosen by cross-validation on held-out blocks of time. If no change
-    predicts them better, every estimate is the static one. Estimates are made on request, by `at`, `path`, `forecast`
-    and `history`. With a number for both the bandwidth and the estimator's main setting, each is the estimator applied
-    to the kernel-weighted moments, as in eqs. 69 and 75 of [1]_.
+    predicts them better, every estimate is the static one. Estimates are made on request, by `at`, `path`, `forecast`,
+    `forecasts` and `history`. With a number for both the bandwidth and the estimator's main setting, each is the
+    estimator applied to the kernel-weighted moments, as in eqs. 69 and 75 of [1]_.
 
     Parameters
     ----------
@@ -59,6 +59,9 @@ class TimeVarying(SeriesEstimator):
         Local-constant or local-linear weights. The latter follow a trend to the ends of the series.
     causal : bool, default=False
         Use no later row for anything at any time. The settings are chosen again whenever the rows have doubled.
+    horizon : int, default=1
+        `forecast`, and every causal estimate, is the mean covariance of this many later rows, and is tuned for that.
+        It changes only what is tuned, so nothing if the bandwidth and the estimator's main setting are both given.
     jumps : "auto" or False, default="auto"
         With an automatic bandwidth, end the windows at the jumps that `change_test` finds, if that lowers the
         held-out loss.
@@ -118,6 +121,7 @@ class TimeVarying(SeriesEstimator):
     kernel: str = "epanechnikov"
     degree: int = 0
     causal: bool = False
+    horizon: int = 1
     jumps: bool | str = "auto"
     fast_variances: bool | str = "auto"
     group_means: bool = True
@@ -144,7 +148,8 @@ class TimeVarying(SeriesEstimator):
             raise ValueError('TimeVarying holds out its own blocks of time, so its estimator must have cv="auto".')
         bandwidth, in_seconds = _bandwidth(self.bandwidth)
         kernel, degree = one_of("kernel", self.kernel, KERNELS), int(one_of("degree", self.degree, (0, 1)))
-        smoothing = Smoothing(np.inf, kernel, degree, bool(one_of("causal", self.causal, (True, False))))
+        causal = bool(one_of("causal", self.causal, (True, False)))
+        smoothing = Smoothing(np.inf, kernel, degree, causal, whole_number("horizon", self.horizon, 1))
         jumps, fast = (bool(one_of(name, getattr(self, name), ("auto", False))) for name in ("jumps", "fast_variances"))
         prepares = any(switch(name, getattr(inner, name), automatic=False) for name in ("prewhiten", "robust"))
         all_fixed = bandwidth is not None and family.is_fixed and not prepares
@@ -212,7 +217,8 @@ class TimeVarying(SeriesEstimator):
         Parameters
         ----------
         X : array, data frame or DataArray of shape (m, p)
-            Any number of rows. They continue the last run.
+            Any number of rows. They continue the last run. Named columns may come and go: a new one is added at the
+            end, as missing until now, and one that is left out is missing in these rows.
         y : None
             Ignored.
         confounds : array or frame of shape (m, c), or names of columns of X, optional
@@ -225,6 +231,8 @@ class TimeVarying(SeriesEstimator):
         """
         tracker = vars(self).get("tracker_")
         X, confounds = split_confounds(X, confounds) if tracker is None else self._split_confounds(X, confounds)
+        if tracker is not None:
+            tracker, X = following(tracker, X)
         layout = initial_layout(X) if tracker is None else replace(tracker.layout, kept=np.arange(tracker.layout.size))
         rows, index = align(X, layout, type(self).__name__)
         if not len(rows):
@@ -250,7 +258,7 @@ class TimeVarying(SeriesEstimator):
         inner = {"method": tuning.recipe.name, **tuning.recipe.settings()} if tuning.recipe else {}
         self.settings_ = (result.settings if result else inner | period.settings) | {
             "bandwidth": self.bandwidth_,
-            **{name: getattr(tracker.parameters.smoothing, name) for name in ("kernel", "degree", "causal")},
+            **{name: getattr(tracker.parameters.smoothing, name) for name in ("kernel", "degree", "causal", "horizon")},
             "windows_within": tuning.windowing.within,
             "fast_variances": tuning.windowing.scaled,
         }
@@ -271,7 +279,7 @@ class TimeVarying(SeriesEstimator):
         return pd.DataFrame(curve, columns=None if curve else ["bandwidth", "family", "loss", "note"])
 
     def at(self, t: Any) -> Any:
-        """Return the estimate at one time.
+        """Return the estimate at one time. It has seen the row at that time, even if ``causal``.
 
         Parameters
         ----------
@@ -287,6 +295,7 @@ class TimeVarying(SeriesEstimator):
         See Also
         --------
         path : Quicker for many times.
+        forecasts : Estimates that have not seen their own row, as a backtest needs.
         """
         return next(self.path([t]))
 
@@ -316,11 +325,12 @@ class TimeVarying(SeriesEstimator):
                 setattr(estimate, name, getattr(self, name))
         return estimate
 
-    def _time_points(self, times: Iterable[Any] | int | None) -> list[TimePoint]:
+    def _time_points(self, times: Iterable[Any] | int | None, ahead: int = 0) -> list[TimePoint]:
+        """Locate some times. Those that are chosen here start `ahead` rows after the first estimate."""
         tracker = self._tracker()
         last = tracker.last
         if times is None or isinstance(times, int | np.integer):
-            first = last if not tracker.has_all_rows else min(last, tracker.first_row())
+            first = last if not tracker.has_all_rows else min(last, tracker.first_row() + ahead)
             if times is None:
                 return [(row, 0, 0) for row in range(first, last + 1)]
             if times < 1:
@@ -334,7 +344,7 @@ class TimeVarying(SeriesEstimator):
         return points
 
     def forecast(self) -> Any:
-        """Return the estimate for the row after the last.
+        """Return the estimate for the row after the last, or the mean covariance of the next ``horizon`` rows.
 
         Unless ``causal``, the first call tunes a backward-looking window on all the rows.
 
@@ -347,6 +357,44 @@ class TimeVarying(SeriesEstimator):
         if not tracker.parameters.smoothing.causal:
             tracker = self.ahead_ = vars(self).get("ahead_") or tracker.for_forecast()
         return self._with_confounds(next(estimates_at(tracker, [(tracker.last, 0, 0)])))
+
+    def forecasts(self, times: Iterable[Any] | int | None = None) -> Iterator[tuple[Any, Any]]:
+        """Iterate over the forecasts for many rows, each made from the rows before it alone. It needs ``causal=True``.
+
+        Parameters
+        ----------
+        times : list of row numbers or times, or int, optional
+            The rows to forecast, or how many evenly spaced ones to take. By default, each row that has a forecast.
+
+        Returns
+        -------
+        iterator of (time, estimator)
+            The time or number of each row, and what `forecast` would have returned just before it.
+
+        Examples
+        --------
+        >>> import covtide as ct
+        >>> rows, _ = ct.simulate.changing("jump", 5, 100, random_state=0)
+        >>> model = ct.TimeVarying(ct.SampleCovariance(), bandwidth=40, causal=True).fit(rows)
+        >>> scores = [estimate.score(rows[[row]]) for row, estimate in model.forecasts(range(50, 100))]
+        """
+        tracker = self._tracker()
+        if not tracker.parameters.smoothing.causal:
+            raise ValueError("forecasts needs causal=True, since otherwise later rows have chosen the settings.")
+        if not tracker.has_all_rows:
+            raise ValueError("A stream keeps only its latest estimate. For earlier ones, call fit on all the rows.")
+        points, first = self._time_points(times, ahead=1), tracker.first_row()
+        # A time between two rows is forecast from the earlier one.
+        origins = [(row - (after <= 0 and seconds <= 0), 0, 0) for row, after, seconds in points]
+        if any(row < first for row, _, _ in origins):
+            raise ValueError(f"A forecast needs at least {first + 1} earlier rows. Ask for a later time.")
+        return zip(self._labels(points), estimates_at(tracker, origins), strict=True)
+
+    def _labels(self, points: list[TimePoint]) -> pd.Index:
+        labels = self._tracker().clock.labels[[point[0] for point in points]]
+        if isinstance(labels, pd.DatetimeIndex) and any(after := [point[2] for point in points]):
+            labels += pd.to_timedelta(after, "s").round("us")
+        return labels
 
     def score(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> float:
         """Return the mean Gaussian log-likelihood of later rows under `forecast`.
@@ -397,9 +445,7 @@ class TimeVarying(SeriesEstimator):
         if not all(isinstance(count, Integral) and count >= 0 for count in (n_edges or 0, n_eigenvalues)):
             raise ValueError(f"n_edges and n_eigenvalues must be whole numbers; got {n_edges!r}, {n_eigenvalues!r}.")
         tracker, points = self._tracker(), self._time_points(_HISTORY_TIMES if times is None else times)
-        labels = tracker.clock.labels[[point[0] for point in points]]
-        if isinstance(labels, pd.DatetimeIndex) and any(after := [point[2] for point in points]):
-            labels += pd.to_timedelta(after, "s").round("us")
+        labels = self._labels(points)
         return history_of(lambda: estimates_at(tracker, points), labels, self.layout_, n_edges, n_eigenvalues)
 
     def edge_history(self, times: Iterable[Any] | int | None = None, n_edges: int | None = 20) -> pd.DataFrame:

@@ -49,7 +49,7 @@ class History:
 
 def _edges(estimate: FamilyEstimator) -> sparse.csr_array:
     """Return the weights of an estimate's edges, at the positions of their ends among all variables."""
-    graph, layout = estimate.matrix_.graph(), estimate.layout_
+    graph, layout = estimate._graph_matrix().graph(), estimate.layout_
     return sparse.csr_array((graph.data, (layout.kept[graph.row], layout.kept[graph.col])), shape=(layout.size,) * 2)
 
 

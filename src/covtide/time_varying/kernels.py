@@ -51,6 +51,12 @@ class Smoothing:
     kernel: str = "epanechnikov"
     degree: int = 0
     causal: bool = False
+    horizon: int = 1  # the later rows that a causal estimate is for
+
+    @property
+    def rows_ahead(self) -> int:
+        """The horizon to tune for. A two-sided estimate describes its own time, whatever the horizon."""
+        return self.horizon if self.causal else 1
 
     @property
     def memoryless(self) -> bool:

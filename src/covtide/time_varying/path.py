@@ -14,7 +14,7 @@ from covtide.compute.tasks import checkpoint, stream, workers
 from covtide.data.layout import Layout
 from covtide.data.rounding import differ_beyond_rounding, resolution, varies
 from covtide.families.base import Estimate
-from covtide.fitting.fit import Fit
+from covtide.fitting.fit import Fit, factor_model
 from covtide.moments.base import Moments
 from covtide.selection.losses import is_general
 from covtide.time_varying.kernels import KERNELS, Window
@@ -109,10 +109,20 @@ class PathFitter:
             matrix = estimate.matrix
             if windowed.series.n_regressors:
                 matrix = matrix.scaled(np.full(matrix.size, windowed.series.residual_scale))
+        model = factor_model(recipe, self.estimate.matrix, matrix)
         settings = {"method": recipe.name, **recipe.settings(), **estimate.details}
         variance_inflation = period.settings.get("memory", local.n_rows / moments.n_effective)
         n_effective = local.n_rows * windowed.effective_fraction(window, np.flatnonzero(varying), variance_inflation)
-        return Fit(matrix, moments.location, recipe, n_effective, settings, ranking=ranking, rank=period.rank)
+        return Fit(
+            matrix,
+            moments.location,
+            recipe,
+            n_effective,
+            settings,
+            ranking=ranking,
+            rank=period.rank,
+            factor_model=model,
+        )
 
     @cached_property
     def _restoration(self) -> tuple[bool, bool]:

@@ -88,6 +88,13 @@ class Sums:
         """Return the sums with every weight multiplied by `factor`."""
         return Sums(self.gram * factor, self.origin, self.gappy, self.squares * factor**2)
 
+    def widened(self, count: int) -> "Sums":
+        """Return the sums with `count` more variables at the end, missing in every row."""
+        p, size = len(self.origin), len(self.gram)
+        gram, places = np.zeros((size + 2 * count,) * 2), np.r_[:p, p + count : size + count]
+        gram[np.ix_(places, places)] = self.gram
+        return Sums(gram, np.pad(self.origin, (0, count)), np.r_[self.gappy, p : p + count], self.squares)
+
     def plus(self, other: "Sums") -> "Sums":
         """Return the sums over both sets of rows."""
         origin, gappy = np.where(self.coverage > 0, self.origin, other.origin), np.union1d(self.gappy, other.gappy)

@@ -11,6 +11,7 @@ from covtide.data.containers import unpack
 from covtide.data.layout import Layout
 from covtide.data.rounding import resolution, varies
 from covtide.data.scanning import full_layout
+from covtide.data.vectors import listed
 from covtide.moments.columns import read
 from covtide.moments.series import Series
 from covtide.time_varying.row_times import RowTimes, as_times
@@ -35,6 +36,32 @@ def empty_tracker(parameters: Parameters, layout: Layout, index: pd.Index | None
     clock = RowTimes(nothing, nothing, nothing, 0, None if (times := as_times(index)) is None else times[:0])
     unseen = layout_of(layout, np.zeros(layout.size, bool), np.full(layout.size, np.nan))
     return Tracker(parameters, series, clock, unseen, retunes=parameters.smoothing.causal)
+
+
+def following(tracker: Tracker, X: Any) -> tuple[Tracker, Any]:
+    """Return a tracker and later rows that both have the variables of either, missing where they had none.
+
+    Only named columns can be followed. New ones go at the end, so that the others keep their positions.
+    """
+    layout = tracker.layout
+    source = unpack(X, None if layout.grid is None else layout.grid.time)
+    known, given = layout.columns, source.columns
+    if known is None or given is None or given.equals(known) or not (known.is_unique and given.is_unique):
+        return replace(tracker, absent=()), X
+    if not given.isin(known).any():
+        raise ValueError(f"X has none of the fit's variables: it has {listed(given)}, and the fit {listed(known)}.")
+    columns = known.append(given[~given.isin(known)])
+    if count := len(columns) - layout.size:
+        unobserved = np.r_[layout.unobserved, layout.size : len(columns)]
+        values = np.pad(read(tracker.series.values), ((0, 0), (0, count)), constant_values=np.nan)
+        tracker = replace(
+            tracker,
+            layout=replace(layout, size=len(columns), columns=columns, unobserved=unobserved),
+            series=replace(tracker.series, values=values, gappy=True),
+            past_sums=tracker.past_sums and tracker.past_sums.widened(count),
+        )
+    rows = pd.DataFrame(read(source.values), source.index, given).reindex(columns=columns)
+    return replace(tracker, absent=tuple(np.flatnonzero(~columns.isin(given)).tolist())), rows
 
 
 def _updated_layout(layout: Layout, rows: Array) -> Layout:

@@ -101,6 +101,7 @@ class Tracker:
     past_sums: Sums | None = None
     has_all_rows: bool = True
     confounds: Array | None = None
+    absent: tuple[int, ...] = ()  # the variables that a stream's latest rows came without
 
     _caches = ("_period", "_rows_to_vary", "regression", "residuals")  # neither pickled nor saved
     _period = None  # the latest one asked for, after its number of tuning rows
@@ -216,7 +217,8 @@ class Tracker:
         smoother, split = Smoother(series.weights, segments, causal, known), replace(series, runs=segments)
         fast = automatic and parameters.fast_variances
         outliers = self._outliers(series, layout, known, options.robust)
-        local = standardize_locally(split, outliers, smoother, options.prewhiten, options.robust, fast)
+        ahead = parameters.smoothing.rows_ahead
+        local = standardize_locally(split, outliers, smoother, options.prewhiten, options.robust, fast, ahead)
         in_seconds = self.clock.is_irregular(known) if automatic else parameters.in_seconds
         rows = PreparedRows(local, self._times(in_seconds)[: len(values)], series.runs, known, parameters.smoothing)
         if known not in self.tunings:

@@ -108,6 +108,9 @@ class WindowValidation:
         """Return the fold that predicts a block from the window around it, or if causal before it."""
         gap = min(windowed.series.decorrelation_lag, block.stop - block.start, int(_MOST_GAP * self.rows.known))
         if windowed.smoothing.causal:
+            # A short block stands for the middle of the horizon.
+            lead = (windowed.smoothing.horizon - (block.stop - block.start)) // 2
+            gap = max(gap, min(lead, block.start // 2))
             row, held_out = max(block.start - gap - 1, windowed.timeline.segment(block.start).start), slice(0, 0)
             row = min(row, block.start - 1)
         else:

@@ -52,7 +52,7 @@ def test_backtest_equals_a_plain_loop(rng, estimator):
     returns = market(rng)
     weights = [ct.minimum_variance(estimator.fit(returns[start - 60 : start])) for start in (60, 100, 140)]
     earned = pd.concat([returns[start : start + 40] @ w for start, w in zip((60, 100, 140), weights, strict=True)])
-    result = ct.backtest(returns[::-1], estimator, 60, 40)
+    result = ct.backtest(returns[::-1], estimator, 60, 40, drift=False)
     pd.testing.assert_series_equal(result.returns, earned, check_names=False, check_freq=False)
     assert list(result.weights.index) == list(returns.index[[60, 100, 140]])
     assert result.volatility == pytest.approx(earned.std())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from covtide.applications.estimates import latest, matrix_of
+from covtide.applications.estimates import latest, layout_for, matrix_of
 from covtide.compute.arrays import Array
 from covtide.data.inactive import inactive
 from covtide.matrices.base import Matrix, NotDefiniteError
@@ -16,6 +16,7 @@ from covtide.moments.columns import read
 from covtide.time_varying.estimator import TimeVarying
 
 _MOST_NAMED = 10  # assets in a message
+_ABSENT = "left the universe"
 _OPTIMAL = 1e-4  # the largest violation of the optimality conditions, far above the solver's tolerance
 
 
@@ -40,7 +41,7 @@ def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
     -----
     UserWarning
         Names the assets that only look safe, and so get no weight: those with no return in the last ten rows, a frozen
-        price, or nearly no risk.
+        price, or nearly no risk. Likewise for those that the last ``partial_fit`` left out.
 
     See Also
     --------
@@ -58,11 +59,14 @@ def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
     array([0.8, 0.2])
     """
     given, fitted = fitted, latest(fitted)
-    matrix, layout = matrix_of(fitted), getattr(fitted, "layout_", None)
+    matrix = matrix_of(fitted)
+    layout = layout_for(fitted, matrix.size)
     reasons = getattr(fitted, "_inactive", None) or {}
     if isinstance(given, TimeVarying):
         tracker = given.tracker_
-        followed = {tracker.layout.kept[j]: why for j, why in inactive(read(tracker.series.values)).items()}
+        kept = tracker.layout.kept
+        followed = {kept[j]: why for j, why in inactive(read(tracker.series.values, kept)).items()}
+        followed |= dict.fromkeys(tracker.absent, _ABSENT)
         reasons = {j: followed[variable] for j, variable in enumerate(fitted.layout_.kept) if variable in followed}
     if reasons:
         named = describe_excluded(fitted.layout_.names(fitted.layout_.kept[list(reasons)]), reasons.values())
@@ -70,8 +74,6 @@ def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
             raise ValueError(f"No asset can be held: {named}.")
         warnings.warn(f"Not held: {named}.", stacklevel=2)
     weights = optimal_weights(matrix, long_only, list(reasons))
-    if layout is None:
-        return pd.Series(weights, fitted.feature_names_in_) if hasattr(fitted, "feature_names_in_") else weights
     weights = np.nan_to_num(layout.expand(weights))
     return weights if layout.columns is None and layout.grid is None else pd.Series(weights, layout.names())
 

@@ -64,7 +64,8 @@ def write_estimate(fitted: Any, folder: Path, notes: list[str]) -> int | None:
         return len(edges)
     matrix = fitted.matrix_
     small = fitted.layout_.size <= MOST_CSV_VARIABLES
-    is_sparse = any(matrix.held_sparse(side) is not None for side in _SIDES)
+    linked = fitted._graph_matrix()
+    is_sparse = any(linked.held_sparse(side) is not None for side in _SIDES)
     try:
         if small:
             for side in _SIDES:
@@ -80,7 +81,7 @@ def write_estimate(fitted: Any, folder: Path, notes: list[str]) -> int | None:
         notes.append("Every pair of variables is linked, so there is no edges.csv; --method glasso gives a graph.")
         return None
     try:
-        graph = matrix.graph()  # of a large dense one, only the strongest edges
+        graph = linked.graph()  # of a large dense one, only the strongest edges
     except NotDefiniteError:  # writing factors does not show it
         notes.append(_SINGULAR)
         return None

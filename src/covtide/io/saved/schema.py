@@ -80,7 +80,7 @@ METHODS = {
     "best": _method("families.blend.Blend", "weights", "members", needs=Fixed({})),
 }
 
-_KERNEL = same("kernel degree causal") | {"bandwidth": Fixed(math.inf)}
+_KERNEL: Fields = same("kernel degree causal") | {"bandwidth": Fixed(math.inf), "horizon": Optional("horizon", 1)}
 _TRACK: Fields = {
     "parameters": Record(
         "covtide.time_varying.tracker.Parameters",
@@ -120,8 +120,10 @@ _TRACK: Fields = {
     "static": "static_estimate",
     "past_sums": "past_sums",
     "has_all_rows": "has_all_rows",
+    "absent": Optional("absent", ()),
 }
 
+_PREDICTIONS = "predicted", "nominal", "limits"
 RECORDS = {
     "layout": Record(
         "covtide.data.layout.Layout", same("size kept constant levels unobserved columns grid constant_share")
@@ -149,13 +151,18 @@ RECORDS = {
     "static-estimate": Record(
         "covtide.fitting.fit.Fit",
         same("matrix location settings ranking rank")
-        | {"family": "recipe", "n_effective": "effective_sample_size", "curve": "selection", "outliers": Fixed(None)},
+        | {"family": "recipe", "n_effective": "effective_sample_size", "curve": "selection", "outliers": Fixed(None)}
+        | {"factor_model": Optional("factor_model")},
     ),
     "stream-sums": Record(
         "covtide.time_varying.running_sums.Sums",
         {"gram": "products", "origin": "origin", "gappy": "columns_with_missing", "squares": "squared_weights"},
     ),
-    "backtest": Record("covtide.applications.portfolios.backtesting.Backtest", same("returns weights trades excluded")),
+    "backtest": Record(
+        "covtide.applications.portfolios.results.Backtest",
+        {**same("returns weights trades excluded"), **{name: Optional(name) for name in _PREDICTIONS}},
+    ),
+    "risk": Record("covtide.applications.portfolios.contributions.Risk", same("volatility contributions marginal")),
     "change-test": Record("covtide.time_varying.changes.significance.ChangeTest", same("p_value statistic times rows")),
     "diagnosis": Record(
         "covtide.inference.diagnosis.Diagnosis",
@@ -202,6 +209,13 @@ def _registered(stored: str) -> Estimator:
 
 ESTIMATORS = {
     **{each.class_name: _registered(each.stored) for each in registry.METHODS.values() if each.stored is not None},
+    "FactorCovariance": Estimator(
+        f"n_factors residual {_TUNED}",
+        _ESTIMATE
+        | maybe("n_factors_")
+        | {"_model": Optional("factor_model"), "_factors": Optional("factors")}
+        | {"_observed": Optional("observed_factors"), "_residual_graph": Optional("residual_graph", False)},
+    ),
     "SampleCovariance": Estimator(_ROWS, _ESTIMATE),
     "NeighborhoodSelection": Estimator(f"alpha rule standardize cv {_ROWS}", _ESTIMATE | maybe("alpha_")),
     "PCAlgorithm": Estimator(
@@ -211,6 +225,7 @@ ESTIMATORS = {
     "TimeVarying": Estimator(
         "estimator bandwidth kernel degree causal jumps fast_variances group_means",
         _MEANS | same("bandwidth_ times_ changes_ settings_") | {"tracker_": "track", "ahead_": Maybe("forecast")},
+        (Optional("horizon", 1),),
     ),
     "EOF": Estimator(
         "n_modes covariance weights standardize balance independent group_means",
