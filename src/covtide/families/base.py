@@ -116,6 +116,10 @@ class Family(Regularizer):
         """Return the recipes to cross-validate, in order."""
         return [self] if self.is_fixed else [replace(self, value=value) for value in self.grid(self.view(moments))]
 
+    def likely_step(self, path: Sequence[Self], moments: Moments) -> int | None:
+        """Return where on its `path` a quick search should begin, if the loss has one minimum along it."""
+        return None
+
     def next_stages(self, moments: Moments) -> list["Family"]:
         """Return what to search next, given that this recipe was the best on its path: a refit, another rule."""
         return []
@@ -127,6 +131,10 @@ class Family(Regularizer):
     def for_share(self, share: float) -> Self:
         """Return the matching recipe for `share` times as many rows, such as a fold has."""
         return replace(self, value=self.value * share**-self.rate) if self.rate else self
+
+    def for_all(self, moments: Moments, sampled: int) -> Self:
+        """Return the matching recipe for all the variables of `moments`, if this one suits a sample of so many."""
+        return self
 
     def rough(self) -> Self:
         """Return the recipe at the looser tolerance that is enough for comparing losses."""

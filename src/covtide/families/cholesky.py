@@ -144,7 +144,7 @@ class BandedCholesky(Family):
     name = "cholesky"
     restores = Restores.VARIANCES
     setting = "band"
-    policy = Policy(patience=3)
+    policy = Policy(patience=3, uses_places=True)
 
     def grid(self, moments: Moments) -> list[int]:
         widest = int(min(moments.size - 1, max(0, moments.n_rows / 2 - 1)))

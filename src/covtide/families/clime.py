@@ -9,7 +9,7 @@ from scipy import sparse
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.glasso import FOLD_TOL, TOL, as_estimate, support_penalty
-from covtide.families.levels import universal_threshold
+from covtide.families.levels import equivalent_share, universal_threshold
 from covtide.families.policy import Policy
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.explicit import Explicit
@@ -45,7 +45,7 @@ class ClimeFamily(Family):
     reported = ("ridge",)
     rate = 0.5
     # A linear programme for each column makes small penalties expensive at far fewer variables.
-    policy = Policy(from_empty_graph=True, slow_solver=True)
+    policy = Policy(from_empty_graph=True, slow_solver=True, samples_variables=True)
 
     def grid(self, moments: Moments) -> list[float]:
         return (_TOP * _STEP ** np.arange(_STEPS)).tolist()
@@ -62,6 +62,11 @@ class ClimeFamily(Family):
 
     def for_share(self, share: float) -> Self:
         return replace(self, value=min(self.value * share**-self.rate, _MOST_ALPHA))
+
+    def for_all(self, moments: Moments, sampled: int) -> Self:
+        view = self.view(moments)
+        ridge = self.ridge or _ridge(view, view.size > view.n_rows)
+        return replace(self.for_share(equivalent_share(moments.size, sampled)), ridge=ridge)
 
     def rough(self) -> Self:
         return replace(self, tol=FOLD_TOL)

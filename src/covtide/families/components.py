@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 from scipy.sparse.csgraph import connected_components
 
 from covtide import cutoffs
@@ -12,11 +13,16 @@ from covtide.compute.jit import kernel
 from covtide.compute.memory import require
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate
+from covtide.families.levels import chance_level, percolation_errors, percolation_level
 from covtide.matrices.base import symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.pairs import strong_pairs, upper_pairs
 from covtide.solvers.glasso.components import assemble, group_components
+
+_MOST_CLUSTERED = 500  # variables; clusters this large cost about 5% in Stein loss on random graphs, and are quick
+_SURE = 4.0  # times log(p) / n: the square of the largest chance correlation in all of S
+_MOST_CUT = 0.02  # real edges for each variable, which clusters may cut
 
 
 def component_labels(moments: Moments, alpha: float) -> Array:
@@ -24,19 +30,32 @@ def component_labels(moments: Moments, alpha: float) -> Array:
     return moments.memo(("components", alpha), lambda: connected_components(strong_pairs(moments, alpha), False)[1])
 
 
-def cluster_labels(moments: Moments, alpha: float, least: float, max_size: int) -> Array:
-    """Return the components of |S| > `alpha`, merged along entries down to `least`, the largest first.
+def cluster_labels(moments: Moments) -> Array:
+    """Return the components of the entries that are surely real, merged along smaller ones, the largest first.
 
-    No merger makes a cluster of more than `max_size` variables.
+    No merger makes a cluster of more than `_MOST_CLUSTERED` variables.
     """
 
     def merge() -> Array:
-        pairs, labels = upper_pairs(moments, least), component_labels(moments, alpha).astype(np.int64)
+        error = percolation_level(moments) / percolation_errors(moments.size)
+        pairs = upper_pairs(moments, error * chance_level(moments.size))
+        labels = component_labels(moments, error * np.sqrt(_SURE * np.log(moments.size))).astype(np.int64)
         order = np.argsort(-np.abs(pairs.values), kind="stable")
-        merged = _single_linkage(labels[pairs.rows[order]], labels[pairs.columns[order]], np.bincount(labels), max_size)
+        left, right = labels[pairs.rows[order]], labels[pairs.columns[order]]
+        merged = _single_linkage(left, right, np.bincount(labels), _MOST_CLUSTERED)
         return np.unique(merged[labels], return_inverse=True)[1]
 
-    return moments.memo(("clusters", alpha, least, max_size), merge)
+    return moments.memo("clusters", merge)
+
+
+def falls_into_clusters(moments: Moments) -> bool:
+    """Whether no cluster holds most variables, and few more large entries lie between clusters than chance gives."""
+    p, labels = moments.size, cluster_labels(moments)
+    if 2 * np.bincount(labels).max() > p:
+        return False
+    pairs = upper_pairs(moments, percolation_level(moments))
+    by_chance = p**2 * special.ndtr(-percolation_errors(p))
+    return bool(np.count_nonzero(labels[pairs.rows] != labels[pairs.columns]) <= by_chance + _MOST_CUT * p)
 
 
 @kernel

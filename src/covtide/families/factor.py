@@ -1,5 +1,6 @@
 """A few common factors, with any other family on what they leave."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family
 from covtide.families.levels import floored
-from covtide.families.policy import Policy
+from covtide.families.policy import Policy, nearest_step
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
@@ -188,6 +189,12 @@ class Factor(Family):
         counted = self if self.fixed_by_user else replace(self, value=self.formula(self.view(moments)), recount=True)
         return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._residual_moments(moments))]
 
+    def likely_step(self, path: Sequence[Self], moments: Moments) -> int | None:
+        if self.residual is None or self.residual.is_fixed:
+            return nearest_step([recipe.value for recipe in path], self.formula(self.view(moments)))
+        residuals: list[Any] = [recipe.residual for recipe in path]
+        return self.residual.likely_step(residuals, path[0]._residual_moments(moments))
+
     def next_stages(self, moments: Moments) -> list[Family]:
         if self.residual is None:
             return []
@@ -201,6 +208,13 @@ class Factor(Family):
 
     def for_share(self, share: float) -> Self:
         return replace(self, residual=self.residual and self.residual.for_share(share))
+
+    def for_all(self, moments: Moments, sampled: int) -> Self:
+        """Weak factors stand out only among all the variables."""
+        counted = replace(self, value=max(self.value, self.formula(self.view(moments))))
+        return replace(
+            counted, residual=self.residual and self.residual.for_all(counted._residual_moments(moments), sampled)
+        )
 
     def rough(self) -> Self:
         return replace(self, residual=self.residual and self.residual.rough())

@@ -5,15 +5,21 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.components import by_components, cluster_labels, component_labels
-from covtide.families.levels import largest_covariance, penalty_grid, universal_threshold
-from covtide.families.policy import Policy
+from covtide.families.components import by_components, cluster_labels, component_labels, falls_into_clusters
+from covtide.families.levels import (
+    MOST_LEVEL,
+    equivalent_share,
+    largest_covariance,
+    penalty_grid,
+    percolation_level,
+    universal_threshold,
+)
+from covtide.families.policy import Policy, nearest_step
 from covtide.matrices.base import entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
@@ -21,16 +27,14 @@ from covtide.moments.pairs import upper_pairs
 from covtide.solvers.glasso.solver import Solution, solve, solve_many
 
 TOL = 1e-8  # at 1e-6 about one edge in a hundred is still wrong
+SAMPLED_TOL = 1e-6  # a penalty from a sample of the variables leaves more edges in doubt than this does
 FOLD_TOL = 1e-4  # enough to compare losses
 _STEP, _DEPTH = 0.65, 1e-5  # of the grid; it ends near S, and early stopping skips what is not needed
 _SUPPORT_SHARE = 0.1  # of alpha, kept in a refit on the graph; with none, a singular S may have no optimum
-_PERCOLATION = 2.2  # times log(p) / n: a little above the square of the largest chance correlation in a row of S
-_MOST_LEVEL = 0.9  # a correlation; with very few rows the formulas would exceed 1
-_MOST_CLUSTERED = 500  # variables; clusters this large cost about 5% in Stein loss on random graphs, and are quick
-_FALSE_LINKS = 4  # for each variable, among the entries that form clusters; weaker edges are lost in any case
 _SIGNIFICANT = 4.0  # standard errors, which chance gives to one partial correlation in 16,000
 _USUAL_SPREAD = 1.5  # the ratio up to which residual deviations differ in an ordinary graph, and share one penalty
 _REWEIGHTED_GRID = 8 * 0.7 ** np.arange(14)  # times the pilot's alpha; the best lies well above it
+_LIKELY_RATIO = 2.0  # times the plain alpha, where reweighting gains if it does anywhere (empirical)
 _DECAY, _LEAST_SHARE = 1.4, 0.02  # standard errors for each e-fold of the penalty; its floor, in pilots (empirical)
 _TYPICAL_ALPHA = 1.5  # standard errors, about where cross-validation puts the plain fit of a sparse graph
 
@@ -87,27 +91,34 @@ class Glasso(Family):
     name = "glasso"
     restores = Restores.GRAPH
     setting = "alpha"
-    policy = Policy(from_empty_graph=True)
+    policy = Policy(from_empty_graph=True, samples_variables=True)
     rate = 0.5
 
     def grid(self, moments: Moments) -> list[float]:
         if moments.size <= cutoffs.MOST_DENSE:
             return penalty_grid(moments, largest_covariance(moments), _STEP, _DEPTH)
-        level = _percolation_level(moments)
+        level = percolation_level(moments)
         return penalty_grid(moments, np.abs(upper_pairs(moments, level).values).max(initial=level), _STEP, _DEPTH)
 
     def path(self, moments: Moments) -> list[Self]:
         if self.is_fixed or moments.size <= cutoffs.MOST_DENSE:
             return super().path(moments)
-        # Where real edges join most variables, clusters would cut them. All the rows decide this for every fold.
-        view = self.view(moments)
-        joined = 2 * np.bincount(component_labels(view, _percolation_level(view))).max() > moments.size
-        return [replace(recipe, clustered=not joined) for recipe in super().path(moments)]
+        clustered = falls_into_clusters(self.view(moments))  # all the rows decide this for every fold
+        return [replace(recipe, clustered=clustered) for recipe in super().path(moments)]
+
+    def for_all(self, moments: Moments, sampled: int) -> Self:
+        clustered = moments.size > cutoffs.MOST_CUBIC_PER_FOLD and falls_into_clusters(self.view(moments))
+        return replace(
+            self.for_share(equivalent_share(moments.size, sampled)), clustered=clustered, tol=max(self.tol, SAMPLED_TOL)
+        )
 
     def formula(self, moments: Moments) -> float:
         if moments.size > cutoffs.MOST_DENSE:
-            return _percolation_level(moments)
-        return float(np.median(moments.variances) * min(_MOST_LEVEL, universal_threshold(moments)))
+            return percolation_level(moments)
+        return float(np.median(moments.variances) * min(MOST_LEVEL, universal_threshold(moments)))
+
+    def likely_step(self, path: Sequence[Self], moments: Moments) -> int | None:
+        return nearest_step([recipe.value for recipe in path], _typical_alpha(self.view(moments)))
 
     @property
     def _first_alpha(self) -> Any:
@@ -132,7 +143,7 @@ class Glasso(Family):
     def _by_components(self, size: int) -> bool:
         """Whether to find the components from tiles, and never form S."""
         too_large = size > cutoffs.MOST_DENSE or (self.is_fixed and Family.bytes_needed(self, 0, size) > budget())
-        return too_large and not np.ndim(self.value)
+        return (too_large or self.clustered) and not np.ndim(self.value)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         if self._by_components(moments.size):
@@ -143,11 +154,8 @@ class Glasso(Family):
     def _labels(self, moments: Moments) -> Array:
         """Return the groups of variables to solve apart."""
         least = min(self.value, self._first_alpha)  # the least penalty on a pair without an edge
-        if self.clustered and least < (chance := _percolation_level(moments)):
-            # Link at the size that chance gives to a few entries in each row of S.
-            errors = -special.ndtri(min(_FALSE_LINKS / moments.size, 0.5) / 2)
-            linking = float(errors / np.sqrt(_PERCOLATION * np.log(moments.size)) * chance)
-            return cluster_labels(moments, chance, linking, _MOST_CLUSTERED)
+        if self.clustered and least < percolation_level(moments):
+            return cluster_labels(moments)
         return component_labels(moments, least)
 
     def _solve(self, moments: Moments, start: Estimate | None = None) -> Estimate:
@@ -187,12 +195,6 @@ def _typical_alpha(moments: Moments) -> float:
     return float(_TYPICAL_ALPHA * np.median(moments.variances) / np.sqrt(moments.n_effective))
 
 
-def _percolation_level(moments: Moments) -> float:
-    """Return the penalty below which chance correlations join all variables in one component."""
-    chance = min(_MOST_LEVEL, np.sqrt(_PERCOLATION * np.log(moments.size) / moments.n_effective))
-    return float(chance * np.quantile(moments.variances, 0.9))
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReweightedGlasso(Glasso):
     """After a plain fit at `pilot`, twice refit with the penalty on each pair falling as its partial correlation grows.
@@ -214,6 +216,11 @@ class ReweightedGlasso(Glasso):
         at_top = not self.refit and self.value == self.pilot * _REWEIGHTED_GRID[0]
         prunes = at_top and self._has_tiny_pilot(self.view(moments))
         return [replace(self, value=None, refit="pruned")] if prunes else []
+
+    def likely_step(self, path: Sequence[Self], moments: Moments) -> int | None:
+        view = self.view(moments)
+        plain = _typical_alpha(view) if self._has_tiny_pilot(view) else self.pilot
+        return nearest_step([recipe.value for recipe in path], _LIKELY_RATIO * plain)
 
     def _has_tiny_pilot(self, moments: Moments) -> bool:
         return self.pilot < _typical_alpha(moments) / 2

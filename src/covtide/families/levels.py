@@ -1,12 +1,16 @@
 """The noise levels, floors and grids of penalties that several families share."""
 
 import numpy as np
+from scipy import special
 
 from covtide.compute.arrays import Array
 from covtide.moments.base import Moments
 
 _NUGGET = 1e-7  # of a variance: far below sampling error, and enough for a stable inverse in double precision
 _LEAST_TOP = 1e-3  # of the least variance; keeps a grid of penalties positive where S is diagonal
+_FALSE_LINKS = 4  # for each variable, about as many as a tuned graph has; weaker edges are lost in any case
+_PERCOLATION = 2.2  # times log(p) / n: a little above the square of the largest chance correlation in a row of S
+MOST_LEVEL = 0.9  # a correlation; with very few rows the formulas would exceed 1
 _MOST_FLOOR = 0.25  # with very few rows, a higher floor would erase the correlations
 
 
@@ -18,6 +22,27 @@ def floored(residual_variances: Array, variances: Array) -> Array:
 def universal_threshold(moments: Moments) -> float:
     """Return √(log p / n), the order of the largest chance correlation."""
     return float(np.sqrt(np.log(moments.size + 1) / moments.n_effective))
+
+
+def chance_level(size: int) -> float:
+    """Return the standard errors that chance gives to a few entries in each row of S."""
+    return float(-special.ndtri(min(_FALSE_LINKS / size, 0.5) / 2))
+
+
+def percolation_errors(size: int) -> float:
+    """Return the standard errors below which chance correlations join all variables in one component."""
+    return float(np.sqrt(_PERCOLATION * np.log(size)))
+
+
+def percolation_level(moments: Moments) -> float:
+    """Return the same as a penalty."""
+    chance = min(MOST_LEVEL, percolation_errors(moments.size) / np.sqrt(moments.n_effective))
+    return float(chance * np.quantile(moments.variances, 0.9))
+
+
+def equivalent_share(size: int, sampled: int) -> float:
+    """Return the share of the rows with which `sampled` variables have as many false edges each as `size` have."""
+    return (chance_level(sampled) / chance_level(size)) ** 2
 
 
 def eigenvalue_floor(moments: Moments) -> float:

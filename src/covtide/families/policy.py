@@ -23,6 +23,10 @@ class Policy:
     smooth: bool = True  # gains shrink geometrically along the path, so its best loss can be extrapolated
     slow_solver: bool = False  # even on a few hundred variables, a fit past the optimum costs more than all before it
     from_empty_graph: bool = False  # the path starts with no edges, and any pair may gain by chance
+    samples_variables: bool = (
+        False  # a fit costs O(p³) and ignores where variables lie, so a sample of them can tune it
+    )
+    uses_places: bool = False  # the order or coordinates of the variables, so that no sample of them can stand for all
 
 
 class PathScorer(ABC):
@@ -39,6 +43,11 @@ class PathScorer(ABC):
     def select(self, path: Sequence[Self], losses: Array, by_fold: Array, moments: Moments) -> tuple[Self, float]:
         """Return the chosen recipe and its loss. `losses` is the mean of the rows of `by_fold`."""
         return path[int(losses.argmin())], losses.min()
+
+
+def nearest_step(values: Sequence[Any], likely: float) -> int | None:
+    """Return the position of the value nearest to `likely`. A path of one step needs no such hint."""
+    return int(np.abs(np.subtract(values, likely)).argmin()) if len(values) > 1 else None
 
 
 def without_plateaus(values: Sequence[Any], predicted: Array, min_gain: float) -> list[Any]:

@@ -53,7 +53,7 @@ class Taper(Family, PathScorer):
     @property
     def policy(self) -> Policy:  # type: ignore[override]
         # A narrow band needs the deepest repair, so its loss can rise for a while before it falls again.
-        return Policy(loss="frobenius", patience=8 if self.kernel == "band" else 3)
+        return Policy(loss="frobenius", patience=8 if self.kernel == "band" else 3, uses_places=True)
 
     @property
     def _kernel(self) -> TaperKernel:

@@ -11,7 +11,7 @@ from scipy import sparse
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.levels import eigenvalue_floor, universal_threshold
+from covtide.families.levels import eigenvalue_floor, equivalent_share, universal_threshold
 from covtide.families.policy import PathScorer, Policy
 from covtide.families.threshold_checks import SAMPLED, Reference, screening_sample, unthresholded, with_near_copies
 from covtide.families.threshold_rules import frobenius_curve, shrunk
@@ -72,11 +72,14 @@ class Threshold(Family, PathScorer):
     def policy(self) -> Policy:  # type: ignore[override]
         # The loss of a hard threshold is jagged. Later stages start near the optimum.
         patience = 4 if self.rule == "hard" else 2
-        return Policy(loss="frobenius", patience=patience if self.stage == Stage.INITIAL else 1)
+        return Policy(loss="frobenius", patience=patience if self.stage == Stage.INITIAL else 1, samples_variables=True)
 
     @property
     def is_pilot(self) -> bool:
         return self.stage == Stage.UNREPAIRED and self.repair is not None
+
+    def for_all(self, moments: Moments, sampled: int) -> Self:
+        return self.for_share(equivalent_share(moments.size, sampled))
 
     def rough(self) -> Self:
         return replace(self, rough_repair=True)

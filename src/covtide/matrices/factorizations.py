@@ -50,9 +50,11 @@ class Cholesky:
     def inverse(self) -> Array:
         return _mirrored(linalg.lapack.dpotri(self.lower.T)[0])
 
-    @property
+    @cached_property
     def inverse_diagonal(self) -> Array:
-        return self.inverse.diagonal()
+        """Costs half as much as the inverse."""
+        root = linalg.lapack.dtrtri(self.lower.T)[0]
+        return np.einsum("jk,jk->j", root, root)
 
 
 def _mirrored(upper: Array) -> Array:

@@ -17,6 +17,8 @@ from covtide.moments.base import Moments
 from covtide.registry import Needs
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, is_general, likelihood
+from covtide.selection.sampling import is_sampled, sample_offset, tune_on_sample
+from covtide.selection.screening import on_all_folds, screening
 from covtide.selection.search import Search, Trial
 
 _MARGIN = 0.05  # in nats for each variable: how far behind a candidate may be and still help a blend
@@ -29,28 +31,24 @@ _ORDER_Z = 4  # standard errors by which adjacent columns must be more correlate
 def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]:
     """Tune any family. For a blend, also return a row for each candidate that holds its loss and weight."""
     if not isinstance(family, Blend):
-        return search.tune(family, for_graph=family.policy.from_empty_graph), []
-    trials: dict[str, Trial] = {}
-    skipped: dict[str, str] = {}
-    for label, member in family.members.items():
-        if trials and (reason := skip_reason(search, member, family.needs.get(label, Needs.NOTHING))):
-            skipped[label] = reason
-            continue
-        best_loss = min((trial.loss for trial in trials.values()), default=np.inf)
-        start = len(search.curve)
-        try:
-            trials[label] = search.tune(member, best_loss + _MARGIN if search.loss is likelihood else np.inf)
-        except TooLargeError:
-            if not trials:
-                raise
-            skipped[label] = "needs more memory than the limit"
-        for row in search.curve[start:]:
-            row["family"] = label
-
-    trials = dict(sorted(trials.items(), key=lambda item: item[1].loss))
+        tune = tune_on_sample if is_sampled(search, family) else Search.tune
+        return tune(search, family, for_graph=family.policy.from_empty_graph), []
+    screen = screening(search)
+    screened, skipped = _tune_each(screen, family)
+    trials = _ranked(
+        {label: on_all_folds(search, screen, screened[label]) for label in list(screened)[: 1 + _RUNNERS_UP]}
+    )
     best = _blend(search, family, trials)
-    weights = best.family.settings()["weights"]
-    best_loss = next(iter(trials.values())).loss
+    weights, winner = best.family.settings()["weights"], next(iter(trials))
+    # The others are as far behind as they were on the screening folds, and behind every finalist.
+    last = list(screened)[len(trials) - 1]
+    shift = (
+        max(trial.loss for trial in trials.values()) - screened[last].loss if np.isfinite(screened[last].loss) else 0
+    )
+    trials |= {
+        label: replace(trial, loss=trial.loss + shift) for label, trial in screened.items() if label not in trials
+    }
+    best_loss = trials[winner].loss
     ranking = [
         {
             "candidate": label,
@@ -63,6 +61,36 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
         for label, trial in trials.items()
     ]
     return best, ranking + [{"candidate": k, "weight": 0.0, "note": f"skipped: {why}"} for k, why in skipped.items()]
+
+
+def _ranked(trials: dict[str, Trial]) -> dict[str, Trial]:
+    return dict(sorted(trials.items(), key=lambda item: item[1].loss))
+
+
+def _tune_each(search: Search, family: Blend) -> tuple[dict[str, Trial], dict[str, str]]:
+    """Return the best trial of each candidate, best first, and why any others were skipped."""
+    trials: dict[str, Trial] = {}
+    skipped: dict[str, str] = {}
+    for label, member in family.members.items():
+        if trials and (reason := skip_reason(search, member, family.needs.get(label, Needs.NOTHING))):
+            skipped[label] = reason
+            continue
+        best_loss = min((trial.loss for trial in trials.values()), default=np.inf)
+        limit, start = best_loss + _MARGIN if search.loss is likelihood else np.inf, len(search.curve)
+        try:
+            if is_sampled(search, member):
+                offset = sample_offset(search, list(trials.values()))
+                trial = tune_on_sample(search, member, limit - offset)
+                trials[label] = replace(trial, loss=trial.loss + offset)
+            else:
+                trials[label] = search.tune(member, limit)
+        except TooLargeError:
+            if not trials:
+                raise
+            skipped[label] = "needs more memory than the limit"
+        for row in search.curve[start:]:
+            row["family"] = label
+    return _ranked(trials), skipped
 
 
 def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
@@ -105,7 +133,7 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
         return Trial(blend, search.mean(losses), estimates)
 
     def has_estimates(label: str) -> bool:
-        if trials[label].estimates[0] is None:  # its whole path was scored without making the estimates
+        if None in trials[label].estimates:  # its whole path was scored without making the estimates
             trials[label] = search.attempt(trials[label].family, trials[label].estimates)
         return bool(np.isfinite(trials[label].loss))
 

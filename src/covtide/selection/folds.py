@@ -20,11 +20,12 @@ _MOST_SHARED = 0.05  # of the noise of a covariance; short memory leaves at most
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Moments to fit, and held-out moments to score the fit on."""
+    """Moments to fit, and held-out moments to score the fit on. `scale` is given if it has its own variables."""
 
     train: Moments
     test: RowMoments
     weight: float = 1.0
+    scale: Array | None = None
 
 
 def blocked_splits(series: Series, count: int | None = None, for_graph: bool = False) -> list[Split]:

@@ -48,7 +48,7 @@ class Search:
     """Cross-validates recipes for the moments `whole`, and records each trial in `curve`.
 
     `match_share` adapts each recipe to the smaller number of rows in a fold. `shared_noise` is the variance of a
-    chance correlation that all folds have in common.
+    chance correlation that all folds have in common. A `quick` search begins each path at its likely step.
     """
 
     whole: Moments
@@ -56,6 +56,8 @@ class Search:
     loss: Loss
     match_share: bool = True
     shared_noise: float = 0.0
+    quick: bool = False
+    sample_of: int = 0  # the number of variables, if these are a sample of them
     curve: list[dict[str, Any]] = field(default_factory=list)
     _sample_losses: dict[bool, float] = field(default_factory=dict, init=False)
 
@@ -73,7 +75,7 @@ class Search:
         stages: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
         while stages:
             incumbent = min((trial.loss for trial in trials if not trial.family.is_pilot), default=np.inf)
-            first, trial = self._along_path(*stages.pop(0), min(best_loss, incumbent))
+            first, trial = self._along_path(*stages.pop(0), min(best_loss, incumbent), incumbent)
             simplest = simplest or first
             trials.append(trial)
             if trial.loss < min(best_loss, incumbent + self.min_gain(family)) or trial.family.is_pilot:
@@ -134,17 +136,22 @@ class Search:
         """Average one loss for each fold."""
         return float(np.average(losses, weights=[fold.weight for fold in self.folds]))
 
-    def _along_path(self, family: Family, starts: Starts, best_loss: float) -> tuple[Trial, Trial]:
+    def _along_path(self, family: Family, starts: Starts, best_loss: float, incumbent: float) -> tuple[Trial, Trial]:
         """Return the first trial of a path, and the best."""
         if isinstance(family, PathScorer) and (path := family.scorable_path(self.whole, self.loss_name)):
             return self._all_at_once(path)
+        recipes = family.path(self.whole)
+        if self.quick and (step := family.likely_step(recipes, self.whole)) is not None:
+            found = self._from_step(recipes, step, starts, best_loss, incumbent)
+            if np.isfinite(found.loss):
+                return found, found
         first = best = None
         losses: list[float] = []
         policy, noise, min_gain = family.policy, None, self.min_gain(family)
         if policy.from_empty_graph:
             # A step or a trend lowers the effective sample size, but not that of the edges among other series.
             noise, min_gain = family.formula(family.view(self.whole)), min_gain / self.whole.variance_inflation
-        for recipe in family.path(self.whole):
+        for recipe in recipes:
             trial = self.attempt(recipe, starts)
             starts = trial.estimates
             first = first or trial
@@ -156,14 +163,32 @@ class Search:
                 continue
             losses.append(trial.loss)
             most = cutoffs.FEWER_FOLDS_FROM if policy.slow_solver else cutoffs.MOST_FULLY_SEARCHED
-            expensive = self.whole.size > most and policy.patience <= 2
-            stops = has_passed_minimum(losses, policy.patience, min_gain)
+            expensive = max(self.whole.size, self.sample_of) > most and policy.patience <= 2
+            stops = has_passed_minimum(losses, max(1, policy.patience - self.quick), min_gain)
             stops = stops or (policy.smooth and cannot_beat(losses, best_loss, expensive))
             # A path ends near the sample covariance. So while that does better, a gain lies ahead, past any plateau.
             if stops and not (best_loss == np.inf and self._sample_loss(family) < best.loss - min_gain):
                 break
         assert first is not None and best is not None
         return first, best
+
+    def _from_step(self, path: list[Family], step: int, starts: Starts, best_loss: float, incumbent: float) -> Trial:
+        """Walk from a step towards less regularisation while the loss falls, or else towards more while it holds."""
+        policy, min_gain = path[0].policy, self.min_gain(path[0])
+        best = start = self.attempt(path[step], starts)
+        if start.loss > incumbent + min_gain and step:  # a later stage that gains at all does so at its likely step
+            return start
+        for recipes, needed in ((path[step + 1 :], min_gain), (path[:step][::-1], 0.0)):
+            trial, losses, misses = start, [start.loss], 0
+            for recipe in recipes:
+                trial = self.attempt(recipe, trial.estimates)
+                losses.append(trial.loss)
+                best, misses = (trial, 0) if trial.loss < best.loss - needed else (best, misses + 1)
+                if misses >= policy.patience - 1 or (policy.smooth and cannot_beat(losses, best_loss, False)):
+                    break
+            if best is not start:
+                break
+        return best
 
     def _sample_loss(self, family: Family) -> float:
         """Return the held-out loss of the sample covariance where that is cheap and could be low, and else infinity."""
@@ -233,7 +258,7 @@ def _fit_and_score(job: tuple[Family, Fold, Estimate | None], loss: Loss, scale:
 
 def _score(job: tuple[Estimate, Fold], loss: Loss, scale: Array) -> tuple[Estimate, float]:
     estimate, fold = job
-    return estimate, loss(estimate.matrix, fold.test, scale)
+    return estimate, loss(estimate.matrix, fold.test, scale if fold.scale is None else fold.scale)
 
 
 def _edge_count(trial: Trial) -> float:

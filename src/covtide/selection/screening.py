@@ -1,0 +1,29 @@
+"""Tuning many candidates on a few of the folds, and scoring only the best of them on the others."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from covtide.selection.search import Search, Trial
+
+_SHARE, _FEWEST = 3, 2  # one fold in three tunes, since a loss is flat near its minimum; but one fold alone is a regime
+
+
+def screening(search: Search) -> Search:
+    """Return a quick search on some evenly spread folds. It writes to the same curve."""
+    total = len(search.folds)
+    count = min(total, max(_FEWEST, total // _SHARE))
+    chosen = ((np.arange(count) + 0.5) * total / count).astype(int)
+    return replace(search, folds=[search.folds[k] for k in chosen], quick=True)
+
+
+def on_all_folds(search: Search, screen: Search, trial: Trial) -> Trial:
+    """Complete a trial of the `screen` with the other folds of the search."""
+    rest = replace(search, folds=[fold for fold in search.folds if fold not in screen.folds], curve=[])
+    if not rest.folds or not np.isfinite(trial.loss):
+        return replace(trial, estimates=[None] * len(search.folds)) if rest.folds else trial
+    other = rest.attempt(trial.family, [None] * len(rest.folds))
+    estimates = dict(zip([*screen.folds, *rest.folds], [*trial.estimates, *other.estimates], strict=True))
+    weights = [sum(fold.weight for fold in each.folds) for each in (screen, rest)]
+    loss = float(np.average([trial.loss, other.loss], weights=weights))
+    return Trial(trial.family, loss, [estimates[fold] for fold in search.folds])
