@@ -80,7 +80,8 @@ class Glasso(Family):
     `value` is alpha, a number or a matrix. `refit` is False; "support", to fit again on the graph; or, while alpha is
     being chosen, "try" or "insist", to go on to a `ReweightedGlasso`.
 
-    If `clustered`, an alpha at which chance would join all the components is solved in clusters of bounded size.
+    If `clustered`, an alpha at which chance would join all the components is solved in clusters of bounded size,
+    unless they would cut real edges.
     """
 
     penalize_diagonal: bool = False
@@ -107,7 +108,7 @@ class Glasso(Family):
         return [replace(recipe, clustered=clustered) for recipe in super().path(moments)]
 
     def for_all(self, moments: Moments, sampled: int) -> Self:
-        clustered = moments.size > cutoffs.MOST_CUBIC_PER_FOLD and falls_into_clusters(self.view(moments))
+        clustered = moments.size > cutoffs.MOST_CUBIC_PER_FOLD
         return replace(
             self.for_share(equivalent_share(moments.size, sampled)), clustered=clustered, tol=max(self.tol, SAMPLED_TOL)
         )
@@ -146,6 +147,8 @@ class Glasso(Family):
         return (too_large or self.clustered) and not np.ndim(self.value)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        if self.clustered and not falls_into_clusters(moments):
+            return replace(self, clustered=False)._estimate(moments, start)
         if self._by_components(moments.size):
             variances = moments.variances + (self._first_alpha if self.penalize_diagonal else 0.0)
             return by_components(moments, self._labels(moments), self._first_alpha, self._solve, variances)
