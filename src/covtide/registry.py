@@ -18,6 +18,7 @@ class Needs(Flag):
     NO_STRONG_FACTOR = auto()  # which would make a large graph slow to fit
     ORDER = auto()  # adjacent columns are more correlated than others, or the method is given coordinates
     ZEROS = auto()  # most pairs are uncorrelated
+    NO_LARGE_FIELD = auto()  # where regressions on the nearest places predict better, for a small part of the cost
 
 
 @dataclass(frozen=True)
@@ -75,28 +76,34 @@ _METHODS = (
         "CholeskyPrecision",
         "a Cholesky precision",
         "band alpha band_ alpha_",
-        (Candidate(Needs.ORDER), Candidate(Needs.FACTORS | Needs.ORDER, with_factors=True)),
+        (
+            Candidate(Needs.NO_LARGE_FIELD | Needs.ORDER),
+            Candidate(Needs.NO_LARGE_FIELD | Needs.FACTORS | Needs.ORDER, with_factors=True),
+        ),
     ),
     Method(
         "glasso",
         "GraphicalLasso",
         "the graphical lasso",
         "alpha penalize_diagonal refit n_edges alpha_ n_edges_",
-        (Candidate(Needs.FACTORS, with_factors=True), Candidate(Needs.NO_STRONG_FACTOR)),
+        (
+            Candidate(Needs.NO_LARGE_FIELD | Needs.FACTORS, with_factors=True),
+            Candidate(Needs.NO_LARGE_FIELD | Needs.NO_STRONG_FACTOR),
+        ),
     ),
     Method(
         "taper",
         "TaperedCovariance",
         "a covariance tapered with distance",
         "width kernel coords metric period repair width_",
-        (Candidate(Needs.ORDER),),
+        (Candidate(Needs.NO_LARGE_FIELD | Needs.ORDER),),
     ),
     Method(
         "threshold",
         "ThresholdedCovariance",
         "a thresholded covariance",
         "threshold rule adaptive threshold_diagonal repair threshold_",
-        (Candidate(Needs.ZEROS, {"rule": "soft"}),),
+        (Candidate(Needs.NO_LARGE_FIELD | Needs.ZEROS, {"rule": "soft"}),),
     ),
     Method("clime", "Clime", "CLIME", "alpha refit ridge repair alpha_ ridge_"),
     Method("neighborhood", "NeighborhoodSelection", "neighbourhood selection", graph_only=True),

@@ -10,6 +10,7 @@ import pandas as pd
 from covtide.data.layout import Layout
 from covtide.estimators.base import CovarianceEstimator, family_of
 from covtide.estimators.factor import FactorCovariance
+from covtide.estimators.places import places_of
 from covtide.families.base import Family
 from covtide.families.blend import Blend
 from covtide.registry import METHODS, WITH_FACTORS, Needs
@@ -153,6 +154,7 @@ class BestCovariance(CovarianceEstimator):
     def _defaults(self, layout: Layout) -> tuple[dict[str, CovarianceEstimator], dict[str, Needs]]:
         """Return the registry's candidates, and what each needs of the data."""
         has_coords = self.coords is not None or layout.sphere() is not None
+        is_field = places_of(layout, self.coords, self.metric) is not None
         estimators, needs = {}, {}
         for method in METHODS.values():
             for candidate in method.candidates:
@@ -162,6 +164,8 @@ class BestCovariance(CovarianceEstimator):
                     estimator.set_params(coords=self.coords, metric=self.metric)
                     if has_coords:
                         needs[label] &= ~Needs.ORDER
+                if not is_field:
+                    needs[label] &= ~Needs.NO_LARGE_FIELD
                 if candidate.with_factors:
                     estimator = FactorCovariance(residual=estimator)
                 estimators[label] = estimator.set_params(standardize=self.standardize)

@@ -59,7 +59,10 @@ class Vecchia(Family, PathScorer):
     name = "vecchia"
     setting = "n_neighbors"
     reported = ("alpha",)
-    policy = Policy(smooth=False)
+
+    @property
+    def policy(self) -> Policy:  # type: ignore[override]
+        return Policy(smooth=False, uses_places=self.places is not None)
 
     @classmethod
     def given(cls, count: int | None, alpha: float | None, **others: Any) -> Self:

@@ -96,6 +96,8 @@ def _tune_each(search: Search, family: Blend) -> tuple[dict[str, Trial], dict[st
 def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
     """Return why a candidate is not worth cross-validating, if it is not."""
     whole = search.whole
+    if Needs.NO_LARGE_FIELD in needs and whole.size > cutoffs.MOST_CUBIC_PER_FOLD:
+        return "slow on a field this large"
     size = member.bytes_needed(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
     if size > budget():
         return f"needs about {size / 1e9:.3g} GB of memory"

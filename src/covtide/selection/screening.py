@@ -20,8 +20,8 @@ def screening(search: Search) -> Search:
 def on_all_folds(search: Search, screen: Search, trial: Trial) -> Trial:
     """Complete a trial of the `screen` with the other folds of the search."""
     rest = replace(search, folds=[fold for fold in search.folds if fold not in screen.folds], curve=[])
-    if not rest.folds or not np.isfinite(trial.loss):
-        return replace(trial, estimates=[None] * len(search.folds)) if rest.folds else trial
+    if not rest.folds:
+        return trial
     other = rest.attempt(trial.family, [None] * len(rest.folds))
     estimates = dict(zip([*screen.folds, *rest.folds], [*trial.estimates, *other.estimates], strict=True))
     weights = [sum(fold.weight for fold in each.folds) for each in (screen, rest)]
