@@ -63,6 +63,26 @@ def gls_simulated(repeats=20):
             target("standard error over that of OLS", width, at_most=1)
 
 
+def gls_awkward(repeats=12):
+    """Controls that overlap, or have gaps or heavy tails; 120 rows of 150 variables."""
+    rng, places = np.random.default_rng(2), np.linspace(0, 1, 150)
+    root = np.linalg.cholesky(np.exp(-abs(places[:, None] - places) / 0.1) + np.outer(places, places)).T
+    patterns = np.c_[np.ones(150), np.sin(9 * places)]
+
+    def heavy(n):
+        return _red(rng, n, 150, 0.5) * np.sqrt(3 / rng.chisquare(5, (n, 1)))
+
+    draws = {
+        "running means of 6": lambda: signal.convolve(_red(rng, 125, 150, 0), np.ones((6, 1)) / 6**0.5, "valid") @ root,
+        "10% missing": lambda: np.where(rng.random((120, 150)) < 0.1, np.nan, _red(rng, 120, 150, 0.5) @ root),
+        "Student's t, 5 degrees": lambda: heavy(120) @ root,
+    }
+    for name, draw in draws.items():
+        later = (heavy(2000) if "Student" in name else _red(rng, 2000, 150, 0)) @ root
+        coverage = _intervals(name, ((patterns, draw(), later) for _ in range(repeats)))[0]
+        target("coverage", coverage, at_least=0.86, at_most=0.94)
+
+
 def gls_hadisst():
     """Detrended anomalies: 180 months are the control, and those over a year away are judged."""
     rows = real.as_table(ct.transform(field := real.field("HadISST_sst_5x5.nc", "sst"), "detrend"))

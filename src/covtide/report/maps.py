@@ -21,6 +21,7 @@ _DISTANT, _ALIKE = (
     0.3,
     0.1,
 )  # of the field's extent: the shortest distant link, and the nearest that two links' ends lie
+_SAME_REGION = 0.7  # the correlation above which two cells share half their variance
 
 
 def blank_map(layout: Layout) -> Any:
@@ -56,7 +57,7 @@ def distant_links(fitted: Any) -> pd.DataFrame:
     assert places is not None
     cells = np.sort(np.random.default_rng(0).permutation(len(places))[:_MOST_CELLS])
     correlations, distances = correlation_among(fitted.matrix_, cells), squareform(pdist(places[cells]))
-    near = distances <= _ALIKE * distances.max()
+    near = (distances <= _ALIKE * distances.max()) | (correlations > _SAME_REGION)
     sizes = np.where(distances > _DISTANT * distances.max(), abs(correlations), 0)
     names = layout.names(layout.kept[cells])
     found: list[tuple[str, str, float]] = []

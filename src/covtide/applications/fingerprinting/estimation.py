@@ -59,7 +59,7 @@ def gls(
         Control rows in time order, each processed as y was. They may overlap, and NaN is a missing value.
     covariance : estimator, optional
         Copies of it are fitted to the control rows. By default each pattern gets the mixture of weights with the least
-        held-out variance: those of ordinary least squares, of ridge covariances [2]_ and of ``ShrinkageCovariance``.
+        held-out variance: those of ordinary least squares, of ridge covariances [2]_ and of ``VecchiaPrecision``.
     level : float, default=0.9
         The coverage of the intervals.
     groups : array-like of shape (n,), optional

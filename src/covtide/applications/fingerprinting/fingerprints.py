@@ -7,12 +7,13 @@ import numpy as np
 from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.compute.arrays import Array
 from covtide.data.table import Table
-from covtide.estimators.shrinkage import ShrinkageCovariance
+from covtide.estimators.vecchia import VecchiaPrecision
 from covtide.matrices.base import Matrix
 from covtide.moments.rows import RowMoments
 from covtide.preprocess.preparation import prepare
 
 _RIDGES = (10.0, 1.0, 0.1, 0.01)  # of the mean nonzero eigenvalue; mixtures fill in between
+_NEIGHBORS, _LOCAL_PENALTIES = 10, (0.3, 30.0)  # a light and a heavy ridge, for the mixture to choose between
 _COLLINEAR = 1e-7  # the least singular value of unit patterns, below which their Gram matrix is rounding
 
 
@@ -32,14 +33,26 @@ def candidates(table: Table, patterns: Array, covariance: Any) -> tuple[Array, M
             "The patterns differ only in variables that are constant or missing in most control rows, so their errors "
             "cannot be measured."
         )
-    matrix = matrix_of(fit_covariance(ShrinkageCovariance() if covariance is None else covariance, table))
-    solved = [patterns, matrix.solve(patterns)]
     if covariance is None:
-        moments = prepare(table.series, "auto", "auto").moments
-        rows = np.nan_to_num(moments.rows)
-        for scale in (np.ones((len(patterns), 1)), moments.scale[:, None]):
-            solved += [each / scale for each in _ridge_solutions(rows / scale.T, patterns / scale)]
-    return np.array([np.linalg.solve(each.T @ patterns, each.T).T for each in solved]), matrix
+        solved, matrix = _default_solutions(table, patterns)
+    else:
+        matrix = matrix_of(fit_covariance(covariance, table))
+        solved = [matrix.solve(patterns)]
+    return np.array([np.linalg.solve(each.T @ patterns, each.T).T for each in (patterns, *solved)]), matrix
+
+
+def _default_solutions(table: Table, patterns: Array) -> tuple[list[Array], Matrix]:
+    """Return Σ⁻¹·patterns for local and for ridge covariances, and the first of those. The mixture does the tuning."""
+    moments = prepare(table.series, "auto", "auto").moments
+    estimators = [VecchiaPrecision(_NEIGHBORS, alpha=alpha) for alpha in _LOCAL_PENALTIES]
+    if table.series.gappy:  # only a whole fit runs EM
+        matrices = [matrix_of(fit_covariance(each, table)) for each in estimators]
+    else:
+        matrices = [each._family(table.layout).estimate(moments).matrix for each in estimators]
+    solved = [matrix.solve(patterns) for matrix in matrices]
+    for scale in (np.ones((len(patterns), 1)), moments.scale[:, None]):
+        solved += [each / scale for each in _ridge_solutions(moments.rows / scale.T, patterns / scale)]
+    return solved, matrices[0]
 
 
 def _ridge_solutions(rows: Array, patterns: Array) -> list[Array]:
