@@ -95,6 +95,16 @@ def gls_hadisst():
     _intervals("HadISST", cases)
 
 
+def gls_ersst():
+    """Every second latitude and longitude, with and without the cells that have ice."""
+    field = ct.transform(real.ersst().drop_vars("month"), "detrend")[:, ::2, ::2]
+    patterns = {"uniform": 0 * field[0] + 1, "northward": 0 * field[0] + field.lat / 60}
+    for limit in (90, 50):
+        for noise, others in ((field[:80], field[88:]), (field[48:], field[:40])):
+            result = _cpu(partial(ct.gls, others.where(abs(field.lat) <= limit), patterns, noise))[1]
+            row(f"within {limit}°", coverage=float(((result["low"] < 0) & (result["high"] > 0)).mean()))
+
+
 def index_maps():
     """The level on real fields against unrelated autoregressions, and the cost on ERSST."""
     rng, ersst = np.random.default_rng(0), real.ersst()

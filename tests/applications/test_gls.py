@@ -34,7 +34,7 @@ def test_a_given_covariance_gives_the_textbook_estimate_and_a_wider_interval(rng
 
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_intervals_cover_with_more_variables_than_rows(rng, missing):
-    estimator, chances = ct.ShrinkageCovariance(), []
+    estimator, chances = ct.VecchiaPrecision(5, alpha=1.0), []
     for _ in range(3 if missing else 8):
         noise = np.where(rng.random((48, 60)) < missing, np.nan, control(rng))
         solved = estimator.fit(noise).solve(PATTERNS)
