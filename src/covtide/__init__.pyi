@@ -21,6 +21,8 @@ from .compute.configuration import config as config
 from .data.screening import NonstationaryWarning as NonstationaryWarning
 from .data.screening import OutlierWarning as OutlierWarning
 from .data.transforms import transform as transform
+from .dynamics.estimator import VectorAutoregression as VectorAutoregression
+from .dynamics.links import lag_test as lag_test
 from .estimators.best import BestCovariance as BestCovariance
 from .estimators.cholesky import CholeskyPrecision as CholeskyPrecision
 from .estimators.clime import Clime as Clime

@@ -24,7 +24,8 @@ def to_networkx(source: Any) -> nx.Graph:
     -------
     networkx.Graph
         The table's other columns are attributes of the edges. An estimator's variables are all nodes, with edges or
-        without. A ``directed`` column gives a ``DiGraph``, in which an undirected edge runs both ways.
+        without. A ``directed`` column gives a ``DiGraph``, in which an undirected edge runs both ways. A ``lag``
+        column gives a ``MultiDiGraph``, with an edge for each lag.
 
     See Also
     --------
@@ -43,7 +44,7 @@ def to_networkx(source: Any) -> nx.Graph:
     edges = source if is_table else source.edges()
     if not {"source", "target"} <= set(edges.columns):
         raise ValueError(f"A table of edges needs the columns source and target; got {list(edges.columns[:6])}.")
-    graph = nx.DiGraph() if "directed" in edges else nx.Graph()
+    graph = nx.MultiDiGraph() if "lag" in edges else nx.DiGraph() if "directed" in edges else nx.Graph()
     if not is_table:
         names = source.layout_.names().to_flat_index()
         if not names.is_unique:

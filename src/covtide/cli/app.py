@@ -16,6 +16,7 @@ from covtide.cli.edges import edges
 from covtide.cli.eof import eof
 from covtide.cli.fill import fill
 from covtide.cli.fit import fit
+from covtide.cli.lags import lags
 from covtide.cli.reproduce import reproduce
 from covtide.cli.simulate import simulate
 from covtide.cli.terminal import say
@@ -28,7 +29,7 @@ app = App(
     version=lambda: version("covtide"),
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
-_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, fill, track, edges, eof, backtest, simulate, reproduce)
+_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, fill, track, edges, lags, eof, backtest, simulate, reproduce)
 for rank, command in enumerate(_COMMANDS):
     app.command(command, sort_key=rank)
 

@@ -22,7 +22,7 @@ from covtide.solvers.lasso.solver import neighborhoods
 from covtide.solvers.pc.conditioning import given_neighbors
 
 _MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair is conditioned on all the others
-_PENALTY = 0.9  # of the universal threshold, √(2 log p) standard errors
+PENALTY = 0.9  # of the universal threshold, √(2 log p) standard errors
 _FACTOR_GAP = 1.5  # the least ratio of the last factor's eigenvalue to the next; those of noise lie closer together
 _DIMENSIONS_PER_FACTOR = 3  # at least, since the small eigenvalues of noise lie far apart too
 _GROWTH = 1.4  # of the number of factors from one try to the next
@@ -231,7 +231,7 @@ def _neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> sparse.csr_
     residuals, coefficients, noise = rows, None, np.ones(len(gram))
     for _ in range(_LASSO_ROUNDS):
         variances = sampling.unadjusted_variances(residuals, rows) * noise[:, None]
-        penalty = _PENALTY * np.sqrt(2 * np.log(len(gram)) * variances)
+        penalty = PENALTY * np.sqrt(2 * np.log(len(gram)) * variances)
         coefficients = neighborhoods(gram, penalty, start=coefficients)
         residuals = rows - rows @ coefficients.T
         noise = np.maximum(1 - (coefficients * gram + abs(coefficients) * penalty).sum(axis=1), 1e-4)

@@ -144,7 +144,7 @@ def edge_test(
     warn_of_outliers(table.outliers(prepared.outliers))
 
     pairs = found.pairs
-    frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **_statistics(found, pairs)})
+    frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **statistics(found, pairs)})
     if against is not None:
         frame = by_variable(frame, layout, series)
     untested = np.setdiff1d(np.arange(table.layout.size), tested)
@@ -229,7 +229,7 @@ def _testable(table: Table) -> tuple[Series, Design]:
     return replace(series, values=read(series.values)), replace(table.design, confounds=table.design.basis())
 
 
-def _statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:
+def statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:
     estimate, p_value, error = pair_statistics(found, pairs)
     known = ~np.isnan(p_value)
     q_value = np.full(len(p_value), np.nan)

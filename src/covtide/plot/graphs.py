@@ -7,18 +7,28 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.patches import FancyArrowPatch
 
 from covtide.compute.arrays import Array
 from covtide.plot.excerpts import strongest_edges
 from covtide.plot.style import NEGATIVE, POSITIVE, axes, label
 
 _MOST_NAMED = 40
+# Arrows bend, so that the two directions between a pair lie apart.
+_ARROW: dict[str, Any] = {
+    "arrowstyle": "-|>",
+    "connectionstyle": "arc3,rad=0.12",
+    "mutation_scale": 9,
+    "shrinkB": 4,
+    "alpha": 0.6,
+}
 
 
 def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
     """Draw the strongest edges of a graph.
 
     Positive edges are red and negative ones blue. The nodes of highest degree are named, as far as there is room.
+    Lagged links are arrows, one for each ordered pair of different series.
 
     Parameters
     ----------
@@ -46,6 +56,10 @@ def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
     >>> ct.plot.network(ct.GraphicalLasso(0.1).fit(rows), 5, ax=Figure().subplots()).get_title()
     '5 strongest edges'
     """
+    if hasattr(source, "transition_"):
+        source = source.edges()
+    if isinstance(source, pd.DataFrame) and "lag" in source:
+        source = source[source["source"] != source["target"]].drop_duplicates(["source", "target"])
     edges = source.head(count) if isinstance(source, pd.DataFrame) else strongest_edges(source, count)
     if edges is None:
         raise ValueError("This estimate links too many pairs to draw. Fit a sparse method, such as GraphicalLasso.")
@@ -57,7 +71,12 @@ def network(source: Any, count: int = 150, *, ax: Axes | None = None) -> Axes:
     codes, names = pd.factorize(pd.concat([edges["source"], edges["target"]]))
     ends = codes.reshape(2, -1).T
     positions, degrees = _layout(ends), np.bincount(codes)
-    ax.add_collection(LineCollection(list(positions[ends]), **line_styles(edges), alpha=0.55))
+    styles = line_styles(edges)
+    if "lag" in edges:
+        for (tail, head), width, colour in zip(positions[ends], styles["linewidths"], styles["colors"], strict=True):
+            ax.add_patch(FancyArrowPatch(tail, head, linewidth=width, color=colour, **_ARROW))
+    else:
+        ax.add_collection(LineCollection(list(positions[ends]), **styles, alpha=0.55))
     x, y = positions.T
     ax.scatter(x, y, s=8 + 4 * np.minimum(degrees, 12), color="#34495e", linewidths=0, zorder=2)
     texts = [label(name) for name in names]

@@ -19,7 +19,7 @@ from covtide.plot.curves import draw_spectrum
 from covtide.plot.excerpts import cluster_order, correlation_among, strongest_edges
 from covtide.plot.images import colour_limit
 from covtide.plot.style import DIVERGING
-from covtide.report import sentences
+from covtide.report import lags, sentences
 from covtide.report.gains import Gains, held_out_gains
 from covtide.report.maps import MOST_LINKS, add_maps, blank_map
 from covtide.report.page import MOST_ROWS, Page
@@ -161,6 +161,22 @@ def edges_page(summary: Summary, notes: list[str], tests: pd.DataFrame, layout: 
     else:
         _add_edges(page, tests, found, meaning, layout and blank_map(layout))
     _add_settings(page, settings)
+    return page
+
+
+def lags_page(summary: Summary, notes: list[str], fitted: Any, tests: pd.DataFrame | None, *forecast: Any) -> Page:
+    """Report on a `VectorAutoregression`, any result of `lag_test`, and the rows, groups, forecast and its errors."""
+    cautions = [
+        "A lagged link shows prediction, and not cause. A driver that was not measured, a series that is a late or "
+        "noisy record of another, or rows too far apart can each make one."
+    ]
+    if "damping" in fitted.settings_:
+        cautions.append("The estimate was not stable, and was damped. The series may need --transform diff.")
+    page = _page("Lagged links", summary, notes, lags.describe_model(fitted), cautions)
+    if tests is not None:
+        lags.add_links(page, tests, summary["settings"]["fdr"])
+    lags.add_forecasts(page, fitted, *forecast)
+    _add_settings(page, summary["settings"])
     return page
 
 

@@ -219,6 +219,13 @@ SAMPLES = {
         )
     ),
     "unfitted-time-varying": Sample(lambda: ct.TimeVarying(ct.NeighborhoodSelection(), bandwidth="90D")),
+    "autoregression": Sample(
+        lambda: ct.VectorAutoregression(2, ct.ShrinkageCovariance(), structure="shrunk", robust=False).fit(
+            AWKWARD, groups=RUNS
+        ),
+        lambda fit: [fit.predict(AWKWARD[:6]), fit.forecast(2, return_std=True), fit.sum_covariance(3)],
+        since=2,
+    ),
     "unfitted-pc": Sample(lambda: ct.PCAlgorithm(0.05)),
     "unfitted-eof": Sample(lambda: ct.EOF(weights=None)),
     "unfitted-sparse-pca": Sample(lambda: ct.SparsePCA(3)),
@@ -230,7 +237,7 @@ SAMPLES = {
     "unfitted-kalman": Sample(lambda: ct.EnsembleKalmanFilter(observe=sparse.eye_array(2, format="csr"), noise=[1, 2])),
 }
 # Attributes whose classes are not public. The answers depend on them.
-_INNER = {"matrix_", "layout_", "pattern_", "projection_", "tracker_", "ahead_", "fields_", "duals"}
+_INNER = {"matrix_", "layout_", "pattern_", "projection_", "tracker_", "transition_", "ahead_", "fields_", "duals"}
 _MOST_ITEMS = 12  # longer lists are thinned, to keep the files small
 
 

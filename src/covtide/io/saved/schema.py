@@ -170,6 +170,7 @@ RECORDS = {
         | same("effective_sample_size filtered_rows alpha tail_index regime wandering trending seasonal period")
         | {"wild_cells": "outliers", "shared_trend": "shared_trend"},
     ),
+    "transition": Record("covtide.dynamics.transition.Transition", same("own links loadings filters")),
     "history": Record("covtide.time_varying.history.History", same("edges eigenvalues summary")),
     "glasso-solution": Record(
         "covtide.solvers.glasso.solver.Solution", same("sparse_precision log_det objective gap n_iter duals")
@@ -226,6 +227,12 @@ ESTIMATORS = {
         "estimator bandwidth kernel degree causal jumps fast_variances group_means",
         _MEANS | same("bandwidth_ times_ changes_ settings_") | {"tracker_": "track", "ahead_": Maybe("forecast")},
         (Optional("horizon", 1),),
+    ),
+    "VectorAutoregression": Estimator(
+        "lags innovations structure group_means robust",
+        _MEANS
+        | same("transition_ lags_ innovations_ location_ scale_ skill_ selection_ settings_ outliers_")
+        | {"_state": "last_rows", "_level": "last_mean", "_times": "last_times", "_shocks": "shocks"},
     ),
     "EOF": Estimator(
         "n_modes covariance weights standardize balance independent group_means",

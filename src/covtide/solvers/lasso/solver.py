@@ -60,6 +60,20 @@ def neighborhoods(
     return result
 
 
+def lassos(gram: Array, targets: Array, penalty: Array, sets: Coefficients) -> sparse.csr_array:
+    """Regress other variables on those of `gram`, starting from `sets`, which is left with the solutions.
+
+    Row j of `targets` holds the covariances of one variable of unit scale with them, and row j of `penalty` its alphas.
+    """
+    gram, targets, penalty = map(as_kernel_array, (gram, targets, penalty))
+    count, p = targets.shape
+    beyond = np.full(count, p)
+    solve_into(
+        _on_host, (gram, targets, penalty, gram.diagonal() ** -0.5, np.full(count, TOL**2), beyond, beyond), sets
+    )
+    return sets.to_csr(p)
+
+
 def solve_into(attempt: Callable[[tuple, Coefficients], int], problem: tuple[Array, ...], sets: Coefficients) -> None:
     """Solve into `sets`, and enlarge them until all fits. `problem` is the input arrays of `columns.regress`."""
     while (status := attempt(problem, sets)) == columns.FULL:

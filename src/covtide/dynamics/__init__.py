@@ -1,0 +1,1 @@
+"""Vector autoregressions: what leads what, what comes next, and the covariance over a horizon."""
