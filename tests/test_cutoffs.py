@@ -1,7 +1,5 @@
 """A result is about as good on both sides of each size at which its method changes, and under any memory limit."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -57,17 +55,18 @@ def assert_alike(below, above, sigma, stein=1.3, mode=0.15):
         (WHOLE, ct.ThresholdedCovariance, "factor", (60, 240), 0, {"stein": 2}),
         (WHOLE, ct.ThresholdedCovariance, "spatial", (60, 240), 0, {}),
         (["cutoffs.MOST_ALWAYS_DECOMPOSED"], ct.ThresholdedCovariance, "banded", (100, 150), 0, {}),
-        (PAIRWISE, ct.ShrinkageCovariance, "factor", (60, 120), 0.3, {"stein": 1.7}),
-        (PAIRWISE, ct.ShrinkageCovariance, "spatial", (60, 120), 0.3, {"stein": 1.7}),
-        (PAIRWISE, ct.ShrinkageCovariance, "banded", (60, 120), 0.3, {}),
-        (PAIRWISE, ct.FactorCovariance, "factor", (60, 120), 0.3, {"stein": 1.7}),
+        (PAIRWISE, ct.ShrinkageCovariance, "factor", (160, 80), 0.3, {"stein": 1.15}),
+        (PAIRWISE, ct.ShrinkageCovariance, "spatial", (160, 80), 0.3, {"stein": 1.15}),
+        (PAIRWISE, ct.ShrinkageCovariance, "banded", (160, 80), 0.3, {}),
+        (PAIRWISE, ct.GraphicalLasso, "chain", (60, 80), 0.2, {"stein": 1.15}),
+        (PAIRWISE, ct.CholeskyPrecision, "chain", (60, 120), 0.3, {"stein": 1.15}),
+        (PAIRWISE, ct.BestCovariance, "spatial", (60, 50), 0.2, {}),
+        (PAIRWISE, ct.FactorCovariance, "factor", (160, 80), 0.3, {"stein": 1.15}),
         (["cutoffs.MOST_DENSE"], ct.ShrinkageCovariance, "spatial", (60, 150), 0, {}),
         (PER_FOLD, ct.ShrinkageCovariance, "spatial", (150, 100), 0, {}),
         (PER_FOLD, ct.GraphicalLasso, "spatial", (100, 50), 0, {}),
         (["cutoffs.MOST_CUBIC_PER_FOLD"], ct.BestCovariance, "factor", (100, 60), 0, {}),
         (PER_FOLD, ct.TaperedCovariance, "banded", (60, 400), 0, {}),
-        # With a tenth of the cells missing, correlations shrink by a tenth.
-        (["cutoffs.MOST_PAIRWISE_TAPERED"], partial(ct.TaperedCovariance, width=8), "banded", (60, 400), 0.1, {}),
     ],
     ids=lambda value: value[0].rpartition(".")[2] if isinstance(value, list) else None,
 )
@@ -131,8 +130,8 @@ def test_filled_rows_keep_the_variances_and_the_mode(shape, late, rng):
         missing = (np.arange(shape[0]) < 0.6 * shape[0])[:, None] & (np.arange(shape[1]) % 2 == 0)
     gappy = RowMoments(np.where(missing, np.nan, whole), np.ones(shape[0]), gappy=True)
     moments = filled(gappy)
-    np.testing.assert_allclose(moments.variances, gappy.variances)
-    np.testing.assert_allclose(moments.location, gappy.location)
+    assert moments.variances.mean() == pytest.approx(whole.var(axis=0).mean(), rel=0.03)
+    assert np.std(moments.location - whole.mean(axis=0)) < np.std(gappy.location - whole.mean(axis=0))
     assert moments.standardized.dense.sum() == pytest.approx(np.corrcoef(whole.T).sum(), rel=0.08)
 
 
@@ -144,6 +143,7 @@ def test_factors_score_rows_with_gaps_without_a_dense_matrix(rank, rng, monkeypa
     rows[0], rows[1], rows[2] = np.nan, 1.0, 2 * rows[3]
     expected = log_likelihood(Explicit(matrix.dense()), rows)
     monkeypatch.setattr(type(matrix), "_dense", None)
+    monkeypatch.setattr("covtide.matrices.gaussian.MOST_INVERTED", 0)
     np.testing.assert_allclose(log_likelihood(matrix, rows), expected, atol=1e-9)
 
 

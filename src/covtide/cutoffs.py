@@ -23,8 +23,11 @@ MOST_CUBIC_PER_FOLD = 2048
 # Every entry of S can be scanned on each fold, with its noise level. Beyond, a sample of the entries stands for all.
 MOST_SCANNED = 3000
 
-# With missing values, pairwise moments are formed, repaired and refined by EM. Beyond, the leading modes fill them in.
-MOST_PAIRWISE = 4000
+# With missing values, EM starts from pairwise moments and is exact. Beyond, it completes the rows, in O(np).
+MOST_PAIRWISE = 1000
+
+# Pairwise moments can be repaired, and short histories regressed, a few times in a fit.
+MOST_REPAIRED = 4000
 
 # S is formed whole, and may be decomposed once. Beyond, methods work from the rows or from tiles of S.
 MOST_DENSE = 5000
@@ -34,6 +37,3 @@ MOST_EXACT_VARIANCES = 12_000
 
 # Without places, all pairs are compared to find each variable's neighbours. Beyond, only those within like groups.
 MOST_PAIRED = 25_000
-
-# A taper counts the shared rows of each pair. Beyond, missing values count as the mean, which needs no repair.
-MOST_PAIRWISE_TAPERED = 250_000

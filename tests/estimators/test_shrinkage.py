@@ -4,7 +4,7 @@ from scipy import signal
 from sklearn.covariance import LedoitWolf
 
 import covtide as ct
-from covtide.families.eigenvalues import shrunk_eigenvalues
+from covtide.matrices.eigenvalues import shrunk_eigenvalues
 from covtide.matrices.low_rank import LowRank
 from covtide.norms import stein_loss
 

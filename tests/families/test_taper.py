@@ -82,9 +82,7 @@ def test_a_variable_that_is_constant_in_a_fold_keeps_a_variance(rng):
     np.testing.assert_allclose(matrix.diagonal(), np.maximum(rows.var(axis=0), 0.02))
 
 
-def test_a_huge_gappy_taper_is_definite_without_a_repair(rng, monkeypatch):
-    monkeypatch.setattr("covtide.cutoffs.MOST_PAIRWISE_TAPERED", 300)
-    monkeypatch.setattr("covtide.families.taper.repaired", None)
+def test_a_gappy_taper_is_definite(rng):
     rows = rng.standard_normal((12, 1)) + 0.1 * rng.standard_normal((12, 400))
     rows[rng.random(rows.shape) < 0.3] = np.nan
     moments = RowMoments(rows, np.ones(12), gappy=True)

@@ -3,7 +3,7 @@ import pytest
 
 import covtide as ct
 from covtide.data.table import ingest
-from covtide.fitting.gaps import Completion
+from covtide.fitting.gaps import DenseCompletion
 from covtide.matrices.explicit import Explicit
 from covtide.norms import stein_loss
 from covtide.preprocess.preparation import prepare
@@ -19,7 +19,7 @@ def test_an_e_step_equals_conditioning_row_by_row(rng):
         gain = sigma[:, seen] @ np.linalg.inv(sigma[np.ix_(seen, seen)])
         expected += (np.outer(gain @ row[seen], gain @ row[seen]) + sigma - gain @ sigma[seen]) / 40
     prepared = prepare(ingest(rows, assume_centered=True).series, False, False)
-    completion = Completion(prepared, np.ones(40), prepared.series.moments())
+    completion = DenseCompletion(prepared, np.ones(40), prepared.series.moments())
     np.testing.assert_allclose(completion.moments(Explicit(sigma)).dense, expected, atol=1e-9)
 
 

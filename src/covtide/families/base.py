@@ -51,7 +51,8 @@ class Regularizer(ABC):
 
     def view(self, moments: Moments) -> Moments:
         """Return the moments as `grid`, `formula` and `_estimate` see them."""
-        if moments.indefinite and not self.takes_indefinite and moments.size <= cutoffs.MOST_PAIRWISE:
+        most = cutoffs.MOST_PAIRWISE if self.spectral and moments.weights is not None else cutoffs.MOST_REPAIRED
+        if moments.indefinite and not self.takes_indefinite and moments.size <= most:
             moments = moments.definite
         elif self.spectral:
             moments = filled(moments)
@@ -111,6 +112,19 @@ class Family(Regularizer):
     def is_pilot(self) -> bool:
         """Whether this is only the start of its `next_stages`, and may not be chosen itself."""
         return False
+
+    @property
+    def is_low_rank(self) -> bool:
+        """Whether the estimate is factors on a diagonal, and so has no use for the neighbours of a missing cell."""
+        return self.spectral
+
+    def uses_em(self, size: int) -> bool:
+        """Whether the missing values of so many variables are completed by EM, and not left to pairwise moments."""
+        return self.policy.loss == "likelihood"
+
+    def imputer(self, moments: Moments) -> "Family":
+        """Return the recipe whose estimate predicts missing values for this one."""
+        return self
 
     def path(self, moments: Moments) -> list[Self]:
         """Return the recipes to cross-validate, in order."""

@@ -103,7 +103,9 @@ def by_components(
 
 def _solve_part(members: Array, moments: Moments, solve: Callable[[Moments], Estimate]) -> Estimate:
     values = symmetrized(moments.tile(members, members))
+    if moments.floored:
+        np.fill_diagonal(values, moments.variances[members])
     part = GivenMoments(
         values, moments.location[members], moments.n_rows, moments.variance_inflation, moments.indefinite
     )
-    return replace(solve(part.definite if part.indefinite and part.size <= cutoffs.MOST_PAIRWISE else part), state=None)
+    return replace(solve(part.definite if part.indefinite and part.size <= cutoffs.MOST_REPAIRED else part), state=None)

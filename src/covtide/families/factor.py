@@ -180,6 +180,10 @@ class Factor(Family):
         return self.value is not None
 
     @property
+    def is_low_rank(self) -> bool:
+        return self.residual is None
+
+    @property
     def is_pilot(self) -> bool:
         return self.residual is not None and self.residual.is_pilot
 

@@ -12,11 +12,13 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.compute.settings import current
 from covtide.families.base import Estimate, Family, Restores
+from covtide.families.glasso import Glasso
 from covtide.families.levels import floored, largest_covariance, penalty_grid
 from covtide.families.policy import PathScorer, Policy
 from covtide.matrices.base import Matrix, entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
+from covtide.moments.filling import filled
 from covtide.moments.rows import RowMoments
 from covtide.solvers.lasso.path import neighborhood_path
 from covtide.solvers.lasso.solver import neighborhoods
@@ -114,12 +116,15 @@ class Neighborhoods(Family, PathScorer):
         return float(np.median(moments.variances) * min(threshold, 1.0))
 
     def view(self, moments: Moments) -> Moments:
-        seen = super().view(moments)
-        if not seen.indefinite:
-            return seen
-        # Too many variables to repair pairwise moments, so missing values count as the mean.
-        rows, n = seen.rows, len(seen.rows)
-        return RowMoments(rows * n**0.5, np.ones(n), np.zeros(seen.size), variance_inflation=seen.variance_inflation)
+        return super().view(filled(moments) if moments.size > cutoffs.MOST_REPAIRED else moments)
+
+    def uses_em(self, size: int) -> bool:
+        """Pairwise moments of many variables are too dear to repair."""
+        return size > cutoffs.MOST_PAIRWISE
+
+    def imputer(self, moments: Moments) -> Family:
+        """The regressions are no joint distribution, so a graph that is one stands in for them."""
+        return Glasso(refit="support").by_formula(moments)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         if is_wide(moments.size) and moments.weights is not None:

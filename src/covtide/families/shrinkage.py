@@ -5,19 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.eigenvalues import shrunk_eigenvalues
 from covtide.matrices.base import Matrix
+from covtide.matrices.eigenvalues import shrunk_eigenvalues
 from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.matching import project_to_variances, rescaling_loss
 from covtide.matrices.products import squared_norms
-from covtide.moments.base import Moments
+from covtide.moments.base import GivenMoments, Moments
 
 TARGETS = ("identity", "diagonal", "constant-correlation")
 _RESCALING_LOSS = 0.04  # the most allowed, in units of p² / n: about twice the Stein loss of the sample covariance
 _STEP = 1.5  # of the grid of inflations; a finer step costs more fits (empirical)
 _LOW_RANK_BYTES = 7 * 8.0  # for each cell of the factors
+_NEAR = 2  # rows for each variable, below which the least sample eigenvalues are a small part of the true ones
 _FEWEST_ROWS = 6  # with fewer, there are too few eigenvalues to estimate their density
 _LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure
 
@@ -55,6 +57,8 @@ class LinearShrinkage(Family):
         matrix: Matrix
         if _is_wide(moments) and correlation >= 0:
             factors = np.c_[np.sqrt(1 - intensity) * moments.root.T, np.sqrt(intensity * correlation) * scale]
+            if moments.floored:
+                base = base + (1 - intensity) * np.maximum(variances - squared_norms(moments.root.T), 0)
             matrix = LowRank(factors, Diagonal(base))
         else:
             values = (1 - intensity) * moments.dense
@@ -102,6 +106,15 @@ class LinearShrinkage(Family):
         return _LOW_RANK_BYTES * size * min(size, n_rows)
 
 
+def _spectrum_of_rows(moments: Moments) -> tuple[Array, Array]:
+    """Leave out the variance of imputed cells where p is near n: it would hide that the least eigenvalues are noise."""
+    if moments.floored and moments.weights is not None and moments.size <= len(moments.weights) < _NEAR * moments.size:
+        rows = moments.rows
+        if np.vdot(rows, rows) < (1 - 1e-9) * moments.variances.sum():
+            return GivenMoments(rows.T @ rows, moments.location, moments.n_rows).spectrum
+    return moments.spectrum
+
+
 def _mean_correlation(moments: Moments) -> float:
     p = moments.size
     mean = (np.square(moments.times(1 / moments.scale)).sum() - p) / max(1, p * (p - 1))
@@ -131,7 +144,7 @@ class NonlinearShrinkage(Family):
         return 1.0
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        values, vectors = moments.spectrum
+        values, vectors = moments.memo("spectrum of rows", lambda: _spectrum_of_rows(moments))
         p, total = moments.size, moments.variances.sum()
         if moments.n_rows < _FEWEST_ROWS:
             return LinearShrinkage(standardize=False).estimate(moments)
@@ -139,6 +152,9 @@ class NonlinearShrinkage(Family):
             values, vectors = values[: round(moments.n_rows) - 1], vectors[:, : round(moments.n_rows) - 1]
         variance_inflation = max(1.0, self.value * moments.variance_inflation)
         shrunk, rest = shrunk_eigenvalues(values, p, moments.n_rows - 1, variance_inflation)
+        if moments.floored and moments.weights is not None:  # the variance that imputed rows lack has no direction
+            unit, lacking = values.sum() / (shrunk.sum() + rest * (p - len(values))), max(total - values.sum(), 0) / p
+            shrunk, rest = unit * shrunk + lacking, unit * rest + lacking
         level = total / (shrunk.sum() + rest * (p - len(values)))
         rest = max(rest if len(values) < p else shrunk[-1], 1e-10 * total / p / level)
         matrix = LowRank(vectors * np.sqrt(np.maximum(shrunk - rest, 0) * level), Diagonal(np.full(p, rest * level)))

@@ -102,7 +102,7 @@ class Taper(Family, PathScorer):
         weights = self.geometry.taper(self._kernel, self.value)
         repairs, is_small = self._is_repaired(moments), moments.size <= cutoffs.MOST_CUBIC_PER_FOLD
         coincident = self.repair and not repairs and np.count_nonzero(weights.matrix.data > _COINCIDENT) > moments.size
-        values = tapered(weights, moments, pairwise=repairs or not self.repair)
+        values = tapered(weights, moments)
         if repairs:
             unit = float(moments.variances.mean()) if self.repair == "floor" else 1.0
             floor = unit * eigenvalue_floor(moments)
@@ -117,8 +117,7 @@ class Taper(Family, PathScorer):
 
     def _is_repaired(self, moments: Moments) -> bool:
         """A definite taper of definite moments is definite (Schur), and needs no repair."""
-        pairwise = moments.indefinite and (moments.size <= cutoffs.MOST_PAIRWISE_TAPERED or moments.weights is None)
-        definite = not pairwise and self.geometry.is_definite(self._kernel, self.value)
+        definite = not moments.indefinite and self.geometry.is_definite(self._kernel, self.value)
         return self.repair == "floor" or (self.repair == "auto" and not definite)
 
     def scorable_path(self, moments: Moments, loss: str) -> list[Self]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.compute.settings import current
@@ -115,7 +114,7 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
     require_rows(family, n, p, series.gappy)
     prepared = prepared or options.prepare_for(family, series)
     whole, loss = prepared.moments, options.loss_for(family)
-    uses_em = prepared.raw.gappy and family.policy.loss == "likelihood" and p <= cutoffs.MOST_PAIRWISE
+    uses_em = prepared.raw.gappy and family.uses_em(p)
     if uses_em or not family.fixed_by_user:
         whole = with_short_histories(whole, prepared.series.centered)
     if family.is_fixed or p == 1 or whole.n_rows < FEWEST_ROWS:

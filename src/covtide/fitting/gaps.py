@@ -1,48 +1,120 @@
-"""Expectation-maximisation for missing values, with the regulariser inside the loop so that it cannot overfit."""
+"""The E-step for missing values: the expected moments of the prepared rows, given a covariance for them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
-from covtide.families.base import Estimate, Family
+from covtide.compute.memory import require
+from covtide.compute.tasks import checkpoint
+from covtide.families.base import Family
 from covtide.fitting.histories import RegressedMoments, Regressions
 from covtide.matrices.base import Matrix, symmetrized
-from covtide.matrices.gaussian import Conditional, Gaps
+from covtide.matrices.conditioning import Conditional, Gaps
 from covtide.moments.base import GivenMoments, Moments
-from covtide.moments.columns import read
+from covtide.moments.columns import blocks, read
+from covtide.moments.filling import LEAST_VARIANCE, fill, is_wide, with_spread
+from covtide.moments.rows import RowMoments
 from covtide.preprocess.preparation import Prepared
 
-_LEAST_VARIANCE = 0.02  # of the pairwise variance, as in `Series.moments`, so that EM cannot collapse a variable
-_CG_TOLERANCE, _CG_STEPS = 0.02, 25  # rough is enough, since each E-step starts from the last
-_EM_TOLERANCE = 0.005  # in standard errors of a correlation
+_CG_TOLERANCE, _CG_STEPS = 0.03, 25  # rough is enough, since each E-step starts from the last
+_FEWEST_DRAWS = 32  # which give the diagonal of a precision to a quarter; its errors average out over the variables
+_BYTES_PER_CELL = 48
+_CHANCE = 3.5  # standard errors, by which the gappiest of many columns exceeds the mean share
+
+Product = Callable[[Array], Array]
 
 
-class Completion:
-    """The expected moments of some of the prepared rows, given a covariance for them.
+class Completion(ABC):
+    """Some of the prepared rows, with the latest prediction of their missing cells. `pairwise` are their moments.
 
     Under the prepared filter, a missing cell is predicted from its own row and from its neighbours in time.
     """
 
-    def __init__(self, prepared: Prepared, weights: Array, pairwise: Moments) -> None:
-        n = prepared.raw.shape[0]
-        weights = weights * prepared.raw.weights
+    def __init__(self, prepared: Prepared, weights: Array, pairwise: Moments, location: Array | None = None) -> None:
+        raw = prepared.raw
+        weights = weights * raw.weights
+        mixing = sparse.eye_array(raw.shape[0], format="csr") if prepared.mixing is None else prepared.mixing
         held = np.flatnonzero(weights)
-        self.weights = weights / weights.sum()
-        mixing = sparse.eye_array(n, format="csr") if prepared.mixing is None else prepared.mixing
-        self.mixing = sparse.diags_array(np.sqrt(self.weights[held])) @ mixing[held]
-        self.coupling = self.mixing.T @ self.mixing
-        self.location = prepared.raw.moments().location.copy()
-        self.centered = prepared.raw.centered
-        self.pairwise = pairwise
+        mixing = mixing if len(held) == len(weights) else mixing[held]
+        needed = np.bincount(mixing.indices, minlength=len(weights)) > 0
+        needed[held] = True
+        self.used = slice(None) if needed.all() else np.flatnonzero(needed)
+        self.held, self.weights = held, weights[self.used] / weights.sum()
+        self.row_weights, self.filter = weights[held] / weights.sum(), mixing[:, self.used]
+        self.mixing = sparse.diags_array(np.sqrt(self.row_weights)) @ self.filter
+        self.coupling = sparse.csr_array(self.mixing.T @ self.mixing)
+        self.pairwise, self.fixed_mean = pairwise, raw.centered or location is not None
+        self.location = prepared.raw_location.copy() if location is None else location
         # Work in z-scores, so that one tolerance suits all units.
-        self.rows = (read(prepared.raw.values) - self.location) / pairwise.scale
-        missing = np.isnan(self.rows)
-        self.rows[missing] = 0
-        self.gaps = Gaps(missing & (self.coupling.diagonal() > 0)[:, None])
+        self.rows = np.empty((len(self.weights), raw.shape[1]))
+        for part in blocks(raw.shape):
+            self.rows[:, part] = (read(raw.values, part)[self.used] - self.location[part]) / pairwise.scale[part]
+        self.gaps = Gaps(np.isnan(self.rows))
+        self.rows.ravel()[self.gaps.cells] = 0
+        self._own = np.repeat(self.coupling.diagonal().clip(1e-300), np.diff(self.gaps.starts))
+
+    @property
+    @abstractmethod
+    def start(self) -> Moments:
+        """The moments from which EM starts."""
+
+    @abstractmethod
+    def moments(self, matrix: Matrix) -> Moments:
+        """Take one E-step."""
+
+    def rate(self) -> float:
+        """Return about the factor by which a step of EM cuts its error: the share of pairs that miss a value."""
+        shares = np.bincount(self.gaps.columns, minlength=self.rows.shape[1]) / len(self.rows)
+        mean = shares.mean()
+        share = max(mean, shares.max() - _CHANCE * np.sqrt(mean * (1 - mean) / len(self.rows)))
+        return float(1 - (1 - share) * (1 - mean))
+
+    def _step(self, times_precision: Product, by_row: Product) -> None:
+        """Move the missing cells to their conditional mean, and centre the rows. `by_row` roughly inverts a block."""
+        cells = self.gaps.cells
+
+        def gradient(table: Array) -> Array:
+            return times_precision(self.coupling @ table).take(cells)
+
+        self.rows.ravel()[cells] -= self._solve(gradient, gradient(self.rows), lambda x: by_row(x) / self._own)
+        self._centre()
+
+    def _centre(self) -> None:
+        if not self.fixed_mean:
+            shift = self.weights @ self.rows
+            self.rows -= shift
+            self.location = self.location + shift * self.pairwise.scale
+
+    def _solve(self, product: Product, targets: Array, rough_inverse: Product) -> Array:
+        """Solve a system in the missing cells by conjugate gradients. `product` takes them as a table."""
+        table, shape = np.zeros(self.rows.shape), (len(targets),) * 2
+
+        def times(values: Array) -> Array:
+            checkpoint()
+            table.ravel()[self.gaps.cells] = values
+            return product(table)
+
+        system, rough = (LinearOperator(shape, each, dtype=float) for each in (times, rough_inverse))
+        return cg(system, targets, rtol=_CG_TOLERANCE, maxiter=_CG_STEPS, M=rough)[0] if len(targets) else targets
+
+
+class DenseCompletion(Completion):
+    """Exact expected moments, as a p × p matrix."""
+
+    def __init__(self, prepared: Prepared, weights: Array, pairwise: Moments) -> None:
+        super().__init__(prepared, weights, pairwise)
         self.regressions = pairwise.regressions if isinstance(pairwise, RegressedMoments) else None
-        if self.regressions is not None and not self.centered:
-            self._centre_short_histories(self.regressions, missing)
+        if self.regressions is not None and not self.fixed_mean:
+            self._centre_short_histories(self.regressions, self.gaps.missing)
+
+    @property
+    def start(self) -> Moments:
+        return self.pairwise
 
     def _centre_short_histories(self, regressions: Regressions, missing: Array) -> None:
         """Start each mean where its regression puts it, which EM would take hundreds of steps to reach."""
@@ -57,54 +129,109 @@ class Completion:
         self.rows = filled / scale
 
     def moments(self, matrix: Matrix) -> Moments:
-        """Take one E-step."""
         scale = self.pairwise.scale
         precision = matrix.dense("precision")
         if self.regressions is not None:
             precision = self.regressions.imposed_on(precision)
         precision = precision * np.outer(scale, scale)
-        conditional = Conditional(self.gaps, precision)
-        self.rows += self._correction(precision, conditional)
-        if not self.centered:
-            shift = self.weights @ self.rows
-            self.rows -= shift
-            self.location = self.location + shift * scale
+        self._conditional = Conditional(self.gaps, precision)
+        self._step(lambda table: table @ precision, self._conditional.dot)
+        return self._expected(self.mixing @ self.rows, self.weights, self.pairwise)
+
+    def part(self, weights: Array, like: Moments) -> Moments:
+        """Return the expected moments at the last step under further row weights, with as many rows as `like`."""
+        shares = weights[self.used] / (weights[self.used] @ self.weights)
         mixed = self.mixing @ self.rows
-        values = symmetrized(mixed.T @ mixed + conditional.total(self.weights))
-        np.fill_diagonal(values, np.maximum(values.diagonal(), _LEAST_VARIANCE))
-        values *= np.outer(scale, scale)
+        mixed *= np.sqrt(weights[self.held] / (weights[self.held] @ self.row_weights))[:, None]
+        return self._expected(mixed, shares * self.weights, like)
+
+    def _expected(self, mixed: Array, weights: Array, like: Moments) -> Moments:
+        values = symmetrized(mixed.T @ mixed + self._conditional.total(weights))
+        np.fill_diagonal(values, np.maximum(values.diagonal(), LEAST_VARIANCE))
+        values *= np.outer(self.pairwise.scale, self.pairwise.scale)
         if self.regressions is not None:
-            return RegressedMoments(values, self.location, self.pairwise, self.regressions)
-        return GivenMoments(values, self.location, self.pairwise.n_rows, self.pairwise.variance_inflation)
-
-    def _correction(self, precision: Array, conditional: Conditional) -> Array:
-        """Return the step to the conditional mean: conjugate gradients, which ends at once if rows are independent."""
-        missing = self.gaps.missing
-        own = np.maximum(self.coupling.diagonal(), 1e-300)[:, None]
-
-        def scatter(cells: Array) -> Array:
-            table = np.zeros(missing.shape)
-            table[missing] = cells
-            return table
-
-        def gradient(table: Array) -> Array:
-            return (self.coupling @ table @ precision)[missing]
-
-        shape = (np.count_nonzero(missing),) * 2
-        system = LinearOperator(shape, lambda cells: gradient(scatter(cells)), dtype=float)
-        by_row = LinearOperator(shape, lambda cells: (conditional.dot(scatter(cells)) / own)[missing], dtype=float)
-        return scatter(cg(system, -gradient(self.rows), rtol=_CG_TOLERANCE, maxiter=_CG_STEPS, M=by_row)[0])
+            return RegressedMoments(values, self.location, like, self.regressions)
+        return GivenMoments(values, self.location, like.n_rows, like.variance_inflation)
 
 
-def complete(job: tuple[Completion, Family, Estimate | None], steps: int) -> tuple[Moments, Estimate]:
-    """Alternate between completing the moments and regularising them, until they settle or `steps` have passed."""
-    completion, family, estimate = job
-    moments = completion.pairwise
-    estimate = estimate or family.estimate(moments)
-    for _ in range(steps):
-        previous, moments = moments, completion.moments(estimate.matrix)
-        estimate = family.estimate(moments, estimate)
-        change = moments.standardized.dense - previous.standardized.dense
-        if np.sqrt(np.mean(change**2) * moments.n_rows) < _EM_TOLERANCE:
-            break
-    return moments, estimate
+class RowCompletion(Completion):
+    """Expected moments as rows and a diagonal, from solves alone, in O(np) for a structured matrix.
+
+    A missing cell is its conditional mean plus an error. The part of that which is the cell's own adds to its variance
+    alone. The rest, which it shares with missing neighbours, is drawn at random and stays in the rows.
+    """
+
+    def __init__(self, prepared: Prepared, weights: Array, pairwise: Moments, location: Array | None = None) -> None:
+        n, p = prepared.raw.shape
+        require(_BYTES_PER_CELL * n * p, f"Filling the gaps of {p:,} variables", "Fit fewer variables at a time.")
+        super().__init__(prepared, weights, pairwise, location)
+        self._start: Moments | None = None
+
+    @property
+    def start(self) -> Moments:
+        if self._start is None:
+            scores = np.array(self.rows, order="F" if is_wide(*self.rows.shape) else "C")
+            scores[self.gaps.missing] = np.nan
+            spread = fill(scores, self.weights, self.pairwise.variance_inflation, not self.fixed_mean)
+            self.rows = np.ascontiguousarray(scores)
+            self._centre()
+            self._start = self._as_moments(self.rows, spread * self.coupling.diagonal().sum())
+        return self._start
+
+    def moments(self, matrix: Matrix) -> Moments:
+        shared, own = self._errors(matrix)
+        rows = self.rows.copy()
+        rows.ravel()[self.gaps.cells] += shared
+        weights = np.repeat(self.weights, np.diff(self.gaps.starts))
+        return self._as_moments(rows, np.bincount(self.gaps.columns, weights * own, rows.shape[1]))
+
+    def drawn(self, matrix: Matrix) -> RowMoments:
+        """Return the moments of rows with a conditional draw in each gap, on which any estimate can be scored."""
+        shared, own = self._errors(matrix)
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(own))
+        rows = self.rows.copy()
+        rows.ravel()[self.gaps.cells] += shared + signs * np.sqrt(own) * self._noise_scale()
+        values = self.filter @ rows * self.pairwise.scale
+        return RowMoments(values, self.row_weights, np.zeros(rows.shape[1]), False, self.pairwise.variance_inflation)
+
+    def _noise_scale(self) -> Array:
+        """Return the factor on each cell's error that gives the mixed rows the variance of an error in one row."""
+        return np.sqrt(np.repeat(self.weights, np.diff(self.gaps.starts)) / self._own)
+
+    def _errors(self, matrix: Matrix) -> tuple[Array, Array]:
+        """Move to the conditional mean. Return a draw of each cell's shared error, and the variance of its own."""
+        n, scale, cells = len(self.rows), self.pairwise.scale, self.gaps.cells
+
+        def times_precision(table: Array) -> Array:
+            return np.multiply(matrix.solve((table * scale).T).T, scale, order="C")
+
+        def block(table: Array) -> Array:
+            return times_precision(table).take(cells)
+
+        # These have the precision as their covariance.
+        count = max(n, _FEWEST_DRAWS)
+        slopes = np.multiply(matrix.solve(matrix.draw(count, np.random.default_rng(1))).T, scale, order="C")
+        own = ((count - 2) / np.einsum("tj,tj->j", slopes, slopes))[self.gaps.columns]
+        self._step(times_precision, lambda values: own * values)
+        targets = slopes.take(cells)
+        shared = self._solve(block, targets, lambda values: own * values) - own * targets
+        return shared * self._noise_scale(), own
+
+    def _as_moments(self, rows: Array, spread: Array) -> Moments:
+        scale = self.pairwise.scale
+        values = self.filter @ rows
+        if not self.fixed_mean:
+            values -= self.row_weights @ values
+        values *= scale
+        values += self.location
+        return with_spread(values, self.row_weights, self.location, spread * scale**2, self.pairwise)
+
+
+def completion(prepared: Prepared, pairwise: Moments, family: Family) -> Completion:
+    """Return the completion of all the rows, in the kind that the size allows.
+
+    Moments with short histories are dense already. A low-rank family on a wide table needs no more than its rows.
+    """
+    by_rows = pairwise.size > cutoffs.MOST_PAIRWISE or (family.is_low_rank and is_wide(pairwise.n_rows, pairwise.size))
+    is_dense = not by_rows or isinstance(pairwise, RegressedMoments)
+    return (DenseCompletion if is_dense else RowCompletion)(prepared, np.ones(prepared.raw.shape[0]), pairwise)

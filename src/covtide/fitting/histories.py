@@ -13,7 +13,7 @@ from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.shrinkage import NonlinearShrinkage
 from covtide.fitting.regression import Population, regress
-from covtide.matrices.gaussian import Conditional, Gaps
+from covtide.matrices.conditioning import Conditional, Gaps
 from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.columns import blocks
 from covtide.moments.rows import RowMoments
@@ -114,7 +114,7 @@ def with_short_histories(pairwise: Moments, centered: bool, whole: Moments | Non
 
     For a part of the rows, the moments of the `whole` give the mean and scale of a series that the part hardly sees.
     """
-    if not (isinstance(pairwise, RowMoments) and pairwise.indefinite and pairwise.size <= cutoffs.MOST_PAIRWISE):
+    if not (isinstance(pairwise, RowMoments) and pairwise.indefinite and pairwise.size <= cutoffs.MOST_REPAIRED):
         return pairwise
     counts = _counts(pairwise)
     enough = min(

@@ -10,7 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
 from covtide.families.glasso import Glasso
 from covtide.fitting.fit import Options, fit
-from covtide.fitting.gaps import Completion
+from covtide.fitting.gaps import DenseCompletion
 from covtide.inference.null import Associations, Margins
 from covtide.inference.sampling import SamplingModel, cokurtosis, normalized
 from covtide.matrices.base import NotDefiniteError
@@ -105,7 +105,7 @@ def completed_partial_correlations(prepared: Prepared, options: Options, samplin
     """
     n = prepared.raw.shape[0]
     model = fit(Glasso(refit="try", tol=1e-5), prepared.raw, options).matrix
-    completion = Completion(prepared, np.ones(n), prepared.moments)
+    completion = DenseCompletion(prepared, np.ones(n), prepared.moments)
     for _ in range(_EM_STEPS):
         moments = completion.moments(model)
     rows = completion.mixing @ completion.rows * (completion.pairwise.scale / moments.scale)

@@ -1,111 +1,69 @@
-"""Gaussian likelihood and conditioning, for rows that may have missing values."""
-
-from collections import defaultdict
+"""The Gaussian likelihood of rows that may have missing values."""
 
 import numpy as np
+from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import Matrix
-from covtide.matrices.explicit import Diagonal
+from covtide.matrices.conditioning import Gaps, block_terms
+from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.low_rank import LowRank
 
-
-class Gaps:
-    """The missing cells of a table, batched so that rows with one pattern share a factorisation."""
-
-    def __init__(self, missing: Array) -> None:
-        self.missing = missing
-        by_pattern = defaultdict(list)
-        for row in np.flatnonzero(missing.any(axis=1)):
-            by_pattern[missing[row].tobytes()].append(row)
-        by_shape = defaultdict(list)
-        for rows in by_pattern.values():
-            columns = np.flatnonzero(missing[rows[0]])
-            by_shape[len(rows), len(columns)].append((rows, columns))
-        # Each batch is rows (b, r) and columns (b, m): b patterns of m cells, each found in r rows.
-        self.batches = [tuple(map(np.array, zip(*patterns, strict=True))) for patterns in by_shape.values()]
-
-    def patterns(self) -> list[tuple[Array, Array]]:
-        """Return the rows and the missing columns of each pattern."""
-        return [pattern for batch in self.batches for pattern in zip(*batch, strict=True)]
+MOST_INVERTED = 1000  # variables for which a dense precision is the quickest way; this changes the cost alone
 
 
-class Conditional:
-    """The covariance of each row's missing cells given its observed ones, under a precision matrix."""
+class Blocks:
+    """The blocks of Σ⁻¹ for a matrix with a sparse precision, or with factors on top of one."""
 
-    def __init__(self, gaps: Gaps, precision: Array) -> None:
-        self.precision, self.missing, self.size = precision, gaps.missing, len(precision)
-        self.batches = [
-            (rows, columns, np.linalg.inv(precision[columns[:, :, None], columns[:, None, :]]))
-            for rows, columns in gaps.batches
-        ]
+    def __init__(self, matrix: Matrix, precision: sparse.csr_array) -> None:
+        self.matrix, self.precision = matrix, precision
+        self.diagonal = precision.diagonal() if precision.nnz == matrix.size else None
 
-    def dot(self, table: Array) -> Array:
-        """Multiply the missing cells of each row by their covariance; the other cells become zero."""
-        result = np.zeros_like(table)
-        for rows, columns, covariances in self.batches:
-            cells = rows[:, :, None], columns[:, None, :]
-            result[cells] = table[cells] @ covariances
-        return result
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Blocks | None":
+        """Return None for a matrix of another form, or one that is small."""
+        if matrix.size <= MOST_INVERTED:
+            return None
+        matrix = matrix.flattened() if isinstance(matrix, LowRank) else matrix
+        precision = (matrix.base if isinstance(matrix, LowRank) else matrix).sparse_inverse()
+        return None if precision is None else cls(matrix, precision)
 
-    def mean(self, rows: Array) -> Array:
-        """Return centred rows with each missing value replaced by its conditional mean."""
-        filled = np.where(self.missing, 0, rows)
-        filled -= self.dot(filled @ self.precision)
-        return filled
-
-    def variances(self) -> Array:
-        """Return the variance of each missing cell; the other cells are zero."""
-        result = np.zeros(self.missing.shape)
-        for rows, columns, covariances in self.batches:
-            result[rows[:, :, None], columns[:, None, :]] = covariances.diagonal(0, 1, 2)[:, None]
-        return result
-
-    def log_dets(self, n_rows: int) -> Array:
-        """Return the log-determinant of each row's covariance."""
-        result = np.zeros(n_rows)
-        for rows, _, covariances in self.batches:
-            result[rows] = np.linalg.slogdet(covariances)[1][:, None]
-        return result
-
-    def total(self, weights: Array) -> Array:
-        """Return the weighted sum of the rows' covariances, as a p × p matrix."""
-        result = np.zeros(self.size**2)
-        for rows, columns, covariances in self.batches:
-            cells = columns[:, :, None] * self.size + columns[:, None, :]
-            np.add.at(result, cells.ravel(), (covariances * weights[rows].sum(axis=1)[:, None, None]).ravel())
-        return result.reshape(self.size, self.size)
+    def at(self, columns: Array) -> Matrix:
+        """Return the block of some variables. Its inverse is their covariance given the others."""
+        checkpoint()
+        if self.diagonal is None:
+            block: Matrix = Explicit(sparse.csr_array(self.precision[columns][:, columns]))
+        else:
+            block = Diagonal(self.diagonal[columns])
+        if not isinstance(self.matrix, LowRank):
+            return block
+        factors, signs = self.matrix.inverse_factors()
+        return LowRank(factors[columns], block, -signs)
 
 
 def marginal_terms(matrix: Matrix, rows: Array, gaps: Gaps | None = None) -> tuple[Array, Array]:
-    """Return xᵀΣ⁻¹x and log det Σ for each centred row x, both over its observed cells alone."""
-    log_dets = np.full(len(rows), matrix.log_det)
-    gaps = gaps or Gaps(np.isnan(rows))
-    if not gaps.batches:
-        return matrix.quadratic(rows), log_dets
+    """Return xᵀΣ⁻¹x and log det Σ for each centred row x, both over its observed cells alone.
+
+    With `gaps` given, the missing cells of `rows` must be zero.
+    """
+    if gaps is None:
+        gaps = Gaps(np.isnan(rows))
+        rows = np.where(gaps.missing, 0, rows) if len(gaps.cells) else rows
+    if not len(gaps.cells):
+        return matrix.quadratic(rows), np.full(len(rows), matrix.log_det)
     if isinstance(matrix, Diagonal):
-        return matrix.quadratic(np.where(gaps.missing, 0, rows)), ~gaps.missing @ np.log(matrix.variances)
-    if isinstance(matrix, LowRank) and isinstance(matrix.base, Diagonal):
-        p, rank = matrix.factors.shape
-        if p * rank**2 < p**2 + np.mean(gaps.missing.sum(axis=1, dtype=float) ** 3):  # the work for one row, each way
-            return _terms_of_factors(matrix, rows, gaps)
-    precision = matrix.dense("precision")
-    conditional = Conditional(gaps, precision)
-    filled = conditional.mean(rows)
-    return np.einsum("ij,ij->i", filled, filled @ precision), log_dets - conditional.log_dets(len(rows))
-
-
-def _terms_of_factors(matrix: LowRank, rows: Array, gaps: Gaps) -> tuple[Array, Array]:
-    """The same with no p × p matrix: the observed cells have the same factors, on their part of the diagonal."""
-    distances, log_dets = np.zeros(len(rows)), np.zeros(len(rows))
-    variances = matrix.base.diagonal()
-    patterns = [members for batch, _ in gaps.batches for members in batch]
-    complete = np.flatnonzero(~gaps.missing.any(axis=1))
-    for members in [*patterns, complete] if len(complete) else patterns:
-        if (seen := ~gaps.missing[members[0]]).any():
-            part = LowRank(matrix.factors[seen], Diagonal(variances[seen]), matrix.signs)
-            distances[members], log_dets[members] = part.quadratic(rows[members][:, seen]), part.log_det
-    return distances, log_dets
+        return matrix.quadratic(rows), ~gaps.missing @ np.log(matrix.variances)
+    if (blocks := Blocks.of(matrix)) is None:
+        precision = matrix.dense("precision")
+        slopes = rows @ precision
+        forms, log_dets = block_terms(gaps, precision, slopes.take(gaps.cells))
+    else:
+        slopes, forms, log_dets = matrix.solve(rows.T).T, np.zeros(len(rows)), np.zeros(len(rows))
+        for members, columns in gaps.patterns():
+            block = blocks.at(columns)
+            forms[members], log_dets[members] = block.quadratic(slopes[np.ix_(members, columns)]), block.log_det
+    return np.maximum(np.einsum("ij,ij->i", rows, slopes) - forms, 0), matrix.log_det + log_dets
 
 
 def squared_distances(matrix: Matrix, rows: Array) -> Array:

@@ -1,19 +1,18 @@
 """The Gaussian mean and variance of each missing cell given the rest of its row, for every form of matrix."""
 
 import numpy as np
-from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
+from covtide.matrices import gaussian
 from covtide.matrices.base import Matrix, symmetrized
+from covtide.matrices.conditioning import Conditional, Gaps
 from covtide.matrices.explicit import Diagonal, Explicit
-from covtide.matrices.gaussian import Conditional, Gaps
 from covtide.matrices.iterative import conjugate_gradients
 from covtide.matrices.low_rank import LowRank
 
-_MOST_INVERTED = 1000  # variables; the ways below agree, so this changes the cost alone
-_MOST_INVERTED_FOR_VARIANCES = 5000  # where the form offers nothing but solves
+_MOST_INVERTED_FOR_VARIANCES = 5000  # variables, where the form offers nothing but solves
 _BATCH_CELLS = 2**19
 _TOLERANCE = 1e-9
 
@@ -29,7 +28,7 @@ def conditional_mean(matrix: Matrix, rows: Array, variances: Array | None = None
         return rows
     if isinstance(matrix, Diagonal):
         return np.where(missing, 0, rows)
-    if matrix.size <= _MOST_INVERTED:
+    if matrix.size <= gaussian.MOST_INVERTED:
         return Conditional(Gaps(missing), matrix.dense("precision")).mean(rows)
     filled, units = rows.astype(float), _rough_variances(matrix) if variances is None else variances
     for batch in np.array_split(gappy, -(-len(gappy) // max(8, _BATCH_CELLS // matrix.size))):
@@ -46,15 +45,12 @@ def conditional_variance(matrix: Matrix, missing: Array) -> Array:
     if isinstance(matrix, Diagonal):
         return missing * matrix.variances
     gaps, result = Gaps(missing), np.zeros(missing.shape)
-    matrix = matrix.flattened() if isinstance(matrix, LowRank) else matrix
-    base = matrix.base if isinstance(matrix, LowRank) else matrix
-    precision = base.sparse_inverse() if matrix.size > _MOST_INVERTED else None
-    if precision is None and matrix.size <= _MOST_INVERTED_FOR_VARIANCES:
-        return Conditional(gaps, matrix.dense("precision")).variances()
+    blocks = gaussian.Blocks.of(matrix)
+    if blocks is None and matrix.size <= _MOST_INVERTED_FOR_VARIANCES:
+        return gaps.table(Conditional(gaps, matrix.dense("precision")).variances())
     for rows, columns in gaps.patterns():
-        checkpoint()
-        variances = _by_solving(matrix, columns) if precision is None else _by_structure(matrix, precision, columns)
-        result[np.ix_(rows, columns)] = variances
+        block = _by_solving(matrix, columns) if blocks is None else blocks.at(columns)
+        result[np.ix_(rows, columns)] = _inverse_diagonal(block)
     return result
 
 
@@ -74,25 +70,21 @@ def _filled_columns(matrix: Matrix, columns: Array, units: Array) -> Array:
     return columns - conjugate_gradients(lambda cells: matrix.solve(cells) * missing, gradient, units, _TOLERANCE)
 
 
-def _by_structure(matrix: Matrix, precision: sparse.csr_array, columns: Array) -> Array:
-    """Return the diagonal of the inverse of a block of Σ⁻¹, given the sparse `precision` of the matrix's base."""
-    block = sparse.csr_array(precision[columns][:, columns])
-    inverse: Matrix = Diagonal(1 / block.diagonal()) if block.nnz == len(columns) else Explicit(block, "precision")
-    if not isinstance(matrix, LowRank):
-        return inverse.diagonal()
-    factors, signs = matrix.inverse_factors()
-    solved = inverse.dot(factors[columns])
-    core = np.diag(signs) - factors[columns].T @ solved  # Woodbury's identity
-    return inverse.diagonal() + np.einsum("jk,kj->j", solved, np.linalg.solve(core, solved.T))
+def _inverse_diagonal(matrix: Matrix) -> Array:
+    if isinstance(matrix, LowRank):
+        factors, signs = matrix.inverse_factors()
+        return _inverse_diagonal(matrix.base) - np.square(factors) @ signs
+    return Explicit(matrix.values, "precision").diagonal() if isinstance(matrix, Explicit) else 1 / matrix.diagonal()
 
 
-def _by_solving(matrix: Matrix, columns: Array) -> Array:
-    """Return the same diagonal from solves alone."""
+def _by_solving(matrix: Matrix, columns: Array) -> Matrix:
+    """Return a block of Σ⁻¹, from solves alone."""
     count = len(columns)
     require(32 * count**2, f"The variances of {count:,} missing values in one row", "Ask for the means alone.")
     block = np.empty((count, count))
     for some in np.array_split(np.arange(count), -(-count // max(8, _BATCH_CELLS // matrix.size))):
+        checkpoint()
         picks = np.zeros((matrix.size, len(some)))
         picks[columns[some], np.arange(len(some))] = 1
         block[:, some] = matrix.solve(picks)[columns]
-    return Explicit(symmetrized(block), "precision").diagonal()
+    return Explicit(symmetrized(block))

@@ -1,26 +1,36 @@
-"""Low-rank imputation of missing values, where there are too many variables to repair pairwise moments."""
+"""Filling missing values with no model of the variables, where they are too many to repair pairwise moments.
+
+This is EM under nonlinear shrinkage, on the shorter side of the table. In a wide table the columns are the sample, so
+a cell is predicted from the rest of its column, by the covariance between rows. That keeps every mode of the variables.
+"""
 
 import numpy as np
-from scipy.linalg import eigh
 
 from covtide.compute.arrays import Array
-from covtide.compute.device import to_host
-from covtide.matrices.products import squared_norms
+from covtide.compute.tasks import checkpoint
+from covtide.matrices.conditioning import Conditional, Gaps
+from covtide.matrices.eigenvalues import shrunk_eigenvalues
+from covtide.matrices.pairwise import pairwise_mean
 from covtide.moments.base import Moments
+from covtide.moments.columns import blocks
 from covtide.moments.rows import RowMoments
 
-_STAGES = (1, 5, 20)  # the most modes after each; fitted at once, one mode splits in two where many series start late
-_LEAST_NOISE = 1e-6  # of a variance, which keeps the regressions regular on exact copies
-_ALTERNATIONS = 3  # of alternating least squares: empirical, for a start from the eigenvectors
-_EDGE_RATIO = 1.5  # times the Marchenko–Pastur edge; imputing from a weaker mode would amplify its error
-_STRIP = 2048  # regressions that are solved together
+LEAST_VARIANCE = 0.02  # of the pairwise variance, as in `Series.moments`, so that EM cannot collapse a variable
+_MOST_STEPS, _TOLERANCES = 12, (0.05, 0.01)  # EM ends once the logs of the mean and the largest eigenvalue move less
+_SAMPLES_PER_DIMENSION = 15  # with so many, the error of the covariance adds little to that of a prediction
+_ROWS_PER_VARIABLE = 1.5  # empirical, on factors and on smooth fields
+_STRIP_CELLS = 2**16
+_PRIOR_ROWS = 2  # with which a column's own level of noise is drawn towards the common one
+_LEAST_EIGENVALUE = 1e-8  # which keeps exact copies invertible
+
+
+def is_wide(n_rows: float, size: int) -> bool:
+    """Whether the columns are the sample. Rows that barely outnumber the variables would each predict themselves."""
+    return n_rows < _ROWS_PER_VARIABLE * size
 
 
 def filled(moments: Moments) -> Moments:
-    """Return the moments of rows imputed from their leading modes. Variances are kept. O(np·min(n, p)).
-
-    Imputing zeros would attenuate every mode by the share that is missing. Here only the residuals are attenuated.
-    """
+    """Return the moments of completed rows. Their variances include those of the missing cells. O(np·min(n, p))."""
     if not moments.indefinite or moments.weights is None:
         return moments
     return moments.memo("filled", lambda: _filled(moments))
@@ -28,74 +38,129 @@ def filled(moments: Moments) -> Moments:
 
 def _filled(moments: Moments) -> Moments:
     assert moments.weights is not None
-    vectors, roots = moments.vectors(), np.sqrt(moments.weights)
-    columns, seen = to_host(vectors.rows), to_host(vectors.masks) > 0
-    del vectors
-    columns /= moments.scale[:, None]
-    centred = np.abs(columns @ roots).max() < 1e-8
-    coverage = np.maximum(np.einsum("jt,t->j", seen, moments.weights), 1e-300)
-    common = _common_part(columns, seen, float(coverage.mean()), moments.n_effective)
-    columns -= common
-    columns *= seen
-    columns /= np.sqrt(coverage)[:, None]
-    columns += common
-    if centred:
-        columns -= np.outer(columns @ roots, roots, out=common)
-    columns *= (moments.scale / np.sqrt(squared_norms(columns).clip(1e-300)))[:, None]
-    columns /= roots
-    columns += moments.location[:, None]
-    floor = moments.variances if moments.floored else 0.0
-    return RowMoments(columns.T, moments.weights, moments.location, False, moments.variance_inflation, floor)
+    weights, scale, source = moments.weights, moments.scale, moments
+    while not isinstance(source, RowMoments):  # standardised
+        source = vars(source)["source"]
+    rows = np.empty((len(weights), moments.size), order="F" if is_wide(len(weights), moments.size) else "C")
+    for part in blocks(rows.shape):
+        rows[:, part] = source.deviations(part) / source.scale[part]
+    spread = fill(rows, weights, moments.variance_inflation, source.has_own_mean)
+    rows *= scale
+    rows += moments.location
+    location = weights @ rows if source.has_own_mean else moments.location
+    return with_spread(rows, weights, location, spread * moments.variances, moments)
 
 
-def _common_part(columns: Array, seen: Array, coverage: float, n_effective: float) -> Array:
-    """Fit the modes that stand above the noise to the cells that are seen, by alternating ridge regressions."""
-    p, n = columns.shape
-    common, scores, strengths = np.zeros_like(columns), np.zeros((n, 0)), np.zeros(0)
-    for most in _STAGES:
-        rest = np.subtract(columns, common, out=common)
-        rest *= seen
-        found, values, noise = _modes(rest, min(most, max(1, min(n, p) // 4)) - len(strengths), n_effective)
-        if len(values):
-            scores, strengths = np.c_[scores, found], np.r_[strengths, values / coverage**2]
-            ridge = noise / coverage * p / n / strengths
-            loadings = _regressions(columns, seen, scores, ridge)
-            for _ in range(_ALTERNATIONS):
-                scores = _regressions(columns.T, seen.T, loadings, np.full(len(ridge), noise / coverage))
-                scores = np.linalg.qr(scores).Q
-                loadings = _regressions(columns, seen, scores, ridge)
-        elif not len(strengths):
-            return np.zeros_like(columns)
-        np.matmul(loadings, scores.T, out=common)
-        if len(strengths) < most:
+def with_spread(rows: Array, weights: Array, location: Array, spread: Array, like: Moments) -> RowMoments:
+    """Return the moments of complete rows, with `spread` added to the variances. Those of `like` bound them below."""
+    weights = weights / weights.sum()
+    squares = np.concatenate([weights @ np.square(rows[:, part] - location[part]) for part in blocks(rows.shape)])
+    floor = np.maximum(squares + spread, LEAST_VARIANCE * like.variances)
+    moments = RowMoments(rows, weights, location, False, like.variance_inflation, floor)
+    moments.variances = floor
+    return moments
+
+
+def fill(scores: Array, weights: Array, variance_inflation: float, own_mean: bool) -> Array:
+    """Replace each NaN among z-scores by its conditional mean. Return the weighted variance of each column's gaps."""
+    n, p = scores.shape
+    if not (held := ~np.isnan(scores).all(axis=1)).all():  # an empty row is worth an average one
+        rest, share = scores[held], weights[~held].sum()
+        spread = fill(rest, weights[held] / max(1 - share, 1e-300), variance_inflation, own_mean) if held.any() else 0.0
+        scores[held], scores[~held] = rest, 0
+        return (1 - share) * spread + share * np.ones(p)
+    wide = is_wide(n, p)
+    table = _Table(scores.T if wide else scores, weights, wide, own_mean)
+    sample = table
+    if wide and (step := p // (_SAMPLES_PER_DIMENSION * n)) > 1:
+        sample = _Table(np.where(table.missing[::step], np.nan, table.values[::step]), weights, wide, own_mean)
+    worth = (len(sample.values), 1.0) if wide else (1 / (weights @ weights), variance_inflation)
+    precision, level = _shrunk_inverse(sample.first_covariance(), *worth, wide)
+    for _ in range(_MOST_STEPS):
+        precision, new_level = _shrunk_inverse(sample.complete(precision)[0], *worth, wide)
+        change, level = np.abs(new_level - level), new_level
+        if (change < _TOLERANCES).all():
             break
-    return common
+    return table.complete(precision, last=True)[1]
 
 
-def _modes(columns: Array, most: int, n_effective: float) -> tuple[Array, Array, float]:
-    """Return the scores and eigenvalues of the components above the noise, and the noise variance."""
-    p, n = columns.shape
-    if most < 1:
-        return np.zeros((n, 0)), np.zeros(0), 0.0
-    gram = columns.T @ columns if n <= p else columns @ columns.T
-    total = gram.trace()
-    values, vectors = eigh(gram, subset_by_index=(len(gram) - most, len(gram) - 1), overwrite_a=True)
-    values, vectors = values[::-1], vectors[:, ::-1]
-    # Each mode that is found lowers the noise, and with it the edge of Marchenko and Pastur for the next.
-    noise = np.maximum((total - np.r_[0, np.cumsum(values)]) / p, _LEAST_NOISE)
-    count = int(np.cumprod(values > _EDGE_RATIO * noise[:-1] * (1 + np.sqrt(p / n_effective)) ** 2).sum())
-    values, vectors = values[:count], vectors[:, :count]
-    return vectors if n <= p else columns.T @ vectors / np.sqrt(values), values, float(noise[count])
+class _Table:
+    """Samples as rows of `values`, which is completed in place. `weights` belong to the rows of the data."""
+
+    def __init__(self, values: Array, weights: Array, wide: bool, own_mean: bool) -> None:
+        self.values, self.weights, self.wide, self.own_mean = values, weights, wide, own_mean
+        self.shares = np.full(len(values), 1 / len(values)) if wide else weights
+        self.missing, self.mean = np.isnan(values), np.zeros(values.shape[1])
+        np.copyto(values, 0, where=self.missing)
+        step = max(values.shape[1], _STRIP_CELLS // values.shape[1])
+        self.strips = [slice(start, start + step) for start in range(0, len(values), step)]
+        self.gaps = [Gaps(self.missing[strip]) for strip in self.strips]
+
+    def first_covariance(self) -> Array:
+        """Return the pairwise covariance."""
+        products = sum(_gram(self.values[strip], self.shares[strip]) for strip in self.strips)
+        shared = sum(_gram(~self.missing[strip], self.shares[strip]) for strip in self.strips)
+        return pairwise_mean(products, shared)
+
+    def complete(self, precision: Array, last: bool = False) -> tuple[Array, Array]:
+        """Take an E-step. Return the expected covariance or, if it is the `last`, the spread of each variable."""
+        size = len(precision)
+        covariance, mean, spreads, levels = np.zeros((size, size)), np.zeros(size), [], []
+        for strip, gaps in zip(self.strips, self.gaps, strict=True):
+            checkpoint()
+            conditional, shares = Conditional(gaps, precision), self.shares[strip]
+            rows = conditional.mean(self.values[strip] - self.mean if self.mean.any() else self.values[strip])
+            if last:
+                rows += self.mean
+                self.values[strip] = rows
+                variances = gaps.table(conditional.variances())
+                spreads.append(variances @ self.weights if self.wide else shares @ variances)
+                if self.wide:
+                    freedom = np.maximum(size - 1 - np.diff(gaps.starts), 0)
+                    levels.append((np.einsum("jt,jt->j", rows, rows @ precision), freedom))
+            else:
+                covariance += _gram(rows, shares) + conditional.total(shares)
+                mean += shares @ rows
+        if not last:
+            if self.own_mean and not self.wide:
+                covariance -= np.outer(mean, mean)
+                self.mean += mean
+            return covariance, mean
+        if not self.wide:
+            return covariance, np.sum(spreads, axis=0)
+        squares, freedom = np.hstack(levels)
+        squares *= freedom.sum() / max(squares.sum(), 1e-300)
+        return covariance, np.concatenate(spreads) * (squares + _PRIOR_ROWS) / (freedom + _PRIOR_ROWS)
 
 
-def _regressions(targets: Array, seen: Array, design: Array, ridge: Array) -> Array:
-    """Regress each row of `targets`, which is zero where it is not `seen`, on the columns of `design`."""
-    count, slopes = design.shape[1], targets @ design
-    for start in range(0, len(targets), _STRIP):
-        some, grams = slice(start, start + _STRIP), np.diag(ridge).ravel()
-        for first in range(0, len(design), _STRIP):
-            part = design[first : first + _STRIP]
-            products = (part[:, :, None] * part[:, None, :]).reshape(len(part), -1)
-            grams = grams + seen[some, first : first + _STRIP] @ products
-        slopes[some] = np.linalg.solve(grams.reshape(-1, count, count), slopes[some, :, None])[..., 0]
-    return slopes
+def _gram(rows: Array, shares: Array) -> Array:
+    rows = rows * np.sqrt(shares)[:, None]
+    return rows.T @ rows
+
+
+def _shrunk_inverse(covariance: Array, count: float, inflation: float, wide: bool) -> tuple[Array, Array]:
+    """Return a precision from the covariance of so many samples, and its mean and largest log eigenvalue.
+
+    Between rows, it leaves the mean of each column free, with a variance of one.
+    """
+    size = len(covariance)
+    if wide:
+        covariance = covariance - covariance.mean(axis=0)
+        covariance -= covariance.mean(axis=1, keepdims=True)
+    values, vectors = np.linalg.eigh(covariance)
+    values = np.maximum(values, -values[0])  # pairwise moments are at least as noisy as they are negative
+    if wide:  # less the direction of the mean
+        values[np.abs(vectors.sum(axis=0)).argmax()] = 0
+    kept = np.flatnonzero(values > _LEAST_EIGENVALUE * max(values[-1], 1))[::-1]
+    if not len(kept):
+        return np.eye(size), np.zeros(2)
+    # Expected moments have full rank however few the samples, so any lack of them counts as dependence.
+    enough = max(count - 1, size + 2)
+    shrunk = shrunk_eigenvalues(values[kept], size - wide, enough, inflation * enough / max(count - 1, 1))[0]
+    shrunk, vectors = shrunk * covariance.trace() / shrunk.sum(), vectors[:, kept]
+    shrunk = np.maximum(shrunk, _LEAST_EIGENVALUE)
+    rest = shrunk[-1]
+    precision = (vectors * (1 / shrunk - 1 / rest)) @ vectors.T + np.eye(size) / rest
+    if wide:
+        precision += (1 / size - 1 / rest) / size
+    return precision, np.array([np.log(shrunk).mean(), np.log(shrunk[0])])

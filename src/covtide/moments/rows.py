@@ -56,6 +56,11 @@ class RowMoments(Moments):
             strip *= np.sqrt(weights)[:, None]
             yield strip
 
+    @property
+    def has_own_mean(self) -> bool:
+        """Whether the rows are centred on their mean, and not on a given location."""
+        return self._location is None
+
     def _cells(self, columns: Index) -> DeviceArray:
         """Return the used rows of some columns, on whichever device holds the table."""
         if isinstance(self.values, DeviceTable):

@@ -52,6 +52,10 @@ class Prepared:
     def location(self) -> Array:
         return self.source.moments().location
 
+    @cached_property
+    def raw_location(self) -> Array:
+        return self.raw.moments().location
+
     @property
     def n_effective(self) -> float:
         return min(effective_rows(self.source), self.raw.n_rows)

@@ -6,7 +6,8 @@ import numpy as np
 
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix
-from covtide.matrices.gaussian import Gaps, marginal_terms
+from covtide.matrices.conditioning import Gaps
+from covtide.matrices.gaussian import marginal_terms
 from covtide.moments.rows import RowMoments
 
 Loss = Callable[[Matrix, RowMoments, Array], float]
@@ -15,14 +16,21 @@ Loss = Callable[[Matrix, RowMoments, Array], float]
 def likelihood(matrix: Matrix, test: RowMoments, scale: Array) -> float:
     """The negative Gaussian log-likelihood of a row, in nats for each variable, less a constant."""
     if test.indefinite:
-        rows = test.memo("deviations", test.deviations)
-        gaps = test.memo("gaps", lambda: Gaps(np.isnan(rows)))
+        rows, gaps, coverage = test.memo("gaps", lambda: _without_gaps(test))
         distances, log_dets = marginal_terms(matrix, rows, gaps)
-        total = test.weights @ (distances + log_dets - 2 * (~gaps.missing @ np.log(scale)))
+        total = test.weights @ (distances + log_dets) - 2 * coverage @ np.log(scale)
     else:
         rows = test.rows if len(test.weights) < 4 * test.size else test.standardized.root * test.scale
         total = matrix.quadratic(rows).sum() + matrix.log_det - 2 * np.log(scale).sum()
     return float(total / (2 * matrix.size))
+
+
+def _without_gaps(test: RowMoments) -> tuple[Array, Gaps, Array]:
+    """Return the centred rows with zeros for their gaps, those gaps, and the weight of each column's other cells."""
+    rows = np.ascontiguousarray(test.deviations())
+    gaps = Gaps(np.isnan(rows))
+    rows.ravel()[gaps.cells] = 0
+    return rows, gaps, test.weights @ ~gaps.missing
 
 
 def _error(matrix: Matrix, test: RowMoments, scale: Array) -> Array:

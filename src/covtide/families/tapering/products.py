@@ -26,8 +26,8 @@ _LEAST_CELLS, _MOST_CELLS = 2**19, 2**24  # of data, for the variables of one pi
 _MOST_WORK = 2**31  # multiply-adds in one piece, so that Ctrl-C is answered soon
 
 
-def tapered(weights: Weights, moments: Moments, pairwise: bool = True) -> sparse.csr_array:
-    """Overwrite R with S ∘ R. Unless `pairwise`, missing values count as the mean, at the same variances."""
+def tapered(weights: Weights, moments: Moments) -> sparse.csr_array:
+    """Overwrite R with S ∘ R."""
     matrix, p = weights.matrix, moments.size
     # One matrix product does some thirty times more in a second than separate inner products, and a path reuses it.
     by_product = p <= 300 or (p <= _MOST_BY_PRODUCT and 30 * matrix.nnz > p**2 and 64 * p**2 <= budget())
@@ -36,7 +36,7 @@ def tapered(weights: Weights, moments: Moments, pairwise: bool = True) -> sparse
         return matrix
     pieces = run_here(_piece, _cut(weights, len(moments.weights)), matrix)
     jobs = [(moments.part(piece.needed), piece.own, piece.starts, piece.columns, piece.offset) for piece in pieces]
-    for piece, values in zip(pieces, stream(_products, jobs, pairwise, label="Tapering"), strict=True):
+    for piece, values in zip(pieces, stream(_products, jobs, label="Tapering"), strict=True):
         _scale_rows(matrix.indptr, matrix.data, piece.rows, values)
     return matrix
 
@@ -84,18 +84,12 @@ def _piece(rows: Array, matrix: sparse.csr_array) -> _Piece:
     return _Piece(rows, needed, np.searchsorted(needed, rows), pattern.indptr, _places(needed, pattern.indices, p), 0)
 
 
-def _products(job: tuple[Moments, Array, Array, Array, int], pairwise: bool) -> Array:
+def _products(job: tuple[Moments, Array, Array, Array, int]) -> Array:
     moments, own, starts, columns, offset = job
     vectors = moments.vectors()
     values = _inner_products(to_host(vectors.rows), own, starts, columns, offset)
     if vectors.masks is not None:
-        masks = to_host(vectors.masks)
-        if pairwise:
-            shared = _inner_products(masks, own, starts, columns, offset)
-        else:
-            observed = np.linalg.norm(masks, axis=1)
-            shared = np.repeat(observed[own], np.diff(starts)) * observed[columns - offset]
-        values = pairwise_mean(values, shared)
+        values = pairwise_mean(values, _inner_products(to_host(vectors.masks), own, starts, columns, offset))
     if moments.floored:
         # A copy, since the moments would keep the rows that they read for this.
         diagonal = np.repeat(own, np.diff(starts)) == columns - offset

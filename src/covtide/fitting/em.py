@@ -1,0 +1,143 @@
+"""Expectation-maximisation for missing values, with the regulariser inside the loop so that it cannot overfit.
+
+The folds are completed before the search, which then runs once, on moments that behave like those of complete rows.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covtide.compute.arrays import Array
+from covtide.compute.tasks import run
+from covtide.families.base import Estimate, Family
+from covtide.families.shrinkage import NonlinearShrinkage
+from covtide.fitting.gaps import Completion, DenseCompletion, RowCompletion, completion
+from covtide.matrices.base import NotDefiniteError
+from covtide.moments.base import Moments
+from covtide.moments.filling import filled
+from covtide.preprocess.preparation import Prepared
+from covtide.selection.blending import choose
+from covtide.selection.folds import Fold, Split, membership
+from covtide.selection.search import Search
+from covtide.solvers.errors import ConvergenceError
+
+# The share of its first error that EM may leave, and its most steps. Ranking settings needs less than the result.
+Effort = tuple[float, int]
+_ON_FOLDS, _ON_ALL, _GIVEN = (0.1, 5), (0.02, 15), (1e-4, 15)
+_SETTLED = 0.02  # a change in the correlations, in standard errors, after which EM ends early
+_AMPLE = 20  # shared rows for each variable, with which no regulariser predicts a cell much better than another
+_OVERFIT = 0.002  # the rise in held-out loss under further EM that shows overfitting (empirical)
+
+
+@dataclass(frozen=True, eq=False)
+class Completed:
+    """A search on completed folds. `rows` holds all the rows, and `probe` one fold's, where EM may go on."""
+
+    search: Search
+    rows: Completion | None = None
+    probe: Completion | None = None
+
+    def continues(self, family: Family, start: Estimate | None) -> bool:
+        """Whether EM gains from the chosen family. A penalty that suits completed moments may overfit inside it."""
+        if self.probe is None:
+            return False
+        search, fold = self.search, self.search.folds[-1]
+        recipe = search.on_fold(family, fold)
+        try:
+            before = recipe.estimate(fold.train, start)
+            after = recipe.estimate(*complete(self.probe, recipe, _ON_FOLDS, before))
+            losses = [search.loss(each.matrix, fold.test, search.scale(family)) for each in (before, after)]
+        except (ConvergenceError, NotDefiniteError):
+            return False
+        return losses[1] < losses[0] + _OVERFIT
+
+
+def complete(
+    rows: Completion, family: Family, effort: Effort, estimate: Estimate | None = None
+) -> tuple[Moments, Estimate | None]:
+    """Alternate between regularising and completing, from an `estimate` if given. Return the last of each."""
+    if isinstance(rows, RowCompletion) and family.is_low_rank:  # its start is EM for such a family already
+        return rows.start, None
+    moments, (share, most) = rows.start, effort
+    for step in range(int(np.clip(np.ceil(np.log(share) / np.log(np.clip(rows.rate(), 1e-9, 0.99))), 1, most))):
+        if step or estimate is None:
+            estimate = family.estimate(moments, estimate)
+        previous, moments = moments, rows.moments(estimate.matrix)
+        if isinstance(rows, DenseCompletion) and step:
+            change = moments.standardized.dense - previous.standardized.dense
+            if np.sqrt(np.mean(change**2) * moments.n_rows) < _SETTLED:
+                break
+    return moments, estimate
+
+
+def estimated(family: Family, prepared: Prepared, pairwise: Moments) -> tuple[Moments, Estimate]:
+    """Return the completed moments of all the rows, and the estimate, for settings that were not validated."""
+    rows = completion(prepared, pairwise, family)
+    imputer = family.imputer(rows.start)
+    moments, start = complete(rows, imputer.rough(), _GIVEN if isinstance(rows, DenseCompletion) else _ON_ALL)
+    return moments, family.estimate(moments, start if imputer is family else None)
+
+
+def continued(family: Family, rows: Completion, moments: Moments) -> tuple[Moments, Estimate]:
+    """Likewise, going on from moments that another recipe completed."""
+    moments, start = complete(rows, family.rough(), _ON_FOLDS, family.rough().estimate(moments))
+    return moments, family.estimate(moments, start)
+
+
+def completed(search: Search, family: Family, prepared: Prepared, splits: list[Split]) -> Completed | None:
+    """Complete all the rows and the training rows of each fold. Return None if no recipe can."""
+    n = prepared.raw.shape[0]
+    whole, trains = completion(prepared, search.whole, family), [membership(rows, n) for rows, _ in splits]
+    if isinstance(whole, DenseCompletion) and _is_ample(whole):
+        moments = complete(whole, NonlinearShrinkage(value=1.0), _ON_ALL)[0]
+        pairs = zip(search.folds, trains, strict=True)
+        folds = [replace(fold, train=whole.part(weights, fold.train)) for fold, weights in pairs]
+        return Completed(replace(search, whole=moments, folds=folds))
+    kind = DenseCompletion if isinstance(whole, DenseCompletion) else RowCompletion
+    parts = [kind(prepared, weights, fold.train) for fold, weights in zip(search.folds, trains, strict=True)]
+    tests = [membership(rows, n) for _, rows in splits]
+    imputer, start = family.imputer(whole.start), None
+    if not imputer.is_fixed and (kind is DenseCompletion or not family.is_low_rank):
+        # One fold is enough to choose what imputes, since that matters far less than what regularises.
+        fold = replace(search.folds[-1], train=parts[-1].start)
+        if kind is RowCompletion:
+            fold = replace(fold, test=filled(fold.test))
+        trial = choose(replace(search, whole=whole.start, folds=[fold], curve=[]), family)[0]
+        if not np.isfinite(trial.loss):
+            return None
+        imputer, start = trial.family, trial.estimates[0]
+    recipes = [search.on_fold(imputer, fold) if imputer.is_fixed else imputer for fold in search.folds]
+    starts = [None] * (len(parts) - 1) + [start]
+    try:
+        jobs = zip(parts, recipes, starts, search.folds, tests, strict=True)
+        parts, folds = map(list, zip(*run(_complete_fold, jobs, prepared, label="Filling gaps"), strict=True))
+        moments = complete(whole, imputer.rough(), _ON_FOLDS)[0]
+    except (ConvergenceError, NotDefiniteError):
+        return None
+    search = replace(search, whole=moments, folds=folds)
+    return (
+        Completed(search, whole, parts[-1])
+        if kind is DenseCompletion and family.policy.loss == "likelihood"
+        else Completed(search)
+    )
+
+
+def _is_ample(rows: DenseCompletion) -> bool:
+    """Whether every pair shares so many rows that all folds can share one completion."""
+    needed = _AMPLE * rows.pairwise.size / rows.pairwise.n_effective
+    if rows.regressions is not None or needed > 1:
+        return False
+    seen = ~rows.gaps.missing * np.sqrt(rows.weights)[:, None]
+    return bool((seen.T @ seen).min() >= needed)
+
+
+def _complete_fold(
+    job: tuple[Completion, Family, Estimate | None, Fold, Array], prepared: Prepared
+) -> tuple[Completion, Fold]:
+    rows, recipe, start, fold, test_weights = job
+    moments, estimate = complete(rows, recipe, _ON_FOLDS, start)
+    if isinstance(rows, RowCompletion) and estimate is not None:
+        # Scoring on the observed cells would take a factorisation for each row and each recipe.
+        test = RowCompletion(prepared, test_weights, fold.train, rows.location).drawn(estimate.matrix)
+        fold = replace(fold, test=test)
+    return rows, replace(fold, train=moments)
