@@ -35,5 +35,8 @@ MOST_DENSE = 5000
 # A sparse Cholesky factor gives exact variances. Beyond, it passes over the ancestors that hardly affect a variable.
 MOST_EXACT_VARIANCES = 12_000
 
+# In a blend, shrinkage and factor models are judged on all the variables. Beyond, on a sample of half as many.
+MOST_CONTESTED = 20_000
+
 # Without places, all pairs are compared to find each variable's neighbours. Beyond, only those within like groups.
 MOST_PAIRED = 25_000

@@ -113,6 +113,18 @@ def test_a_field_keeps_its_variances_and_mode_with_no_dense_matrix(rng, monkeypa
     assert fitted.score(X[60:]) > ct.ShrinkageCovariance().fit(X[:60]).score(X[60:]) + 48**2
 
 
+@pytest.mark.parametrize("smooth", [True, False])
+def test_a_sample_of_a_huge_field_picks_the_same_winner(smooth, rng, monkeypatch):
+    X = field(rng, 40, 46)
+    if not smooth:
+        X[:] = rng.normal(size=X.shape) + np.tensordot(rng.normal(size=(40, 3)), rng.normal(size=(3, 46, 46)), 1)
+    whole = ct.BestCovariance().fit(X).ranking_.set_index("candidate").loss.dropna()
+    monkeypatch.setattr("covtide.cutoffs.MOST_CONTESTED", 2000)
+    thinned = ct.BestCovariance().fit(X).ranking_.set_index("candidate").loss.dropna()
+    assert whole.index[0] == thinned.index[0] and (whole.index[0] == "vecchia") == smooth
+    assert 0 < abs(thinned["factor"] - whole["factor"]) < 0.05
+
+
 def test_variances_beyond_the_exact_size_are_close(rng, monkeypatch):
     matrix = ct.VecchiaPrecision(20, alpha=3).fit(field(rng, 60, 48)).matrix_
     exact = matrix.scaled(np.ones(matrix.size)).diagonal()

@@ -17,7 +17,7 @@ from covtide.moments.base import Moments
 from covtide.registry import Needs
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, is_general, likelihood
-from covtide.selection.sampling import is_sampled, sample_offset, tune_on_sample
+from covtide.selection.sampling import is_sampled, is_thinned, sample_offset, tune_on_sample, tune_thinned
 from covtide.selection.screening import on_all_folds, screening
 from covtide.selection.search import Search, Trial
 
@@ -82,6 +82,8 @@ def _tune_each(search: Search, family: Blend) -> tuple[dict[str, Trial], dict[st
                 offset = sample_offset(search, list(trials.values()))
                 trial = tune_on_sample(search, member, limit - offset)
                 trials[label] = replace(trial, loss=trial.loss + offset)
+            elif is_thinned(search, member):
+                trials[label] = tune_thinned(search, member, limit)
             else:
                 trials[label] = search.tune(member, limit)
         except TooLargeError:
@@ -98,7 +100,9 @@ def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
     whole = search.whole
     if Needs.NO_LARGE_FIELD in needs and whole.size > cutoffs.MOST_CUBIC_PER_FOLD:
         return "slow on a field this large"
-    size = member.bytes_needed(round(whole.n_rows), whole.size) * (len(search.folds) + 1)
+    size = member.bytes_needed(round(whole.n_rows), whole.size) * (
+        1 if is_thinned(search, member) else len(search.folds) + 1
+    )
     if size > budget():
         return f"needs about {size / 1e9:.3g} GB of memory"
     if Needs.FACTORS in needs and not count_factors(member.view(whole).spectrum[0]):

@@ -65,6 +65,20 @@ def sample_offset(search: Search, trials: list[Trial]) -> float:
     )
 
 
+def is_thinned(search: Search, family: Family) -> bool:
+    """Whether to judge a family on random variables of a huge table: it reads the spectrum alone, which they share."""
+    by_spectrum = family.spectral and not (family.policy.uses_places or family.policy.samples_variables)
+    return by_spectrum and search.whole.size > cutoffs.MOST_CONTESTED and search.loss is likelihood
+
+
+def tune_thinned(search: Search, family: Family, best_loss: float) -> Trial:
+    """Like `Search.tune`, but with no copy of a whole fold. The losses are those of the sample."""
+    columns = np.sort(np.random.default_rng(0).choice(search.whole.size, cutoffs.MOST_CONTESTED // 2, replace=False))
+    folds = [Fold(fold.train.part(columns), fold.test.part(columns), fold.weight) for fold in search.folds]
+    trial = replace(search, whole=search.whole.part(columns), folds=folds).tune(family, best_loss)
+    return replace(trial, estimates=[None] * len(folds))
+
+
 def linked_variables(correlations: Moments, count: int) -> Array:
     """Return about `count` variables, in groups that grow from random ones along their strongest correlations.
 
