@@ -179,13 +179,15 @@ def sparse_path(train: Rows, cross_lags: int, lags: int, pooling: float, refit: 
     errors = train.values[train.rows] - Transition.of(own).predict(train.values, train.rows)
     if train.is_tall(cross_lags):
         products = train.products(cross_lags, lags).reshape(cross_lags * p, lags + 1, p)
-        gram = products[:, 1 : cross_lags + 1].reshape(cross_lags * p, -1)
+        gram = products[:, 1 : cross_lags + 1].reshape(cross_lags * p, -1) / n
         targets = (products[:, 0] - np.einsum("rkj,kj->rj", products[:, 1:], own)).T
     else:
         past = lagged(train.values, train.rows, range(1, cross_lags + 1))
-        gram, targets = past.T @ past, errors.T @ past
+        targets = errors.T @ past
+        past /= np.sqrt(n)
+        gram = past.T @ past
     noise = np.maximum(np.sqrt(np.mean(errors**2, axis=0)), 1e-12)
-    gram, targets = gram / n, np.ascontiguousarray(targets / (n * noise[:, None]))
+    targets = np.ascontiguousarray(targets / (n * noise[:, None]))
     width = len(gram)
     gram.flat[:: width + 1] += _OWN_RIDGE
     shares = np.ones((p, width))

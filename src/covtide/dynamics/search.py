@@ -201,7 +201,7 @@ def _error_covariance(errors: Array) -> Matrix:
 
 
 def _with_fewer_own_lags(validation: Validation, found: list[Trial], fewest: int) -> list[Trial]:
-    """Beside the other series, a series may need fewer lags of its own. Try that for each order up to the chosen one."""
+    """Beside the other series, a series may need fewer lags of its own. Try that up to the chosen order."""
     most, choices = simplest(found).choice.cross_lags, []
     for cross_lags in sorted({trial.choice.cross_lags for trial in found if trial.choice.cross_lags <= most}):
         best = min(
@@ -223,7 +223,10 @@ def _repooled(validation: Validation, trial: Trial) -> Trial:
 def choose(validation: Validation, orders: list[int], structures: list[str]) -> Trial:
     """Return the best model with one of the `orders`. The other series may enter at fewer lags than a series' own."""
     separate = choose_own(validation, orders)
-    own, linked = simplest(separate, _OWN_ERRORS), [name for name in structures if name != "separate"]
+    own, linked = (
+        simplest(separate, _OWN_ERRORS),
+        [name for name in structures if name not in ("separate", "refitted sparse")],
+    )
     if not linked or validation.whole.size == 1:
         return own
     found = _along_lags(validation, own.choice, orders[-1], linked)
@@ -236,5 +239,8 @@ def choose(validation: Validation, orders: list[int], structures: list[str]) -> 
     if far > reached:
         found += _at_lags(validation, own.choice, far, dict.fromkeys(linked, 0))
     found += _with_fewer_own_lags(validation, found, orders[0])
+    if lassos := [trial for trial in found if trial.choice.structure == "sparse"]:
+        choice = simplest(lassos).choice  # without its bias, a lasso does best at a larger penalty
+        found += validation.walk_all([replace(choice, structure="refitted sparse", step=max(choice.step - 3, 0))])
     best = _repooled(validation, _lengthened(validation, simplest(found), found))
     return simplest([own, best], _OWN_ERRORS) if "separate" in structures else best
