@@ -75,7 +75,7 @@ def table() -> None:
     peer, shipped, single = np.array(races).T
     if np.isnan(peer).any():
         raise ModuleNotFoundError("the targets need an R peer in every case")
-    target("geometric mean speed-up, one thread each", geometric_mean(peer / single), at_least=6)
+    target("geometric mean speed-up, one thread each", geometric_mean(peer / single), at_least=15)
     row("all our threads against their one", ratio=geometric_mean(peer / shipped))
     target("most seconds behind", float(np.max(np.maximum(shipped, single) - peer)), at_most=0.02)
 

@@ -167,8 +167,8 @@ class ThreadPool:
     """
 
     def __init__(self, workers: int, settings: Settings) -> None:
-        self.settings = replace(settings, stops=(*settings.stops, Event()))
-        self.executor = futures.ThreadPoolExecutor(max(1, workers), "covtide", blas.apply)
+        self.workers, self.settings = workers, settings
+        self.executor: futures.ThreadPoolExecutor | None = None
         self.running: dict[futures.Future, int] = {}
         self.finished: SimpleQueue[futures.Future] = SimpleQueue()
 
@@ -176,12 +176,17 @@ class ThreadPool:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self.executor is None:
+            return
         self.settings.stops[-1].set()
         self.executor.shutdown(wait=False)
         if self.running:
             futures.wait(self.running, _INTERRUPT_WAIT if isinstance(error, KeyboardInterrupt) else None)
 
     def _start(self, task: Callable[..., Any], item: Any, shared: tuple = ()) -> futures.Future:
+        if self.executor is None:
+            self.settings = replace(self.settings, stops=(*self.settings.stops, Event()))
+            self.executor = futures.ThreadPoolExecutor(max(1, self.workers), "covtide", blas.apply)
         return self.executor.submit(_timed, task, item, shared, self.settings)
 
     def submit(self, task: Callable[..., Any], items: list[Any], shared: tuple, position: int) -> None:

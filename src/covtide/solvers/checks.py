@@ -12,7 +12,8 @@ _ROUNDING = 1e-6  # asymmetry up to this, on the scale of correlations, is avera
 
 def as_kernel_array(values: ArrayLike) -> Array:
     """Return an array in the one layout that the kernels are compiled for, copied only if need be."""
-    return np.require(values, float, ["C", "W", "E"])
+    array = np.asarray(values, float, order="C")
+    return array if array.flags.writeable else array.copy()
 
 
 def _real(values: ArrayLike, name: str) -> Array:
@@ -48,6 +49,8 @@ def checked_covariance(S: ArrayLike) -> Array:
 
 def checked_penalty(alpha: ArrayLike, p: int) -> float | Array:
     """Return a penalty as a number or a symmetric p × p array."""
+    if isinstance(alpha, float) and alpha >= 0:
+        return alpha
     penalty = _real(alpha, "alpha")
     if not np.all(penalty >= 0):
         raise ValueError("alpha must be zero or positive, and not NaN.")

@@ -8,19 +8,27 @@ from numba import uint64
 
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
+from covtide.solvers.panels import PANEL, transpose_panel
 
-_TILE = 16  # rows that are compared with their columns at a time, to stay in cache
+_TILE = 32  # rows that are compared with their columns at a time, to stay in cache
 
 
 @kernel
 def asymmetry(matrix: Array, weight: Array) -> float:
     """Return the sum of squares of (m_jk − m_kj)·weight_j·weight_k, which is not finite if an entry is not."""
     p = len(matrix)
-    total = 0.0
+    total, whole, turned = 0.0, p - p % _TILE, np.empty((_TILE, p))
     for top in range(0, p, _TILE):
-        for k in range(uint64(top), uint64(p)):
-            for j in range(uint64(top), uint64(min(top + _TILE, p))):
-                total += ((matrix[j, k] - matrix[k, j]) * weight[j] * weight[k]) ** 2
+        if top < whole:  # these columns, down to the last whole tile
+            for k in range(top, whole, PANEL):
+                for j in range(0, _TILE, PANEL):
+                    transpose_panel(matrix, k, top + j, turned, j, k)
+        for j in range(min(_TILE, p - top)):
+            row = uint64(top + j)
+            for k in range(uint64(max(top, whole)), uint64(p)):
+                turned[j, k] = matrix[k, row]
+            for k in range(uint64(top), uint64(p)):
+                total += ((matrix[row, k] - turned[j, k]) * weight[row] * weight[k]) ** 2
     return total
 
 
@@ -73,6 +81,22 @@ def interpolate(S: Array, anchor: Array, t: float, out: Array, top: int, bottom:
         a = anchor[j % uint64(len(anchor))]
         for k in range(len(S)):
             out[j, k] = S[j, k] + t * (a[k] - S[j, k])
+
+
+@kernel
+def soft_threshold(S: Array, penalty: Array, most: float, out: Array) -> bool:
+    """Set `out` to S soft-thresholded. Stop, with False, at a row whose correlations then sum to more than `most`."""
+    weight = np.empty(len(S))
+    for j in range(len(S)):
+        weight[j] = 1.0 / np.sqrt(S[j, j])
+    for j in range(uint64(len(S))):
+        bound, total = penalty[j % uint64(len(penalty))], 0.0
+        for k in range(len(S)):
+            out[j, k] = value = _clip_to_box(0.0, S[j, k], bound[k])
+            total += abs(value) * weight[k]
+        if not (total - abs(out[j, j]) * weight[j]) * weight[j] <= most:
+            return False
+    return True
 
 
 @kernel
@@ -157,6 +181,35 @@ def complementary_slackness(S: Array, penalty: Array, dual: Array, data: Array, 
             if k < j:
                 total += 2.0 * (bound[k] * abs(data[at]) + (S[j, k] - dual[j, k]) * data[at])
     return total
+
+
+@kernel
+def envelope(indices: Array, indptr: Array, order: Array) -> tuple[Array, Array, int]:
+    """For a symmetric CSR pattern put in `order`, return each variable's position, where each row of its Cholesky
+    factor ends, and the most columns that the elimination of a panel spans."""
+    p = len(order)
+    position, ends = np.empty(p, np.int64), np.empty(p, np.int64)
+    for i in range(p):
+        position[order[i]] = i
+    end = begin = width = 0
+    for i in range(p):
+        end = max(end, i + 1)
+        for at in range(indptr[order[i]], indptr[order[i] + 1]):
+            end = max(end, position[indices[at]] + 1)
+        ends[i] = end
+        while ends[begin] <= (i & -PANEL):
+            begin += 1
+        width = max(width, ((end + PANEL - 1) & -PANEL) - (begin & -PANEL))
+    return position, ends, width
+
+
+@kernel
+def scatter_upper(data: Array, indices: Array, indptr: Array, position: Array, width: int, out: Array) -> None:
+    """Write each entry of a symmetric CSR matrix, at positions i ≤ j, to `out[i * width + j]`."""
+    for row in range(len(position)):
+        for at in range(indptr[row], indptr[row + 1]):
+            i, j = position[row], position[indices[at]]
+            out[min(i, j) * width + max(i, j)] = data[at]
 
 
 @kernel

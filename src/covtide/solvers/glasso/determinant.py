@@ -8,7 +8,9 @@ from covtide.compute.arrays import Array
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky, SparseLU
+from covtide.solvers import scans
 from covtide.solvers.lasso.columns import aligned, factorise_band
+from covtide.solvers.panels import PANEL
 
 _HEIGHT = 256  # rows in a panel
 _MOST_UNORDERED, _MOST_IN_CACHE = 200, 1500  # variables; empirical, and they change only the cost
@@ -21,21 +23,24 @@ def log_det(matrix: sparse.csr_array) -> float:
         return SparseLU(matrix).log_det
     # Reordering narrows the band, outside which the factor stays zero.
     order = reverse_cuthill_mckee(matrix, symmetric_mode=True) if p > _MOST_UNORDERED else np.arange(p)
-    position = np.argsort(order)
-    rows, columns = np.repeat(position, np.diff(matrix.indptr)), position[matrix.indices]
-    ends = np.maximum.accumulate(np.maximum.reduceat(columns, matrix.indptr[:-1])[order]) + 1
-    return (_in_cache if p <= _MOST_IN_CACHE else _by_panels)(rows, columns, matrix.data, ends)
+    position, ends, width = scans.envelope(matrix.indices, matrix.indptr, order.astype(np.int64, copy=False))
+    if p <= _MOST_IN_CACHE:
+        return _in_cache(matrix, position, ends, width)
+    return _by_panels(np.repeat(position, np.diff(matrix.indptr)), position[matrix.indices], matrix.data, ends)
 
 
-def _in_cache(rows: Array, columns: Array, values: Array, ends: Array) -> float:
-    """Use the solver's own Cholesky. LAPACK is no quicker here, and its threads would spin through the next sweeps."""
-    p = len(ends)
-    side = (p // 8 + 1 | 1) * 8
-    factor = aligned(side, side)
-    factor.reshape(-1)[np.minimum(rows, columns) * side + np.maximum(rows, columns)] = values
+def _in_cache(matrix: sparse.csr_array, position: Array, ends: Array, width: int) -> float:
+    """Use the solver's own Cholesky. LAPACK is no quicker here, and its threads would spin through the next sweeps.
+
+    Only the band is stored: entry (i, j) lies at i·width + j, even where j is beyond the width.
+    """
+    p, width = len(ends), (width // PANEL | 1) * PANEL  # an odd number of cache lines a row avoids conflicts
+    factor = aligned(p + PANEL + p // width + 2, width)
+    cells = factor.reshape(-1)
+    scans.scatter_upper(matrix.data, matrix.indices, matrix.indptr, position, width, cells)
     if not factorise_band(factor, ends):
         raise NotDefiniteError
-    return -2 * float(np.log(factor.diagonal()[:p]).sum())
+    return -2 * float(np.log(cells[: p * (width + 1) : width + 1]).sum())
 
 
 def _by_panels(rows: Array, columns: Array, values: Array, ends: Array) -> float:

@@ -21,6 +21,7 @@ from covtide.solvers.glasso.ascent import Block, BlockSolution, Start, StoppingR
 from covtide.solvers.glasso.components import assemble, group_components, submatrix
 
 MAX_ITER = 2000  # sweeps; a safeguard, far above the hundred or so that a hard problem takes
+_MOST_UNSPLIT = 64  # variables, which are solved together in less time than splitting them takes
 _LARGEST_SPLIT = 0.95  # of the variables in one component; splitting off fewer would not repay a copy of S
 
 
@@ -263,7 +264,7 @@ class _Problem:
         return Block(submatrix(self.S, members), penalty, diagonal, stopping, guess)
 
     def joined(self, isolated: Array, groups: list[Array], parts: list[BlockSolution]) -> Solution:
-        free = float(np.log(self.diagonal[isolated]).sum())
+        free = float(np.log(self.diagonal[isolated]).sum()) if len(isolated) else 0.0
         return Solution(
             assemble(isolated, self.diagonal, groups, [part.precision for part in parts]),
             sum(part.log_det for part in parts) - free,
@@ -276,7 +277,11 @@ class _Problem:
 
 def _solve(problem: _Problem, stopping: StoppingRule, start: Solution | None) -> Solution:
     """Split into the components of |S| > penalty, between which Θ is zero, and solve each."""
-    p, labels = len(problem.S), scans.components(problem.S, problem.penalty)
+    p = len(problem.S)
+    if p <= _MOST_UNSPLIT:
+        whole = np.arange(p)
+        return problem.joined(whole[:0], [whole], _solve_blocks([problem.block(whole, stopping, start)]))
+    labels = scans.components(problem.S, problem.penalty)
     isolated, groups = group_components(labels, 2048 if on_gpu() else 128)
     if groups and max(map(len, groups)) > _LARGEST_SPLIT * p:
         isolated, groups = isolated[:0], [np.arange(p)]

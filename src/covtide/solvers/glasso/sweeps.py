@@ -24,6 +24,7 @@ _BLOCK = 32  # columns that are updated before they are written to W
 _TILE = 256  # rows of ΘW − I that are formed at a time
 _LARGE = 700  # variables from which threads and single precision speed up one problem (empirical)
 _DENSE_COLUMN = 15  # mean nonzeros in a column from which threads speed up a smaller one (empirical)
+_WEAK = 3.0  # the greatest sum of a row of thresholded correlations, for a start from them (empirical)
 _SINGLE_TOL = 1e-10  # the least tolerance of a lasso that single precision is used for
 
 
@@ -67,30 +68,38 @@ class HostDual:
         self.partitions = 1 if p < 400 else 2 if p < 2000 else 4 if p < 4000 else 8
         self.threads = min(current().threads, self.partitions) if p >= _LARGE else 1
         self.residual, self.change, self.begun = np.empty(p), np.empty(p), False
-        self.space = columns.aligned(p + self.partitions * _BLOCK, p)  # W, then the buffer rows
+        self.space = columns.aligned(p + self.partitions * _BLOCK, p, np.empty)  # W, then the buffer rows
 
     def begin(self, anchor: DeviceArray | None, coefficients: Coefficients) -> float:
         p, variances = len(self.S), self.S.diagonal()
+        first_cold = anchor is None and not self.begun
         anchor = np.zeros((1, p)) if anchor is None else to_host(anchor)
         t = float(scans.max_feasible_step(self.S, self.penalty, anchor))
         # Sweeps over a large W wait on memory, so the first attempt begins in single precision, unless W is nearly
         # singular or out of its range.
         single = not self.begun and p >= _LARGE and t > 0.05 and variances.min() > 1e-15 and variances.max() < 1e15
-        self.store = self.space.view(np.float32).reshape(2, -1, p)[1] if single else self.space
+        self.store, self.problem = self.space, (self.S, self.penalty)
+        if single:
+            rounded, self.store = self.space.view(np.float32).reshape(2, -1, p)
+            rounded[:p] = self.S
+            self.problem = rounded[:p], self.penalty.astype(np.float32)
         self.matrix = self.store[:p]
-        self._by_rows(scans.interpolate, p, self.S, anchor, t, self.matrix)
+        # Where correlations are weak, soft thresholding is near the solution, and almost always definite.
+        if not (first_cold and scans.soft_threshold(*self.problem, _WEAK, self.matrix)):
+            self._by_rows(scans.interpolate, p, self.problem[0], anchor, t, self.matrix)
         self.coefficients, self.begun = coefficients, True
         return t
 
     def set_diagonal(self, diagonal: Array) -> None:
         self.diagonal = diagonal
-        np.fill_diagonal(self.matrix, diagonal)
+        self.matrix.reshape(-1)[:: len(diagonal) + 1] = diagonal
 
     def _use_double(self) -> None:
         """Switch to double precision, in which W is exactly feasible."""
         if self.store.dtype == np.float32:
             p, single = len(self.S), self.matrix
             self.store, self.matrix = self.space, self.space[:p]
+            self.problem = self.S, self.penalty
             # The single rows lie in the second half of the same space, where each is read before it is overwritten.
             self._by_rows(scans.clip, p // 2, self.S, self.penalty, single, self.matrix)
             scans.clip(self.S, self.penalty, single, self.matrix, p // 2, p)
@@ -116,7 +125,14 @@ class HostDual:
         while True:
             counters = np.array([phase * partitions] + [phase] * partitions + [columns.SOLVED] * partitions, np.int64)
             state = self.store, sets.index, sets.value, sets.count, self.residual, self.change
-            arguments = (self.S, self.penalty, request.weight), state, request.tol, request.relaxation, rounds, counters
+            arguments = (
+                (*self.problem, request.weight.astype(self.store.dtype, copy=False)),
+                state,
+                request.tol,
+                request.relaxation,
+                rounds,
+                counters,
+            )
             status = self.pool.repeat(partial(columns.sweep, *arguments), partitions, columns.PAUSED, threads)
             if status != columns.FULL:
                 return (self.residual, float(self.change.sum())) if status == columns.SOLVED else None

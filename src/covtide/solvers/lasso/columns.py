@@ -7,22 +7,21 @@ The graphical lasso changes G as it goes. Writing a column of a large matrix is 
 kept as buffer rows below G, and `_commit` writes them together. `pending` is (first variable, count, first row).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import uint64
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
-from covtide.solvers.lasso.intrinsics import (
-    PANEL_COLUMNS,
-    PANEL_ROWS,
-    atomic_advance,
-    atomic_read,
-    borrowed,
-    eliminate_panel,
-)
+from covtide.solvers.lasso.intrinsics import atomic_advance, atomic_read, borrowed, prefetch
+from covtide.solvers.panels import PANEL, backward_panel, eliminate_panel, forward_panel, transpose_panel
 
 PAUSED, SOLVED, FULL, FAILED = 1, 0, -1, -2
 DROP_ALL_ROUNDS = 6  # rounds that may drop several variables at once; later ones drop one, so that the solver ends
+_SCANNED = 64  # variables whose violations are marked in one integer
+_AHEAD = 24  # rows by which a transposition prefetches its target
 _WORK_PER_CALL = 10**9  # operations between returns to Python, which answers Ctrl-C
 # Added to the Gram matrix's diagonal, so that a collinear variable has a tiny pivot, and the long step that follows
 # swaps another one out. It is centred on the current coefficients, so it leaves no bias.
@@ -34,20 +33,21 @@ State = tuple[Array, Array, Array, Array, Array, Array]
 Scratch = tuple[Array, Array, Array, Array, Array, Array]
 
 
-def aligned(height: int, width: int) -> Array:
-    """Return a matrix of zeros that begins on a cache line, so that fewer loads straddle two."""
-    flat = np.zeros(height * width + 8)
+def aligned(height: int, width: int, allocate: Callable[[int], Array] = np.zeros) -> Array:
+    """Return a matrix that begins on a cache line, so that fewer loads straddle two."""
+    flat = allocate(height * width + 8)
     return flat[-flat.ctypes.data % 64 // 8 :][: height * width].reshape(height, width)
 
 
 @kernel
-def _scratch(p: int, room: int) -> Scratch:
+def _scratch(gram: Array, room: int) -> Scratch:
     """Return the factor, trial coefficients, signs, rows of G, violators and their excess."""
-    side = (room // PANEL_COLUMNS + 1 | 1) * PANEL_COLUMNS  # an odd number of cache lines a row avoids conflicts
+    p, side = gram.shape[1], (room // PANEL + 1 | 1) * PANEL  # an odd number of cache lines a row avoids conflicts
     flat = np.empty(side * side + 8)
     skip = -(np.int64(flat.ctypes.data) // 8) % 8
     factor = flat[skip : skip + side * side].reshape(side, side)
-    return factor, np.empty(side), np.empty(side), np.empty(side, np.uint32), np.empty(p, np.uint32), np.empty(p)
+    violators, excess = np.empty(p + 1, np.uint32), np.empty(p + 1, gram.dtype)
+    return factor, np.zeros(side), np.empty(side), np.empty(side, np.uint32), violators, excess
 
 
 @kernel
@@ -70,43 +70,42 @@ def combine(matrix: Array, rows: Array, weights: Array, count: int, out: Array, 
 
 @kernel
 def _eliminate(factor: Array, begin: int, top: int, k: int, left: int, right: int) -> bool:
-    """Turn columns `left` to `right` of the panel at row `top` into those of an upper Cholesky factor of size `k`.
+    """Turn columns `left` to `right` of the panels at row `top` into those of an upper Cholesky factor of size `k`.
 
     The diagonal is stored inverted. Rows before `begin` are zero here. False if the matrix is not definite.
     """
-    for column in range(left, right, PANEL_COLUMNS):
+    for i in range(uint64(k), uint64(top + PANEL)):
+        factor[i, i] = 1.0
+    for column in range(left, right, PANEL):
         eliminate_panel(factor, begin, top, column)
-    for i in range(uint64(top), uint64(min(top + PANEL_ROWS, k))):
-        for m in range(uint64(top), i):
-            weight = factor[m, i]
-            for c in range(uint64(left), uint64(right)):
-                factor[i, c] -= weight * factor[m, c]
-        inverse = factor[i, i]
-        if i >= left:
-            if not inverse > 0.0:
-                return False
-            inverse = 1.0 / np.sqrt(inverse)
-        for c in range(uint64(left), uint64(right)):
-            factor[i, c] *= inverse
-        factor[i, i] = inverse
-    return True
+    definite = True
+    for i in range(PANEL):
+        definite &= factor[uint64(top + i), uint64(top + i)] < np.inf
+    return definite
 
 
 @kernel
 def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, factor: Array) -> bool:
     """Extend the Cholesky factor of the working set from `valid` variables to `k`; False if G is indefinite."""
-    p, right = gram.shape[1], k + -k % PANEL_COLUMNS
-    for top in range(0, k, PANEL_ROWS):
-        left = max(valid, top) // PANEL_COLUMNS * PANEL_COLUMNS
-        for i in range(uint64(top), uint64(top + PANEL_ROWS)):
-            for c in range(uint64(left), uint64(right)):
-                factor[i, c] = 0.0
-            if i < k:
-                row, variable = rows[i], index[i]
-                for c in range(max(i, uint64(left)), uint64(k)):
-                    factor[i, c] = gram[row, index[c]] if rows[c] < p else gram[rows[c], variable]
-                factor[i, i] *= 1.0 + RIDGE if i >= left else 1.0
-        if not _eliminate(factor, np.int64(0), top, k, left, right):
+    p, left, right = gram.shape[1], valid & -PANEL, (k + PANEL - 1) & -PANEL
+    for i in range(uint64(k), uint64(right)):
+        rows[i] = rows[0]
+    for top in range(0, k, PANEL):
+        for i in range(uint64(top), uint64(top + PANEL), uint64(4)):
+            r0, r1, r2, r3 = rows[i], rows[i + uint64(1)], rows[i + uint64(2)], rows[i + uint64(3)]
+            for c in range(max(uint64(left), uint64(top)), uint64(k)):
+                at = index[c]
+                factor[i, c], factor[i + uint64(1), c] = gram[r0, at], gram[r1, at]
+                factor[i + uint64(2), c], factor[i + uint64(3), c] = gram[r2, at], gram[r3, at]
+        for c in range(uint64(k), uint64(right)):
+            for i in range(PANEL):
+                factor[uint64(top + i), c] = 0.0
+    for c in range(uint64(left), uint64(k)):
+        for i in range(c if rows[c] >= p else uint64(0)):  # a pending column is newer than the rows that cross it
+            factor[i, c] = gram[rows[c], index[i]]
+        factor[c, c] *= 1.0 + RIDGE
+    for top in range(0, k, PANEL):
+        if not _eliminate(factor, np.int64(0), top, k, max(left, top), right):
             return False
     return True
 
@@ -114,16 +113,13 @@ def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, facto
 @kernel
 def _substitute(factor: Array, k: int, x: Array) -> None:
     """Solve UᵀU x = x in place."""
-    for i in range(uint64(k)):
-        x[i] = head = x[i] * factor[i, i]
-        for c in range(i + uint64(1), uint64(k)):
-            x[c] -= head * factor[i, c]
-    for back in range(k):
-        i = uint64(k - 1 - back)
-        total = x[i]
-        for c in range(i + uint64(1), uint64(k)):
-            total -= factor[i, c] * x[c]
-        x[i] = total * factor[i, i]
+    right = (k + PANEL - 1) & -PANEL
+    for top in range(0, k, PANEL):
+        forward_panel(factor, x, top)
+    for i in range(uint64(k), uint64(right)):
+        x[i] = 0.0
+    for top in range(right - PANEL, -1, -PANEL):
+        backward_panel(factor, x, top, right)
 
 
 @kernel
@@ -154,10 +150,14 @@ def step(
 def _largest_violators(excess: Array, most: int, violators: Array) -> int:
     """List up to `most` of the variables whose `excess` is positive and largest; `excess` is overwritten."""
     found = 0
-    for c in range(len(excess)):
-        if excess[c] > 0.0:
-            violators[found], excess[found] = c, excess[c]
-            found += 1
+    for left in range(0, len(excess), _SCANNED):
+        bits = uint64(0)
+        for c in range(uint64(min(_SCANNED, len(excess) - left))):
+            bits |= uint64(excess[uint64(left) + c] > 0) << c
+        while bits:
+            at = uint64(left) + trailing_zeros(bits)
+            violators[found], excess[found] = at, excess[at]
+            found, bits = found + 1, bits & (bits - uint64(1))
     while found > most:  # keeping those above the mean is much cheaper than sorting
         mean = 0.0
         for m in range(found):
@@ -194,7 +194,11 @@ def _lasso(
     """
     factor, trial, sign, rows, violators, excess = scratch
     first, done, buffer = pending
-    rounding = 4.0 * np.finfo(w.dtype).eps  # a bound that is broken by no more than this share is kept
+    real = w.dtype.type
+    zero, rounding = (
+        real(0),
+        real(4 * np.finfo(w.dtype).eps),
+    )  # a bound that is broken by no more than this share is kept
     for m in range(k):
         sign[m] = -1.0 if value[m] < 0.0 else 1.0
     valid = np.int64(0)
@@ -213,20 +217,25 @@ def _lasso(
                 break
 
         combine(gram, rows, value, k, w, np.int64(0))
-        for c in range(uint64(done)):
-            total = 0.0
+        for c in range(uint64(0), uint64(done), uint64(4)):  # the pending columns, four at a time
+            r0, final = uint64(buffer) + c, uint64(buffer + done - 1)
+            r1, r2, r3 = min(r0 + uint64(1), final), min(r0 + uint64(2), final), min(r0 + uint64(3), final)
+            t0 = t1 = t2 = t3 = zero
             for m in range(k):
-                total += value[m] * gram[uint64(buffer) + c, index[m]]
-            w[uint64(first) + c] = total
+                at, slope = index[m], real(value[m])
+                t0, t1 = t0 + slope * gram[r0, at], t1 + slope * gram[r1, at]
+                t2, t3 = t2 + slope * gram[r2, at], t3 + slope * gram[r3, at]
+            back = uint64(buffer - first)
+            w[r0 - back], w[r1 - back], w[r2 - back], w[r3 - back] = t0, t1, t2, t3
         for m in range(k):
             w[index[m]] = b[index[m]] - penalty[index[m]] * sign[m]
         if own < len(w):
             w[own] = b[own]
 
-        violation = 0.0
+        violation = zero
         for c in range(len(w)):
             excess[c] = over = (abs(b[c] - w[c]) - penalty[c] - rounding * (abs(b[c]) + penalty[c])) * weight[c]
-            violation += over * over if over > 0.0 else 0.0
+            violation += over * over if over > zero else zero
         if violation <= tol:
             return SOLVED, k
         if k == len(index):
@@ -243,7 +252,7 @@ def regress(arrays: tuple[Array, ...]) -> int:
     """Solve the lasso of each row of `targets` on the first `limit` variables, less `own`; return the status."""
     gram, targets, penalty, weight, tol, own, limit, index, value, count = borrowed(arrays)
     p = gram.shape[1]
-    scratch = _scratch(p, index.shape[1])
+    scratch = _scratch(gram, index.shape[1])
     w = np.empty(p)
     none = np.int64(0)
     for j in range(len(targets)):
@@ -262,14 +271,17 @@ def _update_block(problem: Problem, state: State, tol: float, relaxation: float,
 
     Each column also gets its residual variance, 1/θ_jj, and its squared change in units of `weight`.
     """
-    S, penalty, weight = problem
+    (S, penalty, weight), scratch = problem, borrowed(scratch)
     dual, index, value, count, residual, change = state
     p, first, last, buffer = len(S), block[0], block[1], block[2]
     for j in range(first, last):
         done = j - first
+        prefetch(S, j + 1, 0, p)
+        prefetch(index, j + 1, 0, count[min(j + 1, p - 1)] + 1)
+        prefetch(value, j + 1, 0, count[min(j + 1, p - 1)] + 1)
         s, bound, w, old = S[j], penalty[j % len(penalty)], dual[buffer + done], scratch[5]
         status, count[j] = _lasso(
-            dual, (first, done, buffer), s, bound, weight, j, tol / weight[j] ** 2,
+            dual, (first, done, buffer), s, bound, weight, j, tol / np.float64(weight[j]) ** 2,
             index[j], value[j], count[j], w, scratch,
         )  # fmt: skip
         if status != SOLVED:
@@ -282,16 +294,18 @@ def _update_block(problem: Problem, state: State, tol: float, relaxation: float,
 
         for c in range(p):
             old[c] = dual[j, c]
+        prefetch(dual, j + 1, 0, p)
         for c in range(done):
             old[first + c] = dual[buffer + c, j]
         old[j] = w[j]
-        moved = 0.0
+        moved, stride = dual.dtype.type(0), dual.dtype.type(relaxation)
         for c in range(p):
-            new = old[c] + relaxation * (w[c] - old[c])
+            new = old[c] + stride * (w[c] - old[c])
             low, high = s[c] - bound[c], s[c] + bound[c]
             new = low if new < low else new
             new = high if new > high else new
-            moved += ((new - old[c]) * weight[c]) ** 2
+            shift = (new - old[c]) * weight[c]
+            moved += shift * shift
             w[c] = new
         w[j] = dual[j, j]
         for c in range(done):
@@ -301,23 +315,42 @@ def _update_block(problem: Problem, state: State, tol: float, relaxation: float,
 
 
 @kernel
+def _transpose(
+    source: Array, top: int, left: int, target: Array, row: int, column: int, height: int, width: int
+) -> None:
+    """Copy `height` × `width` entries of `source` from (`top`, `left`), transposed, to `target` at (`row`, `column`)."""
+    if min(height, width) < PANEL:
+        for j in range(width):
+            for i in range(height):
+                target[row + j, column + i] = source[top + i, left + j]
+        return
+    for across in range(0, width, PANEL):
+        for ahead in range(PANEL):
+            prefetch(target, row + across + _AHEAD + ahead, column, column + height + PANEL)
+        for down in range(0, height, PANEL):
+            i, j = min(down, height - PANEL), min(across, width - PANEL)  # the last panels overlap their neighbours
+            transpose_panel(source, top + i, left + j, target, row + j, column + i)
+
+
+@kernel
 def _commit(dual: Array, blocks: Array, top: int, bottom: int) -> None:
     """Write the buffer rows of `blocks` (first, last, buffer) in rows `top` to `bottom` of the dual matrix.
 
     Blocks that were updated side by side both have a value for the entries they share; these get the mean.
     """
     p = dual.shape[1]
-    for i in range(uint64(top), uint64(bottom)):
-        source = uint64(0)
-        for part in range(len(blocks)):
-            if blocks[part, 0] <= i < blocks[part, 1]:
-                source = uint64(blocks[part, 2] - blocks[part, 0]) + i
-                for c in range(p):
-                    dual[i, c] = dual[source, c]
-        for part in range(len(blocks)):
-            shift = uint64(blocks[part, 2] - blocks[part, 0])
-            for c in range(uint64(blocks[part, 0]), uint64(blocks[part, 1])):
-                dual[i, c] = 0.5 * (dual[c + shift, i] + dual[source, c]) if source else dual[c + shift, i]
+    for part in range(len(blocks)):
+        first, last, buffer = blocks[part, 0], blocks[part, 1], blocks[part, 2]
+        _transpose(dual, buffer, top, dual, top, first, last - first, bottom - top)
+    for own in range(len(blocks)):
+        for i in range(uint64(max(top, blocks[own, 0])), uint64(min(bottom, blocks[own, 1]))):
+            source = uint64(blocks[own, 2] - blocks[own, 0]) + i
+            for c in range(p):
+                dual[i, c] = dual[source, c]
+            for part in range(len(blocks)):
+                shift = uint64(blocks[part, 2] - blocks[part, 0])
+                for c in range(uint64(blocks[part, 0]), uint64(blocks[part, 0 if part == own else 1])):
+                    dual[i, c] = 0.5 * (dual[c + shift, i] + dual[source, c])
 
 
 @kernel
@@ -335,7 +368,7 @@ def sweep(
     problem, state = borrowed(problem), borrowed(state)
     dual, index, count = state[0], state[1], state[3]
     p, parts = dual.shape[1], rounds.shape[1]
-    scratch = _scratch(p, index.shape[1])
+    scratch = _scratch(dual, index.shape[1])
     work = 0
     while work < _WORK_PER_CALL:
         phase = atomic_read(counters, 0) // parts
@@ -373,7 +406,7 @@ def error_traces(arrays: tuple[Array, ...], top: int, size: int) -> tuple[float,
     """
     dual, indptr, indices, data = borrowed(arrays)
     p = dual.shape[1]
-    tiles = np.empty((2, size, size + 8))
+    tiles, turned = np.empty((2, size, size + 8)), np.empty((PANEL, size + 8))
     trace = square = 0.0
     for left in range(top, p, size):
         height, width = min(size, p - top), min(size, p - left)
@@ -386,20 +419,27 @@ def error_traces(arrays: tuple[Array, ...], top: int, size: int) -> tuple[float,
         for j in range(0 if mirror else height):
             tiles[0, j, j] -= 1.0
             trace += tiles[0, j, j]
-        for j in range(height):
-            for k in range(width):
-                square += (1 + mirror) * tiles[0, j, k] * tiles[mirror, k, j]
+        for row in range(0, height, PANEL):
+            _transpose(
+                tiles[mirror], np.int64(0), row, turned, np.int64(0), np.int64(0), width, min(PANEL, height - row)
+            )
+            for j in range(min(PANEL, height - row)):
+                for k in range(width):
+                    square += (1 + mirror) * tiles[0, uint64(row + j), k] * turned[j, k]
     return trace, square
 
 
 @kernel
 def factorise_band(factor: Array, ends: Array) -> bool:
-    """Factorise in place a matrix whose row i is zero from `ends[i]` on, which never falls; False if not definite."""
+    """Factorise in place a matrix whose row i is zero from `ends[i]` on, which never falls; False if not definite.
+
+    The rows of `factor` need be only as long as the band is wide, as they are indexed without bounds.
+    """
     p, begin = len(ends), np.int64(0)
-    for top in range(0, p, PANEL_ROWS):
+    for top in range(0, p, PANEL):
         while ends[begin] <= top:
             begin += 1
-        right = ends[min(top + PANEL_ROWS, p) - 1]
-        if not _eliminate(factor, begin, top, p, top - top % PANEL_COLUMNS, right + -right % PANEL_COLUMNS):
+        right = ends[min(top + PANEL, p) - 1]
+        if not _eliminate(factor, begin, top, p, top, right + -right % PANEL):
             return False
     return True

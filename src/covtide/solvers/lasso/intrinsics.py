@@ -1,4 +1,4 @@
-"""Machine operations that Numba lacks: a vector type, atomic counters and borrowed arrays."""
+"""Machine operations that Numba lacks: prefetching, atomic counters and borrowed arrays."""
 
 from typing import Any
 
@@ -7,48 +7,29 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-PANEL_ROWS = 4
-PANEL_COLUMNS = 8
-
-
-@intrinsic
-def eliminate_panel(_: Any, factor: Any, begin: Any, row: Any, column: Any) -> Any:
-    """With a = begin:row, r = row:row + 4 and c = column:column + 8, do `f[r, c] -= f[a, r].T @ f[a, c]`.
-
-    The compiler vectorises long loops well, but keeps the sums of short ones in memory; a vector type holds them in
-    registers, on any processor. `factor` is float64 in C order, with room for the whole panel.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        first, top, left = arguments[1:]
-        width = builder.extract_value(array.shape, 1)
-        vector = ir.VectorType(ir.DoubleType(), PANEL_COLUMNS)
-        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), PANEL_COLUMNS), None)
-
-        def entry(i: Any, j: Any) -> Any:
-            return builder.gep(array.data, [builder.add(builder.mul(i, width), j)])
-
-        def strip(i: Any) -> Any:
-            return builder.bitcast(entry(i, left), vector.as_pointer())
-
-        rows = [builder.add(top, top.type(offset)) for offset in range(PANEL_ROWS)]
-        sums = [cgutils.alloca_once_value(builder, builder.load(strip(i), align=8)) for i in rows]
-        with cgutils.for_range(builder, top, start=first) as loop:
-            above = builder.load(strip(loop.index), align=8)
-            for i, total in zip(rows, sums, strict=True):
-                weight = builder.insert_element(vector(None), builder.load(entry(loop.index, i)), ir.IntType(32)(0))
-                product = builder.fmul(builder.shuffle_vector(weight, weight, first_lane), above, flags=["contract"])
-                builder.store(builder.fsub(builder.load(total), product, flags=["contract"]), total)
-        for i, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), strip(i), align=8)
-        return context.get_dummy_value()
-
-    return types.void(factor, types.intp, types.intp, types.intp), generate
+_LINE_BITS = 512
 
 
 def _slot(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]])
+
+
+@intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, left: Any, right: Any) -> Any:
+    """Start to bring `matrix[row, left:right]` into the cache. It never faults, even beyond the matrix."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, number = context.make_array(matrix)(context, builder, arguments[0]), ir.IntType(32)
+        first = builder.mul(arguments[1], builder.extract_value(array.shape, 1))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        line = first.type(_LINE_BITS // matrix.dtype.bitwidth)
+        with cgutils.for_range_slice(builder, arguments[2], arguments[3], line) as (column, _):
+            address = builder.bitcast(builder.gep(array.data, [builder.add(first, column)]), cgutils.voidptr_t)
+            builder.call(hint, [address, number(0), number(2), number(1)])  # a read, of data, into the second level
+        return context.get_dummy_value()
+
+    return types.void(matrix, types.intp, types.intp, types.intp), generate
 
 
 @intrinsic
