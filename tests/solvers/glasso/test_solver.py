@@ -272,6 +272,24 @@ def test_a_long_sweep_returns_to_python_and_can_be_interrupted(monkeypatch):
         graphical_lasso(np.corrcoef(noise(600, 300).T), 0.001)
 
 
+@pytest.mark.parametrize("p", [1, 7, 8, 9, 61, 203, 333])
+def test_log_determinant_of_bands_of_any_width(p, rng):
+    distance = abs(np.subtract.outer(np.arange(p), np.arange(p)))
+    for width in (0, 2, 7, 8, 9, 30, p):
+        half = rng.standard_normal((p, p)) * (distance <= rng.integers(0, width + 1, p))
+        matrix = half + half.T + np.diag(1 + 2 * abs(half + half.T).sum(axis=1))
+        assert determinant.log_det(sparse.csr_array(matrix)) == pytest.approx(np.linalg.slogdet(matrix)[1])
+
+
+@pytest.mark.parametrize("p", [5, 32, 77])
+def test_an_asymmetry_is_found_wherever_it_lies(p, rng):
+    for j, k in [(0, p - 1), (p - 2, p - 1), *(rng.choice(p, 2, replace=False) for _ in range(10))]:
+        S = np.eye(p)
+        S[j, k] = 0.01
+        with pytest.raises(ValueError, match="not symmetric"):
+            graphical_lasso(S, 0.1)
+
+
 @pytest.mark.parametrize(("p", "degree"), [(50, 8), (300, 1), (1600, 3)])
 def test_log_determinant(p, degree, rng):
     half = sparse.random_array((p, p), density=degree / p, rng=rng)

@@ -104,10 +104,10 @@ def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, facto
         for i in range(c if rows[c] >= p else uint64(0)):  # a pending column is newer than the rows that cross it
             factor[i, c] = gram[rows[c], index[i]]
         factor[c, c] *= 1.0 + RIDGE
-    for top in range(0, k, PANEL):
-        if not _eliminate(factor, np.int64(0), top, k, max(left, top), right):
-            return False
-    return True
+    top = np.int64(0)
+    while top < k and _eliminate(factor, np.int64(0), top, k, max(left, top), right):
+        top += PANEL
+    return top >= k
 
 
 @kernel
@@ -318,7 +318,7 @@ def _update_block(problem: Problem, state: State, tol: float, relaxation: float,
 def _transpose(
     source: Array, top: int, left: int, target: Array, row: int, column: int, height: int, width: int
 ) -> None:
-    """Copy `height` × `width` entries of `source` from (`top`, `left`), transposed, to `target` at (`row`, `column`)."""
+    """Transpose `height` × `width` entries of `source`, from (`top`, `left`), into `target` at (`row`, `column`)."""
     if min(height, width) < PANEL:
         for j in range(width):
             for i in range(height):
