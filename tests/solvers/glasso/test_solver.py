@@ -214,7 +214,7 @@ def test_an_unfinished_solve_raises():
 
 
 def test_a_path_matches_separate_solves_in_fewer_sweeps():
-    S, alphas = factor(60, 200, sd=2), [*np.geomspace(0.8, 0.1, 12), 0.5]
+    S, alphas = factor(60, 200, sd=2), [*np.geomspace(0.8, 0.03, 24), 0.5]
     path, separate = graphical_lasso_path(S, alphas), solve_many([S] * len(alphas), alphas, tol=1e-6)
     for warm, cold in zip(path, separate, strict=True):
         assert abs(warm.objective - cold.objective) <= max(warm.gap, cold.gap) + 1e-9
