@@ -68,7 +68,7 @@ def test_a_fit_holds_its_limit_or_is_refused(shrink_sizes, rng):
         ct.ShrinkageCovariance().fit(rows)
     tracemalloc.start()
     try:
-        with ct.config(threads=1, memory_limit=(limit := int(6.5 * rows.nbytes))):
+        with ct.config(threads=1, memory_limit=(limit := int(7 * rows.nbytes))):
             ct.ShrinkageCovariance().fit(rows)
         assert tracemalloc.get_traced_memory()[1] < limit
     finally:

@@ -16,7 +16,7 @@ from covtide.fitting.choice import Choice, Observer, Splitting, validated
 from covtide.fitting.histories import with_short_histories
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
-from covtide.moments.columns import LEAST_SAMPLED, is_tall
+from covtide.moments.columns import LEAST_SAMPLED, blocks, is_tall
 from covtide.moments.series import Series
 from covtide.preprocess.outliers import Outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
@@ -26,10 +26,11 @@ from covtide.solvers.errors import ConvergenceError
 
 # What a fit holds for each row of a tall table, as measured by `benchmarks.bench_tall`.
 _ROW_COPIES = 2  # without outliers, and prepared
-_SCORE_COPIES = 2.3  # of the sampled columns, while the preparation is chosen
-_VECTORS = 24  # numbers: the weights and row numbers of the folds
+_SCORE_COPIES = 3  # of the sampled columns, while the preparation is chosen
+_VECTORS, _FIXED_VECTORS = 28, 12  # single numbers: weights, runs, and the row numbers of the folds
+_BLOCK_COPIES = 5  # of one block of columns, while outliers are sought
 _FOLDS_AT_ONCE = 6  # each may copy its rows
-_GAP_COPIES, _FIXED_GAP_COPIES = 20, 8  # more with missing values, whose rows each fold keeps
+_GAP_COPIES, _FIXED_GAP_COPIES = 20, 4  # more with missing values, whose rows each fold keeps
 
 
 @dataclass(frozen=True)
@@ -91,20 +92,22 @@ def require_memory(family: Family, n_rows: int, size: int) -> None:
         require(need, f"The {family.name} method on {size:,} variables", fits + family.advice())
 
 
-def require_rows(family: Family, n_rows: int, size: int, gappy: bool = False) -> None:
-    """Refuse a tall table whose working copies cannot fit in memory."""
-    if not is_tall((n_rows, size)):
-        return
-    sampled = min(size, LEAST_SAMPLED)
+def bytes_for_rows(family: Family, n_rows: int, size: int, gappy: bool = False) -> float:
+    """Return the bytes of the working copies of a tall table."""
+    sampled, block = min(size, LEAST_SAMPLED), blocks((n_rows, size))[0].stop
     held = size if family.bytes_needed(n_rows, size) >= 8 * size**2 else sampled  # other methods read it by blocks
     if family.is_fixed:
-        numbers = _SCORE_COPIES * sampled + _VECTORS / 2
-    else:
-        in_folds = min(current().threads, _FOLDS_AT_ONCE) * held
-        numbers = _ROW_COPIES * held + max(_SCORE_COPIES * sampled, in_folds) + _VECTORS
-    numbers += gappy * (_FIXED_GAP_COPIES if family.is_fixed else _GAP_COPIES) * held
-    fits = int(budget() / (8 * numbers))
-    require(8 * n_rows * numbers, f"Fitting {n_rows:,} rows", f"It fits up to about {fits:,}. Raise the limit.")
+        return 8 * n_rows * (_ROW_COPIES * max(sampled, block) + gappy * _FIXED_GAP_COPIES * held + _FIXED_VECTORS)
+    passing = max(_SCORE_COPIES * sampled, _BLOCK_COPIES * block, min(current().threads, _FOLDS_AT_ONCE) * held)
+    return 8 * n_rows * ((_ROW_COPIES + gappy * _GAP_COPIES) * held + passing + _VECTORS)
+
+
+def require_rows(family: Family, n_rows: int, size: int, gappy: bool = False) -> None:
+    """Refuse a tall table whose working copies cannot fit in memory."""
+    if is_tall((n_rows, size)):
+        need = bytes_for_rows(family, n_rows, size, gappy)
+        fewer = f"Raise the limit, or fit up to about {int(n_rows * budget() / need):,} rows."
+        require(need, f"Fitting {n_rows:,} rows of {size:,} variables", fewer)
 
 
 def fit(family: Family, series: Series, options: Options, prepared: Prepared | None = None) -> Fit:
