@@ -127,6 +127,17 @@ def test_the_gain_on_the_folds_is_that_of_plain_fits_to_each(p, rng):
     assert (comparison.gains.n_folds, comparison.gains.n_scored) == (2, 60)
 
 
+def test_a_fit_tuned_on_a_sample_of_the_variables_is_scored_on_them_all(monkeypatch, rng):
+    monkeypatch.setattr("covtide.cutoffs.MOST_FULLY_SEARCHED", 50)
+    linked = ct.simulate.series(ct.simulate.design("chain", 20), 400, random_state=rng)
+    rows, splits = np.c_[linked, rng.standard_normal((400, 60))], [(np.r_[0:300], np.r_[300:400])]
+    estimator = ct.GraphicalLasso(cv=splits, prewhiten=False, robust=False)
+    estimator._fit_table(ingest(rows), comparison := FoldComparison())
+    peer = LedoitWolf().fit(rows[:300]).score(rows[300:])
+    expected = (ct.GraphicalLasso().fit(rows[:300]).score(rows[300:]) - peer) / 80
+    assert comparison.gains.over["Ledoit–Wolf"] == pytest.approx(expected, abs=0.01)
+
+
 def test_the_command_checks_the_rows_once_and_fits_them_once(report, monkeypatch):
     calls = []
     for name in ("covtide.data.table.scan_columns", "covtide.fitting.fit.prepare"):

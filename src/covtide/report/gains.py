@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.data.table import Table, without_empty_rows
 from covtide.families.base import Family
+from covtide.families.blend import Blend
 from covtide.families.sample import Sample
 from covtide.families.shrinkage import LinearShrinkage
 from covtide.fitting.fit import Fit, fit
@@ -52,22 +54,29 @@ class FoldComparison:
     gains: Gains | None = None
 
     def __call__(self, search: Search, trial: Trial) -> None:
-        folds, p = search.folds, search.whole.size
-        if search.loss is not likelihood or (p > MOST_COMPARED and p * search.whole.n_rows > _MOST_COMPARED_CELLS):
-            return
-        n_fitted, over = round(min(fold.train.n_rows for fold in folds)), {}
-        for name, baseline in _BASELINES.items():
-            loss = np.inf
-            if n_fitted > p or not isinstance(baseline, Sample):
-                try:
-                    with suppress(NotDefiniteError):
-                        loss = search.mean([_fold_loss(baseline, fold, search.scale(trial.family)) for fold in folds])
-                except MemoryError:  # no reason to lose the fit
-                    return
-            over[name] = loss - trial.loss
-        seen = search.mean([_observed_share(fold.test) for fold in folds])
-        n_scored = sum(len(fold.test.weights) for fold in folds)
-        self.gains = Gains({name: gain / seen for name, gain in over.items()}, n_fitted, n_scored, len(folds))
+        p = search.whole.size
+        if search.loss is likelihood and (p <= MOST_COMPARED or p * search.whole.n_rows <= _MOST_COMPARED_CELLS):
+            with suppress(MemoryError):  # no reason to lose the fit
+                self.gains = _fold_gains(search, trial)
+
+
+def _fold_gains(search: Search, trial: Trial) -> Gains | None:
+    recipes = trial.family.members.values() if isinstance(trial.family, Blend) else [trial.family]
+    large = search.whole.size > cutoffs.MOST_FULLY_SEARCHED
+    if large and None in trial.estimates and any(recipe.policy.samples_variables for recipe in recipes):
+        # Its loss is that of a sample of the variables, so score them all, on the latest fold.
+        search = replace(search, folds=search.folds[-1:], curve=[])
+        trial = search.attempt(trial.family, [None])
+    if not np.isfinite(trial.loss):
+        return None
+    folds, scale = search.folds, search.scale(trial.family)
+    n_fitted, over = round(min(fold.train.n_rows for fold in folds)), dict.fromkeys(_BASELINES, np.inf)
+    seen = search.mean([_observed_share(fold.test) for fold in folds])
+    for name, baseline in _BASELINES.items():
+        if n_fitted > search.whole.size or not isinstance(baseline, Sample):
+            with suppress(NotDefiniteError):
+                over[name] = (search.mean([_fold_loss(baseline, fold, scale) for fold in folds]) - trial.loss) / seen
+    return Gains(over, n_fitted, sum(len(fold.test.weights) for fold in folds), len(folds))
 
 
 def _fold_loss(baseline: Family, fold: Fold, scale: Array) -> float:
