@@ -14,7 +14,8 @@ MOST_ALWAYS_DECOMPOSED = 300
 # O(p³) is affordable for each trial of a search, each window in time, or a null space that few fits use.
 MOST_CUBIC_PER_TRIAL = 1000
 
-# A search can afford four folds, and fits past the optimum. Beyond, it takes two, and stops once gains fall sharply.
+# A search can afford four folds, and fits past the optimum. Beyond, it takes two, stops once gains fall sharply,
+# and tunes an O(p³) family on a sample of the variables.
 MOST_FULLY_SEARCHED = 1500
 
 # O(p³) is affordable a few times on each fold: to blend precisions, restore variances or hold all distances.

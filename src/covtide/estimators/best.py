@@ -20,8 +20,8 @@ from covtide.registry import METHODS, WITH_FACTORS, Needs
 class BestCovariance(CovarianceEstimator):
     """Cross-validate every method on the same blocks of time, and blend the best. Start here.
 
-    Each candidate is tuned on the same folds, which suit dependent rows [1]_. The precision matrices of the best few
-    are then averaged, with weights chosen on those folds as in stacking [2]_.
+    Each candidate is tuned on the same few of the folds, which suit dependent rows [1]_. The precision matrices of the
+    best five are then averaged, with weights chosen on all the folds as in stacking [2]_.
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ class BestCovariance(CovarianceEstimator):
         Its inverse, built on first use.
     ranking_ : DataFrame
         Each ``candidate``, best first: its held-out ``loss``, how far it is ``behind`` the best, its ``weight``, its
-        ``settings``, and a ``note`` if it was skipped.
+        ``settings``, and a ``note`` if it was skipped. Only the first five were scored on every fold.
     weights_ : dict
         The weight of each method in the blend.
     sparse_covariance_ : scipy.sparse.csr_array of shape (p, p)

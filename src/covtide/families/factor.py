@@ -121,6 +121,7 @@ class Factor(Family):
 
     residual: Family | None = None
     recount: bool = False  # the count came from the formula, and is cross-validated once the residual is tuned
+    counted: bool = False  # the count was not given
 
     name = "factor"
     setting = "n_factors"
@@ -190,7 +191,11 @@ class Factor(Family):
     def path(self, moments: Moments) -> list[Self]:
         if self.residual is None or (self.residual.is_fixed and not self.fixed_by_user):
             return [replace(recipe, recount=False) for recipe in super().path(moments)]
-        counted = self if self.fixed_by_user else replace(self, value=self.formula(self.view(moments)), recount=True)
+        counted = (
+            self
+            if self.fixed_by_user
+            else replace(self, value=self.formula(self.view(moments)), recount=True, counted=True)
+        )
         return [replace(counted, residual=recipe) for recipe in self.residual.path(counted._residual_moments(moments))]
 
     def likely_step(self, path: Sequence[Self], moments: Moments) -> int | None:
@@ -214,8 +219,8 @@ class Factor(Family):
         return replace(self, residual=self.residual and self.residual.for_share(share))
 
     def for_all(self, moments: Moments, sampled: int) -> Self:
-        """Weak factors stand out only among all the variables."""
-        counted = replace(self, value=max(self.value, self.formula(self.view(moments))))
+        # Weak factors stand out only among all the variables.
+        counted = replace(self, value=max(self.value, self.formula(self.view(moments)))) if self.counted else self
         return replace(
             counted, residual=self.residual and self.residual.for_all(counted._residual_moments(moments), sampled)
         )

@@ -12,7 +12,7 @@ from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.levels import eigenvalue_floor, equivalent_share, universal_threshold
-from covtide.families.policy import PathScorer, Policy
+from covtide.families.policy import PathScorer, Policy, nearest_step
 from covtide.families.threshold_checks import SAMPLED, Reference, screening_sample, unthresholded, with_near_copies
 from covtide.families.threshold_rules import frobenius_curve, shrunk
 from covtide.matrices.explicit import Explicit
@@ -37,6 +37,7 @@ class Stage(StrEnum):
 
 _COARSE, _FINE = 0.8, 0.97  # ratios of successive thresholds, where each costs a repair and where all cost one pass
 _LOWER = (1, 0.9, 0.75, 0.55, 0.35, 0.15, 0)  # of the best threshold before repair, to try after it
+_LIKELY_ERRORS = 1.5  # standard errors, about where the likelihood puts a soft threshold (empirical)
 _STEPWISE_FLOOR = 0.3  # middling hard thresholds leave nearly singular matrices; a low floor would stop the path there
 _FLOORS = {Stage.STEPWISE: (0.55, 0.16, 0.07, 0.02, 0.004), Stage.REPAIRED: (0.2, 0.4)}  # to try next (empirical)
 _SPARSE_SHARE, _SIGNIFICANT = 0.25, 2.7  # S looks sparse if under this share of it reaches so many standard errors
@@ -161,6 +162,13 @@ class Threshold(Family, PathScorer):
         floor = _STEPWISE_FLOOR if self.repair == "auto" else None
         stepwise = replace(self, adaptive=self.adaptive is True, floor=floor, stage=Stage.STEPWISE)
         return [replace(stepwise, value=value) for value in stepwise.grid(self.view(moments))]
+
+    def likely_step(self, path: Sequence[Self], moments: Moments) -> int | None:
+        if self.rule == "hard" or path[0].stage != Stage.STEPWISE:
+            return None
+        scaled = path[0]._in_threshold_units(self.view(moments))
+        error = np.median(scaled.variances) / np.sqrt(scaled.n_effective)
+        return nearest_step([recipe.value for recipe in path], _LIKELY_ERRORS * error)
 
     def next_stages(self, moments: Moments) -> list[Family]:
         # A large matrix reaches that stage only if its repair is cheap.

@@ -17,7 +17,7 @@ from covtide.moments.base import Moments
 from covtide.registry import Needs
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, is_general, likelihood
-from covtide.selection.sampling import is_sampled, is_thinned, sample_offset, tune_on_sample, tune_thinned
+from covtide.selection.sampling import is_sampled, is_thinned, tune_candidate, tune_on_sample
 from covtide.selection.screening import on_all_folds, screening
 from covtide.selection.search import Search, Trial
 
@@ -35,20 +35,17 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
         return tune(search, family, for_graph=family.policy.from_empty_graph), []
     screen = screening(search)
     screened, skipped = _tune_each(screen, family)
-    trials = _ranked(
+    least = next(iter(screened.values())).loss
+    finalists = _ranked(
         {label: on_all_folds(search, screen, screened[label]) for label in list(screened)[: 1 + _RUNNERS_UP]}
     )
-    best = _blend(search, family, trials)
-    weights, winner = best.family.settings()["weights"], next(iter(trials))
-    # The others are as far behind as they were on the screening folds, and behind every finalist.
-    last = list(screened)[len(trials) - 1]
-    shift = (
-        max(trial.loss for trial in trials.values()) - screened[last].loss if np.isfinite(screened[last].loss) else 0
-    )
-    trials |= {
-        label: replace(trial, loss=trial.loss + shift) for label, trial in screened.items() if label not in trials
-    }
-    best_loss = trials[winner].loss
+    best = _blend(search, family, finalists)
+    weights, (winner, *_) = best.family.settings()["weights"], finalists
+    best_loss = finalists[winner].loss
+    # The others are as far behind as they were on the screening folds, but rank after every finalist.
+    shift, last = best_loss - least if np.isfinite(best_loss) else 0.0, max(each.loss for each in finalists.values())
+    others = {label: replace(each, loss=max(each.loss + shift, last)) for label, each in screened.items()}
+    trials = finalists | {label: each for label, each in others.items() if label not in finalists}
     ranking = [
         {
             "candidate": label,
@@ -78,14 +75,7 @@ def _tune_each(search: Search, family: Blend) -> tuple[dict[str, Trial], dict[st
         best_loss = min((trial.loss for trial in trials.values()), default=np.inf)
         limit, start = best_loss + _MARGIN if search.loss is likelihood else np.inf, len(search.curve)
         try:
-            if is_sampled(search, member):
-                offset = sample_offset(search, list(trials.values()))
-                trial = tune_on_sample(search, member, limit - offset)
-                trials[label] = replace(trial, loss=trial.loss + offset)
-            elif is_thinned(search, member):
-                trials[label] = tune_thinned(search, member, limit)
-            else:
-                trials[label] = search.tune(member, limit)
+            trials[label] = tune_candidate(search, member, list(trials.values()), limit)
         except TooLargeError:
             if not trials:
                 raise
@@ -100,9 +90,8 @@ def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
     whole = search.whole
     if Needs.NO_LARGE_FIELD in needs and whole.size > cutoffs.MOST_CUBIC_PER_FOLD:
         return "slow on a field this large"
-    size = member.bytes_needed(round(whole.n_rows), whole.size) * (
-        1 if is_thinned(search, member) else len(search.folds) + 1
-    )
+    copies = 1 if is_thinned(search, member) or is_sampled(search, member) else len(search.folds) + 1
+    size = member.bytes_needed(round(whole.n_rows), whole.size) * copies
     if size > budget():
         return f"needs about {size / 1e9:.3g} GB of memory"
     if Needs.FACTORS in needs and not count_factors(member.view(whole).spectrum[0]):

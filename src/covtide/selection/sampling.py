@@ -1,5 +1,6 @@
-"""Tuning a family whose cost grows as p³ on a sample of the variables."""
+"""Tuning a family on a sample of the variables, where all of them would cost too much."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -24,32 +25,61 @@ def is_sampled(search: Search, family: Family) -> bool:
     return large and not family.is_fixed and family.policy.samples_variables and search.loss is likelihood
 
 
+def is_thinned(search: Search, family: Family) -> bool:
+    """Whether to judge a family on random variables of a huge table: it reads the spectrum alone, which they share."""
+    by_spectrum = family.spectral and not (family.policy.uses_places or family.policy.samples_variables)
+    return by_spectrum and search.whole.size > cutoffs.MOST_CONTESTED and search.loss is likelihood
+
+
 def on_sample(search: Search) -> Search:
-    """Return the search on a sample of the variables. It writes to the same curve.
+    """Return the search on groups of linked variables.
 
     Each fold draws its own from its training rows, or else its held-out rows would confirm the links that chose them.
     """
+    count = round(_SAMPLED_SHARE * cutoffs.MOST_FULLY_SEARCHED)
+    return _on_columns(search, "linked sample", lambda moments: linked_variables(moments.standardized, count))
+
+
+def on_random_sample(search: Search) -> Search:
+    """Return the search on random variables: so many, that a low-rank estimate has the same loss on them as on all."""
+    p = search.whole.size
+    columns = np.sort(np.random.default_rng(0).choice(p, cutoffs.MOST_CONTESTED // 2, replace=False))
+    return _on_columns(search, "random sample", lambda _: columns)
+
+
+def _on_columns(search: Search, key: str, choose: Callable[[Moments], Array]) -> Search:
+    """Return the search on the variables that `choose` picks, once for each fold. It writes to the same curve."""
 
     def part(moments: Moments) -> tuple[Array, Moments]:
-        columns = linked_variables(moments.standardized, round(_SAMPLED_SHARE * cutoffs.MOST_FULLY_SEARCHED))
-        return columns, moments.part(columns)
+        return moments.memo(key, lambda: (columns := choose(moments), moments.part(columns)))
 
     folds = []
     for fold in search.folds:
-        columns, train = fold.train.memo("sample", lambda fold=fold: part(fold.train))  # type: ignore[misc]
+        columns, train = part(fold.train)
         folds.append(Fold(train, fold.test.part(columns), fold.weight, search.whole.scale[columns]))
-    whole = search.whole.memo("sample", lambda: part(search.whole))[1]
-    return replace(search, whole=whole, folds=folds, sample_of=search.whole.size)
+    return replace(search, whole=part(search.whole)[1], folds=folds, sample_of=search.whole.size)
+
+
+def tune_candidate(search: Search, family: Family, earlier: list[Trial], best_loss: float) -> Trial:
+    """Tune on as few variables as the family allows. The loss compares with those of `earlier` trials on them all."""
+    if is_sampled(search, family):
+        offset = _sample_offset(search, earlier)
+        trial = tune_on_sample(search, family, best_loss - offset)
+        return replace(trial, loss=trial.loss + offset)
+    if is_thinned(search, family):
+        return replace(on_random_sample(search).tune(family, best_loss), estimates=[None] * len(search.folds))
+    return search.tune(family, best_loss)
 
 
 def tune_on_sample(search: Search, family: Family, best_loss: float = np.inf, for_graph: bool = False) -> Trial:
     """Like `Search.tune`. The recipe suits all the variables, but the losses are those of the sample."""
     sample = on_sample(search)
     trial = sample.tune(family, best_loss, for_graph)
-    return Trial(trial.family.for_all(search.whole, sample.whole.size), trial.loss, [None] * len(search.folds))
+    recipe = trial.family.for_all(search.whole, sample.whole.size)
+    return Trial(recipe, trial.loss, [None] * len(search.folds))
 
 
-def sample_offset(search: Search, trials: list[Trial]) -> float:
+def _sample_offset(search: Search, trials: list[Trial]) -> float:
     """Return what to add to a loss on the sample to compare it with these trials on all the variables.
 
     It is the difference for the best recipe that can run on both, which removes the luck of the draw.
@@ -63,20 +93,6 @@ def sample_offset(search: Search, trials: list[Trial]) -> float:
     return (
         replace(search, curve=[]).attempt(LinearShrinkage(), none).loss - sample.attempt(LinearShrinkage(), none).loss
     )
-
-
-def is_thinned(search: Search, family: Family) -> bool:
-    """Whether to judge a family on random variables of a huge table: it reads the spectrum alone, which they share."""
-    by_spectrum = family.spectral and not (family.policy.uses_places or family.policy.samples_variables)
-    return by_spectrum and search.whole.size > cutoffs.MOST_CONTESTED and search.loss is likelihood
-
-
-def tune_thinned(search: Search, family: Family, best_loss: float) -> Trial:
-    """Like `Search.tune`, but with no copy of a whole fold. The losses are those of the sample."""
-    columns = np.sort(np.random.default_rng(0).choice(search.whole.size, cutoffs.MOST_CONTESTED // 2, replace=False))
-    folds = [Fold(fold.train.part(columns), fold.test.part(columns), fold.weight) for fold in search.folds]
-    trial = replace(search, whole=search.whole.part(columns), folds=folds).tune(family, best_loss)
-    return replace(trial, estimates=[None] * len(folds))
 
 
 def linked_variables(correlations: Moments, count: int) -> Array:

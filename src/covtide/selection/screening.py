@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.selection.search import Search, Trial
 
 _SHARE, _FEWEST = 3, 2  # one fold in three tunes, since a loss is flat near its minimum; but one fold alone is a regime
@@ -12,7 +13,8 @@ _SHARE, _FEWEST = 3, 2  # one fold in three tunes, since a loss is flat near its
 def screening(search: Search) -> Search:
     """Return a quick search on some evenly spread folds. It writes to the same curve."""
     total = len(search.folds)
-    count = min(total, max(_FEWEST, total // _SHARE))
+    large = search.whole.size > cutoffs.MOST_FULLY_SEARCHED  # the variables are sampled, and not the folds
+    count = total if large else min(total, max(_FEWEST, total // _SHARE))
     chosen = ((np.arange(count) + 0.5) * total / count).astype(int)
     return replace(search, folds=[search.folds[k] for k in chosen], quick=True)
 
