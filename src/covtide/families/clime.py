@@ -66,7 +66,8 @@ class ClimeFamily(Family):
     def for_all(self, moments: Moments, sampled: int) -> Self:
         view = self.view(moments)
         ridge = self.ridge or _ridge(view, view.size > view.n_rows)
-        return replace(self.for_share(equivalent_share(moments.size, sampled)), ridge=ridge)
+        # Half the usual rise: alpha also bounds the real edges that are found, and those do not grow with p.
+        return replace(self.for_share(equivalent_share(moments.size, sampled) ** 0.5), ridge=ridge)
 
     def rough(self) -> Self:
         return replace(self, tol=FOLD_TOL)
