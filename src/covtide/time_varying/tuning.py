@@ -123,7 +123,9 @@ class Tuner:
     def _coordinate_descent(self, recipe: Family, windowing: Windowing, loss: Loss) -> Windowing:
         """Find the best bandwidth; then try each other choice, at the bandwidth that is best for it."""
         best = self._best_bandwidth(recipe, windowing, loss)
-        changes: list[dict[str, Any]] = [{"scaled": not best.scaled}] * (self.rows.decomposition.predicted is not None)
+        # For a horizon, moving variances have been chosen against constant ones already, on all rows and not a few.
+        optional = self.rows.decomposition.predicted is not None and self.rows.smoothing.rows_ahead == 1
+        changes: list[dict[str, Any]] = [{"scaled": not best.scaled}] * optional
         changes += [{"within": within} for within in self.boundaries if within != best.within]
         for change in changes:
             bandwidth = np.inf if change.get("within") == "all" else best.bandwidth

@@ -123,7 +123,7 @@ _TRACK: Fields = {
     "absent": Optional("absent", ()),
 }
 
-_PREDICTIONS = "predicted", "nominal", "limits"
+_PREDICTIONS: Fields = {name: Optional(name) for name in ("predicted", "nominal", "limits")}
 RECORDS = {
     "layout": Record(
         "covtide.data.layout.Layout", same("size kept constant levels unobserved columns grid constant_share")
@@ -160,7 +160,7 @@ RECORDS = {
     ),
     "backtest": Record(
         "covtide.applications.portfolios.results.Backtest",
-        {**same("returns weights trades excluded"), **{name: Optional(name) for name in _PREDICTIONS}},
+        same("returns weights trades excluded") | _PREDICTIONS,
     ),
     "risk": Record("covtide.applications.portfolios.contributions.Risk", same("volatility contributions marginal")),
     "change-test": Record("covtide.time_varying.changes.significance.ChangeTest", same("p_value statistic times rows")),
