@@ -208,7 +208,7 @@ def portfolios():
     }
     for label, returns, most in (("splits set to 0", raw.mask(raw.abs() > 0.3, 0), 6.9), ("as it is", raw, 8.0)):
         for name, estimator in estimators.items():
-            result = ct.backtest(returns, estimator)
+            result = ct.backtest(returns, estimator, drift=False)
             percent = 100 * result.volatility * 252**0.5
             row(f"{name}, {label}", volatility=percent, turnover=result.turnover)
         target(f"annual volatility in %, {label}", percent, at_most=most)

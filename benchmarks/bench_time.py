@@ -122,8 +122,8 @@ def forecasts() -> None:
     for p, step in ((10, 1), (30, 1), (100, 2), (452, 10)):
         days = range(len(returns) - 500, len(returns), step)
         X = np.ascontiguousarray(returns[:, np.linspace(0, 451, p).astype(int)])
-        estimates = ct.TimeVarying(causal=True).fit(X).path([day - 1 for day in days])
-        ours = float(np.mean([each.score(X[day : day + 1]) / p for each, day in zip(estimates, days, strict=True)]))
+        estimates = ct.TimeVarying(causal=True).fit(X).forecasts(days)
+        ours = float(np.mean([each.score(X[day : day + 1]) / p for day, each in estimates]))
         rolling = max(
             np.mean([_score(ledoit_wolf(past := X[day - length : day])[0], X[day] - past.mean(axis=0)) for day in days])
             for length in (125, 250, 500, 750)

@@ -74,6 +74,15 @@ def test_backtest_compares_methods(run, table):
     assert Path("out/report.html").exists()
 
 
+def test_backtest_charges_costs_and_follows_a_time_varying_method(run, table):
+    (returns := table.iloc[:160, :4] / 100).to_csv("returns.csv")
+    run("backtest", "returns.csv", "--window", 100, "--step", 30, "--cost", 0.01, "--method=time-varying-shrinkage")
+    expected = ct.backtest(returns, ct.TimeVarying(ct.ShrinkageCovariance(), horizon=30), 100, 30, cost=0.01)
+    for name in ("returns", "predicted"):
+        np.testing.assert_allclose(ct.read(f"out/{name}.csv").iloc[:, 0], getattr(expected, name))
+    np.testing.assert_allclose(pd.read_csv("out/comparison.csv")["bias"], expected.bias)
+
+
 def test_track_gives_times_as_the_file_has_them(run, rng):
     rows = rng.standard_normal((400, 5))
     rows[200:] += 3 * rows[200:, :1]

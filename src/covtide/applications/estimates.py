@@ -16,7 +16,6 @@ from covtide.data.rows import matched
 from covtide.data.table import Table, without_explained
 from covtide.estimators.base import CovarianceEstimator, SeriesEstimator
 from covtide.estimators.parameters import is_auto
-from covtide.estimators.parameters import whole_number as whole_number
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.explicit import Explicit
 from covtide.moments.columns import read

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from covtide import cutoffs
-from covtide.applications.estimates import fit_covariance, matrix_of, whole_number
+from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.applications.modes.anomalies import Anomalies
 from covtide.compute.arrays import Array
 from covtide.data.table import Table
+from covtide.estimators.parameters import whole_number
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.imputation import conditional_mean
