@@ -9,10 +9,13 @@ from covtide.matrices import gaussian
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.conditioning import Conditional, Gaps
 from covtide.matrices.explicit import Diagonal, Explicit
+from covtide.matrices.factorizations import SparseLU, factorize
+from covtide.matrices.fill import factor_cost, is_affordable
 from covtide.matrices.iterative import conjugate_gradients
 from covtide.matrices.low_rank import LowRank
 
 _MOST_INVERTED_FOR_VARIANCES = 5000  # variables, where the form offers nothing but solves
+_MOST_LINKED = 0.03  # the share of a block's entries up to which a sparse factorisation is the quicker
 _BATCH_CELLS = 2**19
 _TOLERANCE = 1e-9
 
@@ -71,10 +74,20 @@ def _filled_columns(matrix: Matrix, columns: Array, units: Array) -> Array:
 
 
 def _inverse_diagonal(matrix: Matrix) -> Array:
-    if isinstance(matrix, LowRank):
-        factors, signs = matrix.inverse_factors()
-        return _inverse_diagonal(matrix.base) - np.square(factors) @ signs
-    return Explicit(matrix.values, "precision").diagonal() if isinstance(matrix, Explicit) else 1 / matrix.diagonal()
+    base = matrix.base if isinstance(matrix, LowRank) else matrix
+    if not isinstance(base, Explicit):
+        solve, diagonal = base.solve, 1 / base.diagonal()
+    else:
+        # Scattered gaps are linked only to those nearby, so their block fills in far less than its bandwidth suggests.
+        values = base.values
+        scattered = base.held_sparse("covariance") is not None and values.nnz < _MOST_LINKED * base.size**2
+        factor = SparseLU(values) if scattered and is_affordable(*factor_cost(values)) else factorize(values)
+        solve, diagonal = factor.solve, factor.inverse_diagonal
+    if not isinstance(matrix, LowRank):
+        return diagonal
+    solved = solve(matrix.factors)
+    core = np.diag(matrix.factor_signs) + matrix.factors.T @ solved  # Woodbury's identity
+    return diagonal - np.einsum("jk,kj->j", solved, np.linalg.solve(core, solved.T))
 
 
 def _by_solving(matrix: Matrix, columns: Array) -> Matrix:
