@@ -176,6 +176,13 @@ def test_missing_values_cost_little(rng):
     assert holed > complete - 0.1
 
 
+def test_with_gaps_its_loss_is_that_of_the_observed_cells(rng):
+    X = rng.standard_normal((80, 30))
+    X[rng.random(X.shape) < 0.3] = np.nan
+    losses = ct.BestCovariance([ct.VecchiaPrecision(0), ct.FactorCovariance(0)]).fit(X).ranking_.loss
+    assert losses[1] - losses[0] < 0.02
+
+
 def test_the_factor_is_saved_as_it_is(rng, tmp_path):
     fitted = ct.VecchiaPrecision(5, alpha=1).fit(field(rng, 30, 8))
     ct.save(fitted, tmp_path / "field.covtide")

@@ -32,6 +32,8 @@ class Policy:
 class PathScorer(ABC):
     """A family that can score a whole path in one pass, without making each estimate."""
 
+    fills_gaps = False  # it scores held-out rows as if they were complete, so its choice must be scored again
+
     @abstractmethod
     def scorable_path(self, moments: Moments, loss: str) -> list[Self]:
         """Return the recipes that `path_losses` can score under the named loss. With none, `path` is used."""

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import stream
 from covtide.families.base import Estimate, Family
 from covtide.families.nearness import exposures_of, ordering_of
 from covtide.families.policy import PathScorer, Policy
 from covtide.families.tapering.geometry import Geometry
+from covtide.matrices.conditioning import Conditional, Gaps
 from covtide.matrices.triangular import SparseCholesky, by_descent
-from covtide.moments.base import Moments
+from covtide.moments.base import GivenMoments, Moments
 from covtide.moments.filling import filled
 from covtide.solvers.vecchia.neighborhoods import MOST_GATHERED, held_out, in_tasks, neighborhoods, regress
 from covtide.solvers.vecchia.regressions import LANES, inflated
@@ -59,6 +62,7 @@ class Vecchia(Family, PathScorer):
     name = "vecchia"
     setting = "n_neighbors"
     reported = ("alpha",)
+    fills_gaps = True
 
     @property
     def policy(self) -> Policy:  # type: ignore[override]
@@ -159,11 +163,13 @@ class Vecchia(Family, PathScorer):
         return ordering.order, neighbors, slopes, variances
 
     def scorable_path(self, moments: Moments, loss: str) -> list[Self]:
-        return self.path(moments) if loss == "likelihood" and not moments.indefinite else []
+        return self.path(moments) if loss == "likelihood" else []
 
     def path_losses(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
         """A pilot is scored at the inflation that suits it best."""
-        train, test, p = self.view(train), filled(test), train.size
+        train, p = self.view(train), train.size
+        if test.indefinite:
+            test = test.memo(("expected", self.places), partial(self._expected, train, test))
         recipes = {recipe._key(): recipe._arguments(train) for recipe in path}
         most = _SAMPLED.get(_varied(path), _RANKED_ON)
         variables = np.arange(p) if p <= most else np.sort(np.random.default_rng(0).choice(p, most, replace=False))
@@ -178,6 +184,16 @@ class Vecchia(Family, PathScorer):
         results = dict(zip(recipes, np.concatenate(parts, axis=2), strict=True))
         losses = np.array([recipe._loss(results[recipe._key()]) for recipe in path])
         return losses + np.log(train.scale / scale).mean()
+
+    def _expected(self, train: Moments, test: Any) -> Moments:
+        """Return what held-out rows with gaps are expected to hold, under the recipe with which the search starts."""
+        if test.size > cutoffs.MOST_CUBIC_PER_FOLD:
+            return filled(test)
+        usual = Vecchia(places=self.places, fields=self.fields).by_formula(train)
+        rows = test.deviations()
+        conditional = Conditional(Gaps(np.isnan(rows)), usual.estimate(train).matrix.dense("precision"))
+        rows = conditional.mean(rows) * np.sqrt(test.weights)[:, None]
+        return GivenMoments(rows.T @ rows + conditional.total(test.weights), test.location, test.n_rows)
 
     def _loss(self, results: Array) -> float:
         inflation = np.array(_GRIDS["inflation"])[::2, None] if self.is_pilot else self.inflation

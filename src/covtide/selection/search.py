@@ -213,6 +213,8 @@ class Search:
         losses = np.array([self._record(recipe, by_fold) for recipe, by_fold in zip(path, curves.T, strict=True)])
         none = [None] * len(self.folds)
         best, loss = first.select(path, losses, curves, self.whole)
+        if best.fills_gaps and not best.is_pilot and any(fold.test.indefinite for fold in self.folds):
+            return (trial := self.attempt(best, none)), trial
         return Trial(first, losses[0], none), Trial(best, loss, none)
 
     def _record(self, family: Family, losses: Array, note: str = "") -> float:
