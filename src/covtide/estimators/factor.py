@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from covtide.compute.arrays import Array
+from covtide.compute.memory import TooLargeError
 from covtide.data.containers import unpack
 from covtide.data.inactive import inactive_in
 from covtide.data.layout import Layout
@@ -269,7 +270,7 @@ class FactorCovariance(CovarianceEstimator):
         if table is not None and "factors" not in result.settings:
             model, scores = self._unscaled(), np.zeros((len(table.order), 0))
             if isinstance(model, LowRank) and self.n_factors_:
-                with suppress(NotDefiniteError):  # a singular residual leaves the factors undefined
+                with suppress(NotDefiniteError, TooLargeError):  # the estimate stands without them
                     self._factors = parts.by_row(
                         parts.latent_scores(model, table, result.location), table, self._names()
                     )
@@ -315,7 +316,10 @@ class FactorCovariance(CovarianceEstimator):
         """The factors in each row of the input, of shape (n, k)."""
         self._fitted_matrix()
         if self._factors is None:
-            raise AttributeError("This estimate has no factors_: it is a window's, or singular, or was saved without.")
+            raise AttributeError(
+                "This estimate has no factors_: it is a window's, is singular, had too little memory for them, or was "
+                "saved without them."
+            )
         return self._factors
 
     @property

@@ -8,6 +8,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from covtide.compute.arrays import Array
+from covtide.compute.memory import require
+from covtide.compute.tasks import stream
 from covtide.data.layout import Layout
 from covtide.data.table import Table
 from covtide.estimators.base import CovarianceEstimator
@@ -17,8 +19,9 @@ from covtide.fitting.fit import Fit
 from covtide.matrices.base import Matrix
 from covtide.matrices.imputation import conditional_mean
 from covtide.matrices.low_rank import LowRank
-from covtide.moments.columns import blocks, read
+from covtide.moments.columns import Columns, blocks, part, read
 
+_COPIES = 4  # of the factors' values, or of rows with gaps, that are held at once
 _OF_THE_FACTORS = ("n_factors", "residual", "restored_modes")  # settings that say nothing of the residual
 
 
@@ -44,10 +47,18 @@ def with_variances(model: Matrix, matrix: Matrix) -> Matrix:
 
 def latent_scores(model: LowRank, table: Table, location: Array) -> Array:
     """Return the expectation of the factors in each row, given its observed cells."""
-    weights, values = model.solve(model.factors), table.series.values
+    values, (n, p) = table.series.values, table.series.shape
+    require(8 * _COPIES * n * (p if table.series.gappy else model.factors.shape[1]), "The factors' values", "")
+    weights = model.solve(model.factors)
     if table.series.gappy:
         return conditional_mean(model, read(values) - location) @ weights
-    return np.sum([(read(values, part) - location[part]) @ weights[part] for part in blocks(values.shape)], axis=0)
+    jobs = [(part(values, columns), location[columns], weights[columns]) for columns in blocks(values.shape)]
+    return sum(stream(_projected, jobs), np.zeros((n, weights.shape[1])))
+
+
+def _projected(job: tuple[Columns, Array, Array]) -> Array:
+    values, location, weights = job
+    return (read(values) - location) @ weights
 
 
 def by_row(values: Array, table: Table, names: pd.Index) -> Any:

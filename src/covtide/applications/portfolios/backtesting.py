@@ -23,11 +23,12 @@ from covtide.data.rounding import varies
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import ingest
 from covtide.estimators.parameters import one_of, whole_number
-from covtide.matrices.base import Matrix, NotDefiniteError
+from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
 from covtide.moments.columns import mean_observed, read
 from covtide.preprocess.nonstationarity import are_prices
+from covtide.solvers.errors import ConvergenceError
 
 _RECENT = 5  # an asset with no return in this many rows has stopped trading
 _HISTORY_DIVISOR = 4  # by default an asset needs a quarter of the window, so that new listings soon count
@@ -185,11 +186,11 @@ def _drifts(drift: Any, first: Array) -> bool:
 def _trial(first: pd.DataFrame, rules: _Rules) -> list[_Holding]:
     """Return a holding period inside the first window, whose errors calibrate the first predictions.
 
-    There is none if the estimate needs the whole window.
+    There is none if the estimator needs the whole window, on which it has succeeded already.
     """
     start = len(first) - len(first) // _TRIAL_DIVISOR
     if start < len(first):
-        with suppress(NotDefiniteError):
+        with suppress(ValueError, ArithmeticError, ConvergenceError):
             return [_hold((first.iloc[:start], first.iloc[start:]), replace(rules, least=min(rules.least, start)))]
     return []
 
