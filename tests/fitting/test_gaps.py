@@ -3,7 +3,7 @@ import pytest
 
 import covtide as ct
 from covtide.data.table import ingest
-from covtide.fitting.gaps import DenseCompletion
+from covtide.fitting.gaps import DenseCompletion, RowCompletion
 from covtide.matrices.explicit import Explicit
 from covtide.norms import stein_loss
 from covtide.preprocess.preparation import prepare
@@ -41,6 +41,28 @@ def test_em_does_not_feed_on_its_own_noise(seed):
     rows = ct.simulate.series(sigma, 30, random_state=rng)
     rows[rng.random(rows.shape) < 0.4] = np.nan
     assert stein_loss(ct.GraphicalLasso().fit(rows).precision_, sigma) < 4
+
+
+@pytest.mark.parametrize("pattern", ["random", "stretches"])
+def test_completed_rows_keep_the_variances_and_the_neighbours(pattern, rng):
+    sigma = 0.8 ** np.abs(np.subtract.outer(np.arange(200), np.arange(200)))
+    rows = ct.simulate.series(sigma, 200, random_state=rng)
+    missing = (
+        rng.random(rows.shape) < 0.3 if pattern == "random" else np.repeat(rng.random((200, 10)) < 0.3, 20, axis=1)
+    )
+    prepared = prepare(ingest(np.where(missing, np.nan, rows)).series, False, False)
+    moments = RowCompletion(prepared, np.ones(200), prepared.moments).moments(Explicit(sigma))
+    for lag in (0, 3):
+        assert moments.dense.diagonal(lag).mean() == pytest.approx(np.cov(rows.T).diagonal(lag).mean(), abs=0.035)
+
+
+def test_a_wide_sample_covariance_does_not_shrink(rng, monkeypatch):
+    monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_FOLD", 0)
+    rows = rng.standard_normal((40, 1)) + rng.standard_normal((40, 200))
+    gappy = np.where(rng.random(rows.shape) < 0.3, np.nan, rows)
+    covariance = ct.SampleCovariance().fit(gappy).covariance_
+    assert covariance.mean() == pytest.approx(np.cov(rows.T, ddof=0).mean(), rel=0.1)
+    np.testing.assert_allclose(covariance.diagonal(), np.nanvar(gappy, axis=0))
 
 
 def test_empty_rows_are_not_data(rng):

@@ -18,7 +18,7 @@ from covtide.moments.base import GivenMoments, Moments
 TARGETS = ("identity", "diagonal", "constant-correlation")
 _RESCALING_LOSS = 0.04  # the most allowed, in units of p² / n: about twice the Stein loss of the sample covariance
 _STEP = 1.5  # of the grid of inflations; a finer step costs more fits (empirical)
-_LOW_RANK_BYTES = 7 * 8.0  # for each cell of the factors
+_LOW_RANK_BYTES = 9 * 8.0  # for each cell of the factors; `fitting.gaps` counts what missing values take
 _NEAR = 2  # rows for each variable, below which the least sample eigenvalues are a small part of the true ones
 _FEWEST_ROWS = 6  # with fewer, there are too few eigenvalues to estimate their density
 _LEAST_INTENSITY = 1e-6  # keeps the estimate definite when two rows leave no spread to measure

@@ -4,6 +4,7 @@ The folds are completed before the search, which then runs once, on moments that
 """
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from covtide.fitting.gaps import Completion, DenseCompletion, RowCompletion, com
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
 from covtide.moments.filling import filled
+from covtide.moments.rows import RowMoments
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.blending import choose
 from covtide.selection.folds import Fold, Split, membership
@@ -101,7 +103,7 @@ def completed(search: Search, family: Family, prepared: Prepared, splits: list[S
         # One fold is enough to choose what imputes, since that matters far less than what regularises.
         fold = replace(search.folds[-1], train=parts[-1].start)
         if kind is RowCompletion:
-            fold = replace(fold, test=filled(fold.test))
+            fold = replace(fold, test=cast(RowMoments, filled(fold.test)))
         trial = choose(replace(search, whole=whole.start, folds=[fold], curve=[]), family)[0]
         if not np.isfinite(trial.loss):
             return None
@@ -111,6 +113,7 @@ def completed(search: Search, family: Family, prepared: Prepared, splits: list[S
     try:
         jobs = zip(parts, recipes, starts, search.folds, tests, strict=True)
         parts, folds = map(list, zip(*run(_complete_fold, jobs, prepared, label="Filling gaps"), strict=True))
+        parts = parts[-1:] if kind is DenseCompletion else []  # the others are freed
         moments = complete(whole, imputer.rough(), _ON_FOLDS)[0]
     except (ConvergenceError, NotDefiniteError):
         return None

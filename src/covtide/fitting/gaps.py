@@ -23,7 +23,7 @@ from covtide.preprocess.preparation import Prepared
 
 _CG_TOLERANCE, _CG_STEPS = 0.03, 25  # rough is enough, since each E-step starts from the last
 _FEWEST_DRAWS = 32  # which give the diagonal of a precision to a quarter; its errors average out over the variables
-_BYTES_PER_CELL = 48
+_BYTES_PER_CELL = 15 * 8  # of a whole fit, in which each fold keeps its own completed rows (`benchmarks.bench_gaps`)
 _CHANCE = 3.5  # standard errors, by which the gappiest of many columns exceeds the mean share
 
 Product = Callable[[Array], Array]
@@ -173,7 +173,8 @@ class RowCompletion(Completion):
             scores = np.array(self.rows, order="F" if is_wide(*self.rows.shape) else "C")
             scores[self.gaps.missing] = np.nan
             spread = fill(scores, self.weights, self.pairwise.variance_inflation, not self.fixed_mean)
-            self.rows = np.ascontiguousarray(scores)
+            self.rows.ravel()[self.gaps.cells] = scores[self.gaps.missing]
+            del scores
             self._centre()
             self._start = self._as_moments(self.rows, spread * self.coupling.diagonal().sum())
         return self._start

@@ -8,6 +8,7 @@ from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import Matrix
 from covtide.matrices.conditioning import Gaps, block_terms
 from covtide.matrices.explicit import Diagonal, Explicit
+from covtide.matrices.factorizations import Cholesky
 from covtide.matrices.low_rank import LowRank
 
 MOST_INVERTED = 1000  # variables for which a dense precision is the quickest way; this changes the cost alone
@@ -41,6 +42,19 @@ class Blocks:
         factors, signs = self.matrix.inverse_factors()
         return LowRank(factors[columns], block, -signs)
 
+    def terms(self, columns: Array, values: Array) -> tuple[Array, float]:
+        """Return vᵀQ⁻¹v for each row v of `values`, and log det Q, where Q is the block of some variables."""
+        block = self.at(columns)
+        if not (isinstance(block, LowRank) and self.diagonal is not None and (block.factor_signs < 0).all()):
+            return block.quadratic(values), block.log_det
+        # Woodbury's identity again. For so few rows, this is several times quicker than preparing to solve.
+        units = self.diagonal[columns] ** -0.5
+        factors, values = block.factors * units[:, None], values * units
+        core = Cholesky(np.eye(factors.shape[1]) - factors.T @ factors)
+        scores = values @ factors
+        forms = np.einsum("ij,ij->i", values, values) + np.einsum("ij,ji->i", scores, core.solve(scores.T))
+        return forms, core.log_det + block.base.log_det
+
 
 def marginal_terms(matrix: Matrix, rows: Array, gaps: Gaps | None = None) -> tuple[Array, Array]:
     """Return xᵀΣ⁻¹x and log det Σ for each centred row x, both over its observed cells alone.
@@ -61,8 +75,7 @@ def marginal_terms(matrix: Matrix, rows: Array, gaps: Gaps | None = None) -> tup
     else:
         slopes, forms, log_dets = matrix.solve(rows.T).T, np.zeros(len(rows)), np.zeros(len(rows))
         for members, columns in gaps.patterns():
-            block = blocks.at(columns)
-            forms[members], log_dets[members] = block.quadratic(slopes[np.ix_(members, columns)]), block.log_det
+            forms[members], log_dets[members] = blocks.terms(columns, slopes[np.ix_(members, columns)])
     return np.maximum(np.einsum("ij,ij->i", rows, slopes) - forms, 0), matrix.log_det + log_dets
 
 

@@ -74,10 +74,10 @@ def fill(scores: Array, weights: Array, variance_inflation: float, own_mean: boo
     sample = table
     if wide and (step := p // (_SAMPLES_PER_DIMENSION * n)) > 1:
         sample = _Table(np.where(table.missing[::step], np.nan, table.values[::step]), weights, wide, own_mean)
-    worth = (len(sample.values), 1.0) if wide else (1 / (weights @ weights), variance_inflation)
-    precision, level = _shrunk_inverse(sample.first_covariance(), *worth, wide)
+    count, inflation = (len(sample.values), 1.0) if wide else (1 / (weights @ weights), variance_inflation)
+    precision, level = _shrunk_inverse(sample.first_covariance(), count, inflation, wide)
     for _ in range(_MOST_STEPS):
-        precision, new_level = _shrunk_inverse(sample.complete(precision)[0], *worth, wide)
+        precision, new_level = _shrunk_inverse(sample.complete(precision)[0], count, inflation, wide)
         change, level = np.abs(new_level - level), new_level
         if (change < _TOLERANCES).all():
             break
