@@ -16,6 +16,7 @@ _PART_TESTS = 1e8  # in one call of the kernel; Ctrl-C is seen between calls
 _MOST_TESTS = 6e9  # times the depth, at one depth: a few seconds of one core
 _PRUNED_SHARE = 0.2  # of that, for a search that cannot be exhaustive anyway
 _LEAST_SKEW = 0.02  # of a score; less moves it by under 1%
+_AMPLE = 100  # rows for each variable, with which pairwise correlations can pick the set to test despite gaps
 _MOST_READ = 3e8  # tests times rows, at one depth
 
 
@@ -121,14 +122,15 @@ def _search(
 ) -> tuple[Array, Array, bool]:
     """Run `separate` on parts of similar cost. Also say whether all neighbours took part, or only the strongest.
 
-    Where the sets are too many for each test to read the rows, the correlations alone find each pair's most
-    separating set, and only that one is tested on the rows.
+    Where the sets are too many for each test to read the rows, or a table with gaps is long, the correlations alone
+    find each pair's most separating set, and only that one is tested on the rows.
     """
     exhaustive = depth < 2 or bool(_tests(pairs, np.diff(graph.indptr), depth).sum() * depth <= _MOST_TESTS)
     graph = graph if exhaustive else _pruned(graph, pairs, depth)
     tests = _tests(pairs, np.diff(graph.indptr), depth)
     length = max(data.columns.shape[1], data.waves.shape[1])  # reading a row costs about one plain test
-    screened = depth > 0 and tests.sum() * length > _MOST_READ
+    is_long = data.columns.shape[1] >= _AMPLE * len(data.correlations)
+    screened = depth > 0 and (is_long or tests.sum() * length > _MOST_READ)
     costs = tests + length if screened else tests * max(length, 1)
     parts = np.split(pairs, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // _PART_TESTS)))
     found = run(_separate, parts, data, graph, depth, critical, screened, label=f"PC, depth {depth}")
