@@ -104,7 +104,9 @@ class Vecchia(Family, PathScorer):
 
     def by_formula(self, moments: Moments) -> Self:
         alpha = _USUAL_ALPHA if self.alpha is None else self.alpha
-        return replace(self, value=self.formula(moments), alpha=alpha, varied="", open=())
+        # Among few rows, some neighbour fits almost exactly by chance.
+        nugget = max(self.nugget, moments.n_effective**-2) if self.varied == "nugget" else self.nugget
+        return replace(self, value=self.formula(moments), alpha=alpha, nugget=nugget, varied="", open=())
 
     def path(self, moments: Moments) -> list[Self]:
         if self.is_fixed:
@@ -134,11 +136,12 @@ class Vecchia(Family, PathScorer):
 
     def _arguments(self, moments: Moments) -> tuple[float, Array, float]:
         """Return the settings as `regressions` takes them."""
-        penalties = np.arange(1.0, self._count(moments) + 1) ** self.decay / moments.n_rows * self.alpha
+        penalties = np.arange(1.0, self._count(moments) + 1) ** self.decay / moments.n_rows * (self.alpha or 0.0)
         return self.nugget, penalties, moments.n_rows
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        key, latest = (self.places, *self._key()), moments.memo("vecchia", dict)
+        key = self.places, *self._key()
+        latest: dict[Any, Any] = moments.memo("vecchia", dict)
         if (found := latest.get(key)) is None:
             latest.clear()
             found = latest[key] = self._regressions(moments)
@@ -175,12 +178,10 @@ class Vecchia(Family, PathScorer):
         variables = np.arange(p) if p <= most else np.sort(np.random.default_rng(0).choice(p, most, replace=False))
         count, exposures = max(recipe._count(train) for recipe in path), exposures_of(self.fields, train)
         members = np.c_[ordering_of(self.places, train, count).neighbors(variables, count), variables].astype(np.int32)
-        parts = [
-            held_out(
-                *(neighborhoods(each, train.scale, exposures, rows) for each in (train, test)), [*recipes.values()]
-            )
-            for rows in in_tasks(train, members)
-        ]
+        parts = []
+        for rows in in_tasks(train, members):
+            fitted, unseen = (neighborhoods(each, train.scale, exposures, rows) for each in (train, test))
+            parts.append(held_out(fitted, unseen, list(recipes.values())))
         results = dict(zip(recipes, np.concatenate(parts, axis=2), strict=True))
         losses = np.array([recipe._loss(results[recipe._key()]) for recipe in path])
         return losses + np.log(train.scale / scale).mean()

@@ -128,5 +128,5 @@ def _least_like_first(tile: Array, pool: Array, first: int, count: int, likest: 
         for other in range(len(pool)):
             nearest[other] = max(nearest[other], tile[row, other])
         nearest[row] = np.inf
-        row = nearest.argmin()
+        row = int(nearest.argmin())
     return pool[picks].astype(np.int32)

@@ -70,7 +70,7 @@ def _curve_codes(points: Array) -> Array:
     unit, codes = (2.0**bits - 1) / max(points.max(), 1e-300), np.zeros(p, np.int64)
     for j in range(p):
         for axis in range(axes):
-            cell, code = np.int64(points[j, axis] * unit), 0
+            cell, code = int(points[j, axis] * unit), 0
             for bit in range(bits):
                 code |= ((cell >> bit) & 1) << (bit * axes + axis)
             codes[j] |= code
