@@ -67,6 +67,15 @@ def test_neighbouring_times_come_near_the_true_model(pattern):
     assert np.array_equal(filled[~gaps], rows[~gaps]) and not std[~gaps].any()
 
 
+def test_bars_of_band_passed_rows_claim_no_more_than_the_trial_showed():
+    spectrum = np.fft.rfft(ct.simulate.series(SIGMA, 400, random_state=6), axis=0)
+    spectrum[60:] = 0
+    rows = np.fft.irfft(spectrum, axis=0)
+    gappy = rows + 0 * hide(rows[:, :1])
+    filled, std = ct.SampleCovariance().fit(rows).impute(gappy, return_std=True)
+    assert np.mean((np.abs(filled - rows) < 1.96 * std)[np.isnan(gappy)]) > 0.85
+
+
 @given(seed=st.integers(0, 99), n=st.integers(1, 40))
 def test_autoregressions_against_dense_matrices(seed, n):
     rng = np.random.default_rng(seed)

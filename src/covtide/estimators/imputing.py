@@ -91,8 +91,8 @@ class Imputing(MeanResults):
         require(_BYTES_PER_CELL * rows.size, "Filling these rows", "Pass fewer rows at a time.")
         means = self._row_means(rows, index, self.location_, groups, confounds, slice(None))
         means, variances = np.broadcast_to(means, rows.shape), np.zeros(rows.shape)
-        placed = ~np.isnan(means).all(axis=1)
-        if (unknown := np.isnan(means[:, layout.kept]) & placed[:, None]).any():
+        placed = ~np.isnan(means).all(axis=1, keepdims=True)
+        if (unknown := np.isnan(means[:, layout.kept]) & placed).any():
             # A group that never has a variable is taken to be one of the others, at random.
             known = np.ma.masked_invalid(means[:, layout.kept])
             means = means.copy()

@@ -22,6 +22,7 @@ _TRIAL_CELLS, _FEWEST_TRIAL_ROWS = 2**19, 4 * MOST_LAGS  # a trial on this much 
 _FOLDS, _ENOUGH_HIDDEN = 12, 5000  # one in so many observed cells is hidden at a time, until there are this many
 _DRAWS = 32  # give each variable's scale to within about an eighth
 _LEAST_EVIDENCE = 2.0  # standard errors, by which borrowing must win
+_FEWER_GAPS = 0.8  # the table has fewer gaps than the trial, so borrowing may leave this much less variance (empirical)
 _MOST_POWER = 1.5  # bounds the correction of the predicted gain, which a small trial measures poorly
 
 
@@ -40,12 +41,12 @@ def fill(matrix: Matrix, rows: Array, runs: Array | None, with_variances: bool =
     filled, variances = fill_rows(matrix, rows, with_variances)
     if runs is None or len(rows) < _FEWEST_ROWS or not missing.any():
         return Filled(filled, variances)
-    power = _trial(matrix, rows, runs)
-    if power is None:
+    if (calibration := _trial(matrix, rows, runs)) is None:
         return Filled(filled, variances)
     model = _Joint(matrix, filled, missing, runs)
     if with_variances:
-        variances *= model.variance_shares() ** power
+        power, least = calibration
+        variances *= np.maximum(model.variance_shares() ** power, least)
     return Filled(model.expectation(), variances, model.whitened.order)
 
 
@@ -102,10 +103,11 @@ class _Joint:
         return result
 
 
-def _trial(matrix: Matrix, rows: Array, runs: Array) -> float | None:
+def _trial(matrix: Matrix, rows: Array, runs: Array) -> tuple[float, float] | None:
     """Hide some observed cells, and return None unless other times help to predict them.
 
-    Otherwise return the power of `variance_shares` under which errors bear the same ratio to their bars as before.
+    Otherwise return the power of `variance_shares` under which errors bear the same ratio to their bars as before,
+    and the least share that was seen to hold: that of the quarter of the cells for which most was expected.
     """
     missing = np.isnan(rows)
     length = min(len(rows), max(_TRIAL_CELLS // matrix.size, _FEWEST_TRIAL_ROWS))
@@ -126,12 +128,14 @@ def _trial(matrix: Matrix, rows: Array, runs: Array) -> float | None:
     def mismatch(power: float) -> float:
         return abs(np.sum(after / shares ** (power / 2)) - before.sum())
 
-    return float(optimize.minimize_scalar(mismatch, bounds=(0, _MOST_POWER), method="bounded").x)
+    best = shares <= np.quantile(shares, 0.25)
+    least = _FEWER_GAPS * min((after[best].sum() / before[best].sum()) ** 2, 1.0)
+    return float(optimize.minimize_scalar(mismatch, bounds=(0, _MOST_POWER), method="bounded").x), least
 
 
 def _to_hide(missing: Array, elsewhere: Array) -> list[Array]:
     """Return separate sets of observed cells, at random. The first also has the pattern of the gaps `elsewhere`."""
-    count = max(np.count_nonzero(~missing), 1)
+    count = max(int(np.count_nonzero(~missing)), 1)
     like_gaps = elsewhere & ~missing
     like_gaps[np.cumsum(like_gaps.sum(axis=1)) > count / _FOLDS] = False
     folds = np.where(like_gaps, 0, np.random.default_rng(0).integers(_FOLDS, size=missing.shape))

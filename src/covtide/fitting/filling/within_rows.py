@@ -25,7 +25,7 @@ def fill_rows(matrix: Matrix, rows: Array, with_variances: bool = False) -> tupl
         if with_variances:
             variances[others] = conditional_variance(matrix, missing[others])
     alike: dict[bytes, list[int]] = {}
-    for row in few:
+    for row in few.tolist():
         alike.setdefault(np.flatnonzero(~missing[row]).tobytes(), []).append(row)
     for members in alike.values():
         filled[members], explained = _regressed(matrix, rows[members])
