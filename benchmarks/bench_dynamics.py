@@ -111,7 +111,7 @@ def one_step() -> None:
 
 def coverage() -> None:
     """The share of 95% forecast intervals that hold the value, 1 and 10 rows ahead."""
-    for p, n, own, draws in ((20, 500, ORDINARY, 24), (150, 100, ORDINARY, 6), (20, 500, NEAR_UNIT_ROOT, 24)):
+    for p, n, own, draws in ((20, 500, ORDINARY, 18), (150, 100, ORDINARY, 3), (20, 500, NEAR_UNIT_ROOT, 18)):
         rng, inside = np.random.default_rng([p, n]), []
         for index in range(draws):
             rows = draw(rng, sparse_process(rng, p, 1 + index % 3, own), n + 10)
@@ -162,7 +162,7 @@ def against_pcmci() -> None:
 
 def level() -> None:
     """The share of absent links that are rejected at 5%."""
-    for p, draws in ((20, 12), (100, 3)):
+    for p, draws in ((20, 24), (100, 12)):
         for own in (ORDINARY, NEAR_UNIT_ROOT):
             for margin in MARGINS:
                 rng, rates = np.random.default_rng([p, 1]), []

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
@@ -26,6 +26,9 @@ from covtide.solvers.pc.conditioning import given_neighbors
 
 # A persistent source biases a score by up to 4 / √(n(1 − φ²)) (Stambaugh 1999), which is 0.3 at this many rows.
 _FEWEST_FRESH_ROWS = 200
+_PENALTY_SHARES = (1.0, 0.6, 0.35)  # of the usual penalty; the next is tried while the parents leave links behind
+_MOST_REJECTED = 0.07  # at 5%, of the links outside the parents; more shows that the lasso has missed some
+_MOST_PARENTS, _ROWS_PER_PARENT = 30, 15  # on average; beyond, more parents cost too much time or power
 _LASSO_ROUNDS = 3  # for the residual variances that scale the penalties
 _FEWEST_DOF = 4  # with fewer, a link is not tested
 _ERROR_LAGS, _ERROR_SCORE = (
@@ -104,14 +107,19 @@ def lag_test(
     size = 8 * ((lags + 2) * p) ** 2 + 300 * lags * p**2 + 40 * n * p * (lags + 2)
     require(size, f"Testing all links among {p:,} variables", "Test a subset of the variables, or fewer lags.")
     values = record.values if record.observed.all() else fit(record, lags, ["separate", "sparse"]).filled
-    found, persistent, n_rows = _associations(record, values, lags)
+    persistent = _persistent(record, values, lags)
+    rows = record.targets(lags + int(persistent.any()))
+    for share in _PENALTY_SHARES:
+        found, parents = _associations(record, values, rows, lags, persistent, share * PENALTY)
+        if not _lacks_parents(found, parents, len(rows)):
+            break
     warn_of_outliers(outliers)
 
     source, target, lag = np.indices((p, p, lags)).reshape(3, -1)
     names = table.layout.names(table.layout.kept).to_flat_index()
     columns = {"source": names[source], "target": names[target], "lag": lag + 1}
     frame = pd.DataFrame(columns | statistics(found, (target, (lag + 1) * p + source)))
-    frame.attrs = {"lags": lags, "n_rows": n_rows, "persistent": names[persistent].tolist()}
+    frame.attrs = {"lags": lags, "n_rows": len(rows), "persistent": names[persistent].tolist()}
     frame.attrs["excluded"] = table.layout.excluded()
     return frame
 
@@ -124,30 +132,39 @@ def _persistent(record: Record, values: Array, lags: int) -> Array:
     return slow & (2 * len(record.targets(lags + 1)) >= len(rows))
 
 
-def _parents(gram: Array, p: int, lags: int, n: int) -> sparse.csr_array:
-    """Return the lasso of each target on the past, in which its own first lag is free."""
+def _parents(gram: Array, p: int, lags: int, n: int, strength: float) -> sparse.csr_array:
+    """Return the lasso of each target on the past, in which its own lags are free."""
     past, own = slice(p, (lags + 1) * p), np.arange(p)
     among, targets, sets = np.ascontiguousarray(gram[past, past]), gram[:p, past], Coefficients.empty((p, lags * p))
     noise = 1 - targets.diagonal() ** 2
     for _ in range(_LASSO_ROUNDS):
-        alphas = PENALTY * np.sqrt(2 * np.log(max(lags * p, 2)) * np.maximum(noise, 1e-10) / n)
+        alphas = strength * np.sqrt(2 * np.log(max(lags * p, 2)) * np.maximum(noise, 1e-10) / n)
         penalty = np.repeat(alphas[:, None], lags * p, axis=1)
-        penalty[own, own] = 0
+        penalty.reshape(p, lags, p)[own, :, own] = 0
         slopes = (found := lassos(among, targets, penalty, sets)).toarray()
         noise = 1 - (slopes * targets + abs(slopes) * penalty).sum(axis=1)
     return found
 
 
-def _associations(record: Record, values: Array, lags: int) -> tuple[Associations, Array, int]:
-    """Return the tables of each target against lags 0 to `lags`, the persistent sources, and the number of rows."""
-    p, persistent = values.shape[1], _persistent(record, values, lags)
+def _lacks_parents(found: Associations, parents: sparse.csr_array, n: int) -> bool:
+    """Whether many weak links were missed, as in a dense graph, and there is room to condition on more."""
+    p, others = len(found.estimate), parents.toarray() == 0
+    scores = (found.estimate**2 / (found.gaussian_variance * np.maximum(found.cokurtosis, 1)))[:, p:][others]
+    has_room = parents.nnz < p * min(_MOST_PARENTS, n / _ROWS_PER_PARENT)
+    return bool(has_room and np.count_nonzero(scores > special.chdtri(1, 0.05)) > _MOST_REJECTED * len(scores))
+
+
+def _associations(
+    record: Record, values: Array, rows: Array, lags: int, persistent: Array, strength: float
+) -> tuple[Associations, sparse.csr_array]:
+    """Return the tables of each target against lags 0 to `lags`, and the parents that it was conditioned on."""
+    p = values.shape[1]
     depth, width = lags + int(persistent.any()), (lags + 1) * p
-    rows = record.targets(depth)
     stacked = lagged(values, rows, range(depth + 1))
     stacked = normalized(stacked - stacked.mean(axis=0))
     gram, n, seen = stacked.T @ stacked, len(rows), record.observed[rows]
     np.fill_diagonal(gram, 1 + 1e-10)  # a column that is constant in these rows, or a copy, stays solvable
-    parents = _parents(gram, p, lags, n)
+    parents = _parents(gram, p, lags, n, strength)
 
     # Each column's neighbours are what it is conditioned on: a target's parents, and a persistent source's last value.
     slow = p + np.flatnonzero(np.tile(persistent, lags))
@@ -176,7 +193,7 @@ def _associations(record: Record, values: Array, lags: int) -> tuple[Association
             ]
 
     run_here(test, np.array_split(np.arange(p), 1 + p // 128), label="Testing links")
-    return _with_variances(estimate, normalized(sources), record, rows, counts), persistent, n
+    return _with_variances(estimate, normalized(sources), record, rows, counts), parents
 
 
 def _correlations(stacked: Array, kept: Array) -> Array:

@@ -166,7 +166,7 @@ def _factor_fit(train: Rows, lags: int, pooling: float, patterns: Array) -> Tran
     past = lagged(scores, train.rows, range(1, lags + 1))
     slopes = np.linalg.solve(past.T @ past + _OWN_RIDGE * n * np.eye(lags * rank), past.T @ scores[train.rows])
     own = _own(Rows(train.values - scores @ patterns, train.rows, lags), lags, pooling)
-    loadings = patterns.T @ slopes.T - np.hstack(own[:, :, None] * patterns.T)
+    loadings = patterns.T @ slopes.T - np.hstack(list(own[:, :, None] * patterns.T))
     return Transition.of(own, factors=(loadings, np.kron(np.eye(lags), patterns)))
 
 

@@ -182,6 +182,12 @@ def _lengthened(validation: Validation, trial: Trial, found: list[Trial]) -> Tri
         best = min(longer, key=lambda each: each.loss)
         if best.loss > (1 + _LIKELIHOOD_MAY_COST) * trial.loss:
             break
+        if (
+            trial.choice.structure == "factor"
+        ):  # its further lag is also one of each series' own, unless they are pooled
+            lags = trial.choice.lags + 1
+            pooled = replace(trial.choice, cross_lags=lags, lags=lags, pooling=_POOLINGS[-1])
+            best = min([best, *validation.walk_all([pooled])], key=lambda each: each.loss)
         if errors is None or metric is None:
             errors = np.nan_to_num(validation.errors(trial.choice))
             metric = _error_covariance(errors)
