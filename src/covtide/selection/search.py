@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -72,14 +72,14 @@ class Search:
         """
         trials: list[Trial] = []
         simplest = None
-        stages: list[tuple[Family, Starts]] = [(family, [None] * len(self.folds))]
+        stages: list[tuple[Family, Trial | None]] = [(family, None)]
         while stages:
             incumbent = min((trial.loss for trial in trials if not trial.family.is_pilot), default=np.inf)
-            first, trial = self._along_path(*stages.pop(0), min(best_loss, incumbent), incumbent)
+            first, trial = self._along_path(*stages.pop(0), min(best_loss, incumbent))
             simplest = simplest or first
             trials.append(trial)
             if trial.loss < min(best_loss, incumbent + self.min_gain(family)) or trial.family.is_pilot:
-                stages += [(stage, trial.estimates) for stage in trial.family.next_stages(self.whole)]
+                stages += [(stage, trial) for stage in trial.family.next_stages(self.whole)]
         best = min(trials, key=lambda trial: (trial.family.is_pilot, trial.loss))
         if for_graph:
             best = next(trial for trial in reversed(trials) if trial is best or self._is_as_good(trial, best))
@@ -136,13 +136,14 @@ class Search:
         """Average one loss for each fold."""
         return float(np.average(losses, weights=[fold.weight for fold in self.folds]))
 
-    def _along_path(self, family: Family, starts: Starts, best_loss: float, incumbent: float) -> tuple[Trial, Trial]:
-        """Return the first trial of a path, and the best."""
+    def _along_path(self, family: Family, parent: Trial | None, best_loss: float) -> tuple[Trial, Trial]:
+        """Return the first trial of a path, and the best. `parent` is the best trial of the stage before."""
+        starts = parent.estimates if parent else [None] * len(self.folds)
         if isinstance(family, PathScorer) and (path := family.scorable_path(self.whole, self.loss_name)):
             return self._all_at_once(path)
         recipes = family.path(self.whole)
         if self.quick and (step := family.likely_step(recipes, self.whole)) is not None:
-            found = self._from_step(recipes, step, starts, best_loss, incumbent)
+            found = self._from_step(recipes, step, starts, parent, best_loss)
             if np.isfinite(found.loss):
                 return found, found
         first = best = None
@@ -166,18 +167,26 @@ class Search:
             expensive = max(self.whole.size, self.sample_of) > most and policy.patience <= 2
             stops = has_passed_minimum(losses, max(1, policy.patience - self.quick), min_gain)
             stops = stops or (policy.smooth and cannot_beat(losses, best_loss, expensive))
+            stops = stops or (self.quick and policy.patience == 1 and len(losses) > 1 and losses[-1] == losses[-2])
             # A path ends near the sample covariance. So while that does better, a gain lies ahead, past any plateau.
             if stops and not (best_loss == np.inf and self._sample_loss(family) < best.loss - min_gain):
                 break
         assert first is not None and best is not None
         return first, best
 
-    def _from_step(self, path: list[Family], step: int, starts: Starts, best_loss: float, incumbent: float) -> Trial:
+    def _from_step(
+        self, path: list[Family], step: int, starts: Starts, parent: Trial | None, best_loss: float
+    ) -> Trial:
         """Walk from a step towards less regularisation while the loss falls, or else towards more while it holds."""
         policy, min_gain = path[0].policy, self.min_gain(path[0])
-        best = start = self.attempt(path[step], starts)
-        if start.loss > incumbent + min_gain and step:  # a later stage that gains at all does so at its likely step
-            return start
+        if parent and parent.family.settings() == path[step].settings():
+            start = replace(parent, family=path[step])
+        else:
+            start = self.attempt(path[step], starts)
+            # A later stage that gains at all does so at its likely step.
+            if parent and not parent.family.is_pilot and start.loss >= parent.loss:
+                return start
+        best = start
         for recipes, needed in ((path[step + 1 :], min_gain), (path[:step][::-1], 0.0)):
             trial, losses, misses = start, [start.loss], 0
             for recipe in recipes:
