@@ -1,5 +1,6 @@
 """The time of whole fits, tuning included, beside scikit-learn's."""
 
+import time
 import warnings
 
 import numpy as np
@@ -59,4 +60,27 @@ def components(p: int = 100_000) -> None:
     target("peak memory in GB", peak, at_most=4)
 
 
-CASES = [stocks, linear_shrinkage, components]
+def small() -> None:
+    """Milliseconds of CPU for BestCovariance() on small tables, the best of three runs."""
+    scans = [rows for name, rows in real.more_series().items() if name.startswith("cni") and len(rows) == 156]
+    series = real.series()
+    tables = {
+        "scan 1": scans[0],
+        "scan 6": scans[5],
+        "fMRI": series["fMRI 31"][:, 1:],
+        "industries": series["industries"][-250:],
+    }
+    for design in ("factor", "chain"):
+        for n, p in ((156, 116), (250, 30)):
+            sigma = ct.simulate.design(design, p, random_state=0)
+            tables[f"{design} {p}"] = ct.simulate.series(sigma, n, phi=0.5, random_state=1)
+    for name, rows in tables.items():
+        times = []
+        for _ in range(3):
+            start = time.process_time()
+            ct.BestCovariance().fit(rows)
+            times.append(time.process_time() - start)
+        row(f"{name} ({len(rows)} × {rows.shape[1]})", milliseconds=1000 * min(times))
+
+
+CASES = [stocks, small, linear_shrinkage, components]

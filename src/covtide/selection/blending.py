@@ -127,17 +127,12 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
         estimates, losses = zip(*run(_score, jobs, blend, search.loss, search.whole.scale), strict=True)
         return Trial(blend, search.mean(losses), estimates)
 
-    def has_estimates(label: str) -> bool:
-        if None in trials[label].estimates:  # its whole path was scored without making the estimates
-            trials[label] = search.attempt(trials[label].family, trials[label].estimates)
-        return bool(np.isfinite(trials[label].loss))
-
     winner, *others = trials
     weights = {winner: 1.0}
-    if search.whole.size > cutoffs.MOST_CUBIC_PER_FOLD or not has_estimates(winner):
+    if search.whole.size > cutoffs.MOST_CUBIC_PER_FOLD or not np.isfinite(trials[winner].loss):
         return Trial(family.alone(winner, trials[winner].family), trials[winner].loss, [None] * len(search.folds))
     best = alone = attempt(weights)
-    for label in filter(has_estimates, others[:_RUNNERS_UP]):
+    for label in (each for each in others if np.isfinite(trials[each].loss)):
         before = weights
         for share in _WEIGHTS:
             mixed = {**{name: round(weight * (1 - share), 12) for name, weight in before.items()}, label: share}

@@ -20,7 +20,9 @@ def screening(search: Search) -> Search:
 
 
 def on_all_folds(search: Search, screen: Search, trial: Trial) -> Trial:
-    """Complete a trial of the `screen` with the other folds of the search."""
+    """Complete a trial of the `screen` with the other folds, and with the estimates that a blend will need."""
+    if None in trial.estimates and search.whole.size <= cutoffs.MOST_CUBIC_PER_FOLD:
+        return replace(search, curve=[]).attempt(trial.family, [None] * len(search.folds))
     rest = replace(search, folds=[fold for fold in search.folds if fold not in screen.folds], curve=[])
     if not rest.folds:
         return trial
