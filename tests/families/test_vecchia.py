@@ -9,6 +9,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.distance import cdist
 
 import covtide as ct
+from covtide.families.factor import Factor
+from covtide.families.restoration import restored
 from covtide.families.vecchia import Vecchia
 from covtide.matrices.base import Matrix
 from covtide.matrices.triangular import SparseCholesky
@@ -123,6 +125,16 @@ def test_a_sample_of_a_huge_field_picks_the_same_winner(smooth, rng, monkeypatch
     thinned = ct.BestCovariance().fit(X).ranking_.set_index("candidate").loss.dropna()
     assert whole.index[0] == thinned.index[0] and (whole.index[0] == "vecchia") == smooth
     assert 0 < abs(thinned["factor"] - whole["factor"]) < 0.05
+
+
+def test_weak_modes_are_restored_beside_the_factors_that_are_held(rng, monkeypatch):
+    monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_FOLD", 10)
+    X = rng.normal(size=(60, 8)) * [9, 7, 3, 3, 2, 2, 2, 2] @ rng.normal(size=(8, 400)) + 6 * rng.normal(size=(60, 400))
+    family = Factor(value=2, residual=Vecchia(value=5, alpha=1e4))
+    moments = RowMoments(X, np.ones(60))
+    matrix = restored(family, family.estimate(moments), moments).matrix.scaled(1 / moments.scale)
+    values, vectors = moments.standardized.spectrum
+    np.testing.assert_allclose((vectors[:, :4] * matrix.dot(vectors[:, :4])).sum(axis=0), values[:4], rtol=0.3)
 
 
 def test_variances_beyond_the_exact_size_are_close(rng, monkeypatch):

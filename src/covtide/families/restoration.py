@@ -101,9 +101,13 @@ def _by_low_rank(matrix: Matrix, variances: Array, targets: Targets, modes: bool
     # A sparse precision this large is no blend, and so has the variances of its moments.
     start, diagonal, count = matrix, targets.moments.variances if _is_precision(matrix) else matrix.diagonal(), 0
     for directions in (targets.modes, *targets.dominant() * _ALTERNATIONS) if modes else ():
-        vectors, wanted = directions.violated(variances_along(matrix, diagonal, directions.vectors))
+        present = variances_along(matrix, diagonal, directions.vectors)
+        vectors, wanted = directions.violated(present)
         if len(wanted):
-            (matrix, diagonal), count = match_modes(matrix, diagonal, vectors, wanted), count + len(wanted)
+            # The modes that are in bounds are held, or raising a weak one would raise a strong one far more.
+            held = (directions.low <= present) & (present <= directions.high)
+            both = np.c_[vectors, directions.vectors[:, held]], np.r_[wanted, present[held]]
+            (matrix, diagonal), count = match_modes(matrix, diagonal, *both), count + len(wanted)
     if count and matrix.size <= cutoffs.MOST_CUBIC_PER_FOLD:  # conflicting targets need a joint solution
         currents = [(each, variances_along(matrix, diagonal, each.vectors)) for each in targets.dominant()]
         if any(len(each.violated(current)[1]) for each, current in currents):

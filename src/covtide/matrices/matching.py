@@ -14,6 +14,7 @@ from covtide.matrices.low_rank import LowRank
 
 MATCH_TOLERANCE = 0.005  # the relative error at which a variance counts as matched
 _NEWTON_STEPS, _HALVINGS, _ROUNDS = 15, 10, 25  # limits on the cost; each loop stops once it has converged
+_MOST_GROWTH = 1000  # of the variances; beyond, the targets are out of reach, and further rounds would overflow
 _FULL_STEP, _ARMIJO = 0.01, 0.1  # the Newton decrement below which a whole step is safe, and the sufficient decrease
 
 
@@ -110,7 +111,7 @@ def match_modes(matrix: Matrix, variances: Array, vectors: Array, targets: Array
         factors, signs = slopes @ (rotation * np.sqrt(np.abs(values))), np.where(values < 0, -1.0, 1.0)
         result, diagonal = LowRank(factors, matrix, signs), variances + np.square(factors) @ signs
         shortfall = targets / variances_along(result, diagonal, vectors)
-        if np.abs(shortfall - 1).max() < MATCH_TOLERANCE:
+        if np.abs(shortfall - 1).max() < MATCH_TOLERANCE or np.mean(diagonal / variances) > _MOST_GROWTH:
             break
         wanted = wanted * shortfall
     return result.flattened(), diagonal
