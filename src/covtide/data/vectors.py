@@ -106,7 +106,7 @@ def _numbers(b: Any, name: str) -> Array:
             raise TypeError("it is complex")
         if isinstance(b, pd.Series | pd.DataFrame):
             return b.to_numpy(float, na_value=np.nan)
-        return b.astype(float).filled(np.nan) if np.ma.isMaskedArray(b) else np.asarray(b, dtype=float)
+        return np.ma.filled(b.astype(float), np.nan) if np.ma.isMaskedArray(b) else np.asarray(b, dtype=float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers ({error}).") from None
 
@@ -147,7 +147,7 @@ def _from_map(b: xr.DataArray, layout: Layout, name: str, absent: float | None) 
         if b.ndim not in (1, 2):
             raise ValueError(f"{name} is a map over {b.dims}, but the fit was not made on a grid.")
         b = b.transpose("variable", ...) if "variable" in b.dims else b
-        return replace(_from_pandas(b.to_pandas(), layout, name, absent), kind="map")  # type: ignore[arg-type]
+        return replace(_from_pandas(b.to_pandas(), layout, name, absent), kind="map")
     others = [dim for dim in b.dims if dim not in grid.dims]
     if len(others) > 1 or b.ndim - len(others) != len(grid.dims):
         raise ValueError(
