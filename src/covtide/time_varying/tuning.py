@@ -137,7 +137,12 @@ class Tuner:
     def _tune(self, family: Family, windowing: Windowing) -> Family:
         if family.is_fixed or self.static_recipe:
             return self.static_recipe or family
-        search = self.validation.search(windowing, self.validation.level(windowing), few=True)
+        validation = self.validation
+        if self.rows.smoothing.rows_ahead > 1:
+            # Folds that end half a horizon early train on so few rows that they call for too much regularisation.
+            both_sides = replace(self.rows, smoothing=replace(self.rows.smoothing, causal=False))
+            validation = WindowValidation(both_sides, validation.loss, validation.match_share)
+        search = validation.search(windowing, validation.level(windowing), few=True)
         if search.whole.size == 1:
             return family.by_formula(search.whole)
         trial, ranking = choose(search, family)
