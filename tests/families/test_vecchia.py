@@ -129,7 +129,8 @@ def test_a_sample_of_a_huge_field_picks_the_same_winner(smooth, rng, monkeypatch
 
 def test_weak_modes_are_restored_beside_the_factors_that_are_held(rng, monkeypatch):
     monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_FOLD", 10)
-    X = rng.normal(size=(60, 8)) * [9, 7, 3, 3, 2, 2, 2, 2] @ rng.normal(size=(8, 400)) + 6 * rng.normal(size=(60, 400))
+    loadings = rng.normal(size=(8, 1200)) * np.exp(rng.normal(size=(8, 1200))) * np.c_[[4, 4, 3, 3, 2, 2, 2, 2]]
+    X = rng.normal(size=(60, 8)) @ loadings + 3 * rng.normal(size=(60, 1200))
     family = Factor(value=2, residual=Vecchia(value=5, alpha=1e4))
     moments = RowMoments(X, np.ones(60))
     matrix = restored(family, family.estimate(moments), moments).matrix.scaled(1 / moments.scale)
