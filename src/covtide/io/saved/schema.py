@@ -151,7 +151,8 @@ RECORDS = {
     "static-estimate": Record(
         "covtide.fitting.fit.Fit",
         same("matrix location settings ranking rank")
-        | {"family": "recipe", "n_effective": "effective_sample_size", "curve": "selection", "outliers": Fixed(None)}
+        | {"family": "recipe", "n_effective": "effective_sample_size", "curve": "selection"}
+        | {"outliers": Fixed(None)}
         | {"factor_model": Optional("factor_model")},
     ),
     "stream-sums": Record(

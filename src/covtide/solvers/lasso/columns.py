@@ -104,10 +104,10 @@ def _factorise(gram: Array, index: Array, rows: Array, valid: int, k: int, facto
         for i in range(c if rows[c] >= p else uint64(0)):  # a pending column is newer than the rows that cross it
             factor[i, c] = gram[rows[c], index[i]]
         factor[c, c] *= 1.0 + RIDGE
-    top = np.int64(0)
-    while top < k and _eliminate(factor, np.int64(0), top, k, max(left, top), right):
-        top += PANEL
-    return top >= k
+    done = np.int64(0)
+    while done < k and _eliminate(factor, np.int64(0), done, k, max(left, done), right):
+        done += PANEL
+    return bool(done >= k)
 
 
 @kernel
