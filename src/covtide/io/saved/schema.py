@@ -59,7 +59,7 @@ METHODS = {
         every_band=Fixed(False),
         wider_than=Fixed(-1.0),
     ),
-    "factor": _method("families.factor.Factor", "n_factors", "residual", recount=Fixed(False)),
+    "factor": _method("families.factor.Factor", "n_factors", "residual", recount=Fixed(False), counted=Fixed(False)),
     "glasso": _method("families.glasso.Glasso", "alpha", "penalize_diagonal refit tol", clustered=Fixed(False)),
     "reweighted glasso": _method(
         "families.glasso.ReweightedGlasso", "alpha", "penalize_diagonal refit tol pilot", clustered=Fixed(False)
