@@ -61,7 +61,7 @@ def components(p: int = 100_000) -> None:
 
 
 def small() -> None:
-    """Milliseconds of CPU for BestCovariance() on small tables, the best of three runs."""
+    """Milliseconds of CPU for BestCovariance() on small tables, the best of two runs after a first."""
     scans = [rows for name, rows in real.more_series().items() if name.startswith("cni") and len(rows) == 156]
     series = real.series()
     tables = {
@@ -80,7 +80,7 @@ def small() -> None:
             start = time.process_time()
             ct.BestCovariance().fit(rows)
             times.append(time.process_time() - start)
-        row(f"{name} ({len(rows)} × {rows.shape[1]})", milliseconds=1000 * min(times))
+        row(f"{name} ({len(rows)} × {rows.shape[1]})", milliseconds=1000 * min(times[1:]))
 
 
 CASES = [stocks, small, linear_shrinkage, components]
