@@ -45,5 +45,7 @@ from .solvers.clime.solver import clime as clime
 from .solvers.clime.solver import clime_path as clime_path
 from .solvers.glasso.solver import graphical_lasso as graphical_lasso
 from .solvers.glasso.solver import graphical_lasso_path as graphical_lasso_path
+from .spectral.beamforming import beamformer as beamformer
+from .spectral.estimator import CrossSpectrum as CrossSpectrum
 from .time_varying.changes.significance import change_test as change_test
 from .time_varying.estimator import TimeVarying as TimeVarying

@@ -13,6 +13,7 @@ from scipy import linalg, sparse
 from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.matrices.difference import Difference, shape_of
 from covtide.matrices.explicit import Explicit
+from covtide.matrices.hermitian import refuse_complex
 
 _LEAST_EIGENVALUE = 1e-12  # of a matrix with variances near 1; a smaller one is rounding error about zero
 
@@ -305,6 +306,7 @@ def _operand(matrix: Any) -> Any:
     if isinstance(matrix, Matrix):
         return matrix
     if hasattr(matrix, "fit"):
+        refuse_complex(getattr(matrix, "matrix_", None))
         if hasattr(matrix, "matrix_") and not matrix.excluded_:
             return matrix.matrix_
         matrix = matrix.covariance_

@@ -63,7 +63,8 @@ def assert_sound(fitted):
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learn_checks(estimator):
     reason = "Weights scale rows and never repeat them in time."
-    check_estimator(estimator, expected_failed_checks={"check_sample_weight_equivalence_on_dense_data": reason})
+    excused = {"check_sample_weight_equivalence_on_dense_data": reason, "check_complex_data": "Some take complex rows."}
+    check_estimator(estimator, expected_failed_checks=excused)
 
 
 @each(REGULARISED | SAMPLE)

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from covtide.compute.arrays import Array
 from covtide.estimators.shrinkage import ShrinkageCovariance
 from covtide.matrices.base import symmetrized
+from covtide.matrices.hermitian import refuse_complex
 
 
 def channel_covariance(X: Any, estimator: Any = None, **settings: Any) -> Array:
@@ -46,6 +47,7 @@ def channel_covariance(X: Any, estimator: Any = None, **settings: Any) -> Array:
 
 def _within_span(fitted: Any) -> Array:
     """Return the estimate less what regularising has put in directions where the data has no variance."""
+    refuse_complex(getattr(fitted, "matrix_", None))
     covariance, kept = np.nan_to_num(fitted.covariance_), np.ix_(fitted.layout_.kept, fitted.layout_.kept)
     if (null := getattr(fitted, "_null_space", None)) is not None:
         # On the scale of correlations, so that volts and teslas count alike.

@@ -18,6 +18,7 @@ from covtide.estimators.base import CovarianceEstimator, SeriesEstimator
 from covtide.estimators.parameters import is_auto
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.explicit import Explicit
+from covtide.matrices.hermitian import refuse_complex
 from covtide.moments.columns import read
 from covtide.selection.losses import Loss
 from covtide.time_varying.estimator import TimeVarying
@@ -66,7 +67,7 @@ def matrix_of(fitted: Any) -> Matrix:
     """Return the estimate for the kept variables."""
     fitted = latest(fitted)
     if isinstance(fitted, CovarianceEstimator) and hasattr(fitted, "matrix_"):
-        return fitted.matrix_
+        return refuse_complex(fitted.matrix_)
     if hasattr(fitted, "covariance_"):
         return Explicit(symmetrized(np.asarray(fitted.covariance_, dtype=float)))
     if hasattr(fitted, "n_features_in_") or not hasattr(fitted, "fit"):

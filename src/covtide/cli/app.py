@@ -11,6 +11,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from covtide.cli.backtest import backtest
+from covtide.cli.coherence import coherence
 from covtide.cli.demo import demo
 from covtide.cli.edges import edges
 from covtide.cli.eof import eof
@@ -29,7 +30,19 @@ app = App(
     version=lambda: version("covtide"),
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
-_COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, fill, track, edges, lags, eof, backtest, simulate, reproduce)
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    demo,
+    fit,
+    fill,
+    track,
+    edges,
+    lags,
+    coherence,
+    eof,
+    backtest,
+    simulate,
+    reproduce,
+)
 for rank, command in enumerate(_COMMANDS):
     app.command(command, sort_key=rank)
 

@@ -64,14 +64,14 @@ class Job:
         if self.data.ndim != 2:
             raise ValueError("--coords is for tables and station data; a gridded field brings its own coordinates.")
         notes: list[str] = []
-        coords, metric = read_coordinates(model.coords, _axes(self.data)[1], notes)
+        coords, metric = read_coordinates(model.coords, axes_of(self.data)[1], notes)
         self.summary["read"]["notes"] += notes
         say(f"  {notes[0]}")
         return {"coords": coords, "metric": metric}
 
     def times(self, labels: pd.Index) -> pd.Index:
         """Return a fit's labels of rows as the file has them: years or seconds, say, where the fit counts rows."""
-        return (_axes(self.data)[0][labels] if labels.dtype.kind == "i" else labels).rename("time")
+        return (axes_of(self.data)[0][labels] if labels.dtype.kind == "i" else labels).rename("time")
 
     def estimator(self, model: Model, default: str = "best") -> Any:
         """Return the unfitted estimator that the options describe."""
@@ -170,7 +170,7 @@ def start(
         for kind in (ct.NonstationaryWarning, ct.OutlierWarning):  # the diagnosis below says the same
             warnings.simplefilter("ignore", kind)
         data, notes = read_with_notes(file, reading)
-        rows, *columns = _axes(data)
+        rows, *columns = axes_of(data)
         dates = rows.get_level_values(-1)
         ends = {"first": dates.min(), "last": dates.max()} if isinstance(dates, pd.DatetimeIndex) else {}
         span = {end: format_time(time) for end, time in ends.items()}
@@ -221,7 +221,7 @@ def start(
         yield job
 
 
-def _axes(data: Any) -> list[pd.Index]:
+def axes_of(data: Any) -> list[pd.Index]:
     """Return the labels along each dimension, those of time first."""
     if isinstance(data, pd.DataFrame):
         return data.axes

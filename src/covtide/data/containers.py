@@ -101,7 +101,10 @@ def _numbers(frame: pd.DataFrame) -> np.ndarray:
     values = np.empty(frame.shape)
     for position, (name, column) in enumerate(frame.items()):
         if column.dtype.kind == "c":
-            raise NotNumbersError(f"Complex data not supported: column {name!r} is complex.")
+            raise NotNumbersError(
+                f"Complex data not supported: column {name!r} is complex. Only fit of the sample, shrinkage, factor, "
+                "taper, graphical lasso and best estimators takes complex rows, and only such a fit scores them."
+            )
         try:
             if column.dtype.kind in "mM":
                 raise ValueError("times belong in the index")

@@ -91,7 +91,8 @@ class Layout:
         """Go from kept variables to all, along some axes: zero for a constant one, NaN for one never observed."""
         if len(self.kept) == self.size:
             return values
-        full = np.zeros([self.size if axis in axes else length for axis, length in enumerate(values.shape)])
+        shape = [self.size if axis in axes else length for axis, length in enumerate(values.shape)]
+        full = np.zeros(shape, np.result_type(values, float))
         places = (self.kept if axis in axes else range(length) for axis, length in enumerate(values.shape))
         full[np.ix_(*places)] = values
         for axis in axes:
@@ -121,7 +122,7 @@ class Layout:
         leading = leading or {}
         if self.grid is None:
             return xr.DataArray(values, coords={**leading, "variable": self.names()}, dims=[*leading, "variable"])
-        field = np.full((*values.shape[:-1], int(np.prod(self.grid.shape))), np.nan)
+        field = np.full((*values.shape[:-1], int(np.prod(self.grid.shape))), np.nan, np.result_type(values, float))
         field[..., self.grid.cells] = values
         field = field.reshape(*values.shape[:-1], *self.grid.shape)
         return xr.DataArray(field, coords={**leading, **self.grid.coords}, dims=[*leading, *self.grid.dims])

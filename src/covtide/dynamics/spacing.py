@@ -25,7 +25,7 @@ def _dates(times: pd.DatetimeIndex) -> Array:
     return times.tz_localize(None).to_numpy().astype("datetime64[D]")
 
 
-def row_positions(index: pd.Index | None, runs: Array) -> Array:
+def row_positions(index: pd.Index | None, runs: Array, subject: str = "Lags") -> Array:
     """Return the place of each ordered row in an evenly spaced table, which may have a few more rows.
 
     Working days count as consecutive, across weekends and holidays. Other uneven steps within a run are an error.
@@ -47,7 +47,7 @@ def row_positions(index: pd.Index | None, runs: Array) -> Array:
     if uneven.any():
         at = int(np.argmax(uneven))
         raise ValueError(
-            f"Lags need evenly spaced times, but these are uneven: from {index[at]} to {index[at + 1]} is "
+            f"{subject} need evenly spaced times, but these are uneven: from {index[at]} to {index[at + 1]} is "
             f"{steps[at]:.3g} times the usual step, and {uneven.sum():,} step(s) differ in all. Resample or reindex "
             "the rows, with NaN where there is no value, or mark separate runs with groups."
         )

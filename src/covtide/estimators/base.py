@@ -7,6 +7,7 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from covtide.data.complex_rows import ingest_complex, is_complex
 from covtide.data.inactive import inactive_in
 from covtide.data.layout import Layout
 from covtide.data.recordings import groups_of
@@ -17,6 +18,7 @@ from covtide.estimators.parameters import one_of, splits, switch
 from covtide.estimators.results import CovarianceResults, GraphResults
 from covtide.families.base import Family
 from covtide.fitting.choice import Observer
+from covtide.fitting.embedding import fit_complex
 from covtide.fitting.fit import Fit, Options, fit, require_memory, require_rows
 from covtide.preprocess.rank import null_space
 from covtide.selection.losses import LOSSES
@@ -114,7 +116,8 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         Parameters
         ----------
         X : array-like, DataFrame or DataArray of shape (n, p)
-            Rows are times, and NaN is a missing value.
+            Rows are times, and NaN is a missing value. The sample, shrinkage, factor, taper, graphical lasso and best
+            estimators also take complex rows, and estimate E[z zᴴ].
         y : None
             Ignored; present for scikit-learn's interface.
         sample_weight : array-like of shape (n,), optional
@@ -141,9 +144,38 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         -----
         Labelled weights, groups and confounds are matched to the rows of X by label.
         """
-        self._fit_table(self._ingest(X, sample_weight, groups, confounds))
+        if is_complex(X):
+            self._fit_complex(X, sample_weight, groups, confounds)
+        else:
+            self._fit_table(self._ingest(X, sample_weight, groups, confounds))
         warn_of_outliers(self._records["outliers"])
         return self
+
+    def _fit_complex(self, X: Any, sample_weight: Any, groups: Any, confounds: Any) -> None:
+        def robust(layout: Layout) -> bool | str:
+            return switch("robust", self.robust, automatic=not self._family(layout).fixed_by_user)
+
+        def tabulate(rows: Any, confounds: Any) -> Table:
+            flags = {"independent": self.independent, "assume_centered": self.assume_centered}
+            own_means = groups is not None and self._separates_groups()
+            return ingest(
+                rows,
+                sample_weight,
+                groups,
+                confounds,
+                group_means=own_means,
+                robust=switch("robust", self.robust),
+                **flags,
+            )
+
+        given = ingest_complex(X, confounds, tabulate, robust)
+        family, layout, table = self._family(given.layout), given.layout, given.table
+        matrix, result = fit_complex(family, given.rows, table.series, self._options(family, table))
+        self._adopt(replace(result, location=given.location[layout.kept]), layout)
+        self._store_means(given.means, table.source)
+        self.matrix_, self._records["outliers"] = matrix, given.outliers  # type: ignore[assignment]
+        if len(given.outliers):
+            self.settings_ |= {"robust": True}
 
     def _fit_table(self, table: Table, observer: Observer | None = None) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already."""
@@ -174,7 +206,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         return self
 
     def _frame(self, name: str, columns: list[str]) -> pd.DataFrame:
-        self._fitted_matrix()
+        self._any_matrix()
         records = self._records[name]
         return pd.DataFrame(records) if len(records) else pd.DataFrame(columns=columns)
 

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.data.complex_rows import align_complex_vectors
 from covtide.data.layout import Layout
 from covtide.data.lookup import names_one_variable, variable_position
 from covtide.data.vectors import Vectors, align_vectors
 from covtide.matrices.base import Matrix
+from covtide.matrices.hermitian import Hermitian
 
 
 class Products:
@@ -17,6 +19,13 @@ class Products:
 
     layout_: Layout
     _fitted_matrix: Callable[[], Matrix]
+    _any_matrix: Callable[[], Matrix | Hermitian]
+
+    def _operands(self, b: Any) -> tuple[Matrix | Hermitian, Vectors]:
+        matrix = self._any_matrix()
+        return matrix, align_complex_vectors(b, self.layout_) if isinstance(matrix, Hermitian) else align_vectors(
+            b, self.layout_
+        )
 
     def dot(self, b: Any) -> Any:
         """Multiply by the estimated covariance Σ.
@@ -32,7 +41,7 @@ class Products:
         ndarray, Series, DataFrame or DataArray
             Σb, in the order of the fitted variables, and labelled if b is.
         """
-        matrix, vectors = self._fitted_matrix(), align_vectors(b, self.layout_)
+        matrix, vectors = self._operands(b)
         return vectors.labelled(matrix.dot(vectors.kept))
 
     def solve(self, b: Any) -> Any:
@@ -49,7 +58,7 @@ class Products:
         ndarray of shape (p,) or (p, k), or DataArray
             Σ⁻¹b, in the order of the fitted variables. A map gives a map.
         """
-        matrix, vectors = self._fitted_matrix(), align_vectors(b, self.layout_)
+        matrix, vectors = self._operands(b)
         solved = matrix.solve(vectors.kept)
         return vectors.labelled(solved) if vectors.kind == "map" else self.layout_.expand(solved)
 

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.data.complex_rows import align_complex
 from covtide.data.labelling import like_rows, new_rows
 from covtide.data.layout import Layout
 from covtide.data.table import align
@@ -20,6 +21,7 @@ from covtide.estimators.parameters import one_of
 from covtide.estimators.products import Products
 from covtide.matrices.base import Matrix, Side
 from covtide.matrices.gaussian import log_likelihood, squared_distances
+from covtide.matrices.hermitian import Hermitian, refuse_complex, side_by_side
 from covtide.matrices.imputation import conditional_mean
 
 if TYPE_CHECKING:
@@ -34,7 +36,11 @@ def edge_frame(layout: Layout, graph: sparse.coo_array, most: int | None = None)
     order = np.arange(len(keys)) if most is None or most >= len(keys) else np.sort(np.argpartition(keys, most)[:most])
     order = order[np.argsort(keys[order], kind="stable")]
     source, target = (layout.names(layout.kept[end[order]]).to_flat_index() for end in (graph.row, graph.col))
-    return pd.DataFrame({"source": source, "target": target, "weight": graph.data[order]})
+    weights = graph.data[order]
+    columns = (
+        {"weight": np.abs(weights), "phase": np.angle(weights)} if np.iscomplexobj(weights) else {"weight": weights}
+    )
+    return pd.DataFrame({"source": source, "target": target, **columns})
 
 
 class GraphResults:
@@ -43,10 +49,14 @@ class GraphResults:
     matrix_: Matrix
     layout_: Layout
 
-    def _fitted_matrix(self) -> Matrix:
+    def _any_matrix(self) -> Matrix | Hermitian:
         if "matrix_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         return self.matrix_
+
+    def _fitted_matrix(self) -> Matrix:
+        """Return the estimate, which must be real."""
+        return refuse_complex(self._any_matrix())
 
     def _graph_matrix(self) -> Matrix:
         """Return the matrix whose graph is that of the fit."""
@@ -62,8 +72,10 @@ class GraphResults:
         DataFrame
             ``source``, ``target`` and ``weight`` for each edge. The weight is the partial correlation, or for
             thresholding and tapering the correlation. A factor model with a ``residual`` lists that one's edges.
+            For complex rows the weight is the modulus, and ``phase`` is the angle in radians.
         """
-        graph = self._graph_matrix().graph()
+        matrix = self._any_matrix()
+        graph = (matrix if isinstance(matrix, Hermitian) else self._graph_matrix()).graph()
         return edge_frame(self.layout_, graph)
 
 
@@ -75,7 +87,7 @@ class CovarianceResults(GraphResults, Imputing, Products):
     __metadata_request__score: ClassVar = {"groups": True, "confounds": True}
 
     def _full(self, side: Side) -> Array:
-        matrix = self._fitted_matrix()
+        matrix = self._any_matrix()
         built = vars(self).setdefault("_dense", {})
         if side not in built:
             # A copy, so that changing it cannot change what solve and score return.
@@ -86,7 +98,7 @@ class CovarianceResults(GraphResults, Imputing, Products):
         return built[side]
 
     def _sparse(self, side: Side) -> sparse.csr_array:
-        held = self._fitted_matrix().held_sparse(side)
+        held = self._any_matrix().held_sparse(side)
         if held is None:
             raise AttributeError(f"This {type(self).__name__} has no sparse {side} matrix; use {side}_.")
         return self.layout_.expand_sparse(held)
@@ -122,13 +134,20 @@ class CovarianceResults(GraphResults, Imputing, Products):
         return self.precision_
 
     def _deviations(self, X: Any, groups: Any = None, confounds: Any = None) -> tuple[Array, Array]:
-        """Return the deviations of the rows that can be scored, and which rows those are."""
-        self._fitted_matrix()
-        X, confounds = self._split_confounds(X, confounds)
-        (rows, index), location = align(X, self.layout_, type(self).__name__), self.location_[self.layout_.kept]
+        """Return the deviations of the rows that can be scored, and which those are. Complex ones are in parts."""
+        is_complex = isinstance(self._any_matrix(), Hermitian)
+        X, confounds = (X, confounds) if is_complex else self._split_confounds(X, confounds)
+        rows, index = (align_complex if is_complex else align)(X, self.layout_, type(self).__name__)
+        location = self.location_[self.layout_.kept]
         deviations = self._adjusted(rows, index, location, groups, confounds) - location
         scorable = ~np.isnan(deviations).all(axis=1) | np.isnan(rows).all(axis=1)
+        deviations = side_by_side(deviations) if is_complex else deviations
         return deviations if scorable.all() else deviations[scorable], scorable
+
+    def _density_matrix(self) -> Matrix:
+        """Return the covariance of what `_deviations` gives."""
+        matrix = self._any_matrix()
+        return matrix.real_form if isinstance(matrix, Hermitian) else matrix
 
     def score(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> float:
         """Return the mean Gaussian log-likelihood of the rows of X.
@@ -152,7 +171,7 @@ class CovarianceResults(GraphResults, Imputing, Products):
         deviations, scorable = self._deviations(X, groups, confounds)
         if len(scorable) and not scorable.any():
             raise ValueError("No row can be scored: each lacks a confound, or is the only one of a new group.")
-        return float(log_likelihood(self._fitted_matrix(), deviations).mean())
+        return float(log_likelihood(self._density_matrix(), deviations).mean())
 
     def mahalanobis(self, X: Any, groups: Any = None, confounds: Any = None) -> Array:
         """Return the squared Mahalanobis distance of each row of X from the fitted mean.
@@ -174,8 +193,8 @@ class CovarianceResults(GraphResults, Imputing, Products):
         deviations, scorable = self._deviations(X, groups, confounds)
         distances = np.full(len(scorable), np.nan)
         if scorable.any():
-            distances[scorable] = squared_distances(self._fitted_matrix(), deviations)
-        return distances
+            distances[scorable] = squared_distances(self._density_matrix(), deviations)
+        return distances / 2 if isinstance(self.matrix_, Hermitian) else distances  # each part has half the variance
 
     def whiten(self, X: Any, groups: Any = None, confounds: Any = None) -> Any:
         """Centre rows and transform them linearly, so that their covariance under the estimate is the identity.
@@ -230,7 +249,7 @@ class CovarianceResults(GraphResults, Imputing, Products):
     def _of_kind(self, kind: str) -> Array:
         one_of("kind", kind, KINDS)
         side: Side = "covariance" if kind in KINDS[:2] else "precision"
-        values = self._fitted_matrix().dense(side)
+        values = self._any_matrix().dense(side)
         if kind == side:
             return self._full(side)
         scale = np.sqrt(values.diagonal())

@@ -122,6 +122,7 @@ class Factor(Family):
     residual: Family | None = None
     recount: bool = False  # the count came from the formula, and is cross-validated once the residual is tuned
     counted: bool = False  # the count was not given
+    multiplicity: int = 1  # of every eigenvalue; a complex factor is two real ones, which must not be parted
 
     name = "factor"
     setting = "n_factors"
@@ -135,6 +136,9 @@ class Factor(Family):
         return replace(self.residual.policy, loss="likelihood", from_empty_graph=False)
 
     def grid(self, moments: Moments) -> list[int]:
+        return sorted({count + -count % self.multiplicity for count in self._counts(moments)})
+
+    def _counts(self, moments: Moments) -> list[int]:
         if self.recount:  # each count costs a fit of the residual, so try only a few around the suggested one
             count = self.formula(moments)
             fewer = count if has_strong_factor(moments) else (count + 1) // 2
@@ -147,11 +151,11 @@ class Factor(Family):
         return counts
 
     def formula(self, moments: Moments) -> int:
-        return count_factors(moments.spectrum[0])
+        return self.multiplicity * count_factors(moments.spectrum[0][:: self.multiplicity])
 
     def _split(self, moments: Moments) -> tuple[Array, Moments]:
         """Return the loadings, and the moments for `residual`, if there is one."""
-        count = min(self.value, _most_factors(moments))
+        count = min(self.value, _most_factors(moments) // self.multiplicity * self.multiplicity)
         if count == 0:
             return np.zeros((moments.size, 0)), moments
         diagonal = self.residual is None

@@ -9,6 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
 from covtide.data.table import ingest
+from covtide.matrices.hermitian import refuse_complex
 from covtide.moments.columns import sample
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
@@ -71,7 +72,7 @@ def spectrum(fitted: Any, X: Any, *, ax: Axes | None = None) -> Axes:
 
 def draw_spectrum(fitted: Any, series: Series, *, ax: Axes | None = None) -> Axes:
     """Do `spectrum` for rows that have been checked already."""
-    p = fitted.matrix_.size
+    p = refuse_complex(fitted.matrix_).size
     if series.shape[1] != p:
         raise ValueError(f"X has {series.shape[1]} usable variables, but the fit had {p}. Pass the fitted data.")
     variables = np.arange(p)[sample(series.shape)]

@@ -12,6 +12,7 @@ from covtide.compute.arrays import Array
 from covtide.estimators.results import edge_frame
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
+from covtide.matrices.hermitian import Hermitian
 from covtide.matrices.low_rank import LowRank
 
 MOST_WHOLE = 2500  # variables in a heat map of the whole matrix
@@ -55,7 +56,7 @@ def cluster_order(correlation: Array) -> Array:
 
 def strongest_edges(fitted: Any, count: int) -> pd.DataFrame | None:
     """Return the first rows of `edges()`, or None if there are too many pairs to look through."""
-    if not hasattr(fitted, "solve"):  # a graph only
+    if not hasattr(fitted, "solve") or isinstance(fitted._any_matrix(), Hermitian):  # a graph only, or complex
         return fitted.edges().head(count)
     matrix = fitted._graph_matrix()
     held = [values for side in ("covariance", "precision") if (values := matrix.held_sparse(side)) is not None]

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from covtide.compute.arrays import Array
 from covtide.estimators.parameters import one_of
+from covtide.matrices.hermitian import refuse_complex
 from covtide.plot.excerpts import cluster_order, correlation_among, heatmap_variables
 from covtide.plot.style import DIVERGING, axes, label
 
@@ -52,7 +53,7 @@ def heatmap(fitted: Any, kind: str = "correlation", *, cluster: bool = True, ax:
     'Correlation'
     """
     one_of("kind", kind, ("correlation", "partial-correlation"))
-    layout, matrix = fitted.layout_, fitted.matrix_
+    layout, matrix = fitted.layout_, refuse_complex(fitted.matrix_)
     variables = heatmap_variables(matrix.size)
     values = correlation_among(matrix, variables)
     order = cluster_order(values) if cluster else variables

@@ -19,7 +19,7 @@ from covtide.plot.curves import draw_spectrum
 from covtide.plot.excerpts import cluster_order, correlation_among, strongest_edges
 from covtide.plot.images import colour_limit
 from covtide.plot.style import DIVERGING
-from covtide.report import lags, sentences
+from covtide.report import coherence, lags, sentences
 from covtide.report.gains import Gains, held_out_gains
 from covtide.report.maps import MOST_LINKS, add_maps, blank_map
 from covtide.report.page import MOST_ROWS, Page
@@ -177,6 +177,17 @@ def lags_page(summary: Summary, notes: list[str], fitted: Any, tests: pd.DataFra
         lags.add_links(page, tests, summary["settings"]["fdr"])
     lags.add_forecasts(page, fitted, *forecast)
     _add_settings(page, summary["settings"])
+    return page
+
+
+def coherence_page(summary: Summary, notes: list[str], fitted: Any, pairs: pd.DataFrame) -> Page:
+    """Report on a `CrossSpectrum` and its `pair_table`."""
+    cautions = [
+        "Sensors that pick up one source, or share a reference, are coherent without any interaction. Imaginary "
+        "coherence is free of that, and also blind to any true link without a delay."
+    ]
+    page = _page("Coherence", summary, notes, [f"The sampling rate is {fitted.rate_:g}."], cautions)
+    coherence.add_bands(page, fitted, pairs)
     return page
 
 

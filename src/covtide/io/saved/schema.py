@@ -59,7 +59,14 @@ METHODS = {
         every_band=Fixed(False),
         wider_than=Fixed(-1.0),
     ),
-    "factor": _method("families.factor.Factor", "n_factors", "residual", recount=Fixed(False), counted=Fixed(False)),
+    "factor": _method(
+        "families.factor.Factor",
+        "n_factors",
+        "residual",
+        multiplicity=Fixed(1),
+        recount=Fixed(False),
+        counted=Fixed(False),
+    ),
     "glasso": _method("families.glasso.Glasso", "alpha", "penalize_diagonal refit tol", clustered=Fixed(False)),
     "reweighted glasso": _method(
         "families.glasso.ReweightedGlasso", "alpha", "penalize_diagonal refit tol pilot", clustered=Fixed(False)
@@ -171,6 +178,7 @@ RECORDS = {
         | same("effective_sample_size filtered_rows alpha tail_index regime wandering trending seasonal period")
         | {"wild_cells": "outliers", "shared_trend": "shared_trend"},
     ),
+    "hermitian": Record("covtide.matrices.hermitian.Hermitian", same("side values"), lambda m: m.side in _SIDES),
     "transition": Record("covtide.dynamics.transition.Transition", same("own links loadings filters")),
     "history": Record("covtide.time_varying.history.History", same("edges eigenvalues summary")),
     "glasso-solution": Record(
@@ -235,6 +243,7 @@ ESTIMATORS = {
         | same("transition_ lags_ innovations_ location_ scale_ skill_ selection_ settings_ outliers_")
         | {"_state": "last_rows", "_level": "last_mean", "_times": "last_times", "_shocks": "shocks"},
     ),
+    "CrossSpectrum": Estimator("bands rate estimator", _LABELS | same("estimates_ bands_ rate_ n_rows_")),
     "EOF": Estimator(
         "n_modes covariance weights standardize balance independent group_means",
         _MODES

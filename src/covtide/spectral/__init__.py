@@ -1,0 +1,1 @@
+"""Covariance in bands of frequency, and beamforming."""
