@@ -67,13 +67,14 @@ def test_neighbouring_times_come_near_the_true_model(pattern):
     assert np.array_equal(filled[~gaps], rows[~gaps]) and not std[~gaps].any()
 
 
-def test_bars_of_band_passed_rows_claim_no_more_than_the_trial_showed():
+def test_missing_rows_of_a_band_passed_series_are_recovered():
     spectrum = np.fft.rfft(ct.simulate.series(SIGMA, 400, random_state=6), axis=0)
     spectrum[60:] = 0
     rows = np.fft.irfft(spectrum, axis=0)
     gappy = rows + 0 * hide(rows[:, :1])
     filled, std = ct.SampleCovariance().fit(rows).impute(gappy, return_std=True)
-    assert np.mean((np.abs(filled - rows) < 1.96 * std)[np.isnan(gappy)]) > 0.85
+    assert np.mean((np.abs(filled - rows) < 1.96 * std)[np.isnan(gappy)]) > 0.92
+    assert np.std((filled - rows)[np.isnan(gappy)]) < 0.02 * rows.std()
 
 
 @given(seed=st.integers(0, 99), n=st.integers(1, 40))
@@ -89,6 +90,10 @@ def test_autoregressions_against_dense_matrices(seed, n):
         np.testing.assert_allclose(correlations.diagonal(), 1)
         np.testing.assert_allclose(correlations[runs[:, None] != runs], 0, atol=1e-9)
         np.testing.assert_allclose(variances[gaps], np.linalg.inv(precision[np.ix_(gaps, gaps)]).diagonal())
+    chosen = missing[:, 0]
+    values = rng.standard_normal((chosen.sum(), 2))
+    expected = [np.linalg.solve(each[np.ix_(chosen, chosen)], b) for each, b in zip(precisions, values.T, strict=True)]
+    np.testing.assert_allclose(model.covariance_of_rows(chosen, ages_in(runs))(values).T, expected)
 
 
 def test_containers(frame, fitted, tmp_path):

@@ -4,6 +4,7 @@ The rows are whitened by the covariance, and each whitened column is an autoregr
 model of the whole table in which every row keeps the fitted covariance, so the gaps get their expectation under it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,9 +21,9 @@ _FEWEST_ROWS = 2 * MOST_LAGS
 _TOLERANCE, _MOST_STEPS = 0.01, 100  # of conjugate gradients; every step improves on filling each row by itself
 _TRIAL_CELLS, _FEWEST_TRIAL_ROWS = 2**19, 4 * MOST_LAGS  # a trial on this much settles whether to borrow
 _FOLDS, _ENOUGH_HIDDEN = 12, 5000  # one in so many observed cells is hidden at a time, until there are this many
+_MOST_MOVES = 8  # copies of the gaps in one such set, which bounds the cost where gaps are few
 _DRAWS = 32  # give each variable's scale to within about an eighth
 _LEAST_EVIDENCE = 2.0  # standard errors, by which borrowing must win
-_FEWER_GAPS = 0.8  # the table has fewer gaps than the trial, so borrowing may leave this much less variance (empirical)
 _MOST_POWER = 1.5  # bounds the correction of the predicted gain, which a small trial measures poorly
 
 
@@ -41,12 +42,11 @@ def fill(matrix: Matrix, rows: Array, runs: Array | None, with_variances: bool =
     filled, variances = fill_rows(matrix, rows, with_variances)
     if runs is None or len(rows) < _FEWEST_ROWS or not missing.any():
         return Filled(filled, variances)
-    if (calibration := _trial(matrix, rows, runs)) is None:
+    if (power := _trial(matrix, rows, runs)) is None:
         return Filled(filled, variances)
     model = _Joint(matrix, filled, missing, runs)
     if with_variances:
-        power, least = calibration
-        variances *= np.maximum(model.variance_shares() ** power, least)
+        variances *= model.variance_shares() ** power
     return Filled(model.expectation(), variances, model.whitened.order)
 
 
@@ -76,6 +76,7 @@ class _Joint:
         missing, ages = self.missing[near], ages_in(self.runs[near] + near - np.arange(len(near)))
         cells, empty = np.flatnonzero(missing), missing.all(axis=1)
         scale = self.precisions[cells % matrix.size] ** -0.5
+        over_time = self.whitened.covariance_of_rows(empty, ages)
 
         def table(values: Array) -> Array:
             result = np.zeros(missing.shape)
@@ -87,27 +88,29 @@ class _Joint:
             white = self.whitened.solve(np.ascontiguousarray(matrix.whiten(rows.T).T), ages)
             return matrix.solve(matrix.color(white.T)).T.take(cells) * scale
 
-        def preconditioned(values: Array) -> Array:  # the covariance of a row with no value is known
+        def preconditioned(values: Array) -> Array:  # the covariance of the rows with no value is known
             if not empty.any():
                 return values
             rows = table(values)
-            rows[empty] = matrix.dot((rows[empty] * self.precisions**0.5).T).T * self.precisions**0.5
+            given = matrix.whiten(matrix.dot((rows[empty] * self.precisions**0.5).T)).T
+            rows[empty] = matrix.color(over_time(given).T).T * self.precisions**0.5
             return rows.take(cells)
 
         shape = len(cells), len(cells)
         system = LinearOperator(shape, lambda values: gradient(table(values * scale)), dtype=float)
         guess = LinearOperator(shape, preconditioned, dtype=float)
-        step = cg(system, -gradient(self.filled[near]), rtol=_TOLERANCE, maxiter=_MOST_STEPS, M=guess)[0]
+        # The better that other times predict a cell, the smaller the error beside which the solver's must be small.
+        tolerance = _TOLERANCE * np.mean(np.sum(self.whitened.filters[-1] ** 2, axis=0)) ** -0.5
+        step = cg(system, -gradient(self.filled[near]), rtol=tolerance, maxiter=_MOST_STEPS, M=guess)[0]
         result = self.filled.copy()
         result[near] += table(step * scale)
         return result
 
 
-def _trial(matrix: Matrix, rows: Array, runs: Array) -> tuple[float, float] | None:
+def _trial(matrix: Matrix, rows: Array, runs: Array) -> float | None:
     """Hide some observed cells, and return None unless other times help to predict them.
 
-    Otherwise return the power of `variance_shares` under which errors bear the same ratio to their bars as before,
-    and the least share that was seen to hold: that of the quarter of the cells for which most was expected.
+    Otherwise return the power of `variance_shares` under which errors bear the same ratio to their bars as before.
     """
     missing = np.isnan(rows)
     length = min(len(rows), max(_TRIAL_CELLS // matrix.size, _FEWEST_TRIAL_ROWS))
@@ -116,7 +119,7 @@ def _trial(matrix: Matrix, rows: Array, runs: Array) -> tuple[float, float] | No
     window = slice(start, start + length)
     rows, runs = rows[window], runs[window]
     results = []
-    for hidden in _to_hide(missing[window], np.roll(missing, len(missing) // 2, axis=0)[window]):
+    for hidden in _to_hide(missing, window):
         model = _Joint(matrix, fill_rows(matrix, np.where(hidden, np.nan, rows))[0], missing[window] | hidden, runs)
         errors = (np.abs(each - rows) * model.precisions**0.5 for each in (model.filled, model.expectation()))
         results.append([table[hidden] for table in (*errors, model.variance_shares())])
@@ -128,15 +131,22 @@ def _trial(matrix: Matrix, rows: Array, runs: Array) -> tuple[float, float] | No
     def mismatch(power: float) -> float:
         return abs(np.sum(after / shares ** (power / 2)) - before.sum())
 
-    best = shares <= np.quantile(shares, 0.25)
-    least = _FEWER_GAPS * min((after[best].sum() / before[best].sum()) ** 2, 1.0)
-    return float(optimize.minimize_scalar(mismatch, bounds=(0, _MOST_POWER), method="bounded").x), least
+    return float(optimize.minimize_scalar(mismatch, bounds=(0, _MOST_POWER), method="bounded").x)
 
 
-def _to_hide(missing: Array, elsewhere: Array) -> list[Array]:
-    """Return separate sets of observed cells, at random. The first also has the pattern of the gaps `elsewhere`."""
-    count = max(int(np.count_nonzero(~missing)), 1)
-    like_gaps = elsewhere & ~missing
-    like_gaps[np.cumsum(like_gaps.sum(axis=1)) > count / _FOLDS] = False
-    folds = np.where(like_gaps, 0, np.random.default_rng(0).integers(_FOLDS, size=missing.shape))
-    return [(folds == fold) & ~missing for fold in range(min(_FOLDS, -(-_ENOUGH_HIDDEN * _FOLDS // count)))]
+def _to_hide(missing: Array, window: slice) -> Iterator[Array]:
+    """Yield sets of observed cells of the window in the shapes of the gaps, which are moved in time to land on them."""
+    rng, left = np.random.default_rng(0), ~missing[window]
+    count, n = max(int(np.count_nonzero(left)), 1), len(left)
+    for _ in range(min(_FOLDS, -(-_ENOUGH_HIDDEN * _FOLDS // count))):
+        hidden = np.zeros(left.shape, dtype=bool)
+        for _ in range(_MOST_MOVES):
+            moved = missing.take(np.arange(n) + rng.integers(len(missing)), axis=0, mode="wrap") & left & ~hidden
+            order = np.roll(np.arange(n), rng.integers(n))
+            moved[order[hidden.sum() + np.cumsum(moved.sum(axis=1)[order]) > count / _FOLDS]] = False
+            hidden |= moved
+            if hidden.sum() > count / _FOLDS / 2:
+                break
+        if hidden.sum() < _FEWEST_ROWS:  # the gaps are very few, or fill whole columns
+            hidden |= left & (rng.integers(_FOLDS, size=left.shape) == 0)
+        yield hidden

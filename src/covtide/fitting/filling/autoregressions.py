@@ -1,5 +1,6 @@
 """A stationary autoregression of unit variance for each column of a table with gaps."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,8 +73,27 @@ class Autoregressions:
 
     def variances(self, missing: Array, ages: Array) -> Array:
         """Return the variance of each missing cell given the rest of its column, and 1 for the other cells."""
-        result, n = np.ones(missing.shape), len(missing)
-        orders = np.r_[np.minimum(ages, self.order), np.full(self.order, -1)]
+        result = np.ones(missing.shape)
+        for rows, columns, covariance in self._precisions(missing, ages):
+            result[rows, columns] = covariance.diagonal()
+        return result
+
+    def covariance_of_rows(self, chosen: Array, ages: Array) -> Callable[[Array], Array]:
+        """Return a function that multiplies each column of the `chosen` rows by their covariance given the others."""
+        parts = list(self._precisions(np.broadcast_to(chosen[:, None], (len(chosen), self.filters.shape[2])), ages))
+        places = np.cumsum(chosen) - 1
+
+        def multiplied(values: Array) -> Array:
+            result = np.empty(values.shape)
+            for rows, columns, covariance in parts:
+                result[places[rows], columns] = covariance.dot(values[places[rows], columns])
+            return result
+
+        return multiplied
+
+    def _precisions(self, missing: Array, ages: Array) -> Iterator[tuple[Array, Array, Explicit]]:
+        """Yield the missing cells of some columns at a time, and their covariance given the others, as a precision."""
+        n, orders = len(missing), np.r_[np.minimum(ages, self.order), np.full(self.order, -1)]
         lags = np.arange(self.order + 1)
         for part in blocks((n * len(lags), missing.shape[1])):
             columns, rows = np.nonzero(missing[:, part].T)
@@ -83,8 +103,7 @@ class Autoregressions:
             cell, lag = np.nonzero(orders[rows[:, None] + lags] >= lags)
             row, column = rows[cell] + lag, columns[cell]
             root = sparse.csc_array((self.filters[orders[row], lag, column + part.start], (column * n + row, cell)))
-            result[rows, columns + part.start] = Explicit(sparse.csr_array(root.T @ root), "precision").diagonal()
-        return result
+            yield rows, columns + part.start, Explicit(sparse.csr_array(root.T @ root), "precision")
 
 
 def _shrunk(reflections: Array, counts: Array) -> Array:
