@@ -33,6 +33,16 @@ def test_a_table_keeps_its_rows_columns_and_values(table, run):
     np.testing.assert_allclose([each[table.columns] for each in (filled, errors)], np.array(expected)[:, ::-1, :8])
 
 
+@pytest.mark.parametrize("name", ["gaps.csv", "gaps.parquet"])
+def test_columns_that_are_no_variables_keep_their_spelling(table, run, name):
+    others = {"site": ["01", "02"], "key": [2**60 + 1, 2**60 + 3], "lead": ["1.5", "2", "<0.1"]}
+    given = hide(table).assign(**{key: np.repeat(cells, 300 // len(cells)) for key, cells in others.items()})
+    getattr(given, "to_" + name.removeprefix("gaps."))(name)
+    run("fill", name, *QUICK, "--groups", "site", "--drop", "key", "--drop", "lead")
+    filled = pd.read_csv("out/filled.csv", dtype=str)
+    assert filled[list(others)].to_numpy().tolist() == given[list(others)].astype(str).to_numpy().tolist()
+
+
 @pytest.mark.parametrize("form", ["bare", "transposed", "labelled transposed", "long", "npy"])
 def test_other_arrangements(table, run, form):
     gappy = hide(table).set_axis(list("abcdefgh"), axis=1)

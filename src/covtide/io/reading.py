@@ -15,9 +15,11 @@ from covtide.io.options import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
     import xarray as xr
 
     from covtide.io.tables.columns import RawTable
+    from covtide.io.tables.detection import TextTable
 
 Data: TypeAlias = "pd.DataFrame | xr.DataArray"
 
@@ -173,21 +175,41 @@ def _is_columnar(path: Path) -> bool:
 
 def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable":
     """Return every column of a text table, a workbook or a Parquet file."""
-    from covtide.io.tables import columns, detection, large_text, sources
+    from covtide.io.tables import columns, large_text, sources
 
-    suffix = path.suffix.lower()
+    raw = None
     if _is_columnar(path):
         from covtide.io.tables.columnar import from_arrow
 
-        table = from_arrow(path, options)
         if not options.transpose:
-            return table
-        lines = columns.as_lines(table)
-    elif suffix in _WORKBOOKS:
-        lines = sources.sheet_lines(path, options.sheet, notes)
-    else:
+            return from_arrow(path, options)
+    elif path.suffix.lower() not in _WORKBOOKS:
         raw = sources.text_bytes(path)
         if (quick := large_text.plain_table(raw, options, notes)) is not None:
             return quick
-        lines = sources.text_lines(raw, options.encoding)
-    return columns.from_text(detection.find_table(enumerate(lines, 1), options, notes), options)
+    return columns.from_text(_text_table(path, options, notes, raw), options)
+
+
+def read_cells(path: Path, options: ReadOptions) -> "pa.Table":
+    """Return the cells of `read_table` as the file has them, before any text is taken for a number."""
+    from covtide.io.tables.columnar import arrow_cells
+    from covtide.io.tables.columns import cells_of
+
+    if _is_columnar(path) and not options.transpose:
+        return arrow_cells(path)[1]
+    return cells_of(_text_table(path, options, []))
+
+
+def _text_table(path: Path, options: ReadOptions, notes: list[str], raw: Any = None) -> "TextTable":
+    """Find the table among the lines of a file, whose bytes may be at hand as `raw`."""
+    from covtide.io.tables import columns, detection, sources
+
+    if _is_columnar(path):
+        from covtide.io.tables.columnar import from_arrow
+
+        lines = columns.as_lines(from_arrow(path, options))
+    elif path.suffix.lower() in _WORKBOOKS:
+        lines = sources.sheet_lines(path, options.sheet, notes)
+    else:
+        lines = sources.text_lines(sources.text_bytes(path) if raw is None else raw, options.encoding)
+    return detection.find_table(enumerate(lines, 1), options, notes)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from covtide.compute.arrays import Array
 from covtide.io.options import ReadOptions
-from covtide.io.reading import existing, kind_of_file, read_table
+from covtide.io.reading import existing, kind_of_file, read_cells, read_table
 from covtide.io.results.formulas import unescape
 from covtide.io.results.writing import write_table
 from covtide.io.tables.columns import RawTable
@@ -16,6 +18,7 @@ from covtide.io.tables.roles import to_frame
 
 # Of the values as they were read and stored, and no longer true of them.
 _STALE_ATTRIBUTES = ("affine", "actual_range", "valid_range", "valid_min", "valid_max", "bounds")
+_NOT_A_QUANTITY = r"^(0\d+|\d{16,})$"  # a float holds 15 digits
 
 
 def filled_files(source: Path) -> list[str]:
@@ -46,13 +49,13 @@ def _write_tables(results: dict[str, pd.DataFrame], source: Path, options: ReadO
     if np.isnan(numbers).any():
         return False
     rows, columns = np.divmod(numbers.astype(int), table.values.shape[1])
-    # A column that is no variable, and mixes words with its numbers, has not been read whole.
-    lost = {j for j, (row, _) in table.bad_cells.items() if rows.min() <= row <= rows.max()} - set(columns.flat)
+    used = np.unique(rows)
+    spelled = _spelled(table, set(columns.flat), used, source, options)
     for name, each in results.items():
         values = table.values.copy()
         values[rows, columns] = each.to_numpy()
-        frame = pd.DataFrame({j: _column(table, values, j) for j in range(values.shape[1]) if j not in lost})
-        frame = frame.iloc[np.unique(rows)].rename(columns=dict(enumerate(table.names or ())))
+        frame = pd.DataFrame({j: spelled.get(j, _column(table, values, j)) for j in range(values.shape[1])})
+        frame = frame.iloc[used].rename(columns=dict(enumerate(table.names or ())))
         if options.transpose and not set(table.text) - {0}:
             labelled = frame.set_index(frame.columns[0]) if table.text else frame
             corner = frame.columns[0] if table.text and table.names else None
@@ -61,6 +64,21 @@ def _write_tables(results: dict[str, pd.DataFrame], source: Path, options: ReadO
         else:
             write_table(frame, folder / f"{name}.csv", header=table.names is not None)
     return True
+
+
+def _spelled(table: RawTable, variables: set[int], rows: Array, source: Path, options: ReadOptions) -> dict[int, Any]:
+    """Return as text the other columns that numbers would alter: those with words, leading zeros or many digits."""
+    others = set(range(table.values.shape[1])) - variables - set(table.text)
+    if not others:
+        return {}
+    cells, result = read_cells(source, options), {}
+    for j in sorted(others):
+        if pa.types.is_floating(cells[j].type):
+            continue
+        text = pc.utf8_trim_whitespace(cells[j].cast(pa.string()))
+        if j in table.bad_cells or pc.any(pc.match_substring_regex(text.take(rows), _NOT_A_QUANTITY)).as_py():
+            result[j] = text.to_pandas().map(unescape, na_action="ignore").array
+    return result
 
 
 def _column(table: RawTable, values: Array, j: int) -> Any:

@@ -21,6 +21,12 @@ _UNNAMED = "__index_level_"  # how pandas stores an index without a name
 
 def from_arrow(path: Path, options: ReadOptions) -> RawTable:
     """Read a Parquet or Feather table. The keys of partitions, as in `year=2020/`, are columns of it."""
+    names, cells = arrow_cells(path)
+    return from_cells(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
+
+
+def arrow_cells(path: Path) -> tuple[list[str], pa.Table]:
+    """Return the names of the columns, and their cells as they are stored."""
     dataset = _dataset(path, "feather" if path.suffix.lower() in (".feather", ".arrow") else "parquet")
     require(_BYTES_PER_CELL * dataset.count_rows() * len(dataset.schema), "This table", IN_BLOCKS)
     cells = dataset.to_table()
@@ -38,7 +44,7 @@ def from_arrow(path: Path, options: ReadOptions) -> RawTable:
     names = ["" if name.startswith(_UNNAMED) else name for name in cells.column_names]
     if len(pandas.get("column_indexes", [])) > 1:
         names = [_levels_joined(name) for name in names]
-    return from_cells(names, cells, np.arange(1, len(cells) + 1), options.decimal or ".", options)
+    return names, cells
 
 
 def _levels_joined(name: str) -> str:

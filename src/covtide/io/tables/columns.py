@@ -70,11 +70,16 @@ def parse(text: Any, separator: str, types: list[pa.DataType], size: int, **conv
 
 def from_text(block: TextTable, options: ReadOptions) -> RawTable:
     """Parse the cells of a text table."""
+    return from_cells(block.header, cells_of(block), np.array(block.lines), decimal_of(block, options), options)
+
+
+def cells_of(block: TextTable) -> pa.Table:
+    """Return the cells of a text table as they are spelled."""
     raw, types = "\n".join([*block.rows, ""]).encode(), [pa.string()] * block.width
     cells = parse(raw, block.separator, types, len(raw), null_values=[""], strings_can_be_null=True, check_utf8=False)
     if len(cells) != len(block.rows):
         raise ValueError("The quotation marks in the table do not pair up.")
-    return from_cells(block.header, cells, np.array(block.lines), decimal_of(block, options), options)
+    return cells
 
 
 def as_lines(table: RawTable) -> list[str]:
