@@ -43,6 +43,17 @@ def test_em_does_not_feed_on_its_own_noise(seed):
     assert stein_loss(ct.GraphicalLasso().fit(rows).precision_, sigma) < 4
 
 
+@pytest.mark.parametrize("seed", [0, 2])
+def test_em_goes_on_until_totals_match_their_parts(seed):
+    rng = np.random.default_rng(seed)
+    sums = np.r_[np.eye(30), rng.random((15, 30)) < 0.12]
+    sigma = sums @ sums.T + np.diag(np.repeat([0, 0.003], [30, 15]))
+    rows = rng.standard_normal((250, 45)) @ np.linalg.cholesky(sigma).T
+    tables = rows, np.where(rng.random(rows.shape) < 0.1, np.nan, rows)
+    whole, gappy = (stein_loss(ct.ShrinkageCovariance().fit(each).precision_, sigma) for each in tables)
+    assert gappy < 2.4 * whole
+
+
 @pytest.mark.parametrize("pattern", ["random", "stretches"])
 def test_completed_rows_keep_the_variances_and_the_neighbours(pattern, rng):
     sigma = 0.8 ** np.abs(np.subtract.outer(np.arange(200), np.arange(200)))

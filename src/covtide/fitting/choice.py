@@ -26,7 +26,8 @@ Observer = Callable[[Search, Trial], None]  # is shown the winning trial, while 
 class Choice:
     """A family with all its settings, and how they were found.
 
-    With missing values, the search leaves the `completed` moments of all rows, and those `rows` if EM should go on.
+    With missing values, the search leaves the `completed` moments of all rows, and those `rows`, in which EM goes
+    on for so many `rounds`.
     """
 
     family: Family
@@ -35,6 +36,7 @@ class Choice:
     ranking: list[dict[str, Any]] = field(default_factory=list)
     completed: Moments | None = None
     rows: Completion | None = None
+    rounds: int = 0
 
     def rough(self) -> Self:
         """Return the choice at the tolerance to which the folds solved it."""
@@ -45,7 +47,7 @@ class Choice:
         """Return the moments of all rows, completed if by EM, and the estimate made from them."""
         if self.completed is not None:
             if self.rows is not None:
-                return em.continued(self.family, self.rows, self.completed)
+                return em.continued(self.family, self.rows, self.completed, self.rounds)
             whole = self.completed
         elif uses_em:
             return em.estimated(self.family, prepared, whole)
@@ -88,5 +90,7 @@ def validated(
         observer(search, trial)
     settings = {"selection": "validation", "folds": len(folds), "fold_gap": series.decorrelation_lag}
     settings["loss"] = getattr(search.loss, "__name__", "custom")
-    rows = filled.rows if filled and filled.continues(trial.family, trial.estimates[-1]) else None
-    return Choice(trial.family, settings, search.curve, ranking, search.whole if filled else None, rows)
+    if filled is None:
+        return Choice(trial.family, settings, search.curve, ranking)
+    rounds = filled.rounds(trial.family, trial.estimates)
+    return Choice(trial.family, settings, search.curve, ranking, search.whole, filled.rows if rounds else None, rounds)

@@ -3,7 +3,8 @@
 The folds are completed before the search, which then runs once, on moments that behave like those of complete rows.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
@@ -20,7 +21,7 @@ from covtide.moments.rows import RowMoments
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.blending import choose
 from covtide.selection.folds import Fold, Split, membership
-from covtide.selection.search import Search
+from covtide.selection.search import Search, Starts
 from covtide.solvers.errors import ConvergenceError
 
 # The share of its first error that EM may leave, and its most steps. Ranking settings needs less than the result.
@@ -29,29 +30,49 @@ _ON_FOLDS, _ON_ALL, _GIVEN = (0.1, 5), (0.02, 15), (1e-4, 15)
 _SETTLED = 0.02  # a change in the correlations, in standard errors, after which EM ends early
 _AMPLE = 20  # shared rows for each variable, with which no regulariser predicts a cell much better than another
 _OVERFIT = 0.002  # the rise in held-out loss under further EM that shows overfitting (empirical)
+_DECISIVE = 0.01  # a change in that loss which is worth consulting more folds, or another round (empirical)
+_MOST_ROUNDS = 5  # of further EM, each with the effort of a fold
 
 
 @dataclass(frozen=True, eq=False)
 class Completed:
-    """A search on completed folds. `rows` holds all the rows, and `probe` one fold's, where EM may go on."""
+    """A search on completed folds. EM may go on in `rows`, which are all, and in the `probes` of a few folds."""
 
     search: Search
     rows: Completion | None = None
-    probe: Completion | None = None
+    probes: dict[int, Completion] = field(default_factory=dict)
 
-    def continues(self, family: Family, start: Estimate | None) -> bool:
-        """Whether EM gains from the chosen family. A penalty that suits completed moments may overfit inside it."""
-        if self.probe is None:
-            return False
-        search, fold = self.search, self.search.folds[-1]
-        recipe = search.on_fold(family, fold)
+    def rounds(self, family: Family, starts: Starts) -> int:
+        """Return how many rounds of EM gain from the chosen family, by the held-out loss.
+
+        A penalty that suits completed moments may overfit inside EM, while close relations among the variables take
+        many steps to emerge. One fold decides where little is at stake, and otherwise the median of a few.
+        """
+        probes = [self._gains(family, k, starts[k]) for k in self.probes]
+        if not probes:
+            return 0
         try:
-            before = recipe.estimate(fold.train, start)
-            after = recipe.estimate(*complete(self.probe, recipe, _ON_FOLDS, before))
-            losses = [search.loss(each.matrix, fold.test, search.scale(family)) for each in (before, after)]
+            gain = next(probes[-1])
+            if abs(gain) > _DECISIVE:
+                gain = float(np.median([gain, *map(next, probes[:-1])]))
+            count = int(gain > -_OVERFIT)
+            while gain > _DECISIVE and count < _MOST_ROUNDS:
+                gain = float(np.median([*map(next, probes)]))
+                count += gain > 0
         except (ConvergenceError, NotDefiniteError):
-            return False
-        return losses[1] < losses[0] + _OVERFIT
+            return 0
+        return count
+
+    def _gains(self, family: Family, k: int, start: Estimate | None) -> Iterator[float]:
+        """Yield the fall in the held-out loss of fold k with each further round."""
+        search, fold = self.search, self.search.folds[k]
+        recipe, scale = search.on_fold(family, fold), search.scale(family)
+        estimate = recipe.estimate(fold.train, start)
+        loss = search.loss(estimate.matrix, fold.test, scale)
+        while True:
+            estimate = recipe.estimate(*complete(self.probes[k], recipe, _ON_FOLDS, estimate))
+            before, loss = loss, search.loss(estimate.matrix, fold.test, scale)
+            yield before - loss
 
 
 def complete(
@@ -80,9 +101,11 @@ def estimated(family: Family, prepared: Prepared, pairwise: Moments) -> tuple[Mo
     return moments, family.estimate(moments, start if imputer is family else None)
 
 
-def continued(family: Family, rows: Completion, moments: Moments) -> tuple[Moments, Estimate]:
+def continued(family: Family, rows: Completion, moments: Moments, rounds: int) -> tuple[Moments, Estimate]:
     """Likewise, going on from moments that another recipe completed."""
-    moments, start = complete(rows, family.rough(), _ON_FOLDS, family.rough().estimate(moments))
+    recipe, start = family.rough(), None
+    for _ in range(rounds):
+        moments, start = complete(rows, recipe, _ON_FOLDS, recipe.estimate(moments, start))
     return moments, family.estimate(moments, start)
 
 
@@ -113,16 +136,13 @@ def completed(search: Search, family: Family, prepared: Prepared, splits: list[S
     try:
         jobs = zip(parts, recipes, starts, search.folds, tests, strict=True)
         parts, folds = map(list, zip(*run(_complete_fold, jobs, prepared, label="Filling gaps"), strict=True))
-        parts = parts[-1:] if kind is DenseCompletion else []  # the others are freed
+        goes_on = kind is DenseCompletion and family.policy.loss == "likelihood"
+        probes = {k: parts[k] for k in (0, (len(parts) - 1) // 2, len(parts) - 1) if goes_on}
+        parts.clear()  # frees the others
         moments = complete(whole, imputer.rough(), _ON_FOLDS)[0]
     except (ConvergenceError, NotDefiniteError):
         return None
-    search = replace(search, whole=moments, folds=folds)
-    return (
-        Completed(search, whole, parts[-1])
-        if kind is DenseCompletion and family.policy.loss == "likelihood"
-        else Completed(search)
-    )
+    return Completed(replace(search, whole=moments, folds=folds), whole if probes else None, probes)
 
 
 def _is_ample(rows: DenseCompletion) -> bool:
