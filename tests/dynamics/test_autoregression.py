@@ -174,6 +174,33 @@ def test_labels_times_constants_and_outliers(rng):
     assert model.sum_covariance(2).columns.equals(frame.columns)
 
 
+@pytest.mark.parametrize("large", [False, True])
+def test_missing_last_rows_widen_a_forecast_as_further_steps_do(rng, monkeypatch, large):
+    if large:
+        monkeypatch.setattr(cutoffs, "MOST_CUBIC_PER_FOLD", 3)
+    rows = signal.lfilter([1], [1, -0.8], draw(rng, 500), axis=0) * UNITS
+    late = quick(2, structure="sparse").fit(np.r_[rows, np.full((5, 4), np.nan)]).forecast(3, return_std=True)
+    further = quick(2, structure="sparse").fit(rows).forecast(8, return_std=True)
+    assert_allclose(late[0] / UNITS, further[0][5:] / UNITS, atol=1e-6)
+    assert_allclose(late[1], further[1][5:], rtol=0.1 if large else 1e-6)
+
+
+def test_a_series_that_ends_early_is_as_uncertain_as_its_filling(rng, tmp_path):
+    rows = signal.lfilter([1], [1, -0.9], rng.standard_normal((400, 3)) + rng.standard_normal((400, 1)), axis=0)
+    rows[-12:, 0] = np.nan
+    ct.save(quick(1, structure="separate").fit(rows), tmp_path / "fit.covtide")
+    model = ct.load(tmp_path / "fit.covtide")
+    slope, covariance = model.coef_[0, 0, 0], model.innovations_.covariance_
+    expected = np.diag(covariance).copy()
+    expected[0] += (slope ** (2 * np.arange(1, 13))).sum() / np.linalg.inv(covariance)[0, 0]
+    assert_allclose(model.forecast(return_std=True)[1][0] ** 2, expected)
+
+
+def test_working_days_as_periods_go_on_past_the_weekend(rng):
+    days = pd.bdate_range("2021-01-04", periods=62).to_period("D")
+    assert quick(1).fit(pd.DataFrame(draw(rng, 60), days[:60])).forecast(2).index.equals(days[60:])
+
+
 def test_one_skipped_time_is_a_missing_row(rng):
     frame = pd.DataFrame(draw(rng, 120), pd.date_range("2000-01-31", periods=120, freq="ME"))
     skipped = frame.drop(frame.index[60])
@@ -187,6 +214,8 @@ def test_bad_input_is_named(rng, call):
         call(rows, 40)
     with pytest.raises(ValueError, match="too few rows for lags=4"):
         call(rows, 4, groups=np.arange(100) // 4)
+    with pytest.raises(ValueError, match="too few consecutive rows"):
+        call(np.where(np.arange(100)[:, None] % 2, rows, np.nan), 1)
     with pytest.raises(ValueError, match="whole number from 1"):
         call(rows, 0)
     for days in (np.cumsum(rng.exponential(size=100)), np.r_[:50, 80:130]):

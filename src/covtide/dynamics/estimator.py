@@ -15,6 +15,7 @@ from covtide.dynamics.fitting import MOST_RADIUS, Fit, fit
 from covtide.dynamics.record import Record, standardized_record
 from covtide.dynamics.results import DynamicResults, whole_number
 from covtide.dynamics.search import Trial
+from covtide.dynamics.uncertainty import last_gaps
 from covtide.estimators.base import SeriesEstimator, family_of
 from covtide.estimators.best import BestCovariance
 from covtide.estimators.parameters import is_auto, one_of, switch
@@ -175,6 +176,7 @@ class VectorAutoregression(DynamicResults, SeriesEstimator):
         if self.group_means_ is not None and table.means is not None:
             offset = (self.group_means_[-1] - table.means.overall)[layout.kept]
             self._level = location + np.nan_to_num(offset)
+        self._gaps = last_gaps(~record.observed[record.runs == record.runs[-1]], self.lags_)
         runs = table.series.runs
         self._times = None if table.index is None else table.index[runs == runs[-1]][-_RECENT:]
         is_large = len(scale) > cutoffs.MOST_CUBIC_PER_FOLD

@@ -58,6 +58,12 @@ class Record:
                 f"X has too few rows for lags={lags}: that needs {needed} rows with {lags} earlier one(s) in their "
                 f"run, and there are {count} (n_samples={len(self.positions)})." + " Use fewer lags." * (lags > 1)
             )
+        rows = self.targets(1)
+        if (pairs := int(self.observed[rows - 1].any(axis=1).sum())) < FEWEST_TARGETS:
+            raise ValueError(
+                f"X has too few consecutive rows with values: lags need {FEWEST_TARGETS} pairs of them, and there are "
+                f"{pairs}. Resample the rows to the step at which they were observed."
+            )
 
     def jackknifed(self) -> "Record":
         """Undo the bias from each run's own mean (Nickell 1981), which takes its variance out of every autocovariance.

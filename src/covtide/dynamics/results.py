@@ -18,6 +18,7 @@ from covtide.data.table import align
 from covtide.dynamics.record import Record, precision_for_filling
 from covtide.dynamics.spacing import following
 from covtide.dynamics.transition import Transition
+from covtide.dynamics.uncertainty import filling_errors, forecast_variances
 from covtide.estimators.means import MeanResults
 from covtide.matrices.base import symmetrized
 
@@ -41,6 +42,7 @@ class DynamicResults(MeanResults):
     scale_: Array
     innovations_: Any
     _state: Array  # the last rows, standardised and filled, newest first
+    _gaps: Array | None  # the missing cells that leave those rows uncertain
     _level: Array  # the mean of the last run
     _times: pd.Index | None  # the last few
     _shocks: Array | None  # standardised rows that have the innovations' covariance, where that is too large to factor
@@ -73,6 +75,11 @@ class DynamicResults(MeanResults):
             return layout.to_square(values, name)
         return values if layout.columns is None else pd.DataFrame(values, layout.columns, layout.columns)
 
+    def _precision(self) -> Array | None:
+        """Return that of the standardised innovations, if missing values are to be filled with it."""
+        precision = precision_for_filling(self.innovations_.matrix_)
+        return None if precision is None else precision * np.outer(self.scale_, self.scale_)
+
     def _predictions(self, X: Any, groups: Any) -> tuple[Array, Array, pd.Index | None]:
         """Return the kept variables of X, their predictions, and its index."""
         transition, groups = self._fitted(), groups_of(X, groups)
@@ -84,12 +91,7 @@ class DynamicResults(MeanResults):
         location = self.location_[self.layout_.kept]
         deviations = self._adjusted(rows, index, location, groups, None) - location
         record = Record.of(deviations[order] / self.scale_, None if index is None else index[order], runs)
-        values = record.values
-        if not record.observed.all():
-            precision = precision_for_filling(self.innovations_.matrix_)
-            values = record.filled(
-                transition, None if precision is None else precision * np.outer(self.scale_, self.scale_)
-            )
+        values = record.values if record.observed.all() else record.filled(transition, self._precision())
         known = record.earlier[record.positions] >= transition.lags
         # Each run's level is what was taken from its rows, and is the same for those that are missing.
         levels = pd.DataFrame((rows - deviations)[order]).groupby(runs).transform("mean").to_numpy()
@@ -160,6 +162,7 @@ class DynamicResults(MeanResults):
             The forecasts. Labelled ones have the following times, or else the steps from 1.
         std : ndarray, DataFrame or DataArray of shape (steps, p)
             Only with ``return_std``. A 95% interval is the mean ± 1.96 of these, if the innovations are Gaussian.
+            It is wider where the last rows had missing values.
         """
         transition, steps = self._fitted(), whole_number("steps", steps)
         index = following(self._times, steps)
@@ -171,9 +174,8 @@ class DynamicResults(MeanResults):
         if shocks is None:
             values, vectors = np.linalg.eigh(self._innovation_covariance())
             shocks = (vectors * np.sqrt(np.maximum(values, 0))).T
-        impulses = np.pad(shocks[:, None], ((0, 0), (0, transition.lags - 1), (0, 0)))
-        variances = [np.square(rows).sum(axis=0) for rows in islice(transition.responses(impulses), steps)]
-        std = np.sqrt(np.cumsum(variances, axis=0)) * self.scale_
+        errors = None if self._gaps is None else filling_errors(transition, shocks, self._gaps, self._precision())
+        std = np.sqrt(forecast_variances(transition, shocks, errors, steps)) * self.scale_
         return mean, self._rows(self.layout_.expand(std, axes=(1,)), index)
 
     def edges(self) -> pd.DataFrame:
@@ -244,7 +246,8 @@ class DynamicResults(MeanResults):
             Along ``mode``, from 1: the complex ``eigenvalue``, the ``period`` in rows (infinite without oscillation),
             and the ``decay_time``, in which the amplitude falls by a factor e. The maps ``real`` and ``imaginary`` are
             on the input's grid and in its units, with a joint length of 1. An oscillation runs from ``real`` to minus
-            ``imaginary`` in a quarter of its period, and ``real`` is the phase at which it is largest.
+            ``imaginary`` in a quarter of its period, and ``real`` is the phase at which it is largest. Take it as
+            ``modes["real"]``, since ``modes.real`` is xarray's own.
         """
         import xarray as xr
 

@@ -61,6 +61,8 @@ def following(index: pd.Index | None, count: int) -> pd.Index:
         return pd.Index(ahead, name="step")
     last = times[-1]
     if isinstance(times, pd.PeriodIndex):
+        if times.freqstr == "D":  # perhaps working days
+            return following(times.to_timestamp(), count).to_period("D")
         return pd.PeriodIndex([last + int(np.diff(times.asi8).min() * k) for k in ahead], name=times.name)
     step = (times[1:] - times[:-1]).median()
     if week := _working_days(times):

@@ -241,7 +241,8 @@ ESTIMATORS = {
         "lags innovations structure group_means robust",
         _MEANS
         | same("transition_ lags_ innovations_ location_ scale_ skill_ selection_ settings_ outliers_")
-        | {"_state": "last_rows", "_level": "last_mean", "_times": "last_times", "_shocks": "shocks"},
+        | {"_state": "last_rows", "_level": "last_mean", "_times": "last_times", "_shocks": "shocks"}
+        | {"_gaps": Optional("last_missing")},
     ),
     "CrossSpectrum": Estimator("bands rate estimator", _LABELS | same("estimates_ bands_ rate_ n_rows_")),
     "EOF": Estimator(
