@@ -17,6 +17,8 @@ from .applications.modes.supervised_pca import SupervisedPCA as SupervisedPCA
 from .applications.portfolios.backtesting import backtest as backtest
 from .applications.portfolios.contributions import risk as risk
 from .applications.portfolios.weights import minimum_variance as minimum_variance
+from .cohort.differences import group_test as group_test
+from .cohort.estimator import Cohort as Cohort
 from .compute.configuration import config as config
 from .data.screening import NonstationaryWarning as NonstationaryWarning
 from .data.screening import OutlierWarning as OutlierWarning

@@ -12,6 +12,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from covtide.cli.backtest import backtest
 from covtide.cli.coherence import coherence
+from covtide.cli.cohort import cohort
 from covtide.cli.demo import demo
 from covtide.cli.edges import edges
 from covtide.cli.eof import eof
@@ -38,6 +39,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     edges,
     lags,
     coherence,
+    cohort,
     eof,
     backtest,
     simulate,

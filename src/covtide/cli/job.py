@@ -184,7 +184,7 @@ def start(
         for note in notes:
             say(f"  {note}")
         given = data if command == "fill" else None
-        data, groups = _transformed(data, reading)
+        data, groups = transformed(data, reading)
         names = {str(name): name for name in getattr(data, "columns", ())}  # they may be numbers
         data, confounds = split_confounds(data, [names.get(name, name) for name in confound] or None)
         table = ingest(
@@ -235,7 +235,7 @@ def split_groups(data: Any) -> tuple[Any, Any]:
     return data, None
 
 
-def _transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
+def transformed(data: Any, reading: Reading) -> tuple[Any, Any]:
     data, groups = split_groups(data)
     data = ct.transform(data, reading.transform, groups=groups, period=reading.period)
     if groups is not None and (lost := sum(kind in CHANGES for kind in reading.transform)):

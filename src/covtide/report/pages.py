@@ -1,6 +1,7 @@
 """The page of each command. `summary` is what goes into summary.json, and `notes` is what the command remarked on."""
 
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -19,7 +20,7 @@ from covtide.plot.curves import draw_spectrum
 from covtide.plot.excerpts import cluster_order, correlation_among, strongest_edges
 from covtide.plot.images import colour_limit
 from covtide.plot.style import DIVERGING
-from covtide.report import coherence, lags, sentences
+from covtide.report import coherence, cohorts, lags, sentences
 from covtide.report.gains import Gains, held_out_gains
 from covtide.report.maps import MOST_LINKS, add_maps, blank_map
 from covtide.report.page import MOST_ROWS, Page
@@ -188,6 +189,22 @@ def coherence_page(summary: Summary, notes: list[str], fitted: Any, pairs: pd.Da
     ]
     page = _page("Coherence", summary, notes, [f"The sampling rate is {fitted.rate_:g}."], cautions)
     coherence.add_bands(page, fitted, pairs)
+    return page
+
+
+def cohort_page(
+    summary: Summary, notes: list[str], study: Any, subjects: pd.DataFrame, tests: pd.DataFrame | None
+) -> Page:
+    """Report on a `Cohort`, a row for each of its subjects, and any result of `group_test`."""
+    page = _page("Cohort", summary, notes, cohorts.describe_study(study), [])
+    page.title = f"Cohort of {counted(len(subjects), 'subject')}"
+    if tests is not None:
+        cohorts.add_tests(page, tests, summary["test"])
+    count = len(page.pictures)
+    _add_estimate(page, study.population_)
+    page.pictures[count:] = [replace(each, caption=f"The population. {each.caption}") for each in page.pictures[count:]]
+    cohorts.add_subjects(page, study, subjects)
+    _add_settings(page, study.settings_)
     return page
 
 

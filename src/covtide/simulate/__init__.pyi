@@ -33,4 +33,5 @@ from .processes import polynomial_memory as polynomial_memory
 from .processes import var1 as var1
 from .realistic import LIFELIKE as LIFELIKE
 from .realistic import Problem as Problem
+from .realistic import cohort as cohort
 from .realistic import lifelike as lifelike

@@ -225,3 +225,47 @@ def lifelike(name: str, random_state: Seed = None, n: int | None = None, p: int 
     if n < _LEAST_ROWS or p < 2:
         raise ValueError(f"a lifelike problem needs at least {_LEAST_ROWS} rows and 2 variables, got n={n} and p={p}")
     return make(n, p, np.random.default_rng(random_state))
+
+
+def cohort(n_subjects: int = 30, n: int = 120, p: int = 60, random_state: Seed = None) -> list[Problem]:
+    """Simulate subjects who share a random graph, under a global signal.
+
+    Each link's strength differs between subjects by a quarter. Each subject also has a few links of its own, its own
+    strength of the signal, and its own units. Rows have an autocorrelation of 0.4.
+
+    Parameters
+    ----------
+    n_subjects : int, default=30
+        The number of subjects.
+    n : int, default=120
+        The rows of each.
+    p : int, default=60
+        The number of variables, at least 7.
+    random_state : int or Generator, optional
+        The seed.
+
+    Returns
+    -------
+    list of Problem
+        The rows and the true covariance of each subject.
+
+    See Also
+    --------
+    lifelike : Problems of one record.
+
+    Examples
+    --------
+    >>> from covtide.simulate import cohort
+    >>> [each.rows.shape for each in cohort(2, 50, 10, random_state=0)]
+    [(50, 10), (50, 10)]
+    """
+    check_counts(n_subjects=n_subjects, n=n, p=p)
+    rng = np.random.default_rng(random_state)
+    common, subjects = np.linalg.inv(design("er", p, random_state=rng)), []
+    for _ in range(n_subjects):
+        upper = np.triu(common * rng.normal(1, 0.25, (p, p)) + 0.3 * rng.binomial(1, 0.3 / p, (p, p)), 1)
+        precision = upper + upper.T + np.diag(common.diagonal())
+        precision[np.diag_indices(p)] += max(0.1 - np.linalg.eigvalsh(precision)[0], 0)
+        sigma = (np.linalg.inv(precision) + rng.uniform(0.1, 0.5)) * np.outer(*[rng.lognormal(0, 0.3, p)] * 2)
+        subjects.append(Problem(series(sigma, n, 0.4, random_state=rng), sigma))
+    return subjects

@@ -219,6 +219,11 @@ SAMPLES = {
         )
     ),
     "unfitted-time-varying": Sample(lambda: ct.TimeVarying(ct.NeighborhoodSelection(), bandwidth="90D")),
+    "cohort": Sample(
+        lambda: ct.Cohort(ct.GraphicalLasso()).fit({"a": chain(60, 4), "b": chain(70, 4, 0.2)[::-1]}),
+        lambda fit: [fit.population_.covariance_, fit.subjects_["b"].precision_, fit.transform([chain(40, 4)])],
+        since=2,
+    ),
     "autoregression": Sample(
         lambda: ct.VectorAutoregression(2, ct.ShrinkageCovariance(), structure="shrunk", robust=False).fit(
             AWKWARD, groups=RUNS

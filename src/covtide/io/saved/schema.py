@@ -84,6 +84,7 @@ METHODS = {
         varied="search_stage",
     ),
     "neighborhood": _method("families.neighborhood.Neighborhoods", "alpha", "rule refit"),
+    "cohort": _method("cohort.borrowing.Borrowing", "borrowed", "population spread prior_rows own own_rows graph"),
     "best": _method("families.blend.Blend", "weights", "members", needs=Fixed({})),
 }
 
@@ -245,6 +246,10 @@ ESTIMATORS = {
         | {"_gaps": Optional("last_missing")},
     ),
     "CrossSpectrum": Estimator("bands rate estimator", _LABELS | same("estimates_ bands_ rate_ n_rows_")),
+    "Cohort": Estimator(
+        "estimator kind groups confounds",
+        _LABELS | same("population_ subjects_ settings_ selection_") | {"_recipe": "recipe"},
+    ),
     "EOF": Estimator(
         "n_modes covariance weights standardize balance independent group_means",
         _MODES

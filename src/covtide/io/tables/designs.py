@@ -1,0 +1,50 @@
+"""Tables that describe the subjects of a study, one a row."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from covtide.io.wording import listing
+
+
+def read_design(path: Path, subjects: list[str]) -> pd.DataFrame:
+    """Return the row of each subject. The first column has its name, or its start, as sub-01 of sub-01_rest."""
+    path = path.expanduser()
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            separator = max(",\t;", key=file.readline().count)
+        table = pd.read_csv(path, sep=separator, dtype=str, keep_default_na=False, skipinitialspace=True)
+    except ValueError as error:
+        raise ValueError(f"{path.name} is not a text table in UTF-8: {error}") from None
+    if table.shape[1] < 2:
+        raise ValueError(f"{path.name} needs a header, a column of subjects' names, and a column to test.")
+    keys = table.iloc[:, 0].str.strip()
+    rows = [_row(subject, keys, path) for subject in subjects]
+    if lacking := [subject for subject, row in zip(subjects, rows, strict=True) if row is None]:
+        raise ValueError(f"The first column of {path.name} does not name {listing(lacking)}.")
+    if (shared := pd.Index(rows).duplicated(keep=False)).any():
+        raise ValueError(
+            f"{listing(pd.Index(subjects)[shared])} share rows of {path.name}, but the test needs separate "
+            "individuals. Join each one's runs in one file, and mark them with --groups."
+        )
+    return table.iloc[rows, 1:].set_axis(subjects).apply(_values, decimal_comma=separator == ";")
+
+
+def _row(subject: str, keys: pd.Series, path: Path) -> int | None:
+    """Return the row with a subject's name, with or without a suffix, or else with the longest start of it."""
+    starts = [subject[: end.start()] for end in re.finditer(r"[\W_]", subject) if end.start()][::-1]
+    for matches in (keys == subject, keys.str.partition(".")[0] == subject, *(keys == start for start in starts)):
+        if matches.sum() > 1:
+            raise ValueError(f"{path.name} has several rows for {listing([subject])}.")
+        if matches.any():
+            return int(matches.argmax())
+    return None
+
+
+def _values(column: pd.Series, decimal_comma: bool) -> pd.Series:
+    """Return a column as numbers if all its entries are, and else as labels."""
+    text = column.str.strip()
+    text = text.mask(text.str.lower().isin(["", "na", "n/a", "nan"]))
+    numbers = pd.to_numeric(text.str.replace(",", ".") if decimal_comma else text, errors="coerce")
+    return numbers if numbers.isna().equals(text.isna()) else text
