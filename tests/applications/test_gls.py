@@ -100,3 +100,15 @@ def test_bad_input_is_named(rng):
     ]:
         with pytest.raises(ValueError, match=message):
             ct.gls(*arguments)
+
+
+def test_cells_that_seldom_move_do_not_take_the_weight():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((480, 40))
+    rows[:, :4] *= np.where(rng.random((480, 4)) < 0.03, 1, 1e-4)
+    result = ct.gls(rows[80:].T, np.ones(40), rows[:80])
+    assert result["se"].iloc[0] == pytest.approx(result["estimate"].std(), rel=0.25)
+    assert ct.gls(np.r_[np.zeros(4), np.ones(36)], np.ones(40), rows[:80])["estimate"].iloc[0] > 0.9
+    # A pattern that lies in those cells alone still has an estimate.
+    pattern = 1.0 * (np.arange(40) < 4)
+    assert ct.gls(2 * pattern, pattern, rows[:80])["estimate"].iloc[0] == pytest.approx(2)

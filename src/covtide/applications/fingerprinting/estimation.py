@@ -10,7 +10,7 @@ from scipy import special
 
 from covtide.applications.estimates import narrowed
 from covtide.applications.fingerprinting.errors import combination, held_out_variance
-from covtide.applications.fingerprinting.fingerprints import candidates, has_full_rank
+from covtide.applications.fingerprinting.fingerprints import candidates, has_full_rank, mostly_still
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.data.containers import is_field
@@ -60,6 +60,7 @@ def gls(
     covariance : estimator, optional
         Copies of it are fitted to the control rows. By default each pattern gets the mixture of weights with the least
         held-out variance: those of ordinary least squares, of ridge covariances [2]_ and of ``VecchiaPrecision``.
+        It leaves out quiet variables that are nearly constant in most rows, such as cells under sea ice.
     level : float, default=0.9
         The coverage of the intervals.
     groups : array-like of shape (n,), optional
@@ -113,6 +114,9 @@ def gls(
     observed = given.values.reshape(whole.layout.size, -1)
     used = np.intersect1d(whole.layout.kept, np.flatnonzero(~np.isnan(observed).any(axis=1)))
     _check_patterns(design, names, used, whole.layout)
+    if covariance is None:
+        lively = np.setdiff1d(used, whole.layout.kept[mostly_still(read(whole.series.values))])
+        used = lively if has_full_rank(design[lively]) else used
     whole = _of_variables(whole, used)
 
     def of_rows(rows: Array) -> Table:

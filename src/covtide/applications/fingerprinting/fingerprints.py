@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from covtide.applications.estimates import fit_covariance, matrix_of
 from covtide.compute.arrays import Array
@@ -15,12 +16,23 @@ from covtide.preprocess.preparation import prepare
 _RIDGES = (10.0, 1.0, 0.1, 0.01)  # of the mean nonzero eigenvalue; mixtures fill in between
 _NEIGHBORS, _LOCAL_PENALTIES = 10, (0.3, 30.0)  # a light and a heavy ridge, for the mixture to choose between
 _COLLINEAR = 1e-7  # the least singular value of unit patterns, below which their Gram matrix is rounding
+_LEAST_TYPICAL = 0.3  # the variance by the median deviation, over the variance; Student's t with 3 degrees has 0.43
 
 
 def has_full_rank(patterns: Array) -> bool:
     """Whether the columns are linearly independent, whatever their units."""
     units = patterns / np.maximum(np.linalg.norm(patterns, axis=0), np.finfo(float).tiny)
     return len(units) >= units.shape[1] and np.linalg.matrix_rank(units, _COLLINEAR) == units.shape[1]
+
+
+def mostly_still(rows: Array) -> Array:
+    """Return which columns vary less than most, and get that variance from a few rows.
+
+    They would take nearly all the weight, yet the control rows cannot tell how far they will move next.
+    """
+    variances = np.nanvar(rows, axis=0)
+    typical = np.nanmedian(np.abs(rows - np.nanmedian(rows, axis=0)), axis=0) / ndtri(0.75)
+    return (typical**2 < _LEAST_TYPICAL * variances) & (variances < np.median(variances))
 
 
 def candidates(table: Table, patterns: Array, covariance: Any) -> tuple[Array, Matrix]:
