@@ -36,6 +36,15 @@ def _stein(estimate: np.ndarray, truth: np.ndarray) -> float:
     return float(np.trace(ratio).real - np.linalg.slogdet(ratio)[1] - len(truth))
 
 
+def _phase_effect(fitted: ct.CrossSpectrum, X: np.ndarray) -> float:
+    """The largest change of an ordinary or partial coherence, when one channel turns by a radian at all frequencies."""
+    X = X.copy()
+    X[:, 7] = np.fft.irfft(np.fft.rfft(X[:, 7]) * np.exp(1j), len(X))
+    turned, (band,) = ct.CrossSpectrum(fitted.bands, fitted.rate).fit(X), fitted.bands
+    changes = [turned.coherence(band, kind) - fitted.coherence(band, kind) for kind in ("ordinary", "partial")]
+    return float(np.abs(changes).max())
+
+
 def sparse_var(rng: np.random.Generator, kind: str, p: int, n: int, band: tuple[float, float]):
     """Rows of a VAR(1) in which each series follows itself and one other, and the band's mean cross-spectrum."""
     coef, order = 0.4 * np.eye(p), rng.permutation(p) if kind != "chain" else np.arange(p)
@@ -59,10 +68,7 @@ def stein_loss() -> None:
             losses.append(
                 [_stein(each, truth) for each in (fitted.at("band").covariance_, ledoit_wolf(_rows(X, band)))]
             )
-            X[:, 7] = np.fft.irfft(np.fft.rfft(X[:, 7]) * np.exp(1j), len(X))
-            turned = ct.CrossSpectrum({"band": band}).fit(X)
-            for each in ("ordinary", "partial"):
-                moved = max(moved, abs(turned.coherence("band", each) - fitted.coherence("band", each)).max(axis=None))
+            moved = max(moved, _phase_effect(fitted, X))
         ours, theirs = map(geometric_mean, np.transpose(losses))
         row(kind, rows=str(fitted.n_rows_["band"]), covtide=ours, ledoit_wolf=theirs)
         target(f"{kind}: Ledoit–Wolf's loss over ours", theirs / ours, at_least=2.5)
@@ -72,9 +78,12 @@ def stein_loss() -> None:
 def eeg() -> None:
     """The alpha band of ten seconds of EEG, scored on the next ten, in nats for each complex value."""
     X, gains, band = ct.read(data_folder() / "eeglab_data.set").to_numpy(), [], EEG_BANDS["alpha"]
+    moved = []
     for start in range(0, len(X) - 2560, 2560):
         train, test = X[start : start + 1280], _rows(X[start + 1280 : start + 2560], band, 128)
-        ours = ct.CrossSpectrum({"alpha": band}, 128).fit(train).at("alpha").covariance_
+        fitted = ct.CrossSpectrum({"alpha": band}, 128).fit(train)
+        ours = fitted.at("alpha").covariance_
+        moved.append(_phase_effect(fitted, train))
         losses = [
             np.sum(test.conj().T * np.linalg.solve(each, test.T)).real / len(test) + np.linalg.slogdet(each)[1]
             for each in (ours, ledoit_wolf(_rows(train, band, 128)))
@@ -82,6 +91,12 @@ def eeg() -> None:
         gains.append((losses[1] - losses[0]) / X.shape[1])
     row("gain over Ledoit–Wolf", stretches=str(len(gains)), mean=float(np.mean(gains)), least=float(min(gains)))
     target("mean gain", float(np.mean(gains)), at_least=0)
+    row(
+        "change with a channel's phase",
+        median=float(np.median(moved)),
+        over_the_bound=str(np.sum(np.greater(moved, 0.02))),
+    )
+    target("largest change of a coherence with a channel's phase", max(moved), at_most=0.02)
 
 
 def _cpu_seconds(call: Callable[[], object]) -> float:

@@ -88,7 +88,8 @@ def test_the_graph_is_the_chain_and_noise_has_none(rng):
 def test_factors_are_counted_once(rng):
     Z = 3 * noise(rng, 200, 3) @ noise(rng, 3, 30) + noise(rng, 200, 30)
     assert ct.FactorCovariance().fit(Z).n_factors_ == 3
-    assert ct.FactorCovariance(2).fit(Z).n_factors_ == 2
+    given = ct.FactorCovariance(2).fit(Z)
+    assert given.n_factors_ == 2 and not hasattr(given, "loadings_")
 
 
 def test_labels_gaps_outliers_and_odd_columns(rng):

@@ -82,6 +82,16 @@ def test_regularising_a_short_record_predicts_better_and_ignores_a_sign(rng):
     np.testing.assert_allclose(flipped.coherence("alpha"), fitted.coherence("alpha"), atol=0.005)
 
 
+@pytest.mark.parametrize("estimator", [ct.SampleCovariance(), ct.ShrinkageCovariance()], ids=repr)
+def test_an_average_reference_does_not_link_every_pair(estimator, rng):
+    X = rng.standard_normal((8000, 20))
+    X[:, 1] += np.roll(X[:, 0], 1)
+    fitted = ct.CrossSpectrum(BANDS, RATE, estimator).fit(X - X.mean(axis=1, keepdims=True))
+    partial, edges = fitted.coherence("beta", "partial"), fitted.edges("beta")
+    assert partial.loc[0, 1] == pytest.approx(0.5, abs=0.1) and np.median(partial) < 0.02
+    assert edges.weight[0] ** 2 == pytest.approx(partial.loc[0, 1]) and edges.weight[1] < 0.2
+
+
 def test_mne_epochs_bring_their_rate(rng):
     mne, X = pytest.importorskip("mne"), relay(rng, 4000)
     info = mne.create_info(list(X), RATE, "eeg")

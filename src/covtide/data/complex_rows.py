@@ -20,6 +20,8 @@ from covtide.preprocess.means import Means
 from covtide.preprocess.nonstationarity import FEWEST_ROWS
 from covtide.preprocess.outliers import find_outliers
 
+_OVER_VARIABLES = ("overall", "groups", "coefficients")  # the parts of `Means`
+
 
 def is_complex(X: Any) -> bool:
     """Whether any container holds complex numbers. An array on disk is not read."""
@@ -105,9 +107,9 @@ def ingest_complex(
     def of_variables(halves: Array) -> Array:
         return joined(halves)[..., columns]
 
-    means = table.means and Means(
-        *map(of_variables, (table.means.overall, table.means.groups, table.means.coefficients)), table.means.origin
-    )
+    means = table.means
+    if means is not None:
+        means = replace(means, **{name: of_variables(getattr(means, name)) for name in _OVER_VARIABLES})
     outliers = table.outliers(found)
     if isinstance(outliers, dict):
         cells = pd.DataFrame(outliers)

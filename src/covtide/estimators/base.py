@@ -156,7 +156,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
             return switch("robust", self.robust, automatic=not self._family(layout).fixed_by_user)
 
         def tabulate(rows: Any, confounds: Any) -> Table:
-            flags = {"independent": self.independent, "assume_centered": self.assume_centered}
+            flags: dict[str, Any] = {"independent": self.independent, "assume_centered": self.assume_centered}
             own_means = groups is not None and self._separates_groups()
             return ingest(
                 rows,

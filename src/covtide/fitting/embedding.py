@@ -98,7 +98,7 @@ def _in_complex_terms(settings: dict[str, Any], size: int) -> dict[str, Any]:
     result = dict(settings)
     if "n_factors" in settings and settings["n_factors"] is not None:
         result["n_factors"] = (settings["n_factors"] + 1) // 2
-    if np.ndim(settings.get("alpha")) == 2:
+    if np.ndim(settings.get("alpha", 0)) == 2:
         result["alpha"] = settings["alpha"][:size, :size]
     if "members" in settings:
         result["members"] = {label: _in_complex_terms(each, size) for label, each in settings["members"].items()}

@@ -16,7 +16,8 @@ _TO_REAL = {"covariance": 0.5, "precision": 2.0}  # each part of z has half its 
 
 def side_by_side(rows: Array) -> Array:
     """Return complex rows a + ib as real rows (a, b). A cell that lacks one part lacks both."""
-    rows = np.where(np.isnan(rows), complex(np.nan, np.nan), rows)
+    if (gaps := np.isnan(rows)).any():
+        rows = np.where(gaps, complex(np.nan, np.nan), rows)
     return np.concatenate([rows.real, rows.imag], axis=-1)
 
 
@@ -82,10 +83,14 @@ class Hermitian:
         return edge_weights(self.dense("precision"), "precision") if held is None else edge_weights(held, self.side)
 
 
+class ComplexFitError(ValueError, AttributeError):
+    """Something that only a real fit has was asked of a complex one. `hasattr` then says that it is absent."""
+
+
 def refuse_complex(matrix: Any) -> Any:
     """Return an estimate's matrix, unless it is complex."""
     if isinstance(matrix, Hermitian):
-        raise ValueError(
+        raise ComplexFitError(
             "This needs a real covariance, but the estimate was fitted to complex rows. A complex fit has covariance_, "
             "precision_, to_frame, to_xarray, edges, score, mahalanobis, dot and solve, and works with beamformer."
         )

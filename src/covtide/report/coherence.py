@@ -41,7 +41,7 @@ def add_bands(page: Page, fitted: Any, pairs: pd.DataFrame) -> None:
                 values, title = fitted.coherence(name, kind).iloc[drawn, drawn], f"{kind.capitalize()} coherence"
                 page.draw(caption, coherences.matrix, values, f"{title}, {label(name)}", kind == "imaginary")
         if own["partial"].notna().any():
-            page.draw(f"The graph of the band {name}.", _graph, estimate.edges(), name, len(kept))
+            page.draw(f"The graph of the band {name}.", _graph, fitted.edges(name), name, len(kept))
     if len(fitted.bands_) > 1:
         caption = "The mean spectral density of each variable, and its median in red."
         page.draw(caption, coherences.power, fitted.power().iloc[kept])

@@ -1,5 +1,6 @@
 """The cross-spectrum in bands of frequency."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,6 +14,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import report
 from covtide.data.labelling import new_rows
+from covtide.data.layout import Layout
 from covtide.data.recordings import groups_of
 from covtide.data.rows import row_order
 from covtide.data.table import align, ingest
@@ -24,6 +26,7 @@ from covtide.fitting.embedding import embedded
 from covtide.moments.columns import read
 from covtide.spectral.bands import checked_bands, checked_rate
 from covtide.spectral.fourier import fourier_rows
+from covtide.spectral.relations import edges_of, has_exact_relations, partial_within_span
 from covtide.spectral.stretches import Stretches, stretches_of
 
 KINDS = ("ordinary", "partial", "imaginary")
@@ -117,7 +120,7 @@ class CrossSpectrum(SeriesEstimator):
         table = ingest(X, groups=groups, group_means=False)
         layout, template = table.layout, BestCovariance() if self.estimator is None else self.estimator
         embedded(family_of(template, layout, "estimator"), len(layout.kept))  # refuses the others before any work
-        require(_BYTES_PER_CELL * np.prod(table.series.shape), "Holding these rows", "Crop or resample them first.")
+        require(_BYTES_PER_CELL * math.prod(table.series.shape), "Holding these rows", "Crop or resample them first.")
         record = stretches_of(read(table.series.values), table.index, table.series.runs)
         estimates, counts = {}, {}
         for done, (name, band) in enumerate(bands.items()):
@@ -137,7 +140,7 @@ class CrossSpectrum(SeriesEstimator):
         return self
 
     @staticmethod
-    def _labelled(rows: Array, layout: Any) -> Any:
+    def _labelled(rows: Array, layout: Layout) -> Any:
         return new_rows(layout.expand(rows, axes=(1,)), layout)
 
     def _names(self, band: Any) -> list[Any]:
@@ -183,12 +186,20 @@ class CrossSpectrum(SeriesEstimator):
         -------
         DataFrame of shape (p, p)
             The coherences, with the names of the variables on both axes.
+
+        Notes
+        -----
+        Under an exact relation among the variables, such as an average reference, every partial coherence would be 1.
+        It then comes from the pseudo-inverse of the coherency, which leaves the relation out.
         """
         one_of("kind", kind, KINDS)
-        frame = self.at(band).to_frame("partial-correlation" if kind == "partial" else "correlation")
-        values = frame.to_numpy()
+        estimate, names = self.at(band), self.layout_.names()
+        if kind == "partial" and has_exact_relations(estimate):
+            values = estimate.layout_.expand(partial_within_span(estimate), axes=(0, 1))
+        else:
+            values = estimate.to_frame("partial-correlation" if kind == "partial" else "correlation").to_numpy()
         part = np.where(np.isnan(values), np.nan, values.imag) if kind == "imaginary" else np.abs(values) ** 2
-        return pd.DataFrame(np.clip(part, -1, 1), frame.index, frame.columns)
+        return pd.DataFrame(np.clip(part, -1, 1), names, names)
 
     def edges(self, band: Any = None) -> pd.DataFrame:
         """List the graph of one band, or of each, with its strongest edge first.
@@ -204,7 +215,7 @@ class CrossSpectrum(SeriesEstimator):
             ``band``, ``source``, ``target``, ``weight`` and ``phase``. The weight is the square root of the partial
             coherence (for tapering, of the ordinary one). The phase, in radians, is positive where the target leads.
         """
-        frames = [self.estimates_[name].edges() for name in self._names(band)]
+        frames = [edges_of(self.estimates_[name]) for name in self._names(band)]
         for name, frame in zip(self._names(band), frames, strict=True):
             frame.insert(0, "band", [name] * len(frame))
         return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)

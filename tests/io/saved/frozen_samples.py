@@ -231,6 +231,11 @@ SAMPLES = {
         lambda fit: [fit.predict(AWKWARD[:6]), fit.forecast(2, return_std=True), fit.sum_covariance(3)],
         since=2,
     ),
+    "cross-spectrum": Sample(
+        lambda: ct.CrossSpectrum({"slow": (1, 3)}, 10, ct.GraphicalLasso(0.05)).fit(noise(300, 4)),
+        lambda fit: [fit.coherence("slow", "imaginary"), fit.edges(), fit.power()],
+        since=2,
+    ),
     "unfitted-pc": Sample(lambda: ct.PCAlgorithm(0.05)),
     "unfitted-eof": Sample(lambda: ct.EOF(weights=None)),
     "unfitted-sparse-pca": Sample(lambda: ct.SparsePCA(3)),
@@ -266,6 +271,8 @@ def plain(thing):
     if isinstance(thing, list | tuple | pd.Index):
         step = 1 + len(thing) // _MOST_ITEMS
         return [plain(item) for item in thing[::step]] + [f"of {len(thing)}"] * (step > 1)
+    if isinstance(thing, complex):
+        return [plain(thing.real), plain(thing.imag)]
     if isinstance(thing, float):
         return float(f"{thing:.10g}") if np.isfinite(thing) else str(thing)
     if isinstance(thing, np.random.RandomState):
