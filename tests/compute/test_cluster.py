@@ -140,3 +140,10 @@ def test_the_result_is_the_same_when_a_worker_is_killed_midway(client):
     with ct.config(client=client, progress=kill):
         there = ct.ThresholdedCovariance(0.5).fit(rows).sparse_covariance_
     assert killed == [True] and abs(here - there).max() < 1e-12
+
+
+def test_a_cohort_is_the_same_on_a_cluster(client):
+    scans = [each.rows for each in ct.simulate.cohort(4, 50, 8, random_state=0)]
+    with ct.config(client=client):
+        features = ct.Cohort(ct.ShrinkageCovariance()).fit_transform(scans)
+    np.testing.assert_allclose(features, ct.Cohort(ct.ShrinkageCovariance()).fit_transform(scans), atol=1e-9)

@@ -241,7 +241,9 @@ class Cohort(TransformerMixin, SeriesEstimator):
 
         Parameters
         ----------
-        X, y, groups, confounds
+        X : list or dict of tables, array of shape (subjects, n, p), or one table with ``groups``
+            The subjects.
+        y, groups, confounds : optional
             As for `fit`.
 
         Returns
