@@ -18,6 +18,7 @@ from covtide.matrices.factorizations import Cholesky
 from covtide.moments.bands import Bands
 from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.preparation import Prepared
+from covtide.selection.folds import blocked_splits
 from covtide.solvers.lasso.solver import neighborhoods
 from covtide.solvers.pc.conditioning import given_neighbors
 
@@ -29,6 +30,7 @@ _GROWTH = 1.4  # of the number of factors from one try to the next
 _MOST_DISPERSION = 1.08  # of the variance of absent edges, at which a test at 5% rejects 6%
 _MOST_MIXED = 0.999  # the largest correlation given to Fisher's z, which is infinite at 1
 _FEWEST_PAIR_DOF, _FEWEST_PAIR_ROWS = 2.5, 4  # shared by a pair with missing values; with fewer, it is not tested
+_BLOCKS = 4  # of time, of which one is held out to tune the graph that imputes
 _EM_STEPS, _LASSO_ROUNDS = 3, 4  # empirical: for the imputed mean, and for the residual variances of the scaled lasso
 
 
@@ -104,7 +106,9 @@ def completed_partial_correlations(prepared: Prepared, options: Options, samplin
     missing. Dividing the difference by the share that is left undoes this.
     """
     n = prepared.raw.shape[0]
-    model = fit(Glasso(refit="try", tol=1e-5), prepared.raw, options).matrix
+    # An untuned graph breaks the level where neighbours are close. One inner block is enough to tune it.
+    inner = replace(options, cv=blocked_splits(prepared.series, _BLOCKS, for_graph=True)[1:2] or "auto")
+    model = fit(Glasso(refit="try").rough(), prepared.raw, inner, prepared).matrix
     completion = DenseCompletion(prepared, np.ones(n), prepared.moments)
     for _ in range(_EM_STEPS):
         moments = completion.moments(model)
