@@ -213,4 +213,21 @@ def time_zones() -> None:
         target(f"{label}: mean error", np.mean(abs(np.subtract(ratios, 1))), at_most=0.1)
 
 
-CASES = [one_step, coverage, against_pcmci, level, large, ersst, time_zones]
+def two_markets() -> None:
+    """The modelled ten-day variance of UK less US stocks from 2000, over that of all its ten-day sums."""
+    uk, us = (
+        pd.read_csv(data_folder() / name, index_col=0, parse_dates=True).loc["2000":]
+        for name in ("ftse100_prices.csv.gz", "pypfopt_stock_prices.csv")
+    )
+    prices = pd.concat({"UK": uk.ffill().dropna(axis=1), "US": us.dropna(axis=1)}, axis=1, join="inner")
+    stocks = np.log(prices).diff().iloc[1:]
+    for name, rows in {"two baskets": stocks.T.groupby(level=0).mean().T, "stocks": stocks}.items():
+        in_uk = rows.columns.get_level_values(0) == "UK"
+        hedge = np.where(in_uk, 1 / in_uk.sum(), -1 / (~in_uk).sum())
+        seen = (rows @ hedge).rolling(10).sum().var()
+        model = _cpu(lambda: ct.VectorAutoregression().fit(rows))[1]  # noqa: B023
+        ratio = hedge @ model.sum_covariance(10).to_numpy() @ hedge / seen
+        row(name, columns=rows.shape[1], ratio=ratio, times_ten=10 * (rows @ hedge).var() / seen, lags=model.lags_)
+
+
+CASES = [one_step, coverage, against_pcmci, level, large, ersst, time_zones, two_markets]

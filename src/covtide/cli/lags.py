@@ -71,6 +71,11 @@ def lags(
             say(f"{len(found):,} lagged link(s) between different series, at a false discovery rate of {fdr:g}.")
             for link in found.head(5).itertuples():
                 say(f"  {link.source} -> {link.target}, lag {link.lag}: {link.estimate:+.2f} (q = {link.q_value:.1g})")
+            if job.diagnosis.filtered_rows is not None:
+                job.notes.append(
+                    "Do not trust these links: a filter mixes later values into earlier ones, and beyond about four "
+                    "lags it makes the p-values too small. Test the unfiltered rows if you have them."
+                )
             if len(tests) > MOST_EDGES:
                 job.notes.append(f"links.csv holds the {MOST_EDGES:,} links with the smallest p-values.")
         with job.writing() as folder:

@@ -49,7 +49,8 @@ def lag_test(
     be sparse, or the rows many: a link too weak to be found can lend its effect to a source that resembles it.
 
     A link is Granger's [2]_: it shows prediction, and not cause. A driver that was not measured, a series that is a
-    noisy or late record of another, or too few lags can each make one.
+    noisy or late record of another, or too few lags can each make one. On band-passed rows, the p-values are too small
+    beyond about four lags.
 
     Parameters
     ----------
