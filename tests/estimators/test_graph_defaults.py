@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import covtide as ct
-from covtide.families import glasso
-from covtide.families.components import cluster_labels
+from covtide.families import components
+from covtide.families.levels import chance_level, percolation_errors, percolation_level
 from covtide.matrices.repair import repaired
 from covtide.moments.base import GivenMoments
 from covtide.simulate.cells import cell
@@ -97,7 +97,7 @@ def test_components_go_below_the_chance_level_where_they_are_joined_already(rng,
 def test_weak_edges_are_found_as_well_just_above_the_dense_size(most_clustered, rng, monkeypatch):
     sigma = 0.5 ** abs(np.subtract.outer(range(300), range(300)))  # chance reaches 0.46
     tables = [ct.simulate.series(sigma, 60, random_state=rng) for _ in range(2)]
-    monkeypatch.setattr(glasso, "_MOST_CLUSTERED", most_clustered)
+    monkeypatch.setattr(components, "_MOST_CLUSTERED", most_clustered)
     scores = []
     for most_dense in (300, 299):
         monkeypatch.setattr("covtide.cutoffs.MOST_DENSE", most_dense)
@@ -111,19 +111,24 @@ def test_a_given_alpha_is_never_solved_in_clusters(rng, monkeypatch):
     rows = rng.standard_normal((60, 200))
     expected = ct.GraphicalLasso(0.3).fit(rows).precision_
     monkeypatch.setattr("covtide.cutoffs.MOST_DENSE", 199)
-    monkeypatch.setattr(glasso, "_MOST_CLUSTERED", 10)
+    monkeypatch.setattr(components, "_MOST_CLUSTERED", 10)
     np.testing.assert_allclose(ct.GraphicalLasso(0.3).fit(rows).precision_, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("most", [1, 7, 60])
-def test_clusters_are_those_of_a_plain_single_linkage(most, rng):
-    values = np.corrcoef(rng.standard_normal((60, 40)))
+def test_clusters_are_those_of_a_plain_single_linkage(most, rng, monkeypatch):
+    monkeypatch.setattr(components, "_MOST_CLUSTERED", most)
+    values = np.corrcoef(ct.simulate.series(ct.simulate.design("chain", 60), 40, random_state=rng).T)
+    moments = GivenMoments(values, np.zeros(60), 40)
+    error = percolation_level(moments) / percolation_errors(60)
+    least, sure = error * chance_level(60), error * np.sqrt(4 * np.log(60))
     expected = np.arange(60)
-    for j, k in sorted(zip(*np.nonzero(np.triu(abs(values), 1) > 0.3), strict=True), key=lambda at: -abs(values[at])):
+    for j, k in sorted(zip(*np.nonzero(np.triu(abs(values), 1) > least), strict=True), key=lambda at: -abs(values[at])):
         both = np.isin(expected, expected[[j, k]])
-        if abs(values[j, k]) > 0.42 or both.sum() <= most:
+        if abs(values[j, k]) > sure or both.sum() <= most:
             expected[both] = expected[j]
-    labels = cluster_labels(GivenMoments(values, np.zeros(60), 40), 0.42, 0.3, most)
+    labels = components.cluster_labels(moments)
+    assert most == 60 or 1 < labels.max() < 59
     np.testing.assert_array_equal(labels == labels[:, None], expected == expected[:, None])
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -14,7 +15,17 @@ from covtide.solvers.lasso.solver import neighborhoods
 
 P = 7 if simulated() else 600
 if simulated():
+    from numba.cuda.simulator.kernelapi import FakeCUDAShared
+
     sys.setswitchinterval(1e-5)  # its barriers wait by spinning
+    # Its threads race to allocate shared memory, and may each get their own. A kernel here has one shared array.
+    allocate, allocating = FakeCUDAShared.array, threading.Lock()
+
+    def allocate_in_turn(self, shape, dtype):
+        with allocating:
+            return allocate(self, shape, dtype)
+
+    FakeCUDAShared.array = allocate_in_turn
 
 
 @pytest.mark.skipif(simulated(), reason="this is the simulator")

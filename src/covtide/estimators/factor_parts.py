@@ -63,7 +63,8 @@ def _projected(job: tuple[Columns, Array, Array]) -> Array:
 
 def by_row(values: Array, table: Table, names: pd.Index) -> Any:
     """Return values for the rows of a table in the order of the input, with NaN in any row that was left out."""
-    full = np.full((table.source.count, values.shape[1]), np.nan)
+    count = table.source.count or table.order.max() + 1  # a table that an application made has no source
+    full = np.full((count, values.shape[1]), np.nan)
     full[table.order] = values
     return pd.DataFrame(full, table.source.index, names) if is_labelled(table.layout) else full
 

@@ -25,7 +25,7 @@ class VecchiaPrecision(CovarianceEstimator):
     n_neighbors : "auto" or int, default="auto"
         How many earlier variables each regression uses. "auto" cross-validates it.
     standardize : bool, default=True
-        Measure the held-out ``loss`` on the scale of correlations. The regressions never depend on the units.
+        Regularise the correlation matrix and scale it back, so that the units of the variables never change a graph.
     assume_centered : bool, default=False
         Take the mean as zero, and do not estimate it.
     independent : bool, default=False
