@@ -137,7 +137,7 @@ def completed(search: Search, family: Family, prepared: Prepared, splits: list[S
         jobs = zip(parts, recipes, starts, search.folds, tests, strict=True)
         parts, folds = map(list, zip(*run(_complete_fold, jobs, prepared, label="Filling gaps"), strict=True))
         goes_on = kind is DenseCompletion and family.policy.loss == "likelihood"
-        probes = {k: parts[k] for k in (0, (len(parts) - 1) // 2, len(parts) - 1) if goes_on}
+        probes: dict[int, Completion] = {k: parts[k] for k in (0, (len(parts) - 1) // 2, len(parts) - 1) if goes_on}
         parts.clear()  # frees the others
         moments = complete(whole, imputer.rough(), _ON_FOLDS)[0]
     except (ConvergenceError, NotDefiniteError):

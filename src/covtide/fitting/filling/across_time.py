@@ -74,7 +74,7 @@ class _Joint:
             return self.filled
         near = np.flatnonzero(ndimage.maximum_filter1d(self.missing.any(axis=1), 2 * order + 1))
         missing, ages = self.missing[near], ages_in(self.runs[near] + near - np.arange(len(near)))
-        cells, empty = np.flatnonzero(missing), missing.all(axis=1)
+        cells, empty = np.flatnonzero(missing), np.asarray(missing.all(axis=1))
         scale = self.precisions[cells % matrix.size] ** -0.5
         over_time = self.whitened.covariance_of_rows(empty, ages)
 
