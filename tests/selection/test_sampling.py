@@ -97,3 +97,23 @@ def test_a_large_field_is_left_to_the_cheap_families(rng, monkeypatch):
     assert sampled.index[0] == "vecchia"
     assert sampled.loss["shrinkage"] != every.loss["shrinkage"]
     assert sampled.loss["shrinkage"] == pytest.approx(every.loss["shrinkage"], abs=0.1)
+
+
+def test_a_large_blend_does_not_finish_candidates_that_are_far_behind(rng, monkeypatch):
+    rows = gaussian_filter(rng.standard_normal((160, 12, 12)), (0, 2, 2)).reshape(160, -1)[:, rng.permutation(144)]
+    rows += 0.003 * rng.standard_normal(rows.shape)
+    (rows, later), finished = np.split(rows, [60]), []
+
+    def counted(*arguments):
+        finished.append(arguments)
+        return on_all_folds(*arguments)
+
+    monkeypatch.setattr("covtide.selection.blending.on_all_folds", counted)
+    full = ct.BestCovariance().fit(rows)
+    assert len(finished) == 5
+    finished.clear()
+    monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_TRIAL", 100)
+    quick = ct.BestCovariance().fit(rows)
+    assert len(finished) < 5
+    assert quick.score(later) > full.score(later) - 0.03 * 144
+    assert set(quick.ranking_.candidate) == set(full.ranking_.candidate)

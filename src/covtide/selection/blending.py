@@ -24,6 +24,7 @@ from covtide.selection.search import Search, Trial
 _MARGIN = 0.05  # in nats for each variable: how far behind a candidate may be and still help a blend
 _WEIGHTS = (0.15, 0.3, 0.5, 0.7)  # tried in turn for each runner-up; the likelihood loss is convex in the weight
 _RUNNERS_UP = 4  # the most that are tried, since each costs O(p³) on every fold
+_REACH = 0.25  # nats for each variable: how far behind a runner-up may be where fitting it is dear (empirical)
 _EXAMINED = 500  # variables, whose correlations show order or zeros at little cost
 _ORDER_Z = 4  # standard errors by which adjacent columns must be more correlated than others
 
@@ -36,9 +37,9 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
     screen = screening(search)
     screened, skipped = _tune_each(screen, family)
     least = next(iter(screened.values())).loss
-    finalists = _ranked(
-        {label: on_all_folds(search, screen, screened[label]) for label in list(screened)[: 1 + _RUNNERS_UP]}
-    )
+    reach = least + _REACH if search.loss is likelihood and search.whole.size > cutoffs.MOST_CUBIC_PER_TRIAL else np.inf
+    close = [label for label, trial in screened.items() if trial.loss <= reach][: 1 + _RUNNERS_UP]
+    finalists = _ranked({label: on_all_folds(search, screen, screened[label]) for label in close})
     best = _blend(search, family, finalists)
     weights, (winner, *_) = best.family.settings()["weights"], finalists
     best_loss = finalists[winner].loss
