@@ -3,7 +3,7 @@
 The folds are completed before the search, which then runs once, on moments that behave like those of complete rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -40,7 +40,7 @@ class Completed:
 
     search: Search
     rows: Completion | None = None
-    probes: dict[int, Completion] = field(default_factory=dict)
+    probes: Mapping[int, Completion] = field(default_factory=dict)
 
     def rounds(self, family: Family, starts: Starts) -> int:
         """Return how many rounds of EM gain from the chosen family, by the held-out loss.
@@ -137,7 +137,7 @@ def completed(search: Search, family: Family, prepared: Prepared, splits: list[S
         jobs = zip(parts, recipes, starts, search.folds, tests, strict=True)
         parts, folds = map(list, zip(*run(_complete_fold, jobs, prepared, label="Filling gaps"), strict=True))
         goes_on = kind is DenseCompletion and family.policy.loss == "likelihood"
-        probes: dict[int, Completion] = {k: parts[k] for k in (0, (len(parts) - 1) // 2, len(parts) - 1) if goes_on}
+        probes: Mapping[int, Completion] = {k: parts[k] for k in (0, (len(parts) - 1) // 2, len(parts) - 1) if goes_on}
         parts.clear()  # frees the others
         moments = complete(whole, imputer.rough(), _ON_FOLDS)[0]
     except (ConvergenceError, NotDefiniteError):
