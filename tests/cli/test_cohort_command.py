@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import covtide as ct
+from covtide.io.tables.designs import read_design
 
 
 @pytest.fixture
@@ -50,3 +51,38 @@ def test_mistakes_are_named(run, frames):
     assert "'table' lacks ['motion']" in run("cohort", *files, "table.csv", status=2).err
     assert "given twice" in run("cohort", files[0], files[0], status=2).err
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [("id , group , age", "{} , {} , {}"), ("id,group,age", "{},{},{},"), ("\nid  group age", "{}   {} {}")],
+)
+def test_a_design_is_read_as_typed(tmp_path, header, line):
+    path = tmp_path / "design.txt"
+    path.write_text("\n".join([header, line.format("b", "ill", 30), line.format("a", "well", 41.5), ""]))
+    assert read_design(path, ["a", "b"]).to_dict("list") == {"group": ["well", "ill"], "age": [41.5, 30]}
+
+
+def test_a_design_with_short_or_long_rows(tmp_path):
+    path = tmp_path / "design.csv"
+    path.write_text("id,group,age\na,well,\nb,ill,30\n,,\n")
+    assert read_design(path, ["a", "b"]).age.isna().tolist() == [True, False]
+    path.write_text("id,group,age\na,well,41,5\nb,ill,30,5\n")
+    with pytest.raises(ValueError, match="more entries than its header"):
+        read_design(path, ["a", "b"])
+
+
+def test_the_design_is_echoed_and_stray_text_refused(run, frames):
+    files = sorted(str(path) for path in Path().glob("sub*.csv"))
+    design = pd.read_csv("design.tsv", sep="\t", dtype=str).assign(group=["ill"] * 4 + ["well"] * 6)
+    options = "--design", "typed.csv", "--covariate", "score", "--method", "shrinkage"
+    design.to_csv("typed.csv", index=False)
+    assert "well (6) less ill (4), with score (a number) held" in run("cohort", *files, *options).out
+    design.assign(score=[*"112233445?"]).to_csv("typed.csv", index=False)
+    assert "has numbers, but '?' for" in run("cohort", *files, *options, status=2).err
+
+
+def test_transposed_files_are_told_apart_from_missing_variables():
+    scans = [pd.DataFrame(ct.simulate.series(ct.simulate.design("chain", 20), n, random_state=0).T) for n in (30, 40)]
+    with pytest.raises(ValueError, match="Rows must be times"):
+        ct.Cohort().fit(scans)

@@ -77,6 +77,8 @@ def cohort(
         say(f"Read {source}: {len(tables):,} subjects with {diagnosis.n_variables:,} variables.")
         for note in notes:
             say(f"  {note}")
+        if columns is not None:
+            say(_as_read(*columns))
         summary = {"read": {"file": source, "notes": notes}, "transform": list(reading.transform or ["none"])}
         job = Job(first.X, diagnosis, folder, summary | {"confounds": confound}, started, output, reading)
         study = ct.Cohort(job.estimator(model), kind=kind, confounds=given["confounds"])
@@ -146,16 +148,32 @@ def _read(files: tuple[Path, ...], reading: options.Reading) -> tuple[dict[str, 
 def _design(path: Path, names: list[str], test: str | None, covariates: tuple[str, ...]) -> tuple[Any, Any]:
     """Return the column to test and those to hold fixed, checked before the long work starts."""
     from covtide.cohort.regression import Model
-    from covtide.io.tables.designs import read_design
+    from covtide.io.tables.designs import read_design, refuse_stray_text
     from covtide.io.wording import listing
 
     table = read_design(path, names)
     test = test or table.columns[0]
     if unknown := [name for name in (test, *covariates) if name not in table.columns]:
         raise ValueError(f"{path.name} has no column {listing(unknown)}. It has {listing(table.columns)}.")
+    for name in (test, *covariates):
+        refuse_stray_text(table[name], path)
     columns = table[test], table[list(covariates)] if covariates else None
     Model.of(*columns, names, True)
     return columns
+
+
+def _as_read(tested: Any, covariates: Any) -> str:
+    """Say which columns of the design count as numbers and which as labels, and what an estimate's sign means."""
+    if tested.dtype.kind in "iuf":
+        text = f"Testing the slope on {tested.name}, as a number"
+    else:
+        groups = [f"{label} ({count})" for label, count in tested.value_counts().sort_index().items()]
+        text = f"Testing {tested.name}: " + (" less ".join(groups[::-1]) if len(groups) == 2 else ", ".join(groups))
+    held = [
+        f"{name} (a number)" if column.dtype.kind in "iuf" else f"{name} ({column.nunique()} labels)"
+        for name, column in (() if covariates is None else covariates.items())
+    ]
+    return text + (f", with {', '.join(held)} held fixed." if held else ".")
 
 
 def _describe(study: Any, tables: dict[str, Any]) -> Any:

@@ -176,7 +176,8 @@ def _some(names: pd.Index) -> str:
 
 def _require_same(given: Layout, wanted: Layout, name: Any, reference: str) -> None:
     """Refuse a subject whose variables are not those of the `reference`."""
-    if _has_labels(given) and _has_labels(wanted) and not given.names().equals(wanted.names()):
+    numbered = all(each.names().equals(pd.RangeIndex(each.size)) for each in (given, wanted))
+    if _has_labels(given) and _has_labels(wanted) and not numbered and not given.names().equals(wanted.names()):
         lacks, adds = (a.names().difference(b.names(), sort=False) for a, b in ((wanted, given), (given, wanted)))
         faults = [f"{verb} {_some(names)}" for verb, names in (("lacks", lacks), ("also has", adds)) if len(names)]
         fault = " and ".join(faults) or "has them in another order"
