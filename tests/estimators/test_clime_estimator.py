@@ -58,3 +58,12 @@ def test_a_path_is_the_separate_fits(estimator, gappy):
     assert estimator.alpha == "auto"
     with pytest.raises(ValueError, match="list of numbers"):
         estimator.path(rows, ["auto"])
+
+
+def test_a_large_first_gain_does_not_end_the_search(monkeypatch):
+    sigma = ct.simulate.design("spatial", 256)
+    rows = ct.simulate.series(sigma, 200, 0.5, random_state=0)
+    stopped_early = ct.Clime().fit(rows).precision_
+    monkeypatch.setattr("covtide.selection.stopping._SHARP_DECAY", 0)
+    searched_fully = ct.Clime().fit(rows).precision_
+    assert ct.norms.stein_loss(stopped_early, sigma) < 1.1 * ct.norms.stein_loss(searched_fully, sigma)

@@ -4,6 +4,7 @@ import numpy as np
 
 _FLAT = 20  # a level stretch ends a path only after a fall of so many least gains
 _CLEAR_RISE = 0.02  # of the fall so far; the far end of a path costs most, so one such rise ends an impatient search
+_SMALL_GAIN = 0.05  # of the fall so far; after a larger gain the path goes on, since a first gain can dwarf all others
 _SHARP_DECAY, _DECAY = 0.3, 0.9  # ratios of successive gains: too small to repay an expensive fit; safe to extrapolate
 
 
@@ -24,6 +25,6 @@ def cannot_beat(losses: list[float], best_loss: float, expensive: bool) -> bool:
     if len(losses) < 3 or not np.isfinite(losses[-3:]).all():
         return False
     earlier, latest = losses[-3] - losses[-2], losses[-2] - losses[-1]
-    if expensive and 0 < latest < _SHARP_DECAY * earlier:
+    if expensive and 0 < latest < min(_SHARP_DECAY * earlier, _SMALL_GAIN * (losses[0] - losses[-1])):
         return True
     return 0 < latest < _DECAY * earlier and losses[-1] - 2 * latest * earlier / (earlier - latest) > best_loss
