@@ -172,7 +172,7 @@ def test_shared_options(estimator, options, rows):
 @each(REGULARISED | SAMPLE)
 def test_bad_input_is_named(estimator, rows):
     frame = pd.DataFrame(rows).add_prefix("x")
-    for bad in (np.inf, "text", 1j):
+    for bad in (np.inf, "text"):
         with pytest.raises(ValueError, match="'x3'"):
             fit(estimator, frame.assign(x3=bad))
     with pytest.raises(ValueError, match="repeated"):

@@ -96,7 +96,9 @@ def test_awkward_tables_get_an_answer(rows):
     rows[:2, 0] = 1, 2
     rows[0, 1] = 7
     found = ct.diagnose(rows)
-    assert 0 < found.effective_sample_size <= len(rows)
+    assert 0 <= found.effective_sample_size <= len(rows)
+    varying = [column for column in rows.T if len(set(column[np.isfinite(column)])) > 1]
+    assert found.effective_sample_size > 0 or np.isfinite(varying).sum(axis=0).max() == 1  # no pair shares a row
     assert "nan" not in found.gist + str(found)
 
 

@@ -15,7 +15,6 @@ from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import Table, ingest
 from covtide.estimators.base import FamilyEstimator, SeriesEstimator
 from covtide.estimators.parameters import auto_or_number
-from covtide.estimators.results import edge_frame
 from covtide.families.base import Family
 from covtide.fitting.fit import fit, require_memory
 from covtide.matrices.base import edge_weights
@@ -122,10 +121,13 @@ def stability(
     totals = sparse.csr_array((p, p), dtype=complex)
     for graph in graphs:
         totals += sparse.csr_array((1 + 1j * graph.data, (graph.row, graph.col)), shape=(p, p))
-    frame = edge_frame(table.layout, totals.tocoo())
-    sums = frame["weight"].to_numpy()
-    frame = frame[["source", "target"]].assign(frequency=sums.real / n_resamples, weight=sums.imag / sums.real)
-    frame = frame.sort_values("frequency", ascending=False, kind="stable", ignore_index=True)
+    edges = totals.tocoo()
+    counts, sums = edges.data.real, edges.data.imag
+    source, target = (table.layout.names(table.layout.kept[end]).to_flat_index() for end in edges.coords)
+    frame = pd.DataFrame(
+        {"source": source, "target": target, "frequency": counts / n_resamples, "weight": sums / counts}
+    )
+    frame = frame.sort_values(["frequency", "weight"], ascending=False, key=abs, ignore_index=True)
     frame.attrs = {"block_length": length, "n_resamples": n_resamples}
     return frame
 
