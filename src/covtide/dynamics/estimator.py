@@ -13,12 +13,12 @@ from covtide.data.screening import warn_of_outliers
 from covtide.data.table import Table
 from covtide.dynamics.fitting import MOST_RADIUS, Fit, fit
 from covtide.dynamics.record import Record, standardized_record
-from covtide.dynamics.results import DynamicResults, whole_number
+from covtide.dynamics.results import DynamicResults
 from covtide.dynamics.search import Trial
 from covtide.dynamics.uncertainty import last_gaps
 from covtide.estimators.base import SeriesEstimator, family_of
 from covtide.estimators.best import BestCovariance
-from covtide.estimators.parameters import is_auto, one_of, switch
+from covtide.estimators.parameters import is_auto, one_of, switch, whole_number
 from covtide.moments.series import Series
 
 # The paths of `regression` that each structure stands for, and the name of their setting.

@@ -13,9 +13,8 @@ from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import ingest
 from covtide.dynamics.fitting import fit
 from covtide.dynamics.record import Record, standardized_record
-from covtide.dynamics.results import whole_number
 from covtide.dynamics.transition import lagged
-from covtide.estimators.parameters import switch
+from covtide.estimators.parameters import switch, whole_number
 from covtide.inference.associations import PENALTY
 from covtide.inference.edges import statistics
 from covtide.inference.null import Associations, Margins

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import islice
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,17 +19,11 @@ from covtide.dynamics.spacing import following
 from covtide.dynamics.transition import Transition
 from covtide.dynamics.uncertainty import filling_errors, forecast_variances
 from covtide.estimators.means import MeanResults
+from covtide.estimators.parameters import whole_number
 from covtide.matrices.base import symmetrized
 
 if TYPE_CHECKING:
     import xarray as xr
-
-
-def whole_number(name: str, value: Any, least: float = 1) -> int:
-    """Return `value` if it is a whole number from `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number{f' from {least}' * (least > -np.inf)}; got {value!r}.")
-    return int(value)
 
 
 class DynamicResults(MeanResults):

@@ -37,11 +37,11 @@ def auto_or_number(name: str, value: Any, *, whole: bool = False, most: float = 
     return int(value) if isinstance(value, Integral) and whole else float(value)
 
 
-def whole_number(name: str, value: Any, least: int, most: float = np.inf, why: str = "") -> int:
+def whole_number(name: str, value: Any, least: float = 1, most: float = np.inf, why: str = "") -> int:
     """Return a parameter if it is an integer within bounds; `why` explains them in the error."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        bound = "" if most == np.inf else f" to {most}"
-        raise ValueError(f"{name} must be a whole number from {least}{bound}{why}; got {value!r}.")
+        bounds = (f" from {least}" if least > -np.inf else "") + (f" to {most}" if most < np.inf else "")
+        raise ValueError(f"{name} must be a whole number{bounds}{why}; got {value!r}.")
     return int(value)
 
 
