@@ -69,6 +69,15 @@ def test_other_causes_of_a_steep_spectrum_leave_the_rows_alone(kind, rng):
     assert "filtered_rows" not in prepared(rows).settings
 
 
+@pytest.mark.parametrize("hidden", [4, 10, 20])
+def test_patches_of_gaps_do_not_make_dependent_neighbours_look_filtered(hidden, rng):
+    rows = np.repeat(rng.standard_normal((100, 120)), 2, axis=1) + 0.01 * rng.standard_normal((100, 240))
+    for row in rows:
+        row[(rng.integers(240) + np.arange(hidden)) % 240] = np.nan
+    found = prepared(rows)
+    assert "filtered_rows" not in found.settings and found.raw.shape == rows.shape
+
+
 def test_rank_counts_the_dimensions_that_the_variables_span(rng):
     rows = rng.standard_normal((2000, 30))
     mixed = (rows[:, :26] @ rng.standard_normal((26, 30))).astype(np.float32)

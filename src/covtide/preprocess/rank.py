@@ -27,6 +27,9 @@ MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing le
 _MOST_PASSED, _STEEP = 0.75, 1.5  # a filter passes under this share of the frequencies, and its edge is this steep
 _GAP_SLACK, _BAND_SLACK = 4, 2  # the most frequencies in use for each dimension, with and without an eigengap
 _AMPLE_ROWS = 8  # complete rows a column, beyond which dropping rows costs little (these three lines are empirical)
+# The share of a gappy table's variance that may lie outside the directions found in its complete block, and the columns
+# that measure it. Filtered scans leave up to 0.06, and blocks of dependent variables mostly 0.18 or more (empirical).
+_MOST_OUTSIDE, _CHECKED_COLUMNS = 0.1, 64
 
 
 class RankSpectrum:
@@ -36,7 +39,7 @@ class RankSpectrum:
         series, moments = measured.series, measured.moments
         self.series, self.scores, self.rows = series, measured.scores, np.ones(series.shape[0], dtype=bool)
         self.roots = np.sqrt(series.weights / series.weights.sum())[:, None]
-        self._least_gappy = self.scores
+        self._least_gappy = self._all_scores = self.scores
         if series.gappy:
             self.rows, columns = _complete_block(np.isnan(self.scores))
             self._least_gappy = self.scores[:, columns[:_SPECTRUM_COLUMNS]]
@@ -87,6 +90,9 @@ class RankSpectrum:
         basis = np.zeros((len(power), count))
         weighted = self.scores * self.roots[self.rows]
         basis[self.rows] = vectors if self.wide else weighted @ vectors / values[:count] ** 0.5
+        # A filter acts on every column. The complete block may be a patch of neighbours, with a low rank of its own.
+        if self.series.gappy and _share_outside(basis, self.roots, self._all_scores) > _MOST_OUTSIDE:
+            return None
         # The singular vectors are fitted to these very rows. Sorting their span by frequency undoes that.
         waves = bands.coefficients(basis)
         return basis @ np.linalg.eigh((waves.T * self.series.frequencies()) @ waves)[1]
@@ -109,13 +115,28 @@ def count_explaining(falling: Array, rest: float) -> int:
     return int(np.searchsorted(np.cumsum(falling), (1 - rest) * falling.sum())) + 1
 
 
+def _regress(basis: Array, roots: Array, column: Array) -> tuple[Array, Array, int]:
+    """Fit a weighted column's observed cells by the basis and a mean. Return the slopes, residuals and rank."""
+    seen = ~np.isnan(column) & basis.any(axis=1)
+    design = np.c_[basis, roots][seen]
+    slopes, _, rank, _ = np.linalg.lstsq(design, column[seen], rcond=_MINOR)
+    return slopes[:-1], column[seen] - design @ slopes, int(rank)
+
+
+def _share_outside(basis: Array, roots: Array, scores: Array) -> float:
+    """Return the share of the variance of some z-scores that the basis leaves, allowing for the fitted slopes."""
+    columns = np.random.default_rng(0).permutation(scores.shape[1])[:_CHECKED_COLUMNS]
+    fits = [_regress(basis, roots, scores[:, column] * roots[:, 0]) for column in columns]
+    squares = sum(residuals @ residuals for _, residuals, _ in fits)
+    freedom = sum(len(residuals) - rank for _, residuals, rank in fits)
+    return float(squares / max(freedom, 1) / np.square(roots[basis.any(axis=1)]).mean())
+
+
 def _project(basis: Array, roots: Array, location: Array, table: Columns, columns: Index) -> Array:
     block = (read(table, columns) - location[columns]) * roots[:, None]
     rows = basis.T @ block
     for column in np.flatnonzero(np.isnan(rows[0])):  # its observed cells determine a column within the span
-        seen = ~np.isnan(block[:, column]) & basis.any(axis=1)
-        design = np.c_[basis, roots][seen]
-        rows[:, column] = np.linalg.lstsq(design, block[seen, column], rcond=_MINOR)[0][:-1]
+        rows[:, column] = _regress(basis, roots, block[:, column])[0]
     # What lay outside the span goes back in proportion, so that every variance is kept exactly.
     variances = np.nansum(np.square(block), axis=0) / (roots**2 @ ~np.isnan(block))
     return rows * np.sqrt(basis.shape[1] * variances / np.square(rows).sum(axis=0))
