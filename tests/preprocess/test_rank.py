@@ -78,6 +78,13 @@ def test_patches_of_gaps_do_not_make_dependent_neighbours_look_filtered(hidden, 
     assert "filtered_rows" not in found.settings and found.raw.shape == rows.shape
 
 
+def test_the_rank_is_judged_on_every_complete_column(rng):
+    rows = rng.standard_normal((40, 300))
+    rows[:, :40] = np.tile(rows[:, :10], 4)
+    rows[rng.integers(40, size=150), np.arange(150, 300)] = np.nan
+    assert prepared(rows).rank == 300
+
+
 def test_rank_counts_the_dimensions_that_the_variables_span(rng):
     rows = rng.standard_normal((2000, 30))
     mixed = (rows[:, :26] @ rng.standard_normal((26, 30))).astype(np.float32)

@@ -106,7 +106,7 @@ def _complete_block(missing: Array) -> tuple[Array, Array]:
     count = np.count_nonzero(rows == len(missing))
     if 3 * count < 2 * len(order):  # rows that are left out cost accuracy, unless plenty remain
         shares = np.maximum(rows / len(missing), rows / (_AMPLE_ROWS * columns)).clip(max=1)
-        count = 1 + np.argmax(np.minimum(rows, columns) * shares**2)
+        count = max(count, 1 + np.argmax(np.minimum(rows, columns) * shares**2))  # complete columns cost no row
     return complete[:, count - 1], order[:count]
 
 
