@@ -44,6 +44,18 @@ np.testing.assert_allclose(modes["ratio"], variances[:2] / variances.sum(), rtol
 edges = pd.read_csv(run("edges", "table.csv", "--no-report") / "edges.csv")
 assert ["Zürich 0", "Zürich 1"] in edges[["source", "target"]].to_numpy().tolist()
 
+local = ct.VecchiaPrecision().fit(field)
+np.testing.assert_allclose(local.covariance_ @ local.solve(np.ones(12)), 1)
+hidden = rng.random(rows.shape) < 0.1
+filled = ct.BestCovariance().fit(gappy := np.where(hidden, np.nan, rows)).impute(gappy)
+assert np.mean((filled - rows)[hidden] ** 2) < np.mean(rows[hidden] ** 2)
+persistent = ct.simulate.series(np.eye(4), 2000, phi=0.6, random_state=0)
+np.testing.assert_allclose(ct.VectorAutoregression(1).fit(persistent).coef_[0], 0.6 * np.eye(4), atol=0.08)
+study = ct.Cohort().fit(np.split(rows, 4))
+assert study.transform(np.split(rows, 4)).shape[0] == len(study.subjects_) == 4
+coherence = ct.CrossSpectrum({"all": (0.05, 0.45)}).fit(frame).coherence("all")
+np.testing.assert_allclose(coherence, np.corrcoef(rows.T) ** 2, atol=0.2)
+
 frame = frame.tz_localize("Europe/Zurich")
 stream = ct.TimeVarying(ct.ShrinkageCovariance(), bandwidth=60).partial_fit(frame[:200])
 ct.save(stream, scratch / "stream.covtide")

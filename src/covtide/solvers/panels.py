@@ -27,11 +27,14 @@ class _Access:
     def entry(self, i: Any, j: Any) -> Any:
         return self.builder.gep(self.data, [j if i is None else self.builder.add(self.builder.mul(i, self.width), j)])
 
+    def _as_vector(self, i: Any, j: Any) -> Any:
+        return self.builder.bitcast(self.entry(i, j), self.vector.as_pointer())
+
     def load(self, i: Any, j: Any) -> Any:
-        return self.builder.load(self.entry(i, j), align=self.align, typ=self.vector)
+        return self.builder.load(self._as_vector(i, j), align=self.align)
 
     def store(self, i: Any, j: Any, values: Any) -> None:
-        self.builder.store(values, self.builder.bitcast(self.entry(i, j), self.vector.as_pointer()), align=self.align)
+        self.builder.store(values, self._as_vector(i, j), align=self.align)
 
     def spread(self, value: Any) -> Any:
         """Return a vector that has one number in every lane."""
