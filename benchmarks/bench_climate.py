@@ -161,3 +161,6 @@ def mca():
     row("CPU seconds", covtide=ours, xeofs=theirs, xeofs_default=default)
     target("largest difference", max(_distance(a, b.transpose(*a.dims)) for a, b in pairs), at_most=1e-6)
     target("times faster than xeofs", min(theirs, default) / ours, at_least=3)
+
+
+CASES = [gls_simulated, gls_awkward, gls_hadisst, gls_ersst, index_maps, varimax, mca]

@@ -64,3 +64,6 @@ def ocean() -> None:
     index = (field * box).sum(("lat", "lon"))
     variance = (fitted.dot(box.astype(float)) * box).sum()
     target("variance of Niño 3.4 over the data's", float(variance / index.var()), at_least=0.9, at_most=1.1)
+
+
+CASES = [million, ocean]

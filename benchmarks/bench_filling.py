@@ -12,6 +12,7 @@ import covtide as ct
 from benchmarks import real
 from benchmarks.harness import geometric_mean, row, target
 
+PEERS = ["scikit-learn"]
 SETS = ("HadISST", "wind", "ozone", "macro", "fMRI 31", "fMRI 94")
 SHARE, BLOCK = 0.2, 10  # of the cells are hidden: one by one, or this many rows of a variable at a time
 RANKS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 34, 44, 56, 72, 90)
@@ -93,3 +94,6 @@ def ersst():
         filled, share, seconds = _filled(given, gappy, truth)
     row("ERSST", kelvins=float(np.sqrt(np.mean((filled - truth)[np.isnan(gappy)] ** 2))), covered=share)
     target("CPU seconds", seconds, at_most=36)
+
+
+CASES = [real_series, ersst]

@@ -79,3 +79,6 @@ def memory() -> None:
             ct.ShrinkageCovariance().fit(table)
             target(f"copies, {label}", tracemalloc.get_traced_memory()[1] / table.nbytes, at_most=most)
             tracemalloc.stop()
+
+
+CASES = [tall, square, wide, memory]

@@ -81,3 +81,12 @@ def test_the_truths_of_the_further_problems_are_their_covariances(load, rng):
             root = np.linalg.inv(np.linalg.cholesky(problem.covariance))
             ratios.append(root @ np.cov(rows.T) @ root.T * (n - 1) / freedom)
         assert_allclose(np.mean(ratios, axis=0), np.eye(9), atol=0.12, err_msg=make.__name__)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.parent.glob("benchmarks/bench_*.py")), ids=lambda p: p.stem
+)
+def test_every_topic_lists_its_peers_and_cases(path):
+    lines = path.read_text(encoding="utf-8").splitlines()
+    assert any(line.startswith("PEERS") for line in lines)
+    assert any(line.startswith("CASES") for line in lines)
