@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import linalg
 
 import covtide as ct
-from covtide.fitting.filling.autoregressions import Autoregressions, ages_in
+from covtide.fitting.filling.autoregressions import Autoregressions
+from covtide.moments.series import ages_in
 
 SIGMA = 0.7 ** np.abs(np.subtract.outer(range(6), range(6)))
 

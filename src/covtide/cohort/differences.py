@@ -124,9 +124,8 @@ def measured_links(names: list[Any], tables: list[Table], kind: str) -> tuple[Ar
 
 def _prepare(job: tuple[Any, Table]) -> Prepared:
     name, table = job
-    confounds = table.design.basis() if table.design and table.design.confounds.size else None
     with naming(name):
-        return prepare(table.series, "auto", "auto", reduce=True, confounds=confounds, testing=True)
+        return prepare(table.series, "auto", "auto", reduce=True, confounds=table.confound_basis(), testing=True)
 
 
 def _links(prepared: Prepared, population: Matrix, kind: str) -> Array:

@@ -150,13 +150,9 @@ def tables_of(subjects: list[Subject], ingest: Callable[..., Table], layout: Lay
             table = ingest(X if layout is None else _in_order(X, layout), None, runs, confounds)
         layout = layout or table.layout
         _require_same(table.layout, layout, subject.name, reference)
-        labels: dict[str, Any] = {} if _has_labels(table.layout) else {"columns": layout.columns, "grid": layout.grid}
+        labels: dict[str, Any] = {} if table.layout.is_labelled else {"columns": layout.columns, "grid": layout.grid}
         tables.append(without_empty_rows(replace(table, layout=replace(table.layout, **labels))))
     return tables
-
-
-def _has_labels(layout: Layout) -> bool:
-    return layout.columns is not None or layout.grid is not None
 
 
 def _in_order(X: Any, layout: Layout) -> Any:
@@ -177,7 +173,7 @@ def _some(names: pd.Index) -> str:
 def _require_same(given: Layout, wanted: Layout, name: Any, reference: str) -> None:
     """Refuse a subject whose variables are not those of the `reference`."""
     numbered = all(each.names().equals(pd.RangeIndex(each.size)) for each in (given, wanted))
-    if _has_labels(given) and _has_labels(wanted) and not numbered and not given.names().equals(wanted.names()):
+    if given.is_labelled and wanted.is_labelled and not numbered and not given.names().equals(wanted.names()):
         lacks, adds = (a.names().difference(b.names(), sort=False) for a, b in ((wanted, given), (given, wanted)))
         faults = [f"{verb} {_some(names)}" for verb, names in (("lacks", lacks), ("also has", adds)) if len(names)]
         fault = " and ".join(faults) or "has them in another order"

@@ -60,6 +60,11 @@ class Layout:
     # a library which inverts the matrix or takes its logarithm finds it definite.
     constant_share: float = 1e-6
 
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the variables came with names or a grid."""
+        return self.columns is not None or self.grid is not None
+
     def names(self, variables: Array | None = None) -> pd.Index:
         """Return the labels of some variables, or of all: column names, grid coordinates, or else positions."""
         if variables is None:

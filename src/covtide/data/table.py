@@ -53,6 +53,10 @@ class Table:
     means: Means | None = None
     replaced: dict[str, Any] | None = None
 
+    def confound_basis(self) -> Array | None:
+        """Return an orthonormal basis of the confounds that were regressed out, if there were any."""
+        return self.design.basis() if self.design and self.design.confounds.size else None
+
     def cells(self, rows: Array, columns: Array, values: Array) -> dict[str, Any]:
         """Label some cells of the series: `row` (position in the input), `time`, `variable` and `value`."""
         return {

@@ -120,7 +120,7 @@ def _from_array(values: Array, layout: Layout) -> Vectors:
 
 def _from_pandas(b: pd.Series | pd.DataFrame, layout: Layout, name: str, absent: float | None) -> Vectors:
     values, labels = _numbers(b, name), b.columns if isinstance(b, pd.DataFrame) else None
-    unlabelled = layout.columns is None and layout.grid is None
+    unlabelled = not layout.is_labelled
     whole = len(b) == layout.size
     if whole and (unlabelled or (isinstance(b.index, pd.RangeIndex) and not b.index.isin(layout.names()).all())):
         return Vectors(values, layout, "pandas", labels)

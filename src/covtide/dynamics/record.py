@@ -16,6 +16,7 @@ from covtide.dynamics.spacing import row_positions
 from covtide.dynamics.transition import Transition
 from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.moments.columns import read
+from covtide.moments.series import ages_in
 from covtide.preprocess.nonstationarity import FEWEST_ROWS
 from covtide.preprocess.outliers import find_outliers
 
@@ -42,7 +43,7 @@ class Record:
     @cached_property
     def earlier(self) -> Array:
         """How many earlier rows each row has in its run."""
-        return np.arange(len(self.runs)) - np.searchsorted(self.runs, self.runs)
+        return ages_in(self.runs)
 
     @cached_property
     def observed(self) -> Array:

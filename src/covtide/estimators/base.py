@@ -107,7 +107,7 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
             cv=splits(self.cv, table),
             loss=self.loss if callable(self.loss) else one_of("loss", self.loss, ("auto", *LOSSES)),
             common_units=table is not None and table.layout.grid is not None and len(table.layout.grid.dims) > 1,
-            confounds=table.design.basis() if table and table.design and table.design.confounds.size else None,
+            confounds=table.confound_basis() if table else None,
         )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Self:

@@ -309,7 +309,7 @@ class FactorCovariance(CovarianceEstimator):
             values = self.layout_.expand(self._split()[0].copy())
         else:
             values = self.residual_.confound_coef_[-self.n_factors_ :].T.copy()
-        return pd.DataFrame(values, self.layout_.names(), self._names()) if parts.is_labelled(self.layout_) else values
+        return pd.DataFrame(values, self.layout_.names(), self._names()) if self.layout_.is_labelled else values
 
     @property
     def factors_(self) -> Any:
@@ -327,7 +327,7 @@ class FactorCovariance(CovarianceEstimator):
         """The covariance of the factors, of shape (k, k)."""
         self._fitted_matrix()
         values = np.eye(self.n_factors_) if self._observed is None else self._observed["covariance"].copy()
-        return pd.DataFrame(values, self._names(), self._names()) if parts.is_labelled(self.layout_) else values
+        return pd.DataFrame(values, self._names(), self._names()) if self.layout_.is_labelled else values
 
     @property
     def residual_(self) -> Any:

@@ -10,7 +10,6 @@ from sklearn.base import clone
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import stream
-from covtide.data.layout import Layout
 from covtide.data.table import Table
 from covtide.estimators.base import CovarianceEstimator
 from covtide.estimators.shrinkage import ShrinkageCovariance
@@ -66,11 +65,7 @@ def by_row(values: Array, table: Table, names: pd.Index) -> Any:
     count = table.source.count or table.order.max() + 1  # a table that an application made has no source
     full = np.full((count, values.shape[1]), np.nan)
     full[table.order] = values
-    return pd.DataFrame(full, table.source.index, names) if is_labelled(table.layout) else full
-
-
-def is_labelled(layout: Layout) -> bool:
-    return layout.columns is not None or layout.grid is not None
+    return pd.DataFrame(full, table.source.index, names) if table.layout.is_labelled else full
 
 
 def combined(rest: Fit, loadings: Array, covariance: Array, name: str) -> Fit:

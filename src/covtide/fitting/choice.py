@@ -12,6 +12,7 @@ from covtide.fitting import em
 from covtide.fitting.gaps import Completion
 from covtide.fitting.histories import RegressedMoments, fold_with_short_histories
 from covtide.moments.base import Moments
+from covtide.moments.series import Series
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.blending import choose
 from covtide.selection.folds import Split, blocked_splits, make_folds, membership, random_splits, shared_noise
@@ -54,6 +55,15 @@ class Choice:
         return whole, self.family.estimate(whole)
 
 
+def splits_for(family: Family, series: Series, cv: Splitting) -> list[Split]:
+    """Return the splits that `cv` gives or names."""
+    if not isinstance(cv, str | int):
+        return list(cv)
+    if cv == "random-split":
+        return random_splits(series.shape[0])
+    return blocked_splits(series, None if cv == "auto" else int(cv), family.policy.from_empty_graph)
+
+
 def validated(
     family: Family,
     prepared: Prepared,
@@ -65,12 +75,7 @@ def validated(
 ) -> Choice:
     """Choose by held-out loss whatever the family leaves open."""
     series, random_split = prepared.series, cv == "random-split"
-    if not isinstance(cv, str | int):
-        splits = list(cv)
-    elif random_split:
-        splits = random_splits(series.shape[0])
-    else:
-        splits = blocked_splits(series, None if cv == "auto" else int(cv), family.policy.from_empty_graph)
+    splits = splits_for(family, series, cv)
     folds = make_folds(series, splits, whole, own_means=random_split)
     if isinstance(whole, RegressedMoments) and not random_split:
         tests = [membership(rows, series.shape[0]) for _, rows in splits]

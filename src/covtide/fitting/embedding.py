@@ -3,7 +3,6 @@
 A row z = a + ib becomes the twins (a, b) and (−b, a), whose moments are those of z, written as a real matrix.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,10 +18,11 @@ from covtide.families.glasso import Glasso, SizedGlasso
 from covtide.families.sample import Sample
 from covtide.families.shrinkage import LinearShrinkage, NonlinearShrinkage
 from covtide.families.taper import Taper
+from covtide.fitting.choice import splits_for
 from covtide.fitting.fit import Fit, Options, as_fit, fit
 from covtide.matrices.hermitian import Hermitian, side_by_side
 from covtide.moments.series import Series
-from covtide.selection.folds import FEWEST_ROWS, Split, blocked_splits, random_splits
+from covtide.selection.folds import FEWEST_ROWS
 
 _BYTES_PER_ENTRY = 128  # of the complex matrix: its real form has four entries, and is copied a few times
 _BYTES_PER_CELL = 128  # of the complex rows: the twins have four cells, and are copied as they are prepared
@@ -85,14 +85,6 @@ def _twins(rows: Array, like: Series) -> Series:
     )
 
 
-def _splits(single: Series, options: Options, family: Family) -> Sequence[Split]:
-    if not isinstance(options.cv, str | int):
-        return options.cv
-    if options.cv == "random-split":
-        return random_splits(single.shape[0])
-    return blocked_splits(single, None if options.cv == "auto" else int(options.cv), family.policy.from_empty_graph)
-
-
 def _in_complex_terms(settings: dict[str, Any], size: int) -> dict[str, Any]:
     """Count each pair of factors once, and give a matrix of penalties its own shape back."""
     result = dict(settings)
@@ -123,7 +115,7 @@ def fit_complex(family: Family, rows: Array, like: Series, options: Options) -> 
         result = as_fit(chosen, chosen.estimate(prepared.moments), prepared, prepared.moments, {"selection": "formula"})
     else:
         measured = {name: getattr(prepared.series, name) for name in ("decorrelation_lag", "variance_inflation")}
-        splits = [] if family.is_fixed else _splits(replace(like, **measured), options, family)
+        splits = [] if family.is_fixed else splits_for(family, replace(like, **measured), options.cv)
         both = [(np.r_[train, train + n], np.r_[test, test + n]) for train, test in splits]
         result = fit(family, twins, replace(paired, cv=both), prepared)
     ranking = [

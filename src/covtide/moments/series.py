@@ -12,6 +12,11 @@ from covtide.moments.rows import RowMoments
 _VARIANCE_FLOOR = 0.02  # of the whole table's, so that a variable that is constant in a fold keeps a finite loss
 
 
+def ages_in(runs: Array) -> Array:
+    """Return how many earlier rows each row has in its run. The codes of the runs must not decrease."""
+    return np.arange(len(runs)) - np.searchsorted(runs, runs)
+
+
 @dataclass(frozen=True, eq=False)
 class Series:
     """What every fit starts from. No column is constant or empty, and NaN is a missing value."""
@@ -62,7 +67,7 @@ class Series:
 
     def lags(self) -> Array:
         """Return how many earlier rows each row has in its run."""
-        return np.arange(len(self.runs)) - np.searchsorted(self.runs, self.runs)
+        return ages_in(self.runs)
 
     def frequencies(self) -> Array:
         """Return the frequency of each of the runs' cosine coefficients, from 0 up to 1 at the fastest."""

@@ -219,7 +219,7 @@ def _returns_frame(returns: Any) -> tuple[pd.DataFrame, bool, float]:
     if np.nanmin(values) > 0 and are_prices(table.series):
         raise ValueError('These look like prices, not returns. Convert them with covtide.transform(X, "returns").')
     warn_if_nonstationary(table)
-    labelled = layout.columns is not None or layout.grid is not None
+    labelled = layout.is_labelled
     return pd.DataFrame(values, table.index, layout.names()), labelled, table.source.resolution
 
 

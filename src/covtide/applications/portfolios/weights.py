@@ -75,7 +75,7 @@ def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
         warnings.warn(f"Not held: {named}.", stacklevel=2)
     weights = optimal_weights(matrix, long_only, list(reasons))
     weights = np.nan_to_num(layout.expand(weights))
-    return weights if layout.columns is None and layout.grid is None else pd.Series(weights, layout.names())
+    return pd.Series(weights, layout.names()) if layout.is_labelled else weights
 
 
 def describe_excluded(assets: Iterable[Any], reasons: Iterable[str]) -> str:

@@ -13,9 +13,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import checkpoint
-from covtide.fitting.filling.autoregressions import MOST_LAGS, Autoregressions, ages_in
+from covtide.fitting.filling.autoregressions import MOST_LAGS, Autoregressions
 from covtide.fitting.filling.within_rows import fill_rows
 from covtide.matrices.base import Matrix
+from covtide.moments.series import ages_in
 
 _FEWEST_ROWS = 2 * MOST_LAGS
 _TOLERANCE, _MOST_STEPS = 0.01, 100  # of conjugate gradients; every step improves on filling each row by itself

@@ -15,12 +15,6 @@ _LEAST_GAIN = 1e-3  # the mean share of variance that the last lag must explain
 _MOST_REFLECTION = 0.999  # keeps the variance of every innovation positive
 
 
-def ages_in(runs: Array) -> Array:
-    """Return the number of earlier rows in each row's run."""
-    rows = np.arange(len(runs))
-    return rows - np.maximum.accumulate(np.where(np.diff(runs, prepend=runs[:1]) != 0, rows, 0))
-
-
 @dataclass(frozen=True, eq=False)
 class Autoregressions:
     """`filters[m, k, j]` weighs the value k rows back in the standardised innovation of column j, given m rows."""
