@@ -82,9 +82,13 @@ def table() -> None:
 
 def small() -> None:
     """The same at p = 50 and 200."""
-    for p in (50, 200):
-        for design, alpha in (("chain", 0.3), ("er", 0.1), ("factor", 0.1), ("spatial", 0.1)):
-            _race(f"{design}, p = {p}", correlations(design, p), alpha)
+    races = [_race(f"{design}, p = 50", correlations(design, 50), alpha) for design in DESIGNS for alpha in (0.3, 0.1)]
+    for design, alpha in (("chain", 0.3), ("er", 0.1), ("factor", 0.1), ("spatial", 0.1)):
+        _race(f"{design}, p = 200", correlations(design, 200), alpha)
+    peer, _, single = np.array(races).T
+    if np.isnan(peer).any():
+        raise ModuleNotFoundError("the target needs an R peer in every case")
+    target("least speed-up at p = 50, one thread each", float(np.min(peer / single)), at_least=1)
 
 
 def large() -> None:

@@ -10,6 +10,9 @@ import psutil
 
 from covtide.compute.settings import current
 
+if sys.platform != "win32":
+    import resource
+
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -46,11 +49,8 @@ def _unmapped(address_space: int) -> int:
 
 
 def _available() -> int:
-    if sys.platform != "win32":
-        import resource
-
-        if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:  # ulimit -v
-            return min(_installed(), _unmapped(limit))
+    if sys.platform != "win32" and (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        return min(_installed(), _unmapped(limit))  # ulimit -v
     return _installed()
 
 

@@ -205,6 +205,8 @@ class ThreadPool:
 
     def map(self, call: Callable[..., Any], jobs: Sequence[tuple[Any, ...]], threads: int) -> list[Any]:
         """Return `[call(*job) for job in jobs]`, from up to `threads` threads, the caller included."""
+        if len(jobs) == 1:
+            return [call(*jobs[0])]
         results = [None] * len(jobs)
 
         def work(waiting: Iterator[int]) -> None:

@@ -1,6 +1,8 @@
 """The interface of a covariance matrix, whether it is stored dense, sparse or low-rank."""
 
+import copy
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -121,7 +123,19 @@ def edge_weights(values: Array | sparse.csr_array, side: Side) -> sparse.coo_arr
 
 def entry_rows(values: sparse.csr_array) -> Array:
     """Return the row of each stored entry, as `values.indices` gives its column."""
-    return np.repeat(np.arange(values.shape[0]), np.diff(values.indptr))
+    return np.arange(values.shape[0]).repeat(values.indptr[1:] - values.indptr[:-1])
+
+
+@lru_cache(maxsize=16)
+def _blank(size: int) -> sparse.csr_array:
+    return sparse.csr_array((size, size))
+
+
+def square_csr(data: Array, indices: Array, indptr: Array) -> sparse.csr_array:
+    """Return a square CSR array of valid parts. SciPy's checks of them take longer than a small fit's arithmetic."""
+    values = copy.copy(_blank(len(indptr) - 1))
+    values.data, values.indices, values.indptr = data, indices, indptr
+    return values
 
 
 def symmetrized(values: Array) -> Array:

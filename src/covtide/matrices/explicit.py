@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from covtide.compute.arrays import Array
-from covtide.matrices.base import Matrix, NotDefiniteError, Side, edge_weights
+from covtide.matrices.base import Matrix, NotDefiniteError, Side, edge_weights, square_csr
 from covtide.matrices.factorizations import Cholesky, Solver, SparseLU, factorize
 
 _MOST_INVERTED = 2**25  # entries of the inverse of a block-diagonal matrix
@@ -81,10 +81,10 @@ class Explicit(Matrix):
             return Explicit(self.values * np.outer(factor, factor), self.side, log_det)
         indices, starts = self.values.indices, self.values.indptr
         # The two factors are multiplied first, which keeps the result exactly symmetric.
-        entries = np.repeat(factor, np.diff(starts))
+        entries = factor.repeat(starts[1:] - starts[:-1])
         entries *= factor[indices]
         entries *= self.values.data
-        return Explicit(sparse.csr_array((entries, indices, starts), shape=self.values.shape), self.side, log_det)
+        return Explicit(square_csr(entries, indices, starts), self.side, log_det)
 
     def _dense(self, side: Side) -> Array:
         if side != self.side:

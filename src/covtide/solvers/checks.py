@@ -33,13 +33,12 @@ def checked_covariance(S: ArrayLike) -> Array:
         raise ValueError(
             f"S must be a square covariance matrix, not of shape {np.shape(S)}. For rows of data, use an estimator."
         )
-    variances = abs(matrix.diagonal())
-    weight = np.where(variances > 0, variances, 1.0) ** -0.5
-    if scans.asymmetry(matrix, weight) <= (1e-15 * len(matrix)) ** 2:  # np.corrcoef differs in the last bit
+    if scans.asymmetry(matrix) <= (1e-15 * len(matrix)) ** 2:  # np.corrcoef differs in the last bit
         return matrix
     if not np.isfinite(matrix).all():
         j, k = np.argwhere(~np.isfinite(matrix))[0]
         raise ValueError(f"S is not finite between variables {j} and {k}. Drop them, or fit an estimator to the rows.")
+    weight = scans.inverse_scale(matrix)
     asymmetry = abs(matrix - matrix.T) * weight * weight[:, None]
     if asymmetry.max() > _ROUNDING:
         j, k = np.unravel_index(asymmetry.argmax(), asymmetry.shape)

@@ -14,9 +14,27 @@ _TILE = 32  # rows that are compared with their columns at a time, to stay in ca
 
 
 @kernel
-def asymmetry(matrix: Array, weight: Array) -> float:
-    """Return the sum of squares of (m_jk − m_kj)·weight_j·weight_k, which is not finite if an entry is not."""
-    p = len(matrix)
+def log_sum(values: Array) -> float:
+    """Return the sum of the logarithms, which is finite only if every value is positive and finite."""
+    total = 0.0
+    for value in values:
+        total += np.log(value)
+    return total
+
+
+@kernel
+def inverse_scale(matrix: Array) -> Array:
+    """Return |m_jj|^−½, or 1 where that entry is zero."""
+    weight = np.empty(len(matrix))
+    for j in range(len(matrix)):
+        weight[j] = 1.0 / np.sqrt(abs(matrix[j, j])) if abs(matrix[j, j]) > 0 else 1.0
+    return weight
+
+
+@kernel
+def asymmetry(matrix: Array) -> float:
+    """Return the sum of squares of m_jk − m_kj on the scale of correlations, which is not finite if an entry is not."""
+    p, weight = len(matrix), inverse_scale(matrix)
     total, whole, turned = 0.0, p - p % _TILE, np.empty((_TILE, p))
     for top in range(0, p, _TILE):
         if top < whole:  # these columns, down to the last whole tile
@@ -86,9 +104,7 @@ def interpolate(S: Array, anchor: Array, t: float, out: Array, top: int, bottom:
 @kernel
 def soft_threshold(S: Array, penalty: Array, most: float, out: Array) -> bool:
     """Set `out` to S soft-thresholded. Stop, with False, at a row whose correlations then sum to more than `most`."""
-    weight = np.empty(len(S))
-    for j in range(len(S)):
-        weight[j] = 1.0 / np.sqrt(S[j, j])
+    weight = inverse_scale(S)
     for j in range(uint64(len(S))):
         bound, total = penalty[j % uint64(len(penalty))], 0.0
         for k in range(len(S)):
@@ -168,6 +184,27 @@ def symmetric_precision(index: Array, value: Array, count: Array, residual: Arra
             size += data[size] != 0.0
         indptr[j + 1] = size
     return data[:size], indices[:size], indptr
+
+
+@kernel
+def regressions(data: Array, indices: Array, indptr: Array, penalty: Array, room: int) -> tuple[Array, ...]:
+    """Undo `symmetric_precision` where the penalty is finite: return index, value, count and the diagonal of Θ."""
+    p, longest = len(indptr) - 1, 0
+    for j in range(p):
+        longest = max(longest, indptr[j + 1] - indptr[j] - 1)
+    shape = p, min(p, longest + room)
+    index, value, count, pivots = np.zeros(shape, np.uint32), np.zeros(shape), np.zeros(p, np.int64), np.empty(p)
+    for j in range(p):
+        bound = penalty[j % len(penalty)]
+        for at in range(indptr[j], indptr[j + 1]):
+            if indices[at] == j:
+                pivots[j] = data[at]
+            elif bound[indices[at]] < np.inf:
+                index[j, count[j]], value[j, count[j]] = indices[at], -data[at]
+                count[j] += 1
+        for m in range(count[j]):
+            value[j, m] /= pivots[j]
+    return index, value, count, pivots
 
 
 @kernel

@@ -21,7 +21,8 @@ from scipy import linalg, sparse
 from covtide.compute.arrays import Array
 from covtide.compute.device import DeviceArray, to_host
 from covtide.compute.tasks import checkpoint
-from covtide.matrices.base import NotDefiniteError, entry_rows
+from covtide.matrices.base import NotDefiniteError
+from covtide.solvers import scans
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 from covtide.solvers.glasso.acceleration import Acceleration, is_slow
 from covtide.solvers.glasso.dual import Dual, Outcome, Sweep, SweepMode
@@ -105,23 +106,17 @@ class BlockAscent:
 
     def _begin(self, start: Start | None) -> None:
         penalty, diagonal = self.block.penalty, self.block.diagonal
-        shape = len(diagonal), len(diagonal)
         if start is None:
             self.weight = diagonal**-0.5
-            self.feasible_step = self.dual.begin(None, Coefficients.empty(shape))
+            self.feasible_step = self.dual.begin(None, Coefficients.empty(self.block.S.shape))
             return
-        theta = start.precision
-        rows, pivots = entry_rows(theta), theta.diagonal()
-        keep = (rows != theta.indices) & np.isfinite(penalty[rows if len(penalty) > 1 else 0, theta.indices])
-        rows = rows[keep]
-        self.weight = np.sqrt(np.clip(pivots * diagonal, 1, 1e4) / diagonal)
-        self.feasible_step = self.dual.begin(
-            start.dual, Coefficients.of(rows, theta.indices[keep], -theta.data[keep] / pivots[rows], shape)
-        )
+        coefficients, pivots = Coefficients.of_precision(start.precision, penalty)
+        self.weight = np.sqrt(np.minimum(np.maximum(pivots * diagonal, 1), 1e4) / diagonal)
+        self.feasible_step = self.dual.begin(start.dual, coefficients)
 
     def _converge(self, stopping: StoppingRule, diagonal: Array, mode: SweepMode) -> Steps:
         """Sweep until the gap is certified."""
-        p, log_variances = len(diagonal), float(np.log(diagonal).sum())
+        p, log_variances = len(diagonal), scans.log_sum(diagonal)
         self.dual.set_diagonal(diagonal)
         max_lasso_tol, acceleration = _FIRST_LASSO_TOL[mode], Acceleration(self.dual, _MAX_RELAXATION[mode])
         lasso_tol = max_lasso_tol * min(1.0, 5 * self.feasible_step) ** 3  # tighter where W is near a singular S
@@ -137,7 +132,7 @@ class BlockAscent:
                 raise NotDefiniteError
             residual, change = outcome
             # Until Θ has been factorised, its diagonal gives a rough objective.
-            rough = p + (1 - _DIAGONAL_SHARE) * log_variances + _DIAGONAL_SHARE * float(np.log(residual).sum())
+            rough = p + (1 - _DIAGONAL_SHARE) * log_variances + _DIAGONAL_SHARE * scans.log_sum(residual)
             allowed = stopping.gap(rough if objective is None else objective, log_variances)
             if gap_per_change * change <= min(allowed, _MAX_CHECKED_GAP) or self.n_iter == stopping.max_iter:
                 precision = self.dual.precision()

@@ -36,8 +36,6 @@ def assemble(
 ) -> sparse.csr_array:
     """Return the whole Θ from that of each group. An isolated variable gets the inverse of its variance."""
     p = len(variances)
-    if groups and len(groups[0]) == p:
-        return precisions[0]
     rows, columns, values = [isolated], [isolated], [1 / variances[isolated]]
     for members, precision in zip(groups, precisions, strict=True):
         rows.append(np.repeat(members, np.diff(precision.indptr)))

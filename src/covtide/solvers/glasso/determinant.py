@@ -40,7 +40,7 @@ def _in_cache(matrix: sparse.csr_array, position: Array, ends: Array, width: int
     scans.scatter_upper(matrix.data, matrix.indices, matrix.indptr, position, width, cells)
     if not factorise_band(factor, ends):
         raise NotDefiniteError
-    return -2 * float(np.log(cells[: p * (width + 1) : width + 1]).sum())
+    return -2 * scans.log_sum(cells[: p * (width + 1) : width + 1].copy())
 
 
 def _by_panels(rows: Array, columns: Array, values: Array, ends: Array) -> float:

@@ -1,5 +1,6 @@
 """The graphical lasso: minimise tr(SΘ) − log det Θ + Σ penalty·|θ_jk|."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -195,7 +196,7 @@ def graphical_lasso_path(
     for penalty in penalties:
         on_diagonal = np.broadcast_to(penalty, matrix.shape).diagonal() if penalize_diagonal else 0.0
         last = _solve(_Problem.of(matrix, penalty, on_diagonal), StoppingRule(tol, max_iter), last)
-        path.append(replace(last, duals=()))
+        path.append(Solution(last.sparse_precision, last.log_det, last.objective, last.gap, last.n_iter))
     return path
 
 
@@ -243,18 +244,17 @@ class _Problem:
 
     @classmethod
     def of(cls, S: Array, penalty: float | Array, on_diagonal: float | Array | None = None) -> "_Problem":
-        S = as_kernel_array(S)
+        S, is_matrix = as_kernel_array(S), not isinstance(penalty, float) and np.ndim(penalty) > 0
         if on_diagonal is None:
-            on_diagonal = np.diagonal(penalty) if np.ndim(penalty) else 0.0
+            on_diagonal = np.diagonal(penalty) if is_matrix else 0.0
         diagonal = S.diagonal() + on_diagonal
-        proper = (diagonal > 0) & (diagonal < np.inf)
-        if not proper.all():
-            j = int(proper.argmin())
+        if not math.isfinite(scans.log_sum(diagonal)):
+            j = int(((diagonal > 0) & (diagonal < np.inf)).argmin())
             raise UnboundedError(
                 f"Variable {j} has variance {diagonal[j]:g}, with any penalty on it, so the problem is unbounded. "
                 "Every variance must be positive and finite: drop that variable."
             )
-        rows = as_kernel_array(penalty) if np.ndim(penalty) else np.full((1, len(S)), penalty, float)
+        rows = as_kernel_array(penalty) if is_matrix else np.full((1, len(S)), penalty, float)
         return cls(S, rows, diagonal)
 
     def block(self, members: Array, stopping: StoppingRule, start: Solution | None) -> Block:
@@ -264,7 +264,10 @@ class _Problem:
         return Block(submatrix(self.S, members), penalty, diagonal, stopping, guess)
 
     def joined(self, isolated: Array, groups: list[Array], parts: list[BlockSolution]) -> Solution:
-        free = float(np.log(self.diagonal[isolated]).sum()) if len(isolated) else 0.0
+        if len(parts) == 1 and not len(isolated):
+            part = parts[0]
+            return Solution(part.precision, part.log_det, part.objective, part.gap, part.n_iter, [(*groups, part.dual)])
+        free = scans.log_sum(self.diagonal[isolated])
         return Solution(
             assemble(isolated, self.diagonal, groups, [part.precision for part in parts]),
             sum(part.log_det for part in parts) - free,
@@ -289,7 +292,7 @@ def _solve(problem: _Problem, stopping: StoppingRule, start: Solution | None) ->
     while True:
         parts = _solve_blocks([problem.block(members, own, start) for members, own in zip(groups, rules, strict=True)])
         start = problem.joined(isolated, groups, parts)
-        allowed = stopping.gap(start.objective, float(np.log(problem.diagonal).sum()))
+        allowed = stopping.gap(start.objective, scans.log_sum(problem.diagonal))
         if start.gap <= allowed:
             return start
         # The objectives of the components have cancelled, so each needs a smaller gap than its own would ask.

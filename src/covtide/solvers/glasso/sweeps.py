@@ -19,6 +19,7 @@ from covtide.solvers.glasso.ascent import Block, BlockAscent, BlockSolution
 from covtide.solvers.glasso.dual import Outcome, Sweep, SweepMode
 from covtide.solvers.lasso import columns
 from covtide.solvers.lasso.coefficients import Coefficients
+from covtide.solvers.panels import PANEL
 
 _BLOCK = 32  # columns that are updated before they are written to W
 _TILE = 256  # rows of ΘW − I that are formed at a time
@@ -30,13 +31,16 @@ _SINGLE_TOL = 1e-10  # the least tolerance of a lasso that single precision is u
 
 def solve_blocks(blocks: list[Block]) -> list[BlockSolution]:
     """Solve each block: small ones side by side, and large ones in turn, each on all threads."""
+    if len(blocks) == 1:
+        return [_solve_block(blocks[0])]
     small = [block for block in blocks if len(block.S) < _LARGE]
     solved = iter(run_here(_solve_block, small) if len(small) > 1 else map(_solve_block, small))
     return [next(solved) if len(block.S) < _LARGE else _solve_block(block) for block in blocks]
 
 
 def _solve_block(block: Block) -> BlockSolution:
-    with ThreadPool(current().threads - 1, current()) as pool:
+    settings = current()
+    with ThreadPool(settings.threads - 1, settings) as pool:
         dual = HostDual(block.S, block.penalty, pool)
         steps = BlockAscent(block, dual).steps()
         try:
@@ -116,24 +120,14 @@ class HostDual:
         if self.threads < self.partitions and self.coefficients.count.mean() > _DENSE_COLUMN:
             self.threads = min(current().threads, self.partitions)
         partitions = self.partitions if request.mode == SweepMode.FAST else 1
-        rounds, sets, phase, threads = (
-            _rounds(len(self.S), partitions),
-            self.coefficients,
-            0,
-            min(self.threads, partitions),
-        )
+        rounds, threads = _rounds(len(self.S), partitions), min(self.threads, partitions)
+        problem = (*self.problem, request.weight.astype(self.store.dtype, copy=False))
+        sets, phase = self.coefficients, 0
         while True:
             counters = np.array([phase * partitions] + [phase] * partitions + [columns.SOLVED] * partitions, np.int64)
             state = self.store, sets.index, sets.value, sets.count, self.residual, self.change
-            arguments = (
-                (*self.problem, request.weight.astype(self.store.dtype, copy=False)),
-                state,
-                request.tol,
-                request.relaxation,
-                rounds,
-                counters,
-            )
-            status = self.pool.repeat(partial(columns.sweep, *arguments), partitions, columns.PAUSED, threads)
+            work = partial(columns.sweep, problem, state, request.tol, request.relaxation, rounds, counters)
+            status = self.pool.repeat(work, partitions, columns.PAUSED, threads)
             if status != columns.FULL:
                 return (self.residual, float(self.change.sum())) if status == columns.SOLVED else None
             sets.grow(len(self.S))
@@ -148,8 +142,8 @@ class HostDual:
     def gap_terms(self, precision: sparse.csr_array) -> tuple[float, float, float]:
         data, indices, indptr = precision.data, precision.indices, precision.indptr
         self._use_double()
-        arrays = self.store, indptr, indices.view(np.uint32), data
-        stripes = [(arrays, top, _TILE) for top in range(0, len(self.S), _TILE)]  # the longest is first
+        arrays, p = (self.store, indptr, indices.view(np.uint32), data), len(self.S)
+        stripes = [(arrays, top, min(_TILE, p + -p % PANEL)) for top in range(0, p, _TILE)]  # the longest is first
         trace, square = map(sum, zip(*self.pool.map(columns.error_traces, stripes, self.threads), strict=True))
         return scans.complementary_slackness(self.S, self.penalty, self.matrix, data, indices, indptr), trace, square
 

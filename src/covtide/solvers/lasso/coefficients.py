@@ -7,6 +7,7 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.device import namespace_of
+from covtide.matrices.base import square_csr
 from covtide.solvers import scans
 
 _ROOM = 64  # free places in each row, at first; `grow` adds more
@@ -31,6 +32,12 @@ class Coefficients:
         return new
 
     @classmethod
+    def of_precision(cls, theta: sparse.csr_array, penalty: Array) -> tuple["Coefficients", Array]:
+        """Return the regressions that Θ implies, without the entries whose penalty is infinite, and its diagonal."""
+        index, value, count, pivots = scans.regressions(theta.data, theta.indices, theta.indptr, penalty, _ROOM)
+        return cls(index, value, count), pivots
+
+    @classmethod
     def empty(cls, shape: tuple[int, int]) -> "Coefficients":
         padded = shape[0], min(shape[1], 2 * _ROOM)
         return cls(np.zeros(padded, np.uint32), np.zeros(padded), np.zeros(shape[0], np.int64))
@@ -46,8 +53,7 @@ class Coefficients:
 
     def to_precision(self, residual: Array) -> sparse.csr_array:
         """Return the Θ that regressions of each variable on the others imply, given their residual variances."""
-        parts = scans.symmetric_precision(self.index, self.value, self.count, residual)
-        return sparse.csr_array(parts, (len(residual), len(residual)))
+        return square_csr(*scans.symmetric_precision(self.index, self.value, self.count, residual))
 
     def to_csr(self, p: int) -> sparse.csr_array:
         used = self.used()

@@ -36,7 +36,13 @@ Scratch = tuple[Array, Array, Array, Array, Array, Array]
 def aligned(height: int, width: int, allocate: Callable[[int], Array] = np.zeros) -> Array:
     """Return a matrix that begins on a cache line, so that fewer loads straddle two."""
     flat = allocate(height * width + 8)
-    return flat[-flat.ctypes.data % 64 // 8 :][: height * width].reshape(height, width)
+    skip = _to_cache_line(flat)
+    return flat[skip : skip + height * width].reshape(height, width)
+
+
+@kernel
+def _to_cache_line(flat: Array) -> int:
+    return -(np.int64(flat.ctypes.data) // 8) % 8
 
 
 @kernel
@@ -44,7 +50,7 @@ def _scratch(gram: Array, room: int) -> Scratch:
     """Return the factor, trial coefficients, signs, rows of G, violators and their excess."""
     p, side = gram.shape[1], (room // PANEL + 1 | 1) * PANEL  # an odd number of cache lines a row avoids conflicts
     flat = np.empty(side * side + 8)
-    skip = -(np.int64(flat.ctypes.data) // 8) % 8
+    skip = _to_cache_line(flat)
     factor = flat[skip : skip + side * side].reshape(side, side)
     violators, excess = np.empty(p + 1, np.uint32), np.empty(p + 1, gram.dtype)
     return factor, np.zeros(side), np.empty(side), np.empty(side, np.uint32), violators, excess
