@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 PANEL = 8
+STRIP = 4 * PANEL  # columns that a pass down the rows takes at once
 _FAST = ("contract", "reassoc")
 
 
@@ -165,3 +166,66 @@ def transpose_panel(_: Any, source: Any, top: Any, left: Any, target: Any, row: 
         return context.get_dummy_value()
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
+
+
+def _strip(builder: Any, left: Any) -> list[Any]:
+    return [builder.add(left, left.type(offset)) for offset in range(0, STRIP, PANEL)]
+
+
+def _add_product(builder: Any, total: Any, a: Any, b: Any) -> None:
+    builder.store(builder.fadd(builder.load(total), builder.fmul(a, b, flags=_FAST), flags=_FAST), total)
+
+
+@intrinsic
+def combine_strip(_: Any, matrix: Any, weights: Any, out: Any, count: Any, left: Any) -> Any:
+    """Set the strip of `out` at `left` to the weighted sum of the first `count` rows of `matrix`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        m, w, result = (_Access(context, builder, signature.args[at], arguments[at]) for at in range(3))
+        sums = [(j, cgutils.alloca_once_value(builder, m.vector(None))) for j in _strip(builder, arguments[4])]
+        with cgutils.for_range(builder, arguments[3]) as loop:
+            weight = w.repeated(None, loop.index)
+            for j, total in sums:
+                _add_product(builder, total, weight, m.load(loop.index, j))
+        for j, total in sums:
+            result.store(None, j, builder.load(total))
+        return context.get_dummy_value()
+
+    return types.void(matrix, weights, out, types.intp, types.intp), generate
+
+
+@intrinsic
+def reduce_strip(_: Any, matrix: Any, weights: Any, row: Any, count: Any, left: Any) -> Any:
+    """Subtract a multiple of `row` from each of the first `count` rows of `matrix`, in the strip at `left`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        m, w, r = (_Access(context, builder, signature.args[at], arguments[at]) for at in range(3))
+        parts = [(j, r.load(None, j)) for j in _strip(builder, arguments[4])]
+        with cgutils.for_range(builder, arguments[3]) as loop:
+            weight = w.repeated(None, loop.index)
+            for j, part in parts:
+                m.store(loop.index, j, _less_product(builder, m.load(loop.index, j), weight, part))
+        return context.get_dummy_value()
+
+    return types.void(matrix, weights, row, types.intp, types.intp), generate
+
+
+@intrinsic
+def multiply_panel(_: Any, matrix: Any, x: Any, out: Any, top: Any, right: Any) -> Any:
+    """Set the panel of `out` at `top` to that of matrix @ x, over the panels of columns that begin before `right`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        m, x, result = (_Access(context, builder, signature.args[at], arguments[at]) for at in range(3))
+        top, right = arguments[3:]
+        sums = [(i, cgutils.alloca_once_value(builder, m.vector(None))) for i in _span(builder, top)]
+        with cgutils.for_range_slice(builder, top.type(0), right, top.type(PANEL)) as (left, _):
+            known = x.load(None, left)
+            for i, total in sums:
+                _add_product(builder, total, m.load(i, left), known)
+        first, *others = _transposed(builder, [builder.load(total) for _, total in sums])
+        for part in others:
+            first = builder.fadd(first, part, flags=_FAST)
+        result.store(None, top, first)
+        return context.get_dummy_value()
+
+    return types.void(matrix, x, out, types.intp, types.intp), generate

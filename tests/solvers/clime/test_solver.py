@@ -63,6 +63,23 @@ def test_any_covariance_is_solved_or_rightly_refused(seed, p, n, alpha):
         assert_optimal(S, alpha)
 
 
+@pytest.mark.parametrize(("design", "n", "alpha"), [("factor", 80, 0.17), ("spatial", 600, 0.07), ("er", 40, 0.3)])
+def test_working_sets_reach_the_optimum_of_all_variables(design, n, alpha, no_fallback):
+    units = np.exp(0.1 * np.random.default_rng(0).standard_normal(450))
+    S = (sample(design, 450, n) + 0.05 * np.eye(450)) * np.outer(units, units)
+    for solution in (ct.clime(S, alpha), clime_path(S, [1.3 * alpha, alpha])[1]):
+        columns, dual = solution.columns.toarray(), solution.dual.toarray()
+        # Feasible points of the two programs with equal objectives are both optimal.
+        assert abs(columns @ S - np.eye(450)).max() <= alpha + 1e-8 and abs(dual @ S).max() <= 1 + 1e-8
+        np.testing.assert_allclose(abs(columns).sum(axis=1), dual.diagonal() - alpha * abs(dual).sum(axis=1), 1e-8)
+
+
+def test_working_sets_with_ties_and_without_a_solution(no_fallback):
+    assert ct.clime(np.kron(np.eye(10), 0.5 + 0.5 * np.eye(40)), 0.1).gap < 1e-7
+    with pytest.raises(ValueError, match="infeasible"):
+        ct.clime(sample("chain", 400, 20), 0.1)
+
+
 def test_a_ridge_cures_a_singular_matrix():
     S = np.ones((2, 2))
     assert ct.clime(S, 0.5).objective == pytest.approx(1)

@@ -17,6 +17,7 @@ from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 _TOLERANCE = 1e-7  # of the constraints, and of a column's relative duality gap
 _HUGE = 1e9  # a column that must be this large, in units of 1 / variance, has no solution to working precision
+_MOST_SPARSE = 0.03  # the share of nonzeros up to which a sparse product is the quicker
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +176,7 @@ def solve(S: Array, alpha: float, start: ClimeSolution | None = None) -> ClimeSo
     p = len(S)
     if start is not None and start.alpha < alpha:
         start = None
-    width = int(np.clip(50_000 // p, 4, 128))  # short calls, since Ctrl-C is seen only between them
+    width = int(np.clip(50_000 // p, 32, 128))  # short calls, since Ctrl-C is seen only between them
     parts = [slice(first, min(first + width, p)) for first in range(0, p, width)]
     columns, duals, gaps = zip(*run(_solve_part, parts, S, alpha, start, label="CLIME"), strict=True)
     return ClimeSolution(alpha, sparse.vstack(columns, "csr"), sparse.vstack(duals, "csr"), max(gaps))
@@ -205,9 +206,9 @@ def _solve_part(
 def _gaps(S: Array, alpha: float, variables: Array, betas: Array, ys: Array) -> Array:
     """Return each column's relative duality gap, or infinity if it breaks a constraint."""
     own = np.arange(len(variables)), variables
-    residuals = betas @ S
+    residuals = _times(betas, S)
     residuals[own] -= 1
-    dual_norms = abs(ys @ S).max(axis=1)
+    dual_norms = abs(_times(ys, S)).max(axis=1)
     dual_objectives = ys[own] - alpha * abs(ys).sum(axis=1)
     # Any feasible column has a norm of at least its dual objective over |Sy|∞.
     infeasible = dual_objectives * (S.diagonal()[variables] + (dual_norms == 0)) > _HUGE * dual_norms
@@ -216,6 +217,12 @@ def _gaps(S: Array, alpha: float, variables: Array, betas: Array, ys: Array) -> 
     norms = abs(betas).sum(axis=1)
     gaps = abs(norms - dual_objectives / np.maximum(dual_norms, 1)) / np.where(norms > 0, norms, 1)
     return np.where(abs(residuals).max(axis=1) <= alpha + _TOLERANCE, gaps, np.inf)
+
+
+def _times(rows: Array, S: Array) -> Array:
+    """Return rows @ S, without reading the rows of S that only zeros multiply."""
+    is_sparse = np.count_nonzero(rows) < _MOST_SPARSE * rows.size
+    return (sparse.csr_array(rows) if is_sparse else rows) @ S
 
 
 def _infeasible(alpha: float, variable: int) -> UnboundedError:
