@@ -221,9 +221,10 @@ class ReweightedGlasso(Glasso):
         return [replace(self, value=None, refit="pruned")] if prunes else []
 
     def likely_step(self, path: Sequence[Self], moments: Moments) -> int | None:
-        view = self.view(moments)
-        plain = _typical_alpha(view) if self._has_tiny_pilot(view) else self.pilot
-        return nearest_step([recipe.value for recipe in path], _LIKELY_RATIO * plain)
+        values, typical = [recipe.value for recipe in path], _typical_alpha(self.view(moments))
+        if self.refit == "pruned" or values[0] < _LIKELY_RATIO * typical:  # a near copy has driven the pilot down
+            return nearest_step(values, _LIKELY_RATIO * typical)
+        return nearest_step(values, max(_LIKELY_RATIO * self.pilot, typical))
 
     def _has_tiny_pilot(self, moments: Moments) -> bool:
         return self.pilot < _typical_alpha(moments) / 2
