@@ -63,7 +63,6 @@ _METHODS = (
         "method target shrinkage shrinkage_ inflation_",
         (Candidate(), Candidate(parameters={"method": "linear"}, label="linear shrinkage")),
     ),
-    Method("factor", "FactorCovariance", "a factor model", candidates=(Candidate(),)),
     Method(
         "vecchia",
         "VecchiaPrecision",
@@ -71,6 +70,7 @@ _METHODS = (
         "n_neighbors coords metric alpha n_neighbors_ alpha_",
         (Candidate(),),
     ),
+    Method("factor", "FactorCovariance", "a factor model", candidates=(Candidate(),)),
     Method(
         "cholesky",
         "CholeskyPrecision",

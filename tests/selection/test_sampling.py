@@ -99,7 +99,8 @@ def test_a_large_field_is_left_to_the_cheap_families(rng, monkeypatch):
     assert sampled.loss["shrinkage"] == pytest.approx(every.loss["shrinkage"], abs=0.1)
 
 
-def test_a_large_blend_does_not_finish_candidates_that_are_far_behind(rng, monkeypatch):
+@pytest.mark.parametrize("most_cubic", [1000, 100])
+def test_a_blend_does_not_finish_candidates_that_cannot_help(most_cubic, rng, monkeypatch):
     rows = gaussian_filter(rng.standard_normal((160, 12, 12)), (0, 2, 2)).reshape(160, -1)[:, rng.permutation(144)]
     rows += 0.003 * rng.standard_normal(rows.shape)
     (rows, later), finished = np.split(rows, [60]), []
@@ -109,11 +110,21 @@ def test_a_large_blend_does_not_finish_candidates_that_are_far_behind(rng, monke
         return on_all_folds(*arguments)
 
     monkeypatch.setattr("covtide.selection.blending.on_all_folds", counted)
-    full = ct.BestCovariance().fit(rows)
+    with monkeypatch.context() as patch:
+        patch.setattr("covtide.selection.blending._CHANCE", np.inf)
+        full = ct.BestCovariance().fit(rows)
     assert len(finished) == 5
     finished.clear()
-    monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_TRIAL", 100)
+    monkeypatch.setattr("covtide.cutoffs.MOST_CUBIC_PER_TRIAL", most_cubic)
     quick = ct.BestCovariance().fit(rows)
     assert len(finished) < 5
     assert quick.score(later) > full.score(later) - 0.03 * 144
     assert set(quick.ranking_.candidate) == set(full.ranking_.candidate)
+
+
+@pytest.mark.parametrize("loss", ["likelihood", "frobenius"])
+def test_candidates_are_compared_in_the_same_units(loss, rng):
+    rows = ct.simulate.series(ct.simulate.design("chain", 20, rng), 200, 0.0, random_state=rng)
+    best = ct.BestCovariance([ct.GraphicalLasso(standardize=False), ct.ShrinkageCovariance()], loss=loss)
+    small, large = (best.fit(unit * rows).ranking_.set_index("candidate").behind for unit in (1, 100))
+    assert large.to_dict() == pytest.approx(small.to_dict(), abs=1e-3)

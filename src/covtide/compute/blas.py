@@ -6,10 +6,12 @@ limits in force are counted, the lowest applies, and the last to end restores th
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from threading import RLock, get_ident
 from typing import Any
+
+_MOST_SERIAL = 2e7  # multiply-adds to form and factorise S: about a millisecond
 
 _lock = RLock()
 _caps: dict[object, tuple[int, int]] = {}  # the limit, and the thread that holds it
@@ -59,6 +61,11 @@ def capped(threads: int) -> Iterator[None]:
         with _lock:
             if _caps.pop(token, None):
                 _set_counts()
+
+
+def capped_if_small(n_rows: int, size: int) -> AbstractContextManager[None]:
+    """Keep BLAS to one thread for the fit of a small table. Waking others takes longer than its products."""
+    return capped(1) if (n_rows + size) * size**2 <= _MOST_SERIAL else nullcontext()
 
 
 def _after_fork() -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from covtide.compute import blas
 from covtide.data.complex_rows import ingest_complex, is_complex
 from covtide.data.inactive import inactive_in
 from covtide.data.layout import Layout
@@ -181,7 +182,8 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
         """Fit input that `covtide.data.table.ingest` has checked already."""
         family, table = self._family(table.layout), without_empty_rows(table)
         options = replace(self._options(family, table), observer=observer)
-        return self._adopt(fit(family, table.series, options), table.layout, table)
+        with blas.capped_if_small(*table.series.shape):
+            return self._adopt(fit(family, table.series, options), table.layout, table)
 
     def _adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:
         """Store a result as the fitted attributes. `table` names the rows of its outliers, and has its means."""

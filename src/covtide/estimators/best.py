@@ -21,7 +21,7 @@ class BestCovariance(CovarianceEstimator):
     """Cross-validate every method on the same blocks of time, and blend the best. Start here.
 
     Each candidate is tuned on the same few of the folds, which suit dependent rows [1]_. The precision matrices of the
-    best five are then averaged, with weights chosen on all the folds as in stacking [2]_.
+    best five at most are then averaged, with weights chosen on all the folds as in stacking [2]_.
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ class BestCovariance(CovarianceEstimator):
         Its inverse, built on first use.
     ranking_ : DataFrame
         Each ``candidate``, best first: its held-out ``loss``, how far it is ``behind`` the best, its ``weight``, its
-        ``settings``, and a ``note`` if it was skipped. Only the first five were scored on every fold.
+        ``settings``, and a ``note`` if it was skipped. At most the first five were scored on every fold.
     weights_ : dict
         The weight of each method in the blend.
     sparse_covariance_ : scipy.sparse.csr_array of shape (p, p)
@@ -160,15 +160,15 @@ class BestCovariance(CovarianceEstimator):
             for candidate in method.candidates:
                 label = WITH_FACTORS * candidate.with_factors + (candidate.label or method.name)
                 estimator, needs[label] = method.estimator(**candidate.parameters), candidate.needs
-                if "coords" in estimator.get_params():
-                    estimator.set_params(coords=self.coords, metric=self.metric)
+                if hasattr(estimator, "coords"):
+                    estimator.coords, estimator.metric = self.coords, self.metric
                     if has_coords:
                         needs[label] &= ~Needs.ORDER
                 if not is_field:
                     needs[label] &= ~Needs.NO_LARGE_FIELD
                 if candidate.with_factors:
                     estimator = FactorCovariance(residual=estimator)
-                estimators[label] = estimator.set_params(standardize=self.standardize)
+                estimators[label], estimator.standardize = estimator, self.standardize
         return estimators, needs
 
     @property

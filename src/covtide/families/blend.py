@@ -1,12 +1,22 @@
 """Several recipes at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from covtide.families.base import Estimate, Family
+from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.registry import Needs
+
+
+def mean_precision(matrices: Sequence[Matrix], weights: Sequence[float]) -> Explicit:
+    """Average the precisions. The likelihood is concave in them, so that is no worse than the mean of its parts."""
+    total = weights[0] * matrices[0].dense("precision")
+    for weight, matrix in zip(weights[1:], matrices[1:], strict=True):
+        total += weight * matrix.dense("precision")
+    return Explicit(total, "precision")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,12 +51,9 @@ class Blend(Family):
     estimate = _estimate  # each member takes its own view of the moments
 
     def combine(self, parts: dict[str, Estimate]) -> Estimate:
-        """Average the members' precisions. The likelihood is concave in them, so that is no worse than its parts."""
+        """Return the estimate of the blend from those of its members."""
         matrices = [parts[label].matrix for label in self.members]
-        if len(matrices) == 1:
-            return Estimate(matrices[0], state=parts)
-        precision = sum(w * matrix.dense("precision") for w, matrix in zip(self.value, matrices, strict=True))
-        return Estimate(Explicit(precision, "precision"), state=parts)
+        return Estimate(matrices[0] if len(matrices) == 1 else mean_precision(matrices, self.value), state=parts)
 
     def for_share(self, share: float) -> Self:
         return replace(self, members={label: member.for_share(share) for label, member in self.members.items()})

@@ -13,6 +13,7 @@ from covtide.compute.tasks import checkpoint
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.levels import floored, universal_threshold
 from covtide.families.policy import MIN_NATS, Policy, without_plateaus
+from covtide.matrices.base import masked_csr
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.solvers.lasso.solver import neighborhoods
@@ -25,14 +26,16 @@ _NEAR_LAGS, _FAR_LAGS, _FAR_VARIABLES = 63, 400, 640
 _ROWS_PER_LAG = 6  # for each regressor, in a band that is not cross-validated (empirical)
 _STEP, _STEPS = 0.65, 25  # of the lasso's grid, which spans four decades
 _LEAST_LEVEL = 1e-4  # of a variance; the penalty is proportional to the residual variance, and must not vanish with it
+_MOST_DENSE = 150  # variables, up to which a sparse product costs more than a dense one
 _MOST_ALTERNATIONS, _TOL = 200, 1e-6  # between coefficients and residual variances
 
 
 def _precision(filters: sparse.csr_array, residuals: Array) -> Explicit:
     """Return Θ from I − A and the diagonal of D."""
-    if filters.nnz > len(residuals) ** 2 / 12:  # BLAS is quicker, even over the zeros
+    if filters.nnz > len(residuals) ** 2 / 12 or len(residuals) <= _MOST_DENSE:  # BLAS is quicker, even over the zeros
         dense = filters.toarray() / np.sqrt(residuals)[:, None]
-        values = sparse.csr_array(dense.T @ dense)
+        product = dense.T @ dense
+        values = masked_csr(product, product != 0)
     else:
         root = sparse.csr_array(sparse.diags_array(residuals**-0.5) @ filters)
         values = root.T.tocsr() @ root
@@ -129,9 +132,9 @@ class _Lattice:
         return bool((self.ahead > self._least).all() and (self.behind[k:] > self._least[:-k]).all())
 
     def filters(self) -> sparse.csr_array:
-        p = len(self.ahead)
-        lags = range(self.band + 1)
-        return sparse.diags_array([self.forward[k, k:] for k in lags], offsets=[-k for k in lags], shape=(p, p)).tocsr()
+        columns = np.arange(len(self.ahead))[:, None] - np.arange(self.band, -1, -1)
+        kept = (columns >= 0) & ((values := self.forward[::-1].T) != 0)
+        return masked_csr(values, kept, columns)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

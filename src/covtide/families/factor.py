@@ -12,6 +12,7 @@ from covtide.families.base import Estimate, Family
 from covtide.families.levels import floored
 from covtide.families.policy import Policy, nearest_step
 from covtide.matrices.explicit import Diagonal
+from covtide.matrices.factorizations import orthonormal
 from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
 from covtide.moments.base import GivenMoments, Mapped, Moments
@@ -59,7 +60,7 @@ def factor_loadings(moments: Moments, count: int, diagonal: bool = True) -> Arra
     loadings = vectors[:, :count] * np.sqrt(values[:count] - values[count:].sum() / (len(vectors) - count))
     for _ in range(_ITERATIONS):
         residual = _unique_variances(moments, loadings)[:, None]
-        projected = rows.T @ np.linalg.qr(rows @ (loadings / residual))[0]
+        projected = rows.T @ orthonormal(rows @ (loadings / residual))
         strengths, rotation = np.linalg.eigh(projected.T @ (projected / residual))
         loadings = projected @ (rotation * np.sqrt(np.maximum(1 - noise / np.maximum(strengths, 1e-12), _LEAST_SIGNAL)))
     return loadings[:, ::-1]
@@ -96,10 +97,15 @@ def count_factors(values: Array) -> int:
     most = count = min(_MOST_COUNTED, len(values) // 2, len(values) - _BULK - 1)
     if most < 1:
         return int(len(values) > 2 and values[0] > 2 * values[1])
+    steps = np.diff(values[: most + 1])
     for _ in range(4):
         bulk = np.arange(count, count + _BULK)
-        slope = np.polyfit(bulk ** (2 / 3), values[bulk], 1)[0]
-        count = int(np.flatnonzero(np.r_[True, -np.diff(values[: most + 1]) > -2 * slope])[-1])
+        ranks = bulk ** (2 / 3)
+        ranks -= ranks.sum() / _BULK
+        clear = np.flatnonzero(steps < 2 * (ranks @ values[bulk]) / (ranks @ ranks))
+        count = int(clear[-1]) + 1 if len(clear) else 0
+        if count == bulk[0]:
+            break
     return count
 
 

@@ -195,7 +195,8 @@ class Glasso(Family):
 
 
 def _typical_alpha(moments: Moments) -> float:
-    return float(_TYPICAL_ALPHA * np.median(moments.variances) / np.sqrt(moments.n_effective))
+    variance = moments.memo("median variance", lambda: np.median(moments.variances))
+    return float(_TYPICAL_ALPHA * variance / np.sqrt(moments.n_effective))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

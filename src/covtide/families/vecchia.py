@@ -173,18 +173,25 @@ class Vecchia(Family, PathScorer):
         train, p = self.view(train), train.size
         if test.indefinite:
             test = test.memo(("expected", self.places), partial(self._expected, train, test))
-        recipes = {recipe._key(): recipe._arguments(train) for recipe in path}
         most = _SAMPLED.get(_varied(path), _RANKED_ON)
+        # Each stage repeats the best recipe of the last, which need not be solved again on the same variables.
+        results: dict[Any, Array] = train.memo((test, self.places, id(self.fields)), dict) if p <= _RANKED_ON else {}
+        if new := {recipe._key(): recipe for recipe in path if recipe._key() not in results}:
+            results.update(zip(new, self._held_out(list(new.values()), train, test, most), strict=True))
+        stack = np.stack([results[recipe._key()] for recipe in path], axis=1)
+        return self._losses(path, stack) + np.log(train.scale / scale).mean()
+
+    def _held_out(self, path: Sequence[Self], train: Moments, test: Moments, most: int) -> Array:
+        """Return the result of `held_out` for each recipe, on at most so many variables."""
+        p, settings = train.size, [recipe._arguments(train) for recipe in path]
         variables = np.arange(p) if p <= most else np.sort(np.random.default_rng(0).choice(p, most, replace=False))
         count, exposures = max(recipe._count(train) for recipe in path), exposures_of(self.fields, train)
         members = np.c_[ordering_of(self.places, train, count).neighbors(variables, count), variables].astype(np.int32)
         parts = []
         for rows in in_tasks(train, members):
             fitted, unseen = (neighborhoods(each, train.scale, exposures, rows) for each in (train, test))
-            parts.append(held_out(fitted, unseen, list(recipes.values())))
-        results = dict(zip(recipes, np.concatenate(parts, axis=2), strict=True))
-        losses = np.array([recipe._loss(results[recipe._key()]) for recipe in path])
-        return losses + np.log(train.scale / scale).mean()
+            parts.append(held_out(fitted, unseen, settings))
+        return np.concatenate(parts, axis=2)
 
     def _expected(self, train: Moments, test: Any) -> Moments:
         """Return what held-out rows with gaps are expected to hold, under the recipe with which the search starts."""
@@ -196,11 +203,12 @@ class Vecchia(Family, PathScorer):
         rows = conditional.mean(rows) * np.sqrt(test.weights)[:, None]
         return GivenMoments(rows.T @ rows + conditional.total(test.weights), test.location, test.n_rows)
 
-    def _loss(self, results: Array) -> float:
-        inflation = np.array(_GRIDS["inflation"])[::2, None] if self.is_pilot else self.inflation
+    def _losses(self, path: Sequence[Self], results: Array) -> Array:
+        tried = _GRIDS["inflation"][::2] if self.is_pilot else [[recipe.inflation for recipe in path]]
+        inflation = None if self.inflation is None else np.reshape(tried, (len(tried), -1, 1))
         (residuals, factors), (own, shared, predicted) = self._residuals(results[:4], inflation), results[4:]
         errors = own - factors * (2 * shared - factors * predicted)
-        return float((np.log(residuals) + errors / residuals).mean(axis=-1).min() / 2)
+        return (np.log(residuals) + errors / residuals).mean(axis=-1).reshape(-1, len(path)).min(axis=0) / 2
 
     def select(self, path: Sequence[Self], losses: Array, by_fold: Array, moments: Moments) -> tuple[Self, float]:
         margin = _LEAST_GAIN / moments.n_rows if _varied(path) == "value" else 0.0

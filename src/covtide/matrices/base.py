@@ -138,6 +138,16 @@ def square_csr(data: Array, indices: Array, indptr: Array) -> sparse.csr_array:
     return values
 
 
+def masked_csr(values: Array, kept: Array, columns: Array | None = None) -> sparse.csr_array:
+    """Return the square CSR array whose row j has `values[j]` where `kept[j]`: in place, or at rising `columns[j]`."""
+    counts = kept.sum(axis=1)
+    indptr = np.zeros(len(kept) + 1, np.int32 if counts.sum() < 2**31 else np.int64)
+    np.cumsum(counts, out=indptr[1:])
+    if columns is None:
+        columns = np.broadcast_to(np.arange(len(kept), dtype=indptr.dtype), kept.shape)
+    return square_csr(values[kept], columns[kept].astype(indptr.dtype, copy=False), indptr)
+
+
 def symmetrized(values: Array) -> Array:
     """Return the symmetric part, which removes the asymmetry that rounding leaves."""
     result = values + values.T

@@ -137,7 +137,7 @@ def repaired(
         least = np.minimum(least, floors / 2)
     if is_decomposed(size, held.nnz - p):
         require(80 * size**2, f"Repairing {size:,} variables", "Keep fewer entries, or pass repair=None.")
-        dense = _by_admm(to_device(matrix[linked][:, linked].toarray()), floors, least)
+        dense = _by_admm(to_device((matrix if size == p else matrix[linked][:, linked]).toarray()), floors, least)
         if dense is None:
             return values
         places = np.searchsorted(linked, np.arange(p)).clip(max=size - 1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
+from covtide.matrices.factorizations import orthonormal
 from covtide.moments.bands import Bands
 from covtide.moments.base import Moments
 from covtide.moments.columns import blocks
@@ -49,7 +50,7 @@ def _eigenpairs(moments: Moments, count: int) -> tuple[Array, Array]:
     p = moments.size
     vectors = np.random.default_rng(0).standard_normal((p, count)) if count < p else np.eye(p)
     for _ in range(_DOUBLE_STEPS * (count < p)):
-        vectors = np.linalg.qr(times_correlations(moments, times_correlations(moments, vectors))).Q
+        vectors = orthonormal(times_correlations(moments, times_correlations(moments, vectors)))
     values, rotation = np.linalg.eigh(vectors.T @ times_correlations(moments, vectors))
     kept = np.flatnonzero(values > 1e-9 * values[-1])[::-1]
     return values[kept], vectors @ rotation[:, kept]

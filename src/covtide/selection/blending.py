@@ -10,21 +10,23 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import TooLargeError, budget
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
-from covtide.families.blend import Blend
+from covtide.families.blend import Blend, mean_precision
 from covtide.families.factor import count_factors, has_strong_factor
 from covtide.families.restoration import restored
+from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.registry import Needs
 from covtide.selection.folds import Fold
 from covtide.selection.losses import Loss, is_general, likelihood
 from covtide.selection.sampling import is_sampled, is_thinned, tune_candidate, tune_on_sample
-from covtide.selection.screening import on_all_folds, screening
-from covtide.selection.search import Search, Trial
+from covtide.selection.screening import on_all_folds, screening, with_estimates
+from covtide.selection.search import Search, Starts, Trial
 
 _MARGIN = 0.05  # in nats for each variable: how far behind a candidate may be and still help a blend
 _WEIGHTS = (0.15, 0.3, 0.5, 0.7)  # tried in turn for each runner-up; the likelihood loss is convex in the weight
 _RUNNERS_UP = 4  # the most that are tried, since each costs O(p³) on every fold
 _REACH = 0.25  # nats for each variable: how far behind a runner-up may be where fitting it is dear (empirical)
+_CHANCE = 2  # least gains, which a runner-up may seem to cost a blend on a few folds and still help it on all
 _EXAMINED = 500  # variables, whose correlations show order or zeros at little cost
 _ORDER_Z = 4  # standard errors by which adjacent columns must be more correlated than others
 
@@ -34,12 +36,12 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
     if not isinstance(family, Blend):
         tune = tune_on_sample if is_sampled(search, family) else Search.tune
         return tune(search, family, for_graph=family.policy.from_empty_graph), []
+    search = replace(search, standardize=family.standardize or search.loss is likelihood)
     screen = screening(search)
     screened, skipped = _tune_each(screen, family)
     least = next(iter(screened.values())).loss
-    reach = least + _REACH if search.loss is likelihood and search.whole.size > cutoffs.MOST_CUBIC_PER_TRIAL else np.inf
-    close = [label for label, trial in screened.items() if trial.loss <= reach][: 1 + _RUNNERS_UP]
-    finalists = _ranked({label: on_all_folds(search, screen, screened[label]) for label in close})
+    close = _promising(screen, screened)
+    finalists = _ranked({label: on_all_folds(search, screen, trial) for label, trial in close.items()})
     best = _blend(search, family, finalists)
     weights, (winner, *_) = best.family.settings()["weights"], finalists
     best_loss = finalists[winner].loss
@@ -59,6 +61,31 @@ def choose(search: Search, family: Family) -> tuple[Trial, list[dict[str, Any]]]
         for label, trial in trials.items()
     ]
     return best, ranking + [{"candidate": k, "weight": 0.0, "note": f"skipped: {why}"} for k, why in skipped.items()]
+
+
+def _promising(screen: Search, trials: dict[str, Trial]) -> dict[str, Trial]:
+    """Return the leading trials, without the runners-up of which even a little would harm the first on these folds."""
+    (winner, first), *others = list(trials.items())[: 1 + _RUNNERS_UP]
+    if screen.loss is not likelihood or not others or not np.isfinite(first.loss):
+        return {winner: first, **dict(others)}
+    if screen.whole.size > cutoffs.MOST_CUBIC_PER_TRIAL:
+        return {winner: first, **{label: trial for label, trial in others if trial.loss <= first.loss + _REACH}}
+    kept = {winner: (first := with_estimates(screen, first))}
+    if not np.isfinite(first.loss):
+        return kept | dict(others)
+    before = run(_as_precision, first.estimates, winner)
+    allowed = _CHANCE * screen.min_gain(first.family)
+    for label, trial in others:
+        # The loss is convex, so a blend is at least as good as the mean of its parts.
+        if _WEIGHTS[0] * (trial.loss - first.loss) > allowed and np.isfinite(trial.loss):
+            trial = with_estimates(screen, trial)
+            if not np.isfinite(trial.loss):
+                continue
+            added = run(_as_precision, trial.estimates, label)
+            if _mixed(screen, trial.family, before, added, _WEIGHTS[0]).loss > first.loss + allowed:
+                continue
+        kept[label] = trial
+    return kept
 
 
 def _ranked(trials: dict[str, Trial]) -> dict[str, Trial]:
@@ -118,45 +145,58 @@ def _leading_squares(moments: Moments) -> Array:
 def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
     """Start from the winner, and mix in each runner-up for as long as more of it lowers the held-out loss.
 
-    The blend must then still beat the winner alone once the variances and modes of both are restored.
+    Under a loss other than the likelihood, which restoration hardly affects, the blend must then still beat the winner
+    alone once the variances and modes of both are restored.
     """
 
-    def attempt(weights: dict[str, float]) -> Trial:
+    def attempt(weights: dict[str, float], share: float) -> Trial:
         members = {label: trials[label].family for label in weights}
         blend = replace(family, members=members, value=tuple(weights.values()))
-        jobs = [({label: trials[label].estimates[k] for label in weights}, fold) for k, fold in enumerate(search.folds)]
-        estimates, losses = zip(*run(_score, jobs, blend, search.loss, search.whole.scale), strict=True)
-        return Trial(blend, search.mean(losses), estimates)
+        return _mixed(search, blend, before, added, share)
 
     winner, *others = trials
-    weights = {winner: 1.0}
-    if search.whole.size > cutoffs.MOST_CUBIC_PER_FOLD or not np.isfinite(trials[winner].loss):
-        return Trial(family.alone(winner, trials[winner].family), trials[winner].loss, [None] * len(search.folds))
-    best = alone = attempt(weights)
-    for label in (each for each in others if np.isfinite(trials[each].loss)):
-        before = weights
+    blend, loss = family.alone(winner, trials[winner].family), trials[winner].loss
+    if search.whole.size > cutoffs.MOST_CUBIC_PER_FOLD or not np.isfinite(loss):
+        return Trial(blend, loss, [None] * len(search.folds))
+    best = alone = Trial(blend, loss, [blend.combine({winner: each}) for each in trials[winner].estimates])
+    others = [label for label in others if np.isfinite(trials[label].loss)]
+    before: Starts = run(_as_precision, trials[winner].estimates, winner) if others else []
+    for label in others:
+        added, weights = run(_as_precision, trials[label].estimates, label), best.family.settings()["weights"]
         for share in _WEIGHTS:
-            mixed = {**{name: round(weight * (1 - share), 12) for name, weight in before.items()}, label: share}
-            trial = attempt(mixed)
+            trial = attempt({**{name: round(w * (1 - share), 12) for name, w in weights.items()}, label: share}, share)
             # A gain this small is chance, and not worth the loss of a sparse winner's zeros.
             if trial.loss > best.loss - search.min_gain(family) - 1e-9:
                 break
-            best, weights = trial, mixed
-    if len(weights) == 1:
+            best = trial
+        before = before if best is alone else best.estimates
+    if best is alone or search.loss is likelihood:
         return best
     return min((_after_restoration(search, trial) for trial in (alone, best)), key=lambda trial: trial.loss)
 
 
-def _score(job: tuple[dict[str, Any], Fold], blend: Blend, loss: Loss, scale: Array) -> tuple[Estimate, float]:
-    parts, fold = job
-    estimate = blend.combine(parts)
-    return estimate, loss(estimate.matrix, fold.test, scale)
+def _mixed(search: Search, family: Family, before: Starts, added: Starts, share: float) -> Trial:
+    """Score on each fold the estimate `before`, with a `share` of it replaced by the `added` one."""
+    jobs = list(zip(before, added, search.folds, strict=True))
+    estimates, losses = zip(*run(_score, jobs, share, search.loss, search.scale(family)), strict=True)
+    return Trial(family, search.mean(losses), estimates)
+
+
+def _as_precision(estimate: Estimate, label: str) -> Estimate:
+    """Return a blend of one member with its precision written out, since it is tried at several weights."""
+    return Estimate(Explicit(estimate.matrix.dense("precision"), "precision"), state={label: estimate})
+
+
+def _score(job: tuple[Estimate, Estimate, Fold], share: float, loss: Loss, scale: Array) -> tuple[Estimate, float]:
+    before, added, fold = job
+    matrix = mean_precision([before.matrix, added.matrix], (1 - share, share))
+    return Estimate(matrix, state=before.state | added.state), loss(matrix, fold.test, scale)
 
 
 def _after_restoration(search: Search, trial: Trial) -> Trial:
     """Add the effect of restoration to a trial's loss. It varies little, so half the folds suffice."""
     jobs = list(zip(trial.estimates, search.folds, strict=True))[::-2]
-    changes = run(_restoration_change, jobs, trial.family, search.loss, search.whole.scale)
+    changes = run(_restoration_change, jobs, trial.family, search.loss, search.scale(trial.family))
     return replace(trial, loss=trial.loss + float(np.mean(changes)))
 
 

@@ -19,10 +19,16 @@ def screening(search: Search) -> Search:
     return replace(search, folds=[search.folds[k] for k in chosen], quick=True)
 
 
+def with_estimates(search: Search, trial: Trial) -> Trial:
+    """Fit a trial whose loss came from a whole path, or from a sample of the variables."""
+    none = [None] * len(search.folds)
+    return replace(search, curve=[]).attempt(trial.family, none) if None in trial.estimates else trial
+
+
 def on_all_folds(search: Search, screen: Search, trial: Trial) -> Trial:
     """Complete a trial of the `screen` with the other folds, and with the estimates that a blend will need."""
     if None in trial.estimates and search.whole.size <= cutoffs.MOST_CUBIC_PER_FOLD:
-        return replace(search, curve=[]).attempt(trial.family, [None] * len(search.folds))
+        return with_estimates(search, trial)
     rest = replace(search, folds=[fold for fold in search.folds if fold not in screen.folds], curve=[])
     if not rest.folds:
         return trial

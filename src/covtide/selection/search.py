@@ -58,6 +58,7 @@ class Search:
     shared_noise: float = 0.0
     quick: bool = False
     sample_of: int = 0  # the number of variables, if these are a sample of them
+    standardize: bool | None = None  # for the losses of all families, so that they compare; None leaves it to each
     curve: list[dict[str, Any]] = field(default_factory=list)
     _sample_losses: dict[bool, float] = field(default_factory=dict, init=False)
 
@@ -100,7 +101,7 @@ class Search:
 
     def min_gain(self, family: Family) -> float:
         """Return the gain in loss that is worth `_MIN_NATS`, or zero if the loss has no such scale."""
-        nat = {"likelihood": 1.0, "frobenius": 4.0 * family.standardize}.get(self.loss_name, 0.0)
+        nat = {"likelihood": 1.0, "frobenius": 4.0 * self._is_standardized(family)}.get(self.loss_name, 0.0)
         if family.policy.loss == "pseudo-likelihood":
             nat = 2.0  # it counts each edge at both ends
         return _MIN_NATS * nat / (self.whole.size * self.whole.n_effective)
@@ -130,11 +131,15 @@ class Search:
 
     def scale(self, family: Family) -> Array:
         """Return the units in which a family's errors are measured."""
-        return self.whole.scale if family.standardize else np.ones(self.whole.size)
+        return self.whole.scale if self._is_standardized(family) else np.ones(self.whole.size)
+
+    def _is_standardized(self, family: Family) -> bool:
+        return family.standardize if self.standardize is None else self.standardize
 
     def mean(self, losses: Sequence[float] | Array) -> float:
         """Average one loss for each fold."""
-        return float(np.average(losses, weights=[fold.weight for fold in self.folds]))
+        weights = [fold.weight for fold in self.folds]
+        return float(np.dot(losses, weights)) / sum(weights)
 
     def _along_path(self, family: Family, parent: Trial | None, best_loss: float) -> tuple[Trial, Trial]:
         """Return the first trial of a path, and the best. `parent` is the best trial of the stage before."""
@@ -189,8 +194,12 @@ class Search:
         best = start
         for recipes, needed in ((path[step + 1 :], min_gain), (path[:step][::-1], 0.0)):
             trial, losses, misses = start, [start.loss], 0
-            for recipe in recipes:
-                trial = self.attempt(recipe, trial.estimates)
+            for recipe in (ahead := iter(recipes)):
+                # Far behind, every other step is enough, until one catches up.
+                strides = not policy.smooth and trial is best and best is not start and trial.loss > best_loss
+                trial = self.attempt(next(ahead, recipe) if strides else recipe, trial.estimates)
+                if trial.family is not recipe and trial.loss <= best_loss:
+                    best = min(best, self.attempt(recipe, best.estimates), key=lambda each: each.loss)
                 losses.append(trial.loss)
                 best, misses = (trial, 0) if trial.loss < best.loss - needed else (best, misses + 1)
                 if misses >= policy.patience - 1 or (policy.smooth and cannot_beat(losses, best_loss, False)):
@@ -227,7 +236,7 @@ class Search:
         return Trial(first, losses[0], none), Trial(best, loss, none)
 
     def _record(self, family: Family, losses: Array, note: str = "") -> float:
-        loss = self.mean(losses) if np.isfinite(losses).all() else np.inf
+        loss = loss if math.isfinite(loss := self.mean(losses)) else np.inf
         self.curve.append({"family": family.name, **family.settings(), "loss": loss, "note": note})
         return loss
 

@@ -13,6 +13,7 @@ from covtide.compute.memory import require
 from covtide.compute.tasks import run_here
 from covtide.families.tapering.cells import sort_into_cells
 from covtide.families.tapering.kernels import TaperKernel
+from covtide.matrices.base import masked_csr
 from covtide.matrices.factorizations import is_definite
 from covtide.moments.base import lazy
 from covtide.moments.columns import Index
@@ -148,10 +149,7 @@ class Geometry(ABC):
         """Return the distances up to a radius, zeros included."""
         is_held = self.size <= cutoffs.MOST_CUBIC_PER_FOLD
         distances = self.patches[0].distances if is_held else self.between(slice(None), slice(None))
-        near = distances <= radius
-        columns = np.broadcast_to(np.arange(self.size, dtype=np.int32), near.shape)[near]
-        starts = np.cumsum(np.r_[0, near.sum(axis=1)], dtype=sparse.get_index_dtype(maxval=len(columns)))
-        return Weights(sparse.csr_array((distances[near], columns, starts), shape=near.shape))
+        return Weights(masked_csr(distances, distances <= radius))
 
 
 @dataclass(frozen=True, eq=False)

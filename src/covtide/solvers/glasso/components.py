@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.matrices.base import square_csr
 from covtide.solvers import scans
 
 
@@ -41,5 +42,7 @@ def assemble(
         rows.append(np.repeat(members, np.diff(precision.indptr)))
         columns.append(members[precision.indices])
         values.append(precision.data)
-    where = np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
-    return sparse.csr_array((np.concatenate(values), where), (p, p))
+    every = np.concatenate(rows)
+    order, indptr = np.argsort(every, kind="stable"), np.zeros(p + 1, np.int32)  # each row's columns rise already
+    np.cumsum(np.bincount(every, minlength=p), out=indptr[1:])
+    return square_csr(np.concatenate(values)[order], np.concatenate(columns, dtype=np.int32)[order], indptr)
