@@ -48,7 +48,7 @@ def test_mistakes_are_named(run, frames):
     files = [f"{name}.csv" for name in frames]
     assert "does not name 'table'" in run("cohort", *files, "table.csv", "--design", "design.tsv", status=2).err
     assert "no column 'age'" in run("cohort", *files, "--design", "design.tsv", "--test", "age", status=2).err
-    assert "'table' lacks ['motion']" in run("cohort", *files, "table.csv", status=2).err
+    assert "'table' lacks 'motion'" in run("cohort", *files, "table.csv", status=2).err
     assert "given twice" in run("cohort", files[0], files[0], status=2).err
     assert not Path("out").exists()
 

@@ -150,8 +150,8 @@ def test_saving_and_threads_change_nothing(scans, study, tmp_path):
 def test_errors_name_the_subject_and_the_variables(scans, study):
     frame = pd.DataFrame(scans[0], columns=NAMES)
     for other, message in [
-        (frame.rename(columns={"r3": "new"}), r"subject 'b' lacks \['r3'\] and also has \['new'\]"),
-        (frame.assign(r5=1.0), r"\['r5'\] are constant or never observed in subject 'b'"),
+        (frame.rename(columns={"r3": "new"}), r"subject 'b' lacks 'r3' and also has 'new'"),
+        (frame.assign(r5=1.0), r"'r5' are constant or never observed in subject 'b'"),
         (scans[1][:, 1:], "subject 'b' has 11 and subject 'a' has 12"),
         (frame[:1], "Subject 'b': .* at least 2 rows"),
     ]:

@@ -9,6 +9,7 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 import covtide as ct
 from covtide.data.table import ingest
 from covtide.families.base import Estimate, Family
+from covtide.families.factor import Factor
 from covtide.families.glasso import Glasso
 from covtide.matrices.explicit import Explicit
 from covtide.preprocess.dependence import with_dependence
@@ -110,3 +111,20 @@ def test_a_gain_at_the_level_of_rounding_keeps_the_simpler_setting(rng):
     search = Search(whole, make_folds(series, blocked_splits(series), whole), lambda matrix, *_: matrix.diagonal()[0])
     assert search.tune(RoundingOnly()).family.value == 0
     assert search.curve[-1]["loss"] < search.curve[0]["loss"]
+
+
+@pytest.mark.parametrize("count", [7, 8])
+def test_a_quick_search_strides_while_behind_and_still_finds_the_best_step(count, rng):
+    class FromNone(Factor):
+        def likely_step(self, path, moments):
+            return 0
+
+    rows = rng.standard_normal((400, count)) @ rng.standard_normal((count, 40)) + rng.standard_normal((400, 40))
+    series = ingest(rows).series
+    whole = series.moments()
+    full, quick = (
+        Search(whole, make_folds(series, blocked_splits(series), whole), likelihood, quick=True) for _ in "ab"
+    )
+    best = full.tune(FromNone())
+    assert quick.tune(FromNone(), best.loss + 0.05).family.value == best.family.value == count
+    assert len(quick.curve) < len(full.curve)

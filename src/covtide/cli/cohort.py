@@ -47,7 +47,7 @@ def cohort(
     confound
         A column to regress out within each subject, such as motion.
     """
-    from covtide.cli.job import ESTIMATE_FILES, Job
+    from covtide.cli.job import ESTIMATE_FILES, Job, refuse_prices
     from covtide.cohort.subjects import split_subjects
     from covtide.io.results.folders import ResultFolder
     from covtide.io.results.writing import SAVED_FIT, write_table
@@ -68,11 +68,7 @@ def cohort(
         columns = None if design is None else _design(design, list(tables), test, covariate)
         first = split_subjects(tables, **given)[0][0]
         diagnosis = ct.diagnose(first.X, first.runs, confounds=first.confounds, independent=reading.independent)
-        if diagnosis.like_prices and not reading.transform:
-            raise ValueError(
-                f"The columns of {first.name} look like prices or random walks. Pass --transform with diff, detrend "
-                "or log-returns, or --transform none to insist on the values as they are."
-            )
+        refuse_prices(diagnosis, reading, f"The columns of {first.name}")
         source = files[0].name if len(files) == 1 else f"{len(files):,} files"
         say(f"Read {source}: {len(tables):,} subjects with {diagnosis.n_variables:,} variables.")
         for note in notes:

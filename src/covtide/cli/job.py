@@ -197,12 +197,7 @@ def start(
             robust="auto",
         )
         diagnosis = diagnosis_of(table)
-        if diagnosis.like_prices and not reading.transform:
-            raise ValueError(
-                f"The columns look like prices or random walks (autocorrelation {diagnosis.autocorrelation:.2f}), "
-                "whose covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, "
-                "log, detrend or anomalies, or --transform none to insist on the values as they are."
-            )
+        refuse_prices(diagnosis, reading)
         if diagnosis.excluded:
             notes.append(f"Left out {listing(diagnosis.excluded)}: constant or never observed.")
             say(f"  {notes[-1]}")
@@ -216,9 +211,19 @@ def start(
         if confound:
             summary["confounds"] = confound
         job = Job(data, diagnosis, folder, summary, started, output, reading, groups, confounds, given)
-        job.table = table if command in ("fit", "fill") else None
+        job.table = table if command in ("fit", "fill", "lags") else None
         del table
         yield job
+
+
+def refuse_prices(diagnosis: Diagnosis, reading: Reading, columns: str = "The columns") -> None:
+    """Refuse rows that wander, unless the user has chosen a transform."""
+    if diagnosis.like_prices and not reading.transform:
+        raise ValueError(
+            f"{columns} look like prices or random walks (autocorrelation {diagnosis.autocorrelation:.2f}), "
+            "whose covariance mostly reflects chance trends. Pass --transform with log-returns, returns, diff, "
+            "log, detrend or anomalies, or --transform none to insist on the values as they are."
+        )
 
 
 def axes_of(data: Any) -> list[pd.Index]:

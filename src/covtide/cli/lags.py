@@ -1,7 +1,7 @@
 """`covtide lags`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
@@ -43,6 +43,7 @@ def lags(
         The false discovery rate at which a link counts as significant.
     """
     from covtide.cli.job import headline, start
+    from covtide.dynamics.links import links_in
     from covtide.io.results.writing import SAVED_FIT, write_table
     from covtide.matrices.strongest import MOST_EDGES
 
@@ -50,9 +51,11 @@ def lags(
         raise ValueError("Lags need rows in time order, so --independent has no meaning here.")
     outputs = ["links.csv", "graph.graphml", "forecast.csv", "forecast_std.csv", "forecast.nc", "skill.csv", SAVED_FIT]
     with start("lags", file, output, reading, machine, outputs, model.coords) as job:
-        flags: dict[str, Any] = {"group_means": reading.group_means}
-        fitted = ct.VectorAutoregression(lags or "auto", job.estimator(model), structure=structure, **flags)
-        fitted.fit(job.data, groups=job.groups)
+        assert job.table is not None
+        fitted = ct.VectorAutoregression(
+            lags or "auto", job.estimator(model), structure=structure, group_means=reading.group_means
+        )
+        fitted._fit_table(job.table)
         mean, std = fitted.forecast(steps, return_std=True)
         skill = float(fitted.skill_["skill"].median())
         settings = fitted.settings_ | {"steps": steps, "fdr": fdr}
@@ -63,7 +66,7 @@ def lags(
         if (count := fitted.lags_ * len(fitted.scale_) ** 2) > _MOST_TESTED:
             job.notes.append(f"The {count:,} possible links are too many to test. Choose fewer variables or lags.")
         else:
-            tests = ct.lag_test(job.data, fitted.lags_, groups=job.groups, **flags)
+            tests = links_in(job.table, fitted.lags_)
             tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
             tests["significant"] = tests["q_value"] <= fdr
             found = tests[tests["significant"] & (tests["source"] != tests["target"])]

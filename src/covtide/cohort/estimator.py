@@ -258,7 +258,8 @@ class Cohort(TransformerMixin, SeriesEstimator):
 
     def _features(self, subjects: Any, kind: str) -> Any:
         kept, pairs = np.ix_(self.layout_.kept, self.layout_.kept), self._pairs(kind)
-        whitener = _of_eigenvalues(self.population_._of_kind("correlation")[kept], lambda values: values**-0.5)
+        if kind == "tangent":
+            whitener = _of_eigenvalues(self.population_._of_kind("correlation")[kept], lambda values: values**-0.5)
 
         def features(fitted: BestCovariance) -> Array:
             if kind != "tangent":

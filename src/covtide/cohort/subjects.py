@@ -13,9 +13,8 @@ from covtide.data.containers import is_field, time_dimension, unpack
 from covtide.data.layout import Layout
 from covtide.data.rows import confound_rows, group_codes, matched, split_confounds
 from covtide.data.table import Table, without_empty_rows
+from covtide.data.vectors import listed
 from covtide.moments.columns import read
-
-_MOST_NAMED = 8  # variables in a message
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +80,7 @@ def _for_each(what: str, given: Any, names: list[Any]) -> list[Any]:
         return [given] * len(names)
     if isinstance(given, Mapping):
         if lacking := [name for name in names if name not in given]:
-            raise ValueError(f"{what} has no entry for the subjects {lacking[:_MOST_NAMED]}.")
+            raise ValueError(f"{what} has no entry for the subjects {listed(lacking)}.")
         return [given[name] for name in names]
     if len(given) != len(names) or any(np.isscalar(each) for each in given):
         raise ValueError(
@@ -166,16 +165,12 @@ def _in_order(X: Any, layout: Layout) -> Any:
     return pd.DataFrame(read(source.values, given.get_indexer(wanted)), source.index, wanted)
 
 
-def _some(names: pd.Index) -> str:
-    return f"{names[:_MOST_NAMED].tolist()}" + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-
-
 def _require_same(given: Layout, wanted: Layout, name: Any, reference: str) -> None:
     """Refuse a subject whose variables are not those of the `reference`."""
     numbered = all(each.names().equals(pd.RangeIndex(each.size)) for each in (given, wanted))
     if given.is_labelled and wanted.is_labelled and not numbered and not given.names().equals(wanted.names()):
         lacks, adds = (a.names().difference(b.names(), sort=False) for a, b in ((wanted, given), (given, wanted)))
-        faults = [f"{verb} {_some(names)}" for verb, names in (("lacks", lacks), ("also has", adds)) if len(names)]
+        faults = [f"{verb} {listed(names)}" for verb, names in (("lacks", lacks), ("also has", adds)) if len(names)]
         fault = " and ".join(faults) or "has them in another order"
         raise ValueError(f"Subjects need the same variables, but beside {reference}, subject {name!r} {fault}.")
     if given.size != wanted.size:
@@ -187,6 +182,6 @@ def _require_same(given: Layout, wanted: Layout, name: Any, reference: str) -> N
     for full, short, lacking, having in sides:
         if len(dead := np.setdiff1d(full.kept, short.kept)):
             raise ValueError(
-                f"The variables {_some(wanted.names(dead))} are constant or never observed in {lacking}, but vary in "
+                f"The variables {listed(wanted.names(dead))} are constant or never observed in {lacking}, but vary in "
                 f"{having}. Leave out those variables, or the subjects who lack them."
             )

@@ -13,6 +13,7 @@ import pandas as pd
 from covtide.compute.arrays import Array
 from covtide.data.containers import is_field, unpack
 from covtide.data.layout import Grid, Layout
+from covtide.data.naming import first_few
 from covtide.moments.columns import read
 
 if TYPE_CHECKING:
@@ -60,8 +61,7 @@ class Vectors:
 
 def listed(labels: Any) -> str:
     """Name the first few of some labels, for a message."""
-    rest = len(labels) - _MOST_NAMED
-    return ", ".join(map(repr, pd.Index(labels[:_MOST_NAMED]).tolist())) + f" and {rest:,} more" * (rest > 0)
+    return first_few(pd.Index(labels), _MOST_NAMED, repr)
 
 
 def align_vectors(b: Any, layout: Layout, name: str = "b", partial: bool = False, missing: bool = False) -> Vectors:

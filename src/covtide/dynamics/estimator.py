@@ -151,10 +151,12 @@ class VectorAutoregression(DynamicResults, SeriesEstimator):
         ValueError
             If the times are uneven, or the rows too few for the lags.
         """
+        return self._fit_table(self._ingest(X, None, groups))
+
+    def _fit_table(self, table: Table) -> Self:
         lags = None if is_auto(self.lags) else whole_number('lags, if not "auto",', self.lags)
         one_of("structure", self.structure, ("auto", *_STRUCTURES))
         paths = [path for name, (each, _) in _STRUCTURES.items() if self.structure in ("auto", name) for path in each]
-        table = self._ingest(X, None, groups)
         innovations = BestCovariance() if self.innovations is None else self.innovations
         family_of(innovations, table.layout, "innovations")
         record, location, scale, outliers = standardized_record(table, self._robust(table))

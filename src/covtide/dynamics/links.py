@@ -10,7 +10,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import run_here
 from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
-from covtide.data.table import ingest
+from covtide.data.table import Table, ingest
 from covtide.dynamics.fitting import fit
 from covtide.dynamics.record import Record, standardized_record
 from covtide.dynamics.transition import lagged
@@ -100,7 +100,13 @@ def lag_test(
     [[0, 1, 2]]
     """
     lags, robust = whole_number("lags", lags), switch("robust", robust)
-    table = warn_if_nonstationary(ingest(X, None, groups, group_means=group_means, robust=robust))
+    return links_in(
+        warn_if_nonstationary(ingest(X, None, groups, group_means=group_means, robust=robust)), lags, robust
+    )
+
+
+def links_in(table: Table, lags: int, robust: bool | str = "auto") -> pd.DataFrame:
+    """Return `lag_test` of rows that are checked already."""
     record, _, _, outliers = standardized_record(table, robust)
     record.require_targets(lags)
     n, p = record.values.shape

@@ -12,7 +12,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import symmetrized
-from covtide.matrices.strongest import MOST_EDGES
+from covtide.matrices.strongest import LargestWeights
 from covtide.moments.columns import blocks
 from covtide.solvers.errors import ConvergenceError
 
@@ -90,20 +90,14 @@ class Transition:
 
     def strongest(self) -> tuple[Array, Array, Array]:
         """Return the target, column and value of the largest coefficients that are not zero, largest first."""
-        found = [np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0)]
-        least = 0.0
+        largest = LargestWeights()
         for part in blocks((self.own.size, self.size)):
             block = self.dense(part)
-            rows, columns = np.nonzero(abs(block) > least)
-            found = [
-                np.r_[a, b] for a, b in zip(found, (rows + part.start, columns, block[rows, columns]), strict=True)
-            ]
-            if len(found[2]) > MOST_EDGES:
-                kept = np.argpartition(-abs(found[2]), MOST_EDGES)[:MOST_EDGES]
-                found = [each[kept] for each in found]
-                least = abs(found[2]).min()
-        order = np.argsort(-abs(found[2]), kind="stable")
-        return found[0][order], found[1][order], found[2][order]
+            rows, columns = np.nonzero(abs(block) > largest.least)
+            largest.add(rows + part.start, columns, block[rows, columns])
+        targets, columns, values = largest.entries()
+        order = np.argsort(-abs(values), kind="stable")
+        return targets[order], columns[order], values[order]
 
     def dense(self, targets: slice = slice(None)) -> Array:
         """Return the coefficients of some targets, as targets × (lags · p)."""

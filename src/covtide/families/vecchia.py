@@ -204,8 +204,8 @@ class Vecchia(Family, PathScorer):
         return GivenMoments(rows.T @ rows + conditional.total(test.weights), test.location, test.n_rows)
 
     def _losses(self, path: Sequence[Self], results: Array) -> Array:
-        tried = _GRIDS["inflation"][::2] if self.is_pilot else [[recipe.inflation for recipe in path]]
-        inflation = None if self.inflation is None else np.reshape(tried, (len(tried), -1, 1))
+        tried: Any = _GRIDS["inflation"][::2] if self.is_pilot else [[recipe.inflation for recipe in path]]
+        inflation: Any = None if self.inflation is None else np.reshape(tried, (len(tried), -1, 1))
         (residuals, factors), (own, shared, predicted) = self._residuals(results[:4], inflation), results[4:]
         errors = own - factors * (2 * shared - factors * predicted)
         return (np.log(residuals) + errors / residuals).mean(axis=-1).reshape(-1, len(path)).min(axis=0) / 2

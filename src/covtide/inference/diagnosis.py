@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from covtide.data.naming import first_few
 from covtide.data.table import Table, ingest
 from covtide.inference import decay
 from covtide.moments.columns import MOST_SAMPLED, sample
@@ -197,8 +198,7 @@ class Diagnosis:
 
 def listed(names: Any, most: int = 3) -> str:
     """Return the first few names, and a count of the rest."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more if len(names) else "none found"
+    return first_few(names, most) if len(names) else "none found"
 
 
 def diagnose(

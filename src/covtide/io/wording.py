@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
+from covtide.data.naming import first_few
+
 IN_BLOCKS = "Store the data as .npy, NetCDF or Zarr, which are read in blocks."
 
 
 def listing(names: Iterable[object], most: int = 6) -> str:
     """Quote the first few names, and count the rest."""
-    names = list(names)
-    shown = ", ".join(repr(str(name)[:60]) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+    return first_few(list(names), most, lambda name: repr(str(name)[:60]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -17,18 +17,19 @@ _PANEL = 2048
 class LargestWeights:
     """Keeps the `MOST_EDGES` largest weights that it is given. Those up to `least` are discarded."""
 
-    def __init__(self, size: int) -> None:
-        self.size, self.least, self._count = size, 0.0, 0
+    def __init__(self) -> None:
+        self.least, self._count = 0.0, 0
         self._batches: list[Entries] = []
 
     def add(self, i: Array, j: Array, weights: Array) -> None:
         kept = np.abs(weights) > self.least
-        self._batches.append((np.minimum(i, j)[kept], np.maximum(i, j)[kept], weights[kept]))
+        self._batches.append((i[kept], j[kept], weights[kept]))
         self._count += int(kept.sum())
         if self._count > 2 * MOST_EDGES:
-            self._prune()
+            self.entries()
 
-    def _prune(self) -> Entries:
+    def entries(self) -> Entries:
+        """Return those that are kept, and free the others."""
         i, j, weights = concatenate_entries(self._batches)
         if len(weights) > MOST_EDGES:
             kept = np.argpartition(-np.abs(weights), MOST_EDGES - 1)[:MOST_EDGES]
@@ -37,9 +38,10 @@ class LargestWeights:
         self._batches, self._count = [(i, j, weights)], len(weights)
         return i, j, weights
 
-    def graph(self) -> sparse.coo_array:
-        i, j, weights = self._prune()
-        return sparse.coo_array((weights, (i, j)), shape=(self.size, self.size))
+    def graph(self, size: int) -> sparse.coo_array:
+        """Return them as undirected edges, above the diagonal."""
+        i, j, weights = self.entries()
+        return sparse.coo_array((weights, (np.minimum(i, j), np.maximum(i, j))), shape=(size, size))
 
 
 def inverse_strips(solve: Callable[[Array], Array], size: int) -> Iterator[tuple[int, Array]]:
@@ -51,14 +53,14 @@ def inverse_strips(solve: Callable[[Array], Array], size: int) -> Iterator[tuple
 
 def by_solving(solve: Callable[[Array], Array], size: int) -> sparse.coo_array:
     """Return the strongest partial correlations of any matrix, at the cost of one solve for each variable."""
-    strongest, scale = LargestWeights(size), np.empty(size)
+    strongest, scale = LargestWeights(), np.empty(size)
     for start, strip in inverse_strips(solve, size):
         stop = start + strip.shape[1]
         scale[start:stop] = strip.diagonal(-start) ** -0.5
         weights = strip[:stop] * scale[:stop, None] * -scale[start:stop]
         i, j = np.nonzero(np.triu(np.abs(weights) > strongest.least, 1 - start))
         strongest.add(i, j + start, weights[i, j])
-    return strongest.graph()
+    return strongest.graph(size)
 
 
 def by_tiles(precision: sparse.csr_array, correction: Array, signs: Array) -> sparse.coo_array:
@@ -66,7 +68,7 @@ def by_tiles(precision: sparse.csr_array, correction: Array, signs: Array) -> sp
     size = len(correction)
     scale = (precision.diagonal() - np.square(correction) @ signs) ** -0.5
     rows = np.ascontiguousarray(correction * scale[:, None])
-    strongest, own = LargestWeights(size), sparse.triu(precision, 1, format="coo")
+    strongest, own = LargestWeights(), sparse.triu(precision, 1, format="coo")
     explicit = own.data * scale[own.row] * scale[own.col]
     strongest.add(own.row, own.col, paired_products(rows, rows * signs, own.row, own.col) - explicit)
 
@@ -85,4 +87,4 @@ def by_tiles(precision: sparse.csr_array, correction: Array, signs: Array) -> sp
                 if len(i):
                     new = (precision[i, j] == 0) & (left is not right or a is b or i < j)
                     strongest.add(i[new], j[new], weights[new])
-    return strongest.graph()
+    return strongest.graph(size)

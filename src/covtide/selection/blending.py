@@ -158,7 +158,7 @@ def _blend(search: Search, family: Blend, trials: dict[str, Trial]) -> Trial:
     blend, loss = family.alone(winner, trials[winner].family), trials[winner].loss
     if search.whole.size > cutoffs.MOST_CUBIC_PER_FOLD or not np.isfinite(loss):
         return Trial(blend, loss, [None] * len(search.folds))
-    best = alone = Trial(blend, loss, [blend.combine({winner: each}) for each in trials[winner].estimates])
+    best = alone = Trial(blend, loss, [each and blend.combine({winner: each}) for each in trials[winner].estimates])
     others = [label for label in others if np.isfinite(trials[label].loss)]
     before: Starts = run(_as_precision, trials[winner].estimates, winner) if others else []
     for label in others:

@@ -14,11 +14,12 @@ def pair_table(fitted: CrossSpectrum, most: int) -> pd.DataFrame:
     layout, frames = fitted.layout_, []
     names, pairs = layout.names().to_flat_index(), layout.kept[np.array(np.triu_indices(len(layout.kept), 1))]
     for band in fitted.bands_:
-        order = np.argsort(-fitted.coherence(band).to_numpy()[*pairs], kind="stable")[:most]
+        ordinary = fitted.coherence(band).to_numpy()[*pairs]
+        order = np.argsort(-ordinary, kind="stable")[:most]
         i, j = pairs[:, order]
         frame = pd.DataFrame({"band": band, "source": names[i], "target": names[j]} | dict.fromkeys(KINDS, np.nan))
         for kind in KINDS:
             with suppress(NotDefiniteError):
-                frame[kind] = fitted.coherence(band, kind).to_numpy()[i, j]
+                frame[kind] = ordinary[order] if kind == "ordinary" else fitted.coherence(band, kind).to_numpy()[i, j]
         frames.append(frame.assign(phase=np.angle(fitted.at(band).covariance_[i, j])))
     return pd.concat(frames, ignore_index=True)

@@ -11,6 +11,7 @@ from scipy import optimize
 from covtide.applications.estimates import latest, layout_for, matrix_of
 from covtide.compute.arrays import Array
 from covtide.data.inactive import inactive
+from covtide.data.naming import first_few
 from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.moments.columns import read
 from covtide.time_varying.estimator import TimeVarying
@@ -80,7 +81,7 @@ def minimum_variance(fitted: Any, long_only: bool = False) -> Any:
 
 def describe_excluded(assets: Iterable[Any], reasons: Iterable[str]) -> str:
     named = list(dict.fromkeys(f"{asset} ({reason})" for asset, reason in zip(assets, reasons, strict=True)))
-    return ", ".join(named[:_MOST_NAMED]) + f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
+    return first_few(named, _MOST_NAMED)
 
 
 def optimal_weights(matrix: Matrix, long_only: bool, excluded: Sequence[int] = ()) -> Array:

@@ -265,8 +265,8 @@ class _Problem:
 
     def joined(self, isolated: Array, groups: list[Array], parts: list[BlockSolution]) -> Solution:
         if len(parts) == 1 and not len(isolated):
-            part = parts[0]
-            return Solution(part.precision, part.log_det, part.objective, part.gap, part.n_iter, [(*groups, part.dual)])
+            part, duals = parts[0], [(groups[0], parts[0].dual)]
+            return Solution(part.precision, part.log_det, part.objective, part.gap, part.n_iter, duals)
         free = scans.log_sum(self.diagonal[isolated])
         return Solution(
             assemble(isolated, self.diagonal, groups, [part.precision for part in parts]),

@@ -42,7 +42,7 @@ def aligned(height: int, width: int, allocate: Callable[[int], Array] = np.zeros
 
 @kernel
 def _to_cache_line(flat: Array) -> int:
-    return -(np.int64(flat.ctypes.data) // 8) % 8
+    return int(-(np.int64(flat.ctypes.data) // 8) % 8)
 
 
 @kernel
