@@ -17,6 +17,7 @@ from covtide.matrices.strongest import inverse_strips
 
 _SINGULAR = 1e-12  # a pivot this small beside its diagonal entry is rounding error on a singular matrix
 _QR_BLOCK = 32  # columns that LAPACK may take at a time
+_FULL_SHARE = 0.3  # of the entries of a triangle, from which it is inverted sooner as a dense one
 _MOST_STEPS = 10_000  # of conjugate gradients: enough for a condition number near a million
 
 
@@ -113,21 +114,40 @@ class SparseLU:
         places = _lu(laplacian).L
         places.data[:] = 1e-300
         lower = sparse.tril(self.lu.L + places, -1, format="csc")
-        return _selected_inverse(lower.indptr, lower.indices, lower.data, self.pivots)[self.lu.perm_c]
+        # The last columns of L are nearly full, and take most of the work unless they are inverted as a dense block.
+        sizes = np.arange(1, len(self.pivots) + 1)
+        is_full = np.diff(lower.indptr)[::-1].cumsum() >= _FULL_SHARE * sizes * (sizes - 1) / 2
+        cut = len(sizes) - sizes[is_full].max()
+        root = lower[cut:, cut:].toarray(order="F")
+        np.fill_diagonal(root, 1)
+        root *= np.sqrt(self.pivots[cut:])
+        corner = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0].T
+        return _selected_inverse(lower.indptr, lower.indices, lower.data, self.pivots, corner)[self.lu.perm_c]
 
 
 @kernel
-def _selected_inverse(starts: Array, rows: Array, lower: Array, pivots: Array) -> Array:
-    """Return the diagonal of (LDLᵀ)⁻¹, from its entries on the pattern of L alone (Takahashi's recursion)."""
-    size = len(pivots)
+def _selected_inverse(starts: Array, rows: Array, lower: Array, pivots: Array, corner: Array) -> Array:
+    """Return the diagonal of (LDLᵀ)⁻¹, from its entries on the pattern of L alone (Takahashi's recursion).
+
+    `corner` is the upper triangle of the inverse's last rows and columns.
+    """
+    size, cut = len(pivots), len(pivots) - len(corner)
     inverse, diagonal, place = np.zeros(len(lower)), np.zeros(size), np.full(size, len(lower))
-    for j in range(size - 1, -1, -1):
+    for k in range(cut, size):
+        diagonal[k] = corner[k - cut, k - cut]
+    for j in range(cut - 1, -1, -1):
         first, last = starts[j], starts[j + 1]
         for a in range(first, last):
             place[rows[a]] = a
         for a in range(first, last):
             k = rows[a]
             inverse[a] -= diagonal[k] * lower[a]
+            if k >= cut:
+                for b in range(first, last):
+                    if rows[b] > k:
+                        inverse[b] -= corner[k - cut, rows[b] - cut] * lower[a]
+                        inverse[a] -= corner[k - cut, rows[b] - cut] * lower[b]
+                continue
             for c in range(starts[k], starts[k + 1]):
                 b = place[rows[c]]
                 if b < last:  # places left over from later columns lie beyond this one
