@@ -53,6 +53,15 @@ def _edges(estimate: FamilyEstimator) -> sparse.csr_array:
     return sparse.csr_array((graph.data, (layout.kept[graph.row], layout.kept[graph.col])), shape=(layout.size,) * 2)
 
 
+def _with_edges(estimates: Iterator[FamilyEstimator]) -> Iterator[tuple[FamilyEstimator, sparse.csr_array, bool]]:
+    """Yield each estimate, its edges, and whether it is new. A constant covariance is one matrix at every time."""
+    last = None
+    for estimate in estimates:
+        if is_new := estimate.matrix_ is not last:
+            last, edges = estimate.matrix_, _edges(estimate)
+        yield estimate, edges, is_new
+
+
 def history_of(
     path: Callable[[], Iterator[FamilyEstimator]],
     times: pd.Index,
@@ -63,16 +72,18 @@ def history_of(
     """Follow the estimates that `path` yields, one for each of `times`."""
     eigenvalues, summary = np.full((len(times), min(n_eigenvalues, len(layout.kept))), np.nan), []
     strengths, held, count = sparse.csr_array((layout.size,) * 2), [], 0
-    for step, estimate in enumerate(path()):
-        matrix, edges = estimate.matrix_, _edges(estimate)
-        variance = np.nan
-        if isinstance(estimate, CovarianceEstimator):  # and not a graph alone
+    variance = np.nan
+    for step, (estimate, edges, is_new) in enumerate(_with_edges(path())):
+        matrix = estimate.matrix_
+        if not is_new:
+            eigenvalues[step] = eigenvalues[step - 1]
+        elif isinstance(estimate, CovarianceEstimator):  # and not a graph alone
             variance = matrix.diagonal().mean()
             if wanted := min(n_eigenvalues, matrix.size):
                 eigenvalues[step, :wanted] = matrix.eigenpairs(wanted)[0]
         summary.append((edges.nnz, variance, estimate.effective_sample_size_))
         if n_edges != 0:
-            strengths, count = strengths + edges.power(2), count + edges.nnz
+            strengths, count = strengths + edges.power(2), count + edges.nnz * is_new
             held.append(edges)
             if count > _MOST_HELD:
                 held.clear()
@@ -83,7 +94,8 @@ def history_of(
     source, target = strengths.row[strongest], strengths.col[strongest]
     require(16 * len(times) * len(source), f"A history of {len(source):,} edges", "Ask for fewer edges or times.")
     weights = np.zeros((len(times), len(source)))
-    for step, edges in enumerate((held or map(_edges, path())) if len(source) else []):
+    graphs = held or (edges for _, edges, _ in _with_edges(path()))
+    for step, edges in enumerate(graphs if len(source) else []):
         weights[step] = edges[source, target]
     ends = [layout.names(end).to_flat_index() for end in (source, target)]
     return History(
