@@ -67,3 +67,15 @@ def test_a_large_first_gain_does_not_end_the_search(monkeypatch):
     monkeypatch.setattr("covtide.selection.stopping._SHARP_DECAY", 0)
     searched_fully = ct.Clime().fit(rows).precision_
     assert ct.norms.stein_loss(stopped_early, sigma) < 1.1 * ct.norms.stein_loss(searched_fully, sigma)
+
+
+def test_a_penalty_from_a_sample_does_not_fill_the_columns_of_all_variables(monkeypatch):
+    _, rows = draw("spatial", 400, 60, 0.0)
+    monkeypatch.setattr("covtide.cutoffs.MOST_FULLY_SEARCHED", 200)
+
+    def nonzeros():
+        return ct.clime(np.corrcoef(rows.T), ct.Clime().fit(rows).alpha_, ridge=0.05).columns.nnz / 400
+
+    assert nonzeros() > 25
+    monkeypatch.setattr("covtide.families.clime._MOST_WORK", 400 * 22**2)
+    assert nonzeros() == pytest.approx(22, abs=1.5)

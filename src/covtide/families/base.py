@@ -146,8 +146,8 @@ class Family(Regularizer):
         """Return the matching recipe for `share` times as many rows, such as a fold has."""
         return replace(self, value=self.value * share**-self.rate) if self.rate else self
 
-    def for_all(self, moments: Moments, sampled: int) -> Self:
-        """Return the matching recipe for all the variables of `moments`, if this one suits a sample of so many."""
+    def for_all(self, moments: Moments, sample: Moments) -> Self:
+        """Return the matching recipe for all the variables of `moments`, if this one suits a `sample` of them."""
         return self
 
     def rough(self) -> Self:

@@ -16,7 +16,7 @@ from covtide.matrices.explicit import Explicit
 from covtide.matrices.factorizations import Cholesky
 from covtide.matrices.repair import repaired
 from covtide.moments.base import Moments
-from covtide.solvers.clime.solver import solve
+from covtide.solvers.clime.solver import column_sizes, solve
 from covtide.solvers.glasso.solver import solve as solve_glasso
 
 _RIDGE = 0.05  # of a typical variance; makes the programme feasible for a singular S (empirical)
@@ -24,6 +24,8 @@ _MOST_REFIT = 1.5  # times the formula's alpha: the most that a refit keeps, so 
 _TOP, _STEP, _STEPS = 0.6, 0.78, 36  # of the grid, which runs from an empty graph down to 1e-4
 _MOST_ALPHA, _MOST_FORMULA = 0.9, 0.5  # at 1 the solution is zero, and from 0.5 it is diagonal for correlations
 _FOLD_SHARE = 0.6  # of the rows, fewer than a training set usually has
+_MOST_WORK = 5000 * 50**2  # variables times the square of a column's nonzeros: about 20 s of one core
+_PROBE_STEP = 0.93  # between the alphas at which the nonzeros are counted
 _SINGULAR = 1e-4  # a pivot of the Cholesky factor of the correlations, below which S counts as singular
 
 
@@ -63,20 +65,24 @@ class ClimeFamily(Family):
     def for_share(self, share: float) -> Self:
         return replace(self, value=min(self.value * share**-self.rate, _MOST_ALPHA))
 
-    def for_all(self, moments: Moments, sampled: int) -> Self:
+    def for_all(self, moments: Moments, sample: Moments) -> Self:
         view = self.view(moments)
         ridge = self.ridge or _ridge(view, view.size > view.n_rows)
         # Half the usual rise: alpha also bounds the real edges that are found, and those do not grow with p.
-        return replace(self.for_share(equivalent_share(moments.size, sampled) ** 0.5), ridge=ridge)
+        alpha = self.for_share(equivalent_share(moments.size, sample.size) ** 0.5).value
+        # Among more variables, the columns come sooner to the alpha below which they fill with chance entries, at a
+        # cost that grows faster than the square of their number.
+        tuned = next(column_sizes(_with_ridge(self.view(sample), ridge), [self.value]))
+        most = max(tuned, np.sqrt(_MOST_WORK / view.size))
+        return replace(self, value=_least_alpha(_with_ridge(view, ridge), alpha, most), ridge=ridge)
 
     def rough(self) -> Self:
         return replace(self, tol=FOLD_TOL)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         ridge = moments.memo("clime ridge", lambda: _ridge(moments)) if self.ridge is None else self.ridge
-        values = moments.dense + ridge * np.eye(moments.size) if ridge else moments.dense
         earlier, earlier_refit = start.state if start else (None, None)
-        solution = solve(values, self.value, earlier)
+        solution = solve(_with_ridge(moments, ridge), self.value, earlier)
         details = {"ridge": ridge, "gap": solution.gap}
         precision = solution.precision
         if not self.refit:
@@ -100,6 +106,25 @@ class ClimeFamily(Family):
 
     def settings(self) -> dict[str, Any]:
         return {"alpha": self.value, "refit": self.refit}
+
+
+def _with_ridge(moments: Moments, ridge: float) -> Array:
+    if not ridge:
+        return moments.dense
+    values = moments.dense.copy()
+    values.flat[:: moments.size + 1] += ridge
+    return values
+
+
+def _least_alpha(values: Array, alpha: float, most: float) -> float:
+    """Return `alpha`, or the larger one at which a column has `most` nonzeros on average."""
+    alphas = alpha / _PROBE_STEP ** np.arange(int(np.log(alpha / _MOST_ALPHA) / np.log(_PROBE_STEP)), -1, -1)
+    sizes = []
+    for size in column_sizes(values, alphas):
+        sizes.append(size)
+        if size > most:
+            return float(np.interp(most, sizes[-2:], alphas[: len(sizes)][-2:]))
+    return alpha
 
 
 def _ridge(moments: Moments, needed: bool = False) -> float:

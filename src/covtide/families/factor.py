@@ -228,12 +228,13 @@ class Factor(Family):
     def for_share(self, share: float) -> Self:
         return replace(self, residual=self.residual and self.residual.for_share(share))
 
-    def for_all(self, moments: Moments, sampled: int) -> Self:
+    def for_all(self, moments: Moments, sample: Moments) -> Self:
         # Weak factors stand out only among all the variables.
         counted = replace(self, value=max(self.value, self.formula(self.view(moments)))) if self.counted else self
-        return replace(
-            counted, residual=self.residual and self.residual.for_all(counted._residual_moments(moments), sampled)
-        )
+        if self.residual is None:
+            return counted
+        residual = self.residual.for_all(counted._residual_moments(moments), self._residual_moments(sample))
+        return replace(counted, residual=residual)
 
     def rough(self) -> Self:
         return replace(self, residual=self.residual and self.residual.rough())

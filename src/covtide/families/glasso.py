@@ -107,11 +107,10 @@ class Glasso(Family):
         clustered = falls_into_clusters(self.view(moments))  # all the rows decide this for every fold
         return [replace(recipe, clustered=clustered) for recipe in super().path(moments)]
 
-    def for_all(self, moments: Moments, sampled: int) -> Self:
+    def for_all(self, moments: Moments, sample: Moments) -> Self:
         clustered = moments.size > cutoffs.MOST_CUBIC_PER_FOLD
-        return replace(
-            self.for_share(equivalent_share(moments.size, sampled)), clustered=clustered, tol=max(self.tol, SAMPLED_TOL)
-        )
+        recipe = self.for_share(equivalent_share(moments.size, sample.size))
+        return replace(recipe, clustered=clustered, tol=max(self.tol, SAMPLED_TOL))
 
     def formula(self, moments: Moments) -> float:
         if moments.size > cutoffs.MOST_DENSE:

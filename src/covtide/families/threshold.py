@@ -79,8 +79,8 @@ class Threshold(Family, PathScorer):
     def is_pilot(self) -> bool:
         return self.stage == Stage.UNREPAIRED and self.repair is not None
 
-    def for_all(self, moments: Moments, sampled: int) -> Self:
-        return self.for_share(equivalent_share(moments.size, sampled))
+    def for_all(self, moments: Moments, sample: Moments) -> Self:
+        return self.for_share(equivalent_share(moments.size, sample.size))
 
     def rough(self) -> Self:
         return replace(self, rough_repair=True)

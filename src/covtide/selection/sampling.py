@@ -75,7 +75,7 @@ def tune_on_sample(search: Search, family: Family, best_loss: float = np.inf, fo
     """Like `Search.tune`. The recipe suits all the variables, but the losses are those of the sample."""
     sample = on_sample(search)
     trial = sample.tune(family, best_loss, for_graph)
-    recipe = trial.family.for_all(search.whole, sample.whole.size)
+    recipe = trial.family.for_all(search.whole, sample.whole)
     return Trial(recipe, trial.loss, [None] * len(search.folds))
 
 

@@ -118,8 +118,8 @@ def test_warm_starts_change_nothing(no_fallback):
 def test_a_wrong_column_fails_its_certificate_and_is_solved_again(monkeypatch):
     exact = module.solve_columns
 
-    def spoilt(S, first, start, goal, betas, ys):
-        exact(S, first, start, goal, betas, ys)
+    def spoilt(S, columns, start, goal, betas, ys):
+        exact(S, columns, start, goal, betas, ys)
         betas[0], betas[1] = np.linalg.inv(S)[0], 0.9 * betas[1]  # one not optimal, one not feasible
 
     monkeypatch.setattr(module, "solve_columns", spoilt)

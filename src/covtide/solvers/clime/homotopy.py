@@ -382,8 +382,8 @@ def _with_room(inverse: Array, k: int) -> Array:
 
 
 @kernel
-def solve_columns(S: Array, first: int, start: float, goal: float, betas: Array, ys: Array) -> None:
-    """Solve for the columns from `first` on, one to a row of `betas` and `ys`. The caller checks the results.
+def solve_columns(S: Array, columns: Array, start: float, goal: float, betas: Array, ys: Array) -> None:
+    """Solve for some `columns`, one to a row of `betas` and `ys`. The caller checks the results.
 
     On entry the rows hold solutions at the larger alpha `start`. Any that are not optimal for this S begin afresh.
     Where a column has no solution, y is a ray.
@@ -394,7 +394,7 @@ def solve_columns(S: Array, first: int, start: float, goal: float, betas: Array,
     for c in range(p):
         scale[c] = np.sqrt(abs(S[c, c]))
     for i in range(len(betas)):
-        j, alpha, k = first + i, start, _unpack(betas[i], variables)
+        j, alpha, k = columns[i], start, _unpack(betas[i], variables)
         inverse = _with_room(inverse, k)
         inverse[:], work[:3] = 0.0, 0.0
         warm = k == _unpack(ys[i], constraints) and _recompute(S, j, alpha, k, variables, constraints, inverse, work)

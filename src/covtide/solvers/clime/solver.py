@@ -1,6 +1,6 @@
 """CLIME (Cai, Liu and Luo 2011): minimise |Θ|₁ subject to |SΘ − I|∞ ≤ alpha, one linear program a column."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Real
 
@@ -10,13 +10,14 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
-from covtide.compute.tasks import run
+from covtide.compute.tasks import checkpoint, run
 from covtide.solvers.checks import as_kernel_array, checked_covariance
 from covtide.solvers.clime.homotopy import solve_columns
 from covtide.solvers.errors import ConvergenceError, UnboundedError
 
 _TOLERANCE = 1e-7  # of the constraints, and of a column's relative duality gap
 _HUGE = 1e9  # a column that must be this large, in units of 1 / variance, has no solution to working precision
+_COUNTED = 128  # columns, which give the mean number of nonzeros to about 5%
 _MOST_SPARSE = 0.03  # the share of nonzeros up to which a sparse product is the quicker
 
 
@@ -64,9 +65,11 @@ class ClimeSolution:
     @property
     def precision(self) -> Array:
         """The estimate, with whichever of θ_jk and θ_kj is smaller in size at both. It may be indefinite."""
-        values = self.columns.toarray()
-        upper = np.triu(np.where(abs(values) <= abs(values.T), values, values.T))
-        return upper + np.triu(upper, 1).T
+        values, entries = self.columns.toarray(), self.columns.tocoo()
+        first, second = np.minimum(entries.row, entries.col), np.maximum(entries.row, entries.col)
+        upper, lower = values[first, second], values[second, first]
+        values[first, second] = values[second, first] = np.where(abs(upper) <= abs(lower), upper, lower)
+        return values
 
 
 def clime(S: ArrayLike, alpha: float, *, ridge: float = 0.0) -> ClimeSolution:
@@ -182,6 +185,16 @@ def solve(S: Array, alpha: float, start: ClimeSolution | None = None) -> ClimeSo
     return ClimeSolution(alpha, sparse.vstack(columns, "csr"), sparse.vstack(duals, "csr"), max(gaps))
 
 
+def column_sizes(S: Array, alphas: Iterable[float]) -> Iterator[float]:
+    """Yield the mean number of nonzeros in a column at each of some falling `alphas`, from evenly spaced columns."""
+    variables = np.linspace(0, len(S) - 1, min(_COUNTED, len(S))).astype(np.int64)
+    (betas, ys), start = np.zeros((2, len(variables), len(S))), 1.0
+    for alpha in alphas:
+        checkpoint()
+        solve_columns(as_kernel_array(S), variables, start, start := float(alpha), betas, ys)
+        yield np.count_nonzero(betas) / len(variables)
+
+
 def _solve_part(
     part: slice, S: Array, alpha: float, start: ClimeSolution | None
 ) -> tuple[sparse.csr_array, sparse.csr_array, float]:
@@ -190,7 +203,7 @@ def _solve_part(
         betas, ys = np.zeros((2, len(variables), len(S)))
     else:
         betas, ys = start.columns[part].toarray(), start.dual[part].toarray()
-    solve_columns(as_kernel_array(S), part.start, start.alpha if start else max(1.0, alpha), alpha, betas, ys)
+    solve_columns(as_kernel_array(S), variables, start.alpha if start else max(1.0, alpha), alpha, betas, ys)
     gaps = _gaps(S, alpha, variables, betas, ys)
     uncertified = np.flatnonzero(~(gaps <= _TOLERANCE))
     for i in uncertified:
