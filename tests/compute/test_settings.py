@@ -134,3 +134,16 @@ def test_the_bar_draws_on_a_terminal_and_logs_to_a_file(capsys, monkeypatch):
             run(abs, range(3), label="[b]Counting")
         out, err = capsys.readouterr()
         assert not out and expected in err and ("\x1b" in err) == (terminal == "1")
+
+
+@pytest.mark.parametrize(("size", "threads"), [(5, 1), (300, 4)])
+def test_only_a_small_fit_keeps_blas_to_one_thread(size, threads, four_blas_threads, rng):
+    seen = []
+
+    class Watched(ct.SampleCovariance):
+        def _adopt(self, *arguments):
+            seen.append(blas_threads())
+            return super()._adopt(*arguments)
+
+    Watched().fit(rng.standard_normal((50, size)))
+    assert seen == [{threads}] and blas_threads() == {4}
