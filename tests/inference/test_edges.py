@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 import covtide as ct
+from covtide.inference.edges import q_values
 
 KINDS = ["partial-correlation", "correlation"]
 
@@ -177,3 +178,21 @@ def test_duplicate_and_constant_columns(kind):
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         ct.edge_test(draw("chain", 3, 20), **arguments)
+
+
+@given(st.lists(st.sampled_from([np.nan, 0.0, 0.01, 1.0]) | st.floats(0, 1), min_size=1, max_size=40))
+def test_q_values_are_those_of_scipy(values):
+    values, expected = np.array(values), np.full(len(values), np.nan)
+    if (known := ~np.isnan(values)).any():
+        expected[known] = stats.false_discovery_control(values[known])
+    np.testing.assert_allclose(q_values(values), expected, atol=1e-300)
+
+
+@pytest.mark.parametrize("p", [30, 150])
+def test_blocks_of_pairs_change_nothing(p, monkeypatch):
+    rows = draw("factor", p, 100, df=5)
+    whole = ct.edge_test(rows)
+    for module in ("sampling", "null"):
+        monkeypatch.setattr(f"covtide.inference.{module}.BLOCK_CELLS", 100)
+    monkeypatch.setattr("covtide.inference.sampling._FEWEST_BLOCK_ROWS", 7)
+    pd.testing.assert_frame_equal(ct.edge_test(rows), whole, rtol=1e-9)

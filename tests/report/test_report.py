@@ -138,6 +138,16 @@ def test_a_fit_tuned_on_a_sample_of_the_variables_is_scored_on_them_all(monkeypa
     assert comparison.gains.over["Ledoit–Wolf"] == pytest.approx(expected, abs=0.01)
 
 
+def test_a_graph_too_wide_to_fit_again_is_scored_on_its_sample(monkeypatch, rng):
+    monkeypatch.setattr("covtide.cutoffs.MOST_FULLY_SEARCHED", 100)
+    rows = ct.simulate.series(ct.simulate.design("chain", 160), 200, random_state=rng) * rng.lognormal(0, 2, 160)
+    ct.GraphicalLasso()._fit_table(ingest(rows), whole := FoldComparison())
+    monkeypatch.setattr("covtide.report.gains.MOST_COMPARED", 100)
+    ct.GraphicalLasso()._fit_table(ingest(rows), sampled := FoldComparison())
+    assert whole.gains.n_sampled is None and 40 <= sampled.gains.n_sampled <= 60
+    assert 0 < sampled.gains.over["Ledoit–Wolf"] < whole.gains.over["Ledoit–Wolf"]
+
+
 def test_the_command_checks_the_rows_once_and_fits_them_once(report, monkeypatch):
     calls = []
     for name in ("covtide.data.table.scan_columns", "covtide.fitting.fit.prepare"):

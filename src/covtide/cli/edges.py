@@ -38,6 +38,7 @@ def edges(
     confound
         A column to regress out of the others, and not to test.
     """
+    import numpy as np
     import xarray as xr
 
     from covtide.cli.job import start
@@ -55,14 +56,18 @@ def edges(
         settings = {**tests.attrs, "fdr": fdr, "confounds": confound, "independent": reading.independent}
         settings |= {} if against is None else {"against": str(tests["source"].iloc[0])}
         layout = ingest(job.data, independent=True).layout if job.data.ndim > 2 else None
+        n_pairs = len(tests)
+        if against is None and n_pairs > MOST_EDGES:  # sort only the pairs that are written or significant
+            last = np.partition(tests["p_value"].to_numpy(), MOST_EDGES)[MOST_EDGES]
+            tests = tests[~(tests["p_value"] > last) | (tests["q_value"] <= fdr)]
         tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
         tests["significant"] = tests["q_value"] <= fdr
         found = tests[tests["significant"]]
-        job.summary |= {"method": "edge-test", "settings": settings, "n_pairs": len(tests), "n_edges": len(found)}
-        say(f"{len(found):,} of {len(tests):,} pairs are linked, at a false discovery rate of {fdr:g}.")
+        job.summary |= {"method": "edge-test", "settings": settings, "n_pairs": n_pairs, "n_edges": len(found)}
+        say(f"{len(found):,} of {n_pairs:,} pairs are linked, at a false discovery rate of {fdr:g}.")
         for edge in found.head(5).itertuples():
             say(f"  {edge.source} ~ {edge.target}: {edge.estimate:+.2f} (q = {edge.q_value:.1g})")
-        if len(tests) > MOST_EDGES:
+        if n_pairs > MOST_EDGES:
             job.notes.append(f"edges.csv holds the {MOST_EDGES:,} pairs with the smallest p-values.")
         with job.writing() as folder:
             write_table(tests.head(MOST_EDGES), folder / "edges.csv")

@@ -183,14 +183,12 @@ def _associations(
     if len(slow):
         sources[:, slow] = normalized(stacked[:, slow] - stacked[:, slow + p] * gram[slow, slow + p])
 
-    estimate = np.zeros((p, width))
+    estimate, past = np.zeros((p, width)), np.arange(p, width)
 
     def test(targets: Array) -> None:
         for target in targets:
             products = gram if seen[:, target].all() else _correlations(stacked, seen[:, target])
-            estimate[target, p:] = given_neighbors(products, starts, neighbors, target)[
-                p - target - 1 : width - target - 1
-            ]
+            estimate[target, p:] = given_neighbors(products, starts, neighbors, np.array([target]), past)[0]
             given = neighbors[starts[target] : starts[target + 1]]
             slopes = np.linalg.solve(products[np.ix_(given, given)], products[given, target])
             errors = stacked[:, target] - stacked[:, given] @ slopes

@@ -1,18 +1,20 @@
 """Correlations and partial correlations of all pairs, with the variance that each would have if it were zero."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse, special
 
 from covtide.compute.arrays import Array
-from covtide.compute.tasks import run
+from covtide.compute.tasks import run_here, stream
 from covtide.families.glasso import Glasso
 from covtide.fitting.fit import Options, fit
 from covtide.fitting.gaps import DenseCompletion
 from covtide.inference.null import Associations, Margins
-from covtide.inference.sampling import SamplingModel, cokurtosis, normalized
+from covtide.inference.sampling import SamplingModel, cokurtosis, normalized, row_blocks
 from covtide.matrices.base import NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
 from covtide.moments.bands import Bands
@@ -28,6 +30,8 @@ _FACTOR_GAP = 1.5  # the least ratio of the last factor's eigenvalue to the next
 _DIMENSIONS_PER_FACTOR = 3  # at least, since the small eigenvalues of noise lie far apart too
 _GROWTH = 1.4  # of the number of factors from one try to the next
 _MOST_DISPERSION = 1.08  # of the variance of absent edges, at which a test at 5% rejects 6%
+_DISPERSION_VARIABLES = 600  # at most; their pairs give that variance to about half a percent
+_SOURCES = 16  # variables whose pairs are one task; their neighbours' rows fit in the cache
 _MOST_MIXED = 0.999  # the largest correlation given to Fisher's z, which is infinite at 1
 _FEWEST_PAIR_DOF, _FEWEST_PAIR_ROWS = 2.5, 4  # shared by a pair with missing values; with fewer, it is not tested
 _BLOCKS = 4  # of time, of which one is held out to tune the graph that imputes
@@ -38,7 +42,7 @@ _EM_STEPS, _LASSO_ROUNDS = 3, 4  # empirical: for the imputed mean, and for the 
 class _Regressions:
     """Partial correlations, each column's residuals, and the leverage of its regressors in each frequency band."""
 
-    estimate: Array
+    estimates: Callable[[Array], Array]  # the table among some variables, to be read above the diagonal
     residuals: Array  # over their standard deviations
     leverage: Array
     method: str
@@ -47,11 +51,19 @@ class _Regressions:
     def associations(self, sampling: SamplingModel) -> Associations:
         """Return the estimates with their variances, from residuals mixed to have the correlation being tested."""
         rows = normalized(self.residuals)
-        wanted, present = (np.arctanh(r.clip(-_MOST_MIXED, _MOST_MIXED)) for r in (self.estimate, rows.T @ rows))
-        mix = np.tanh((wanted - present) / 2)
+        estimate = self.estimates(np.arange(rows.shape[1]))
+        mix = np.zeros(estimate.shape)
+
+        def fill(part: slice) -> None:
+            later = slice(part.start, None)
+            both = estimate[part, later], rows[:, part].T @ rows[:, later]
+            wanted, present = (np.arctanh(r.clip(-_MOST_MIXED, _MOST_MIXED)) for r in both)
+            mix[part, later] = np.tanh((wanted - present) / 2)
+
+        run_here(fill, row_blocks(*mix.shape))
         variances = sampling.gaussian_variances(rows, mix, self.leverage), cokurtosis(rows, mix)
         columns, n_conditioned = (Margins.of(rows, len(rows)), sampling.is_exact(rows)), 2 * self.leverage.sum(axis=0)
-        return Associations(self.estimate, *variances, *columns, self.method, self.n_factors, n_conditioned.mean())
+        return Associations(estimate, *variances, *columns, self.method, self.n_factors, n_conditioned.mean())
 
 
 def correlations(rows: Array, sampling: SamplingModel, sources: int | None = None) -> Associations:
@@ -162,12 +174,13 @@ def _regress(gram: Array, rows: Array, sampling: SamplingModel, variance_inflati
 
 def _dispersion(found: _Regressions, sampling: SamplingModel) -> float:
     """Return the variance of the bulk of the estimates, over what it would be in a sparse graph."""
-    pairs = np.triu_indices(len(found.estimate), 1)
-    variances = sampling.gaussian_variances(found.residuals, own=found.leverage)[pairs]
-    joint = np.mean(cokurtosis(found.residuals)[pairs])
+    some = np.sort(np.random.default_rng(0).permutation(found.residuals.shape[1])[:_DISPERSION_VARIABLES])
+    pairs, residuals = np.triu_indices(len(some), 1), found.residuals[:, some]
+    variances = sampling.gaussian_variances(residuals, own=found.leverage[:, some])[pairs]
+    joint = np.mean(cokurtosis(residuals)[pairs])
     dof = max(1 / np.median(variances), 2)
     expected = dof * special.betaincinv(0.5, (dof - 1) / 2, 0.5)
-    return float(np.median(found.estimate[pairs] ** 2 / variances) / joint / expected)
+    return float(np.median(found.estimates(some)[pairs] ** 2 / variances) / joint / expected)
 
 
 def _on_factors(gram: Array, rows: Array, sampling: SamplingModel, weights: Array) -> _Regressions:
@@ -177,9 +190,12 @@ def _on_factors(gram: Array, rows: Array, sampling: SamplingModel, weights: Arra
     # Conditioning on all variables would remove the common factors. A few neighbours do not.
     factors, covariances = rows @ weights, gram @ weights
     loadings = np.linalg.solve(weights.T @ covariances, covariances.T)
-    gram, rows = gram - covariances @ loadings, rows - factors @ loadings
-    scale = np.sqrt(np.maximum(gram.diagonal(), 1e-12))
-    found = _on_neighbors(gram / np.outer(scale, scale), rows / scale, sampling)
+    left, rows = covariances @ loadings, rows - factors @ loadings
+    np.subtract(gram, left, out=left)
+    scale = np.sqrt(np.maximum(left.diagonal(), 1e-12))
+    for part in row_blocks(*left.shape):
+        left[part] /= np.outer(scale[part], scale)
+    found = _on_neighbors(left, rows / scale, sampling)
     leverage = found.leverage + sampling.bands.shares(factors).sum(axis=1, keepdims=True) / 2
     return replace(found, leverage=leverage, n_factors=weights.shape[1])
 
@@ -206,7 +222,8 @@ def _on_all(gram: Array, rows: Array, bands: Bands) -> _Regressions:
     residuals = rows @ (factor.inverse * scale)
     everything = bands.shares(linalg.solve_triangular(factor.lower, rows.T, lower=True).T).sum(axis=1, keepdims=True)
     leverage = everything / 2 - bands.shares(residuals)  # a pair's regressors are all but the two themselves
-    return _Regressions(-factor.inverse * np.outer(scale, scale), residuals, leverage, "all others")
+    estimate = -factor.inverse * np.outer(scale, scale)
+    return _Regressions(lambda some: estimate[np.ix_(some, some)], residuals, leverage, "all others")
 
 
 def _on_neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> _Regressions:
@@ -215,27 +232,33 @@ def _on_neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> _Regress
     Unlike a lasso coefficient the result is not shrunk, and it is zero for an absent edge as long as either end has
     found all of its neighbours.
     """
-    p, chosen = len(gram), _neighbors(gram, rows, sampling)
-    later = run(_given_neighbors, np.array_split(np.arange(p), 1 + p // 64), gram, chosen, label="Testing edges")
-    estimate = np.zeros((p, p))
-    estimate[np.triu_indices(p, 1)] = np.nan_to_num(np.concatenate(later))
-    coefficients = neighborhoods(gram, np.where(chosen.toarray() != 0, 0.0, np.inf), start=chosen)
+    chosen, penalty = _neighbors(gram, rows, sampling), np.full(gram.shape, np.inf)
+    penalty[chosen.nonzero()] = 0
+    coefficients = neighborhoods(gram, penalty, start=chosen)
     noise = np.maximum(1 - (coefficients * gram).sum(axis=1), 1e-12)
     residuals = (rows - rows @ coefficients.T) / np.sqrt(noise)
     leverage = sampling.bands.shares(rows) @ (chosen != 0).T
-    return _Regressions(estimate + estimate.T, residuals, leverage, "double selection")
+    return _Regressions(partial(_estimates, gram, chosen), residuals, leverage, "double selection")
 
 
-def _given_neighbors(variables: Array, gram: Array, chosen: sparse.csr_array) -> Array:
-    return np.concatenate([given_neighbors(gram, chosen.indptr, chosen.indices, j) for j in variables])
+def _estimates(gram: Array, chosen: sparse.csr_array, some: Array) -> Array:
+    table, tops = np.empty((len(some), len(some))), range(0, len(some), _SOURCES)
+    for top, part in zip(tops, stream(_given_neighbors, tops, gram, chosen, some, label="Testing edges"), strict=True):
+        table[top : top + _SOURCES] = part
+    return table
+
+
+def _given_neighbors(top: int, gram: Array, chosen: sparse.csr_array, some: Array) -> Array:
+    return np.nan_to_num(given_neighbors(gram, chosen.indptr, chosen.indices, some[top : top + _SOURCES], some))
 
 
 def _neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> sparse.csr_array:
     """Return lasso coefficients under penalties that follow the noise of each regression and predictor."""
-    residuals, coefficients, noise = rows, None, np.ones(len(gram))
+    residuals, coefficients, noise, penalty = rows, None, np.ones(len(gram)), np.empty(gram.shape)
     for _ in range(_LASSO_ROUNDS):
-        variances = sampling.unadjusted_variances(residuals, rows) * noise[:, None]
-        penalty = PENALTY * np.sqrt(2 * np.log(len(gram)) * variances)
+        penalty = sampling.unadjusted_variances(residuals, rows, out=penalty)
+        penalty *= PENALTY**2 * 2 * np.log(len(gram)) * noise[:, None]
+        np.sqrt(penalty, out=penalty)
         coefficients = neighborhoods(gram, penalty, start=coefficients)
         residuals = rows - rows @ coefficients.T
         noise = np.maximum(1 - (coefficients * gram + abs(coefficients) * penalty).sum(axis=1), 1e-4)

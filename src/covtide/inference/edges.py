@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
@@ -144,11 +143,13 @@ def edge_test(
     warn_of_outliers(table.outliers(prepared.outliers))
 
     pairs = found.pairs
-    frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **statistics(found, pairs)})
+    columns, method = statistics(found, pairs), found.method
+    del found  # frees three p × p tables
+    frame = pd.DataFrame({"source": names[pairs[0]], "target": names[pairs[1]], **columns}, copy=False)
     if against is not None:
         frame = by_variable(frame, layout, series)
     untested = np.setdiff1d(np.arange(table.layout.size), tested)
-    frame.attrs = {"kind": kind, "method": found.method, "excluded": table.layout.names(untested).tolist()}
+    frame.attrs = {"kind": kind, "method": method, "excluded": table.layout.names(untested).tolist()}
     frame.attrs |= prepared.settings | attrs
     return frame
 
@@ -231,8 +232,15 @@ def _testable(table: Table) -> tuple[Series, Design]:
 
 def statistics(found: Associations, pairs: tuple[Array, ...]) -> dict[str, Array]:
     estimate, p_value, error = pair_statistics(found, pairs)
-    known = ~np.isnan(p_value)
-    q_value = np.full(len(p_value), np.nan)
-    if known.any():
-        q_value[known] = stats.false_discovery_control(p_value[known])
-    return {"estimate": estimate, "se": error, "p_value": p_value, "q_value": q_value}
+    return {"estimate": estimate, "se": error, "p_value": p_value, "q_value": q_values(p_value)}
+
+
+def q_values(p_values: Array) -> Array:
+    """Adjust p-values by Benjamini and Hochberg's rule, and keep NaN.
+
+    The result has few distinct values, so they are looked up: ranking millions of p-values takes several times longer.
+    """
+    ordered = np.sort(p_values)[: len(p_values) - np.count_nonzero(np.isnan(p_values))]
+    adjusted = ordered * len(ordered) / np.arange(1, len(ordered) + 1)
+    steps = adjusted == np.minimum.accumulate(adjusted[::-1])[::-1]
+    return np.append(np.minimum(adjusted[steps], 1), np.nan)[np.searchsorted(ordered[steps], p_values)]

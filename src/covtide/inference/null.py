@@ -7,11 +7,14 @@ negative. So it is pooled over all pairs, and a pair's own excess is added only 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from covtide.compute.arrays import Array
+from covtide.compute.tasks import run_here
+from covtide.inference.sampling import BLOCK_CELLS
 
 _NOISE_SCORE = 4.0  # standard errors within which a pair's own cokurtosis is noise, which has a long tail
 _LEAST_VARIANCE = 1e-16  # columns that vary in different runs have an estimate of zero, but for rounding
@@ -58,9 +61,37 @@ class Associations:
         return np.triu_indices(len(self.estimate), 1, self.estimate.shape[1])
 
 
-@np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def pair_statistics(found: Associations, pairs: tuple[Array, ...]) -> tuple[Array, Array, Array]:
     """Return the estimate, its two-sided p-value and its standard error, for each of the `pairs`."""
+    results = np.empty((3, len(pairs[0])))
+    parts = [slice(start, start + BLOCK_CELLS) for start in range(0, len(pairs[0]), BLOCK_CELLS)]
+
+    def totals(part: slice) -> tuple[float, float]:
+        terms = _terms(found, (pairs[0][part], pairs[1][part]))
+        known = ~np.isnan(terms.cokurtosis + terms.base)
+        return (terms.cokurtosis[known] - 1).sum(), terms.spread[known].sum()
+
+    def fill(part: slice, shared: float) -> None:
+        results[:, part] = _tested(_terms(found, (pairs[0][part], pairs[1][part])), shared)
+
+    excess, spread = np.reshape(run_here(totals, parts), (-1, 2)).sum(axis=0)
+    run_here(fill, parts, excess / max(spread, 1e-300))
+    return results[0], results[1], results[2]
+
+
+class _Terms(NamedTuple):
+    """What the null distribution of each of some pairs depends on."""
+
+    estimate: Array
+    base: Array  # the Gaussian variance
+    skewness: Array
+    excess: Array  # kurtosis
+    spread: Array  # the product of the standard deviations of the squares
+    cokurtosis: Array
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def _terms(found: Associations, pairs: tuple[Array, Array]) -> _Terms:
     estimate, margins = found.estimate[pairs].clip(-1, 1), found.margins
     gaussian = found.exact[pairs[0]] | found.exact[pairs[1]]
 
@@ -68,15 +99,18 @@ def pair_statistics(found: Associations, pairs: tuple[Array, ...]) -> tuple[Arra
         return np.where(gaussian, 0, values[pairs[0]] * values[pairs[1]])
 
     base = np.maximum(found.gaussian_variance[pairs], _LEAST_VARIANCE)
-    dof = np.maximum(1 / base - 1, 1)
-    squared = estimate**2 / base
     skewness, excess = abs(product(margins.skewness)) * np.sqrt(base), product(margins.kurtosis - 3) * base
     spread = np.sqrt(product(margins.kurtosis - 1))
     # A correlation r alone gives Gaussian columns a cokurtosis of 1 + 2r², which is divided out.
     cokurtosis = np.where(gaussian, 1, found.cokurtosis[pairs] / (1 + 2 * np.maximum(estimate**2 - base, 0)))
+    return _Terms(estimate, base, skewness, excess, spread, cokurtosis)
 
-    known = ~np.isnan(cokurtosis + base)
-    shared = (cokurtosis[known] - 1).sum() / max(spread[known].sum(), 1e-300)  # the correlation between squares
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def _tested(terms: _Terms, shared: float) -> tuple[Array, Array, Array]:
+    """Like `pair_statistics`, given the correlation between squares that all pairs have `shared`."""
+    estimate, base, skewness, excess, spread, cokurtosis = terms
+    dof, squared = np.maximum(1 / base - 1, 1), estimate**2 / base
     pooled = np.maximum(1 + shared * spread, np.minimum(cokurtosis, 1))
     surplus = np.maximum(cokurtosis - pooled, 1e-300)
     significant = surplus - np.minimum(surplus, _NOISE_SCORE * spread * np.sqrt(base)) ** 2 / surplus

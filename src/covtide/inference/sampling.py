@@ -22,6 +22,7 @@ _MOST_LEVERAGE = 0.8  # in one band, which bounds the correction 1 / (1 − h)²
 _LEAST_VARIANCE_SHARE = 0.1  # left after subtracting the leaked power, a noisy estimate that could exceed the whole
 _KURTOSIS_SCORE = 3.0  # standard errors from which an excess kurtosis is significant
 _LEAST_MEAN_SCORE = 0.5  # for the mean over columns, whose scores are correlated and so do not average to zero
+BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 2**16, 64  # they change only the cost
 _LEAST_BAND_DOF = 0.1  # for a band with only rounding error and leakage, which would otherwise divide by zero
 
 
@@ -59,12 +60,13 @@ class SamplingModel:
         """Say for which columns the t-test is exact, whatever the other column of the pair."""
         return ~heavy_tailed(rows) & self.exchangeable
 
-    def unadjusted_variances(self, left: Array, right: Array) -> Array:
+    def unadjusted_variances(self, left: Array, right: Array, out: Array | None = None) -> Array:
         """Return the variances between two sets of columns, with no allowance for what was regressed out."""
-        variances = self.bands.shares(left).T @ (self.bands.shares(right) / self.band_dof[:, None])
-        heavy = np.outer(heavy_tailed(left), heavy_tailed(right))
-        if heavy.any():
-            variances *= np.where(heavy, len(left) * np.square(normalized(left)).T @ np.square(normalized(right)), 1)
+        variances = np.matmul(self.bands.shares(left).T, self.bands.shares(right) / self.band_dof[:, None], out=out)
+        sources, targets = np.flatnonzero(heavy_tailed(left)), heavy_tailed(right)
+        squares = len(left) * np.square(normalized(left)), np.square(normalized(right))
+        for part in row_blocks(len(sources), len(targets)) if targets.any() else ():
+            variances[sources[part]] *= np.where(targets, squares[0][:, sources[part]].T @ squares[1], 1)
         return variances
 
     def gaussian_variances(
@@ -123,22 +125,37 @@ def _variances(
             mix[k] = max(both[k] - leaked, _LEAST_VARIANCE_SHARE * both[k]) / (left[k] * right[k])
 
 
+def row_blocks(height: int, width: int) -> list[slice]:
+    """Cut the rows of a table into blocks whose temporary arrays stay in the cache."""
+    step = max(_FEWEST_BLOCK_ROWS, BLOCK_CELLS // width)
+    return [slice(top, top + step) for top in range(0, height, step)]
+
+
 def normalized(rows: Array) -> Array:
     """Scale each column to a length of one."""
     return rows / np.maximum(np.linalg.norm(rows, axis=0), 1e-300)
 
 
 def cokurtosis(rows: Array, mix: Array | float = 0.0) -> Array:
-    """Return mean(x²y²) / (mean x² · mean y²) for each pair of columns, which is 1 if they are independent."""
+    """Return mean(x²y²) / (mean x² · mean y²) above the diagonal, which is 1 for independent columns."""
     rows = normalized(rows)
     squares = np.square(rows)
-    both = squares.T @ squares
-    if not np.ndim(mix):
-        return len(rows) * both
-    # The product of a mixed pair is mix·(x² + y²) + (1 + turn²)·xy.
-    cubes, fourths, plain = (squares * rows).T @ rows, both.diagonal(), 1 + mix**2
-    total = mix**2 * (np.add.outer(fourths, fourths) + 2 * both) + 2 * mix * plain * (cubes + cubes.T)
-    return len(rows) * (total + plain**2 * both) / np.maximum(plain + 2 * mix * (rows.T @ rows), 1e-9) ** 2
+    if not isinstance(mix, np.ndarray):
+        return len(rows) * (squares.T @ squares)
+    cubes, fourths, table = squares * rows, np.square(squares).sum(axis=0), np.ones(mix.shape)
+
+    def fill(part: slice) -> None:
+        later = slice(part.start, None)
+        own, both = mix[part, later], squares[:, part].T @ squares[:, later]
+        odd = cubes[:, part].T @ rows[:, later] + rows[:, part].T @ cubes[:, later]
+        # The product of a mixed pair is mix·(x² + y²) + (1 + mix²)·xy.
+        plain = 1 + own**2
+        total = own**2 * (np.add.outer(fourths[part], fourths[later]) + 2 * both) + 2 * own * plain * odd
+        size = np.maximum(plain + 2 * own * (rows[:, part].T @ rows[:, later]), 1e-9)
+        table[part, later] = len(rows) * (total + plain**2 * both) / size**2
+
+    run_here(fill, row_blocks(*mix.shape))
+    return table
 
 
 def heavy_tailed(rows: Array) -> Array:

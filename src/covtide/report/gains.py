@@ -22,6 +22,7 @@ from covtide.moments.series import Series
 from covtide.preprocess.outliers import find_outliers
 from covtide.selection.folds import Fold, blocked_splits
 from covtide.selection.losses import likelihood
+from covtide.selection.sampling import on_sample
 from covtide.selection.search import Search, Trial
 from covtide.solvers.errors import ConvergenceError
 
@@ -45,6 +46,7 @@ class Gains:
     n_fitted: int
     n_scored: int
     n_folds: int | None = None
+    n_sampled: int | None = None  # the variables that were scored, if not all
 
 
 @dataclass
@@ -63,7 +65,10 @@ class FoldComparison:
 def _fold_gains(search: Search, trial: Trial) -> Gains | None:
     recipes = trial.family.members.values() if isinstance(trial.family, Blend) else [trial.family]
     large = search.whole.size > cutoffs.MOST_FULLY_SEARCHED
-    if large and None in trial.estimates and any(recipe.policy.samples_variables for recipe in recipes):
+    sampled = large and None in trial.estimates and any(recipe.policy.samples_variables for recipe in recipes)
+    if sampled and search.whole.size > MOST_COMPARED and not isinstance(trial.family, Blend):
+        search = on_sample(search)  # a blend takes out strong factors, but a graph alone may cost O(p³) again
+    elif sampled:
         # Its loss is that of a sample of the variables, so score them all, on the latest fold.
         search = replace(search, folds=search.folds[-1:], curve=[])
         trial = search.attempt(trial.family, [None])
@@ -76,11 +81,12 @@ def _fold_gains(search: Search, trial: Trial) -> Gains | None:
         if n_fitted > search.whole.size or not isinstance(baseline, Sample):
             with suppress(NotDefiniteError):
                 over[name] = (search.mean([_fold_loss(baseline, fold, scale) for fold in folds]) - trial.loss) / seen
-    return Gains(over, n_fitted, sum(len(fold.test.weights) for fold in folds), len(folds))
+    n_scored, n_sampled = sum(len(fold.test.weights) for fold in folds), search.whole.size if search.sample_of else None
+    return Gains(over, n_fitted, n_scored, len(folds), n_sampled)
 
 
 def _fold_loss(baseline: Family, fold: Fold, scale: Array) -> float:
-    return likelihood(baseline.estimate(fold.train).matrix, fold.test, scale)
+    return likelihood(baseline.estimate(fold.train).matrix, fold.test, scale if fold.scale is None else fold.scale)
 
 
 def _observed_share(test: RowMoments) -> float:

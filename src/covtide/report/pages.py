@@ -143,8 +143,8 @@ def edges_page(summary: Summary, notes: list[str], tests: pd.DataFrame, layout: 
     meaning = settings["kind"].replace("-", " ")
     premise = "taking the rows as independent" if settings["independent"] else "allowing for autocorrelation"
     findings = [
-        f"{len(found):,} of {len(tests):,} pairs have a {meaning} that is significant at a false discovery rate of "
-        f"{settings['fdr']:g}, {premise}."
+        f"{len(found):,} of {summary['n_pairs']:,} pairs have a {meaning} that is significant at a false discovery "
+        f"rate of {settings['fdr']:g}, {premise}."
     ]
     cautions = [
         f"About {100 * settings['fdr']:g}% of the significant edges may be false, and a weak true one may be missed.",

@@ -70,8 +70,9 @@ def describe_gains(gains: Gains | None, settings: dict[str, Any]) -> str:
     ]
     singular = " The sample covariance is singular, and cannot be scored at all." * (len(parts) < len(gains.over))
     if gains.n_folds is not None:
+        scored = f"{gains.n_scored:,} rows" + (f" of {gains.n_sampled:,} linked variables" if gains.n_sampled else "")
         return (
-            f"On {counted(gains.n_folds, 'held-out fold')} of that cross-validation ({gains.n_scored:,} rows), its "
+            f"On {counted(gains.n_folds, 'held-out fold')} of that cross-validation ({scored}), its "
             f"log-likelihood is, for each value, {' and '.join(parts)}.{singular} "
             "The same folds chose its settings, which flatters it a little."
         )

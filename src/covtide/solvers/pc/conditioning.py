@@ -61,23 +61,26 @@ def _gather(correlations: Array, members: Array, size: int, work: Array) -> None
 
 
 @kernel
-def given_neighbors(correlations: Array, starts: Array, neighbors: Array, j: int) -> Array:
-    """Return the partial correlation of variable j with each later one, given the neighbours of both."""
-    p = len(correlations)
+def given_neighbors(correlations: Array, starts: Array, neighbors: Array, sources: Array, targets: Array) -> Array:
+    """Return the partial correlation of each source with each later target, given the neighbours of both; else zero."""
     most = 2 + 2 * np.diff(starts).max()
-    members, work, result = np.empty(most, np.int64), np.empty((most, most)), np.empty(p - j - 1)
-    taken_for = np.full(p, -1)
-    for k in range(j + 1, p):
-        taken_for[j] = taken_for[k] = k
-        given = np.int64(0)
-        for end in (j, k):
-            for other in neighbors[starts[end] : starts[end + 1]]:
-                if taken_for[other] != k:
-                    taken_for[other], members[given] = k, other
-                    given += 1
-        members[given], members[given + 1] = j, k
-        _gather(correlations, members, given + 2, work)
-        result[k - j - 1] = _partial(work, given)
+    members, work, result = np.empty(most, np.int64), np.empty((most, most)), np.zeros((len(sources), len(targets)))
+    taken_for, pair = np.zeros(len(correlations), np.int64), 0
+    for column, k in enumerate(targets):  # outermost, so that the entries among its neighbours stay in the cache
+        for row, j in enumerate(sources):
+            if k <= j:
+                continue
+            pair, given = pair + 1, np.int64(0)
+            taken_for[j] = taken_for[k] = pair
+            for end in (j, k):
+                for at in range(starts[end], starts[end + 1]):
+                    other = uint64(neighbors[at])
+                    if taken_for[other] != pair:
+                        taken_for[other], members[given] = pair, other
+                        given += 1
+            members[given], members[given + 1] = j, k
+            _gather(correlations, members, given + 2, work)
+            result[row, column] = _partial(work, given)
     return result
 
 
