@@ -13,7 +13,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.families.shrinkage import NonlinearShrinkage
-from covtide.fitting.gaps import Completion, DenseCompletion, RowCompletion, completion
+from covtide.fitting.gaps import Completion, DenseCompletion, RowCompletion, completion, held_out
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
 from covtide.moments.filling import filled
@@ -113,20 +113,22 @@ def completed(search: Search, family: Family, prepared: Prepared, splits: list[S
     """Complete all the rows and the training rows of each fold. Return None if no recipe can."""
     n = prepared.raw.shape[0]
     whole, trains = completion(prepared, search.whole, family), [membership(rows, n) for rows, _ in splits]
+    tests = [membership(rows, n) for _, rows in splits]
     if isinstance(whole, DenseCompletion) and _is_ample(whole):
         moments = complete(whole, NonlinearShrinkage(value=1.0), _ON_ALL)[0]
-        pairs = zip(search.folds, trains, strict=True)
-        folds = [replace(fold, train=whole.part(weights, fold.train)) for fold, weights in pairs]
+        folds = [
+            replace(fold, train=whole.part(train, fold.train), test=held_out(prepared, test, whole.location))
+            for fold, train, test in zip(search.folds, trains, tests, strict=True)
+        ]
         return Completed(replace(search, whole=moments, folds=folds))
     kind = DenseCompletion if isinstance(whole, DenseCompletion) else RowCompletion
     parts = [kind(prepared, weights, fold.train) for fold, weights in zip(search.folds, trains, strict=True)]
-    tests = [membership(rows, n) for _, rows in splits]
     imputer, start = family.imputer(whole.start), None
     if not imputer.is_fixed and (kind is DenseCompletion or not family.is_low_rank):
         # One fold is enough to choose what imputes, since that matters far less than what regularises.
         fold = replace(search.folds[-1], train=parts[-1].start)
         if kind is RowCompletion:
-            fold = replace(fold, test=cast(RowMoments, filled(fold.test)))
+            fold = replace(fold, test=cast(RowMoments, filled(held_out(prepared, tests[-1], parts[-1].location))))
         trial = choose(replace(search, whole=whole.start, folds=[fold], curve=[]), family)[0]
         if not np.isfinite(trial.loss):
             return None
@@ -162,5 +164,6 @@ def _complete_fold(
     if isinstance(rows, RowCompletion) and estimate is not None:
         # Scoring on the observed cells would take a factorisation for each row and each recipe.
         test = RowCompletion(prepared, test_weights, fold.train, rows.location).drawn(estimate.matrix)
-        fold = replace(fold, test=test)
-    return rows, replace(fold, train=moments)
+    else:
+        test = held_out(prepared, test_weights, rows.location)
+    return rows, replace(fold, train=moments, test=test)

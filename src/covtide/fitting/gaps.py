@@ -236,3 +236,18 @@ def completion(prepared: Prepared, pairwise: Moments, family: Family) -> Complet
     by_rows = pairwise.size > cutoffs.MOST_PAIRWISE or (family.is_low_rank and is_wide(pairwise.n_rows, pairwise.size))
     is_dense = not by_rows or isinstance(pairwise, RegressedMoments)
     return (DenseCompletion if is_dense else RowCompletion)(prepared, np.ones(prepared.raw.shape[0]), pairwise)
+
+
+def held_out(prepared: Prepared, weights: Array, location: Array) -> RowMoments:
+    """Return the moments of some prepared rows, with their gaps, about a mean of the raw rows that EM has found.
+
+    The mean of each column's observed cells would break every close relation among the columns.
+    """
+    raw, series = prepared.raw, prepared.series
+    if prepared.mixing is None:
+        return series.moments(weights, location=location)
+    held, values = np.flatnonzero(weights), np.empty((np.count_nonzero(weights), raw.shape[1]))
+    mixing = prepared.mixing[held]
+    for part in blocks(raw.shape):
+        values[:, part] = mixing @ (read(raw.values, part) - location[part])
+    return RowMoments(values, (series.weights * weights)[held], np.zeros(len(location)), True, series.variance_inflation)

@@ -25,6 +25,7 @@ _SIGNIFICANT = 3.0  # standard errors beyond which a shared scale, or a skew, is
 _MOST_MODE_CHANGE = 0.07  # of a dominant mode that nothing will restore: half of `targets.MODE_TOLERANCE`
 _LEAST_SHARE = 0.1  # of full weighting; less is not worth its bias
 _LEAST_RIDGE = 0.2  # of the mean variance, so that nearly exact relations do not dominate a distance
+_STRONG, _FILLING_STEPS = 3.0, 3  # ridges above which a mode is filled in; a step leaves the missing share of its error
 _LEAST_DISTANCE = 0.02  # of the median; a row of zeros would have an infinite log distance
 _QUIET_DISTANCE = 0.7  # of the median; smaller rows (holidays) are mostly rounding, and get no more weight
 _GAUSSIAN_MARGIN, _GAUSSIAN_ERRORS = 1.2, 6  # a factor and errors on var(log χ²), which only approximates that of d
@@ -58,13 +59,31 @@ def _median(sizes: Array, weights: Array) -> float:
     return float(below - above) / 2
 
 
-def _distances(scores: Array, weights: Array) -> tuple[Array, float, Array]:
+def _ridge(moments: RowMoments) -> float:
+    return float(moments.spectrum[0].sum() / moments.size * max(_LEAST_RIDGE, moments.size / moments.n_rows))
+
+
+def _with_modes_filled(scores: Array, observed: Array, weights: Array) -> Array:
+    """Return the rows with their strong modes continued into the gaps.
+
+    A zero there would be an error in proportion to those modes, and rows that have much of them would seem far out.
+    """
+    rows = np.where(observed, scores, 0)
+    moments = RowMoments(rows, weights)
+    (values, vectors), ridge = moments.spectrum, _ridge(moments)
+    strong = values > _STRONG * ridge
+    modes = vectors[:, strong] * np.sqrt(values[strong] / (values[strong] + ridge))
+    for _ in range(_FILLING_STEPS):
+        for part in strips(rows.shape):
+            np.copyto(rows[part], rows[part] @ modes @ modes.T, where=~observed[part])
+    return rows
+
+
+def _distances(scores: Array, observed: Array, weights: Array) -> tuple[Array, float, Array]:
     """Return each row's squared distance from the others, under a ridge; its degrees of freedom, were the rows
-    Gaussian; and the rows in the coordinates in which that distance is a length."""
-    observed = ~np.isnan(scores)
-    moments = RowMoments(scores if observed.all() else np.where(observed, scores, 0), weights)
-    values, vectors = moments.spectrum
-    ridge = values.sum() / moments.size * max(_LEAST_RIDGE, moments.size / moments.n_rows)
+    Gaussian; and the rows in the coordinates in which that distance is a length. `scores` has no gaps."""
+    moments = RowMoments(scores, weights)
+    (values, vectors), ridge = moments.spectrum, _ridge(moments)
     whitened = moments.times(vectors / np.sqrt(values + ridge))
     whitened /= np.sqrt(moments.weights)[:, None]
     distances = np.einsum("ij,ij->i", whitened, whitened)
@@ -155,9 +174,11 @@ def heavy_tails(
     if tied.all():
         return None
     scores, weights = all_scores[:, ~tied] if tied.any() else all_scores, np.ones(len(all_scores))
+    if not (observed := ~np.isnan(scores)).all():
+        scores = _with_modes_filled(scores, observed, series.weights)
     for _ in range(2):
         whitened = None  # frees that of the first pass
-        distances, freedom, whitened = _distances(scores, series.weights * weights)
+        distances, freedom, whitened = _distances(scores, observed, series.weights * weights)
         typical = _median(distances, series.weights)
         if not typical > 0:
             return None
