@@ -120,3 +120,12 @@ def test_keeping_the_variances_keeps_near_exact_sums(noise, standardize, rng):
     fitted = ct.ShrinkageCovariance(**PLAIN | {"standardize": standardize}).fit(rows)
     np.testing.assert_allclose(fitted.covariance_.diagonal(), rows.var(axis=0))
     assert stein_loss(fitted.precision_, sigma) < 0.7 * stein_loss(np.linalg.inv(np.cov(rows.T)), sigma)
+
+
+@pytest.mark.parametrize("noise", [1e-2, 1e-3])
+def test_wide_shrinkage_keeps_the_span_of_modes_that_dwarf_the_noise(noise, rng):
+    loadings = rng.standard_normal((6, 200))
+    rows = rng.standard_normal((60, 6)) @ loadings + noise * rng.standard_normal((60, 200))
+    sigma, fit = loadings.T @ loadings + noise**2 * np.eye(200), ct.ShrinkageCovariance().fit(rows)
+    assert stein_loss(fit.precision_, sigma) < 200
+    np.testing.assert_allclose(fit.covariance_.diagonal(), rows.var(axis=0), rtol=0.03)

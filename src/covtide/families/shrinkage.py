@@ -115,6 +115,18 @@ def _spectrum_of_rows(moments: Moments) -> tuple[Array, Array]:
     return moments.spectrum
 
 
+def _partly_shrunk(values: Array, spikes: Array, rest: float, rescaling: float) -> Array:
+    """Move the `spikes` above the level `rest` towards the sample's `values`, which need no rescaling afterwards.
+
+    Rescaling turns the modes out of their span, at the Stein loss `rescaling`. That is large where they dwarf the rest.
+    Both losses are about quadratic along the way, which gives the best share.
+    """
+    linear = values * spikes.sum() / values.sum()
+    ratios = (spikes + rest) / (linear + rest)
+    gain = np.sum(ratios - 1 - np.log(ratios))
+    return spikes + (linear - spikes) * rescaling / (rescaling + gain)
+
+
 def _mean_correlation(moments: Moments) -> float:
     p = moments.size
     mean = (np.square(moments.times(1 / moments.scale)).sum() - p) / max(1, p * (p - 1))
@@ -157,13 +169,16 @@ class NonlinearShrinkage(Family):
             shrunk, rest = unit * shrunk + lacking, unit * rest + lacking
         level = total / (shrunk.sum() + rest * (p - len(values)))
         rest = max(rest if len(values) < p else shrunk[-1], 1e-10 * total / p / level)
-        matrix = LowRank(vectors * np.sqrt(np.maximum(shrunk - rest, 0) * level), Diagonal(np.full(p, rest * level)))
-        precisions = (1 / rest + np.square(vectors) @ (1 / np.maximum(shrunk, rest) - 1 / rest)) / level
-        ratios, tolerance = moments.variances / matrix.diagonal(), _RESCALING_LOSS * p**2 / moments.n_effective
-        # With fewer rows than variables, no relation among them is known well enough for rescaling to harm it.
-        if p < moments.n_rows and rescaling_loss(ratios, precisions * moments.variances) > tolerance:
+        spikes, rest, squares = np.maximum(shrunk - rest, 0) * level, rest * level, np.square(vectors)
+        precisions = (1 / rest + squares @ (1 / (spikes + rest) - 1 / rest)) * moments.variances
+        tolerance = _RESCALING_LOSS * p**2 / moments.n_effective
+        excess = rescaling_loss(moments.variances / (squares @ spikes + rest), precisions) - tolerance
+        if excess > 0 and p >= moments.n_rows:
+            spikes = _partly_shrunk(values, spikes, rest, excess)
+        matrix = LowRank(vectors * np.sqrt(spikes), Diagonal(np.full(p, rest)))
+        if excess > 0 and p < moments.n_rows:
             return Estimate(project_to_variances(matrix, moments.variances, tolerance))
-        matrix = matrix.scaled(np.sqrt(ratios))
+        matrix = matrix.scaled(np.sqrt(moments.variances / matrix.diagonal()))
         return Estimate(matrix if _is_wide(moments) else Explicit(matrix.dense()))
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
