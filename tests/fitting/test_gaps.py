@@ -5,6 +5,7 @@ import covtide as ct
 from covtide.data.table import ingest
 from covtide.fitting.gaps import DenseCompletion, RowCompletion
 from covtide.matrices.explicit import Explicit
+from covtide.moments.filling import fill
 from covtide.norms import stein_loss
 from covtide.preprocess.preparation import prepare
 
@@ -85,3 +86,63 @@ def test_empty_rows_are_not_data(rng):
     np.testing.assert_allclose(padded.covariance_, plain.covariance_, atol=1e-8)
     assert padded.effective_sample_size_ == pytest.approx(plain.effective_sample_size_)
     assert padded.outliers_["row"].tolist() == [140]
+
+
+def strong_modes(rng, n, p, count, noise):
+    loadings = rng.standard_normal((count, p)) * 0.7 ** np.arange(count)[:, None]
+    rows = rng.standard_normal((n, count)) @ loadings + noise * rng.standard_normal((n, p))
+    return rows, loadings.T @ loadings + noise**2 * np.eye(p)
+
+
+def test_gaps_do_not_make_gaussian_rows_look_heavy_tailed(rng):
+    rows, _ = strong_modes(rng, 150, 200, 4, 0.1)
+    rows[rng.random(rows.shape) < 0.15] = np.nan
+    assert "tail_freedom" not in ct.ShrinkageCovariance().fit(rows).settings_
+
+
+@pytest.mark.parametrize("shape", [(80, 200), (200, 30)])
+def test_outages_do_not_break_close_relations_in_held_out_rows(shape, rng):
+    rows, _ = strong_modes(rng, *shape, 6, 0.003)
+    gappy = rows.copy()
+    for column in range(0, shape[1], 3):
+        start = rng.integers(shape[0] - 20)
+        gappy[start : start + 20, column] = np.nan
+    whole, filled = (ct.FactorCovariance().fit(each).selection_["loss"].min() for each in (rows, gappy))
+    assert filled < 0.8 * whole < 0
+
+
+@pytest.mark.parametrize("shape", [(120, 100), (100, 130), (40, 900), (400, 40)])
+def test_a_fill_without_a_model_knows_its_own_error(shape, rng):
+    rows, _ = strong_modes(rng, *shape, 4, 1.0)
+    truth = (rows - rows.mean(axis=0)) / rows.std(axis=0)
+    missing, weights = rng.random(shape) < 0.1, np.full(shape[0], 1 / shape[0])
+    scores = np.where(missing, np.nan, truth)
+    spread, between = fill(scores, weights, 1.0, True)
+    np.testing.assert_allclose(scores[~missing], truth[~missing], atol=1e-12)
+    assert spread.mean() == pytest.approx(np.square(scores - truth).mean(), rel=0.3)
+    if between is not None:
+        part, kept = np.where(missing, np.nan, truth)[10:], slice(10, None)
+        spread, _ = fill(part, weights[kept] / weights[kept].sum(), 1.0, True, between.of_rows(kept))
+        assert spread.mean() == pytest.approx(np.square(part - truth[kept]).mean(), rel=0.3)
+        assert np.square(part - truth[kept]).mean() < 1.15 * np.square(scores - truth)[kept].mean()
+
+
+@pytest.mark.parametrize("most_pairwise", [1000, 0])
+def test_gaps_cost_a_very_smooth_field_little(most_pairwise, monkeypatch, rng):
+    monkeypatch.setattr("covtide.cutoffs.MOST_PAIRWISE", most_pairwise)
+    places = np.arange(150)
+    sigma = np.exp(-np.square(np.subtract.outer(places, places) / 8)) + 1e-6 * np.eye(150)
+    rows = rng.standard_normal((260, 150)) @ np.linalg.cholesky(sigma).T
+    tables = rows[:60], np.where(rng.random((60, 150)) < 0.1, np.nan, rows[:60])
+    whole, gappy = (ct.VecchiaPrecision().fit(each).score(rows[60:]) / 150 for each in tables)
+    assert gappy > whole - 0.2
+
+
+@pytest.mark.parametrize("design", ["chain", "factor", "spatial"])
+@pytest.mark.parametrize("shape", [(40, 30), (100, 100)])
+def test_many_gaps_do_not_collapse_a_square_table(design, shape, rng):
+    sigma = ct.simulate.design(design, shape[1], rng)
+    rows = ct.simulate.series(sigma, shape[0], 0.3, random_state=rng)
+    tables = rows, np.where(rng.random(shape) < 0.3, np.nan, rows)
+    whole, gappy = (stein_loss(ct.ShrinkageCovariance().fit(each).precision_, sigma) for each in tables)
+    assert gappy < 2.5 * whole

@@ -25,10 +25,11 @@ def inactive(values: Array) -> dict[int, str]:
     spreads = np.fmax.reduce(sampled) - np.fmin.reduce(sampled)
     known = np.sort(spreads[spreads > 0])
     usual = known[3 * len(known) // 4] if len(known) else np.inf  # the upper quartile, as there may be many accounts
-    repeats = sampled == before
-    frozen = repeats[0] | (repeats.sum(axis=0) > _MOST_FROZEN / 4 * np.isfinite(sampled).sum(axis=0))
+    repeats, recent = sampled == before, values[-_STALE:]
+    stale = ~(np.fmax.reduce(recent) > np.fmin.reduce(recent))  # stopped, or frozen at the end
+    frozen = stale | (repeats.sum(axis=0) > _MOST_FROZEN / 4 * np.isfinite(sampled).sum(axis=0))
     reasons = {}
-    for column in np.flatnonzero(frozen | np.isnan(sampled[0] + before[0]) | ~(spreads > _ACCRUING * usual)):
+    for column in np.flatnonzero(frozen | ~(spreads > _ACCRUING * usual)):
         if reason := _reason(values[:, column], usual):
             reasons[int(column)] = reason
     return reasons

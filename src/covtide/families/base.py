@@ -126,6 +126,10 @@ class Family(Regularizer):
         """Return the recipe whose estimate predicts missing values for this one."""
         return self
 
+    def for_imputing(self) -> Self:
+        """Return the recipe as EM uses it: without any allowance for new rows, which would grow with each step."""
+        return self
+
     def path(self, moments: Moments) -> list[Self]:
         """Return the recipes to cross-validate, in order."""
         return [self] if self.is_fixed else [replace(self, value=value) for value in self.grid(self.view(moments))]

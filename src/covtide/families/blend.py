@@ -58,6 +58,9 @@ class Blend(Family):
     def for_share(self, share: float) -> Self:
         return replace(self, members={label: member.for_share(share) for label, member in self.members.items()})
 
+    def for_imputing(self) -> Self:
+        return replace(self, members={label: member.for_imputing() for label, member in self.members.items()})
+
     def rough(self) -> Self:
         return replace(self, members={label: member.rough() for label, member in self.members.items()})
 

@@ -236,6 +236,9 @@ class Factor(Family):
         residual = self.residual.for_all(counted._residual_moments(moments), self._residual_moments(sample))
         return replace(counted, residual=residual)
 
+    def for_imputing(self) -> Self:
+        return replace(self, residual=self.residual and self.residual.for_imputing())
+
     def rough(self) -> Self:
         return replace(self, residual=self.residual and self.residual.rough())
 

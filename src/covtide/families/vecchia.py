@@ -108,6 +108,9 @@ class Vecchia(Family, PathScorer):
         nugget = max(self.nugget, moments.n_effective**-2) if self.varied == "nugget" else self.nugget
         return replace(self, value=self.formula(moments), alpha=alpha, nugget=nugget, varied="", open=())
 
+    def for_imputing(self) -> Self:
+        return replace(self, inflation=self.inflation and 1.0, nugget=0.0)
+
     def path(self, moments: Moments) -> list[Self]:
         if self.is_fixed:
             return [self]
@@ -197,7 +200,7 @@ class Vecchia(Family, PathScorer):
         """Return what held-out rows with gaps are expected to hold, under the recipe with which the search starts."""
         if test.size > cutoffs.MOST_CUBIC_PER_FOLD:
             return filled(test)
-        usual = Vecchia(places=self.places, fields=self.fields).by_formula(train)
+        usual = Vecchia(places=self.places, fields=self.fields).by_formula(train).for_imputing()
         rows = test.deviations()
         conditional = Conditional(Gaps(np.isnan(rows)), usual.estimate(train).matrix.dense("precision"))
         rows = conditional.mean(rows) * np.sqrt(test.weights)[:, None]

@@ -5,7 +5,6 @@ The folds are completed before the search, which then runs once, on moments that
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import cast
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from covtide.families.shrinkage import NonlinearShrinkage
 from covtide.fitting.gaps import Completion, DenseCompletion, RowCompletion, completion, held_out
 from covtide.matrices.base import NotDefiniteError
 from covtide.moments.base import Moments
-from covtide.moments.filling import filled
 from covtide.moments.rows import RowMoments
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.blending import choose
@@ -24,10 +22,11 @@ from covtide.selection.folds import Fold, Split, membership
 from covtide.selection.search import Search, Starts
 from covtide.solvers.errors import ConvergenceError
 
-# The share of its first error that EM may leave, and its most steps. Ranking settings needs less than the result.
+# The share of its first error that EM may leave, and the most steps planned. Ranking settings needs less than the result.
 Effort = tuple[float, int]
 _ON_FOLDS, _ON_ALL, _GIVEN = (0.1, 5), (0.02, 15), (1e-4, 15)
 _SETTLED = 0.02  # a change in the correlations, in standard errors, after which EM ends early
+_EMERGING, _MOST_STEPS = 0.3, 15  # a fall in the mean log residual variance, after which EM goes on, and how far
 _AMPLE = 20  # shared rows for each variable, with which no regulariser predicts a cell much better than another
 _OVERFIT = 0.002  # the rise in held-out loss under further EM that shows overfitting (empirical)
 _DECISIVE = 0.01  # a change in that loss which is worth consulting more folds, or another round (empirical)
@@ -67,26 +66,34 @@ class Completed:
         """Yield the fall in the held-out loss of fold k with each further round."""
         search, fold = self.search, self.search.folds[k]
         recipe, scale = search.on_fold(family, fold), search.scale(family)
-        estimate = recipe.estimate(fold.train, start)
+        moments, estimate = fold.train, recipe.estimate(fold.train, start)
         loss = search.loss(estimate.matrix, fold.test, scale)
         while True:
-            estimate = recipe.estimate(*complete(self.probes[k], recipe, _ON_FOLDS, estimate))
+            moments, start = complete(self.probes[k], recipe, _ON_FOLDS, estimate, moments)
+            estimate = recipe.estimate(moments, start)
             before, loss = loss, search.loss(estimate.matrix, fold.test, scale)
             yield before - loss
 
 
 def complete(
-    rows: Completion, family: Family, effort: Effort, estimate: Estimate | None = None
+    rows: Completion, family: Family, effort: Effort, estimate: Estimate | None = None, moments: Moments | None = None
 ) -> tuple[Moments, Estimate | None]:
-    """Alternate between regularising and completing, from an `estimate` if given. Return the last of each."""
+    """Alternate between regularising and completing, from the `moments` and warm start if given. Return the last."""
     if isinstance(rows, RowCompletion) and family.is_low_rank:  # its start is EM for such a family already
         return rows.start, None
-    moments, (share, most) = rows.start, effort
-    for step in range(int(np.clip(np.ceil(np.log(share) / np.log(np.clip(rows.rate(), 1e-9, 0.99))), 1, most))):
-        if step or estimate is None:
-            estimate = family.estimate(moments, estimate)
+    moments, (share, most), recipe = moments or rows.start, effort, family.for_imputing()
+    planned = int(np.clip(np.ceil(np.log(share) / np.log(np.clip(rows.rate(), 1e-9, 0.99))), 1, most))
+    log_det = np.inf
+    for step in range(1, _MOST_STEPS + 1):
+        estimate = recipe.estimate(moments, estimate)
         previous, moments = moments, rows.moments(estimate.matrix)
-        if isinstance(rows, DenseCompletion) and step:
+        fall, log_det = (log_det - estimate.matrix.log_det) / moments.size, estimate.matrix.log_det
+        # Close relations emerge one order of magnitude at a time, long after the correlations have settled.
+        if step > 1 and fall > _EMERGING:
+            continue
+        if step >= planned:
+            break
+        if isinstance(rows, DenseCompletion) and step > 1:
             change = moments.standardized.dense - previous.standardized.dense
             if np.sqrt(np.mean(change**2) * moments.n_rows) < _SETTLED:
                 break
@@ -105,7 +112,7 @@ def continued(family: Family, rows: Completion, moments: Moments, rounds: int) -
     """Likewise, going on from moments that another recipe completed."""
     recipe, start = family.rough(), None
     for _ in range(rounds):
-        moments, start = complete(rows, recipe, _ON_FOLDS, recipe.estimate(moments, start))
+        moments, start = complete(rows, recipe, _ON_FOLDS, start, moments)
     return moments, family.estimate(moments, start)
 
 
@@ -121,14 +128,15 @@ def completed(search: Search, family: Family, prepared: Prepared, splits: list[S
             for fold, train, test in zip(search.folds, trains, tests, strict=True)
         ]
         return Completed(replace(search, whole=moments, folds=folds))
-    kind = DenseCompletion if isinstance(whole, DenseCompletion) else RowCompletion
-    parts = [kind(prepared, weights, fold.train) for fold, weights in zip(search.folds, trains, strict=True)]
-    imputer, start = family.imputer(whole.start), None
-    if not imputer.is_fixed and (kind is DenseCompletion or not family.is_low_rank):
+    imputer, start, is_dense = family.imputer(whole.start), None, isinstance(whole, DenseCompletion)
+    parts = [whole.of_fold(prepared, weights, fold.train) for fold, weights in zip(search.folds, trains, strict=True)]
+    if not imputer.is_fixed and (is_dense or not family.is_low_rank):
         # One fold is enough to choose what imputes, since that matters far less than what regularises.
-        fold = replace(search.folds[-1], train=parts[-1].start)
-        if kind is RowCompletion:
-            fold = replace(fold, test=cast(RowMoments, filled(held_out(prepared, tests[-1], parts[-1].location))))
+        train = parts[-1].start
+        test = (
+            held_out(prepared, tests[-1], parts[-1].location) if is_dense else _rows_of(whole.start, tests[-1], train)
+        )
+        fold = replace(search.folds[-1], train=train, test=test)
         trial = choose(replace(search, whole=whole.start, folds=[fold], curve=[]), family)[0]
         if not np.isfinite(trial.loss):
             return None
@@ -138,13 +146,19 @@ def completed(search: Search, family: Family, prepared: Prepared, splits: list[S
     try:
         jobs = zip(parts, recipes, starts, search.folds, tests, strict=True)
         parts, folds = map(list, zip(*run(_complete_fold, jobs, prepared, label="Filling gaps"), strict=True))
-        goes_on = kind is DenseCompletion and family.policy.loss == "likelihood"
+        goes_on = is_dense and family.policy.loss == "likelihood"
         probes: Mapping[int, Completion] = {k: parts[k] for k in (0, (len(parts) - 1) // 2, len(parts) - 1) if goes_on}
         parts.clear()  # frees the others
         moments = complete(whole, imputer.rough(), _ON_FOLDS)[0]
     except (ConvergenceError, NotDefiniteError):
         return None
     return Completed(replace(search, whole=moments, folds=folds), whole if probes else None, probes)
+
+
+def _rows_of(moments: Moments, weights: Array, train: Moments) -> RowMoments:
+    """Return some of the filled rows, to be held out. Alone, they would be too few to fill each other."""
+    assert isinstance(moments, RowMoments)
+    return RowMoments(moments.values, moments.weights * weights, train.location, False, moments.variance_inflation)
 
 
 def _is_ample(rows: DenseCompletion) -> bool:

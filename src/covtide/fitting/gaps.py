@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -15,16 +16,17 @@ from covtide.families.base import Family
 from covtide.fitting.histories import RegressedMoments, Regressions
 from covtide.matrices.base import Matrix, symmetrized
 from covtide.matrices.conditioning import Conditional, Gaps
-from covtide.moments.base import GivenMoments, Moments
+from covtide.moments.base import GivenMoments, Moments, lazy
 from covtide.moments.columns import blocks, read
-from covtide.moments.filling import LEAST_VARIANCE, fill, is_wide, with_spread
+from covtide.moments.filling import LEAST_VARIANCE, RowCovariance, convergence_rate, fill, is_wide, with_spread
 from covtide.moments.rows import RowMoments
 from covtide.preprocess.preparation import Prepared
 
 _CG_TOLERANCE, _CG_STEPS = 0.03, 25  # rough is enough, since each E-step starts from the last
+_FIRST_STEPS = 6  # the most such solves from empty gaps, which on a smooth field are thousands of deviations out
 _FEWEST_DRAWS = 32  # which give the diagonal of a precision to a quarter; its errors average out over the variables
+_MOST_EXCESS = 0.1  # of the variance that gaps add to the residuals, accepted for less noise from random draws
 _BYTES_PER_CELL = 15 * 8  # of a whole fit, in which each fold keeps its own completed rows (`benchmarks.bench_gaps`)
-_CHANCE = 3.5  # standard errors, by which the gappiest of many columns exceeds the mean share
 
 Product = Callable[[Array], Array]
 
@@ -57,38 +59,70 @@ class Completion(ABC):
         self.gaps = Gaps(np.isnan(self.rows))
         self.rows.ravel()[self.gaps.cells] = 0
         self._own = np.repeat(self.coupling.diagonal().clip(1e-300), np.diff(self.gaps.starts))
+        self._between: RowCovariance | None = None
 
     @property
-    @abstractmethod
+    def _starts_pairwise(self) -> bool:
+        return False
+
+    @lazy
     def start(self) -> Moments:
-        """The moments from which EM starts."""
+        """The moments from which EM starts: pairwise, or of rows that were filled with no model of the variables."""
+        if self._starts_pairwise:
+            return self.pairwise
+        scores = np.array(self.rows, order="F" if is_wide(*self.rows.shape) else "C")
+        scores[self.gaps.missing] = np.nan
+        inflation, own_mean = self.pairwise.variance_inflation, not self.fixed_mean
+        spread, self._between = fill(scores, self.weights, inflation, own_mean, self._between)
+        self.rows.ravel()[self.gaps.cells] = scores[self.gaps.missing]
+        del scores
+        self._centre()
+        return self._as_moments(self.rows, spread * self.coupling.diagonal().sum())
+
+    def of_fold(self, prepared: Prepared, weights: Array, pairwise: Moments) -> Self:
+        """Return the completion of some of the rows, which shares the work of the `start` once that is made."""
+        part = type(self)(prepared, weights, pairwise)
+        part._between = self._between and self._between.of_rows(part.used)
+        return part
 
     @abstractmethod
     def moments(self, matrix: Matrix) -> Moments:
         """Take one E-step."""
 
     def rate(self) -> float:
-        """Return about the factor by which a step of EM cuts its error: the share of pairs that miss a value."""
-        shares = np.bincount(self.gaps.columns, minlength=self.rows.shape[1]) / len(self.rows)
-        mean = shares.mean()
-        share = max(mean, shares.max() - _CHANCE * np.sqrt(mean * (1 - mean) / len(self.rows)))
-        return float(1 - (1 - share) * (1 - mean))
+        """Return about the factor by which a step of EM cuts its error."""
+        n, p = self.rows.shape
+        return convergence_rate(np.bincount(self.gaps.columns, minlength=p) / n, n)
 
-    def _step(self, times_precision: Product, by_row: Product) -> None:
-        """Move the missing cells to their conditional mean, and centre the rows. `by_row` roughly inverts a block."""
+    def _step(self, times_precision: Product, by_row: Product) -> Array:
+        """Move the missing cells to their conditional mean, and centre the rows. Return the moves.
+
+        `by_row` roughly inverts a block.
+        """
         cells = self.gaps.cells
 
         def gradient(table: Array) -> Array:
             return times_precision(self.coupling @ table).take(cells)
 
-        self.rows.ravel()[cells] -= self._solve(gradient, gradient(self.rows), lambda x: by_row(x) / self._own)
+        moves = -self._solve(gradient, gradient(self.rows), lambda x: by_row(x) / self._own)
+        self.rows.ravel()[cells] += moves
         self._centre()
+        return moves
 
     def _centre(self) -> None:
         if not self.fixed_mean:
             shift = self.weights @ self.rows
             self.rows -= shift
             self.location = self.location + shift * self.pairwise.scale
+
+    def _as_moments(self, rows: Array, spread: Array) -> Moments:
+        scale = self.pairwise.scale
+        values = self.filter @ rows
+        if not self.fixed_mean:
+            values -= self.row_weights @ values
+        values *= scale
+        values += self.location
+        return with_spread(values, self.row_weights, self.location, spread * scale**2, self.pairwise)
 
     def _solve(self, product: Product, targets: Array, rough_inverse: Product) -> Array:
         """Solve a system in the missing cells by conjugate gradients. `product` takes them as a table."""
@@ -113,8 +147,9 @@ class DenseCompletion(Completion):
             self._centre_short_histories(self.regressions, self.gaps.missing)
 
     @property
-    def start(self) -> Moments:
-        return self.pairwise
+    def _starts_pairwise(self) -> bool:
+        """In a wide table, the noise of pairwise moments would swamp the least eigenvalues."""
+        return self.regressions is not None or not is_wide(*self.rows.shape)
 
     def _centre_short_histories(self, regressions: Regressions, missing: Array) -> None:
         """Start each mean where its regression puts it, which EM would take hundreds of steps to reach."""
@@ -165,19 +200,6 @@ class RowCompletion(Completion):
         n, p = prepared.raw.shape
         require(_BYTES_PER_CELL * n * p, f"Filling the gaps of {p:,} variables", "Fit fewer variables at a time.")
         super().__init__(prepared, weights, pairwise, location)
-        self._start: Moments | None = None
-
-    @property
-    def start(self) -> Moments:
-        if self._start is None:
-            scores = np.array(self.rows, order="F" if is_wide(*self.rows.shape) else "C")
-            scores[self.gaps.missing] = np.nan
-            spread = fill(scores, self.weights, self.pairwise.variance_inflation, not self.fixed_mean)
-            self.rows.ravel()[self.gaps.cells] = scores[self.gaps.missing]
-            del scores
-            self._centre()
-            self._start = self._as_moments(self.rows, spread * self.coupling.diagonal().sum())
-        return self._start
 
     def moments(self, matrix: Matrix) -> Moments:
         shared, own = self._errors(matrix)
@@ -188,7 +210,7 @@ class RowCompletion(Completion):
 
     def drawn(self, matrix: Matrix) -> RowMoments:
         """Return the moments of rows with a conditional draw in each gap, on which any estimate can be scored."""
-        shared, own = self._errors(matrix)
+        shared, own = self._errors(matrix, _FIRST_STEPS)
         signs = np.random.default_rng(0).choice([-1.0, 1.0], len(own))
         rows = self.rows.copy()
         rows.ravel()[self.gaps.cells] += shared + signs * np.sqrt(own) * self._noise_scale()
@@ -199,7 +221,7 @@ class RowCompletion(Completion):
         """Return the factor on each cell's error that gives the mixed rows the variance of an error in one row."""
         return np.sqrt(np.repeat(self.weights, np.diff(self.gaps.starts)) / self._own)
 
-    def _errors(self, matrix: Matrix) -> tuple[Array, Array]:
+    def _errors(self, matrix: Matrix, steps: int = 1) -> tuple[Array, Array]:
         """Move to the conditional mean. Return a draw of each cell's shared error, and the variance of its own."""
         n, scale, cells = len(self.rows), self.pairwise.scale, self.gaps.cells
 
@@ -213,19 +235,16 @@ class RowCompletion(Completion):
         count = max(n, _FEWEST_DRAWS)
         slopes = np.multiply(matrix.solve(matrix.draw(count, np.random.default_rng(1))).T, scale, order="C")
         own = ((count - 2) / np.einsum("tj,tj->j", slopes, slopes))[self.gaps.columns]
-        self._step(times_precision, lambda values: own * values)
+        for _ in range(steps):
+            moved = self._step(times_precision, lambda values: own * values)
+            if _CG_TOLERANCE**2 * moved**2 @ (1 / own) < _MOST_EXCESS * len(own):
+                break
         targets = slopes.take(cells)
-        shared = self._solve(block, targets, lambda values: own * values) - own * targets
-        return shared * self._noise_scale(), own
-
-    def _as_moments(self, rows: Array, spread: Array) -> Moments:
-        scale = self.pairwise.scale
-        values = self.filter @ rows
-        if not self.fixed_mean:
-            values -= self.row_weights @ values
-        values *= scale
-        values += self.location
-        return with_spread(values, self.row_weights, self.location, spread * scale**2, self.pairwise)
+        errors, apart = self._solve(block, targets, lambda values: own * values), own * targets
+        # Errors that are kept apart lose their likeness to their neighbours', which adds to every residual variance.
+        excess = apart @ block(self.gaps.table(apart)) / max(apart @ targets, 1e-300) - 1
+        share = np.sqrt(_MOST_EXCESS / max(excess, _MOST_EXCESS))
+        return (errors - share * apart) * self._noise_scale(), share * (2 - share) * own
 
 
 def completion(prepared: Prepared, pairwise: Moments, family: Family) -> Completion:
@@ -250,4 +269,6 @@ def held_out(prepared: Prepared, weights: Array, location: Array) -> RowMoments:
     mixing = prepared.mixing[held]
     for part in blocks(raw.shape):
         values[:, part] = mixing @ (read(raw.values, part) - location[part])
-    return RowMoments(values, (series.weights * weights)[held], np.zeros(len(location)), True, series.variance_inflation)
+    return RowMoments(
+        values, (series.weights * weights)[held], np.zeros(len(location)), True, series.variance_inflation
+    )
