@@ -188,7 +188,7 @@ def _associations(
     def test(targets: Array) -> None:
         for target in targets:
             products = gram if seen[:, target].all() else _correlations(stacked, seen[:, target])
-            estimate[target, p:] = given_neighbors(products, starts, neighbors, np.array([target]), past)[0]
+            estimate[target, p:] = given_neighbors(products, starts, neighbors, np.full_like(past, target), past)
             given = neighbors[starts[target] : starts[target + 1]]
             slopes = np.linalg.solve(products[np.ix_(given, given)], products[given, target])
             errors = stacked[:, target] - stacked[:, given] @ slopes

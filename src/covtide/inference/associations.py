@@ -9,10 +9,11 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from covtide.compute.arrays import Array
-from covtide.compute.tasks import run_here, stream
+from covtide.compute.tasks import run_here
 from covtide.families.glasso import Glasso
 from covtide.fitting.fit import Options, fit
 from covtide.fitting.gaps import DenseCompletion
+from covtide.inference.all_pairs import partial_correlation_table
 from covtide.inference.null import Associations, Margins
 from covtide.inference.sampling import SamplingModel, cokurtosis, normalized, row_blocks
 from covtide.matrices.base import NotDefiniteError
@@ -22,7 +23,6 @@ from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.folds import blocked_splits
 from covtide.solvers.lasso.solver import neighborhoods
-from covtide.solvers.pc.conditioning import given_neighbors
 
 _MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair is conditioned on all the others
 PENALTY = 0.9  # of the universal threshold, √(2 log p) standard errors
@@ -31,7 +31,6 @@ _DIMENSIONS_PER_FACTOR = 3  # at least, since the small eigenvalues of noise lie
 _GROWTH = 1.4  # of the number of factors from one try to the next
 _MOST_DISPERSION = 1.08  # of the variance of absent edges, at which a test at 5% rejects 6%
 _DISPERSION_VARIABLES = 600  # at most; their pairs give that variance to about half a percent
-_SOURCES = 16  # variables whose pairs are one task; their neighbours' rows fit in the cache
 _MOST_MIXED = 0.999  # the largest correlation given to Fisher's z, which is infinite at 1
 _FEWEST_PAIR_DOF, _FEWEST_PAIR_ROWS = 2.5, 4  # shared by a pair with missing values; with fewer, it is not tested
 _BLOCKS = 4  # of time, of which one is held out to tune the graph that imputes
@@ -238,18 +237,7 @@ def _on_neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> _Regress
     noise = np.maximum(1 - (coefficients * gram).sum(axis=1), 1e-12)
     residuals = (rows - rows @ coefficients.T) / np.sqrt(noise)
     leverage = sampling.bands.shares(rows) @ (chosen != 0).T
-    return _Regressions(partial(_estimates, gram, chosen), residuals, leverage, "double selection")
-
-
-def _estimates(gram: Array, chosen: sparse.csr_array, some: Array) -> Array:
-    table, tops = np.empty((len(some), len(some))), range(0, len(some), _SOURCES)
-    for top, part in zip(tops, stream(_given_neighbors, tops, gram, chosen, some, label="Testing edges"), strict=True):
-        table[top : top + _SOURCES] = part
-    return table
-
-
-def _given_neighbors(top: int, gram: Array, chosen: sparse.csr_array, some: Array) -> Array:
-    return np.nan_to_num(given_neighbors(gram, chosen.indptr, chosen.indices, some[top : top + _SOURCES], some))
+    return _Regressions(partial(partial_correlation_table, gram, chosen), residuals, leverage, "double selection")
 
 
 def _neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> sparse.csr_array:

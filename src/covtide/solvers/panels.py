@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 PANEL = 8
 STRIP = 4 * PANEL  # columns that a pass down the rows takes at once
+LANE_ROWS = 4  # that `eliminate_lanes` takes at once
 _FAST = ("contract", "reassoc")
 
 
@@ -229,3 +230,32 @@ def multiply_panel(_: Any, matrix: Any, x: Any, out: Any, top: Any, right: Any) 
         return context.get_dummy_value()
 
     return types.void(matrix, x, out, types.intp, types.intp), generate
+
+
+@intrinsic
+def eliminate_lanes(_: Any, factors: Any, pivot: Any, top: Any, left: Any, least: Any) -> Any:
+    """Finish the panel at `left` in `LANE_ROWS` rows from `top`, where each lane is a lower Cholesky factor of its own.
+
+    The diagonal entry, in row `pivot`, is left as it is. Where it has no more than `least` left, the column is zero.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        f, (pivot, top, left, least) = _Access(context, builder, signature.args[0], arguments[0]), arguments[1:]
+        sums = [
+            (i, cgutils.alloca_once_value(builder, f.load(i, left))) for i in [pivot, *_span(builder, top)[:LANE_ROWS]]
+        ]
+        with cgutils.for_range_slice(builder, left.type(0), left, left.type(PANEL)) as (column, _):
+            known = f.load(pivot, column)
+            for i, total in sums:
+                builder.store(_less_product(builder, builder.load(total), f.load(i, column), known), total)
+        rest = builder.load(sums[0][1])
+        root = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(f.vector, [f.vector]), f"llvm.sqrt.v{PANEL}f64"
+        )
+        inverse = builder.fdiv(f.spread(ir.DoubleType()(1)), builder.call(root, [rest]))
+        scale = builder.select(builder.fcmp_ordered(">", rest, f.spread(least)), inverse, f.vector(None))
+        for i, total in sums[1:]:
+            f.store(i, left, builder.fmul(builder.load(total), scale))
+        return context.get_dummy_value()
+
+    return types.void(factors, types.intp, types.intp, types.intp, types.float64), generate

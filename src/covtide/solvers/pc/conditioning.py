@@ -8,7 +8,7 @@ from numba import uint64
 from covtide.compute.arrays import Array
 from covtide.compute.jit import kernel
 
-_COLLINEAR = 1e-10  # a variable with this little of its variance left is a function of those before it
+COLLINEAR = 1e-10  # a variable with this little of its variance left is a function of those before it
 _SPARE_ROWS = 10  # with missing values, a conditional test needs this many more complete rows than conditions
 _NEGLIGIBLE_TERM = 0.004  # Bartlett's sum ends once a moving average of its terms is below this (empirical)
 _LEAST_INFLATION = 0.5  # a truncated sum is noisy, and can even be negative
@@ -43,11 +43,11 @@ def _partial(work: Array, given: int) -> float:
             for c in range(start, size):
                 work[a, c] -= weight * work[b, c]
         if a < given:
-            scale = 1 / np.sqrt(work[a, a]) if work[a, a] > _COLLINEAR else 0.0
+            scale = 1 / np.sqrt(work[a, a]) if work[a, a] > COLLINEAR else 0.0
             for c in range(start, size):
                 work[a, c] *= scale
     left, right = work[given, given], work[given + 1, given + 1]
-    if min(left, right) <= _COLLINEAR:
+    if min(left, right) <= COLLINEAR:
         return np.nan
     return max(-1.0, min(1.0, work[given, given + 1] / np.sqrt(left * right)))
 
@@ -62,25 +62,21 @@ def _gather(correlations: Array, members: Array, size: int, work: Array) -> None
 
 @kernel
 def given_neighbors(correlations: Array, starts: Array, neighbors: Array, sources: Array, targets: Array) -> Array:
-    """Return the partial correlation of each source with each later target, given the neighbours of both; else zero."""
+    """Return the partial correlation of each source with its target, given the neighbours of both."""
     most = 2 + 2 * np.diff(starts).max()
-    members, work, result = np.empty(most, np.int64), np.empty((most, most)), np.zeros((len(sources), len(targets)))
-    taken_for, pair = np.zeros(len(correlations), np.int64), 0
-    for column, k in enumerate(targets):  # outermost, so that the entries among its neighbours stay in the cache
-        for row, j in enumerate(sources):
-            if k <= j:
-                continue
-            pair, given = pair + 1, np.int64(0)
-            taken_for[j] = taken_for[k] = pair
-            for end in (j, k):
-                for at in range(starts[end], starts[end + 1]):
-                    other = uint64(neighbors[at])
-                    if taken_for[other] != pair:
-                        taken_for[other], members[given] = pair, other
-                        given += 1
-            members[given], members[given + 1] = j, k
-            _gather(correlations, members, given + 2, work)
-            result[row, column] = _partial(work, given)
+    members, work, result = np.empty(most, np.int64), np.empty((most, most)), np.empty(len(sources))
+    taken_for = np.full(len(correlations), -1)
+    for pair in range(len(sources)):
+        j, k, given = sources[pair], targets[pair], np.int64(0)
+        taken_for[j] = taken_for[k] = pair
+        for end in (j, k):
+            for other in neighbors[starts[end] : starts[end + 1]]:
+                if taken_for[other] != pair:
+                    taken_for[other], members[given] = pair, other
+                    given += 1
+        members[given], members[given + 1] = j, k
+        _gather(correlations, members, given + 2, work)
+        result[pair] = _partial(work, given)
     return result
 
 
@@ -193,7 +189,7 @@ def _condition(correlations: Array, others: Array, levels: Array, pair: Array, d
 
     A level holds the covariances of the others with each end, their variances, and their loadings on `others[s]`.
     """
-    scale = levels[d, 2, s] ** -0.5 if levels[d, 2, s] > _COLLINEAR else 0.0
+    scale = levels[d, 2, s] ** -0.5 if levels[d, 2, s] > COLLINEAR else 0.0
     a, b, row = levels[d, 0, s] * scale, levels[d, 1, s] * scale, others[s]
     pair[d + 1, 0], pair[d + 1, 1], pair[d + 1, 2] = pair[d, 0] - a * a, pair[d, 1] - b * b, pair[d, 2] - a * b
     first, last = uint64(s + 1), uint64(len(others))  # unsigned, so that the loops vectorise
