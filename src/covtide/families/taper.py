@@ -7,26 +7,29 @@ from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
-from covtide.compute.memory import budget
+from covtide.compute.memory import budget, require
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.levels import eigenvalue_floor
 from covtide.families.policy import MIN_NATS, PathScorer, Policy, without_plateaus
 from covtide.families.tapering.curves import band_l1_curve, frobenius_curve, predicted_curve
-from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry
+from covtide.families.tapering.geometry import ENTRY_BYTES, Geometry, Weights
 from covtide.families.tapering.kernels import KERNELS, TaperKernel
 from covtide.families.tapering.products import tapered
 from covtide.matrices.explicit import Explicit
 from covtide.matrices.factorizations import is_definite
-from covtide.matrices.repair import clip_correlations, repaired
+from covtide.matrices.repair import clip_correlations, has_many_entries, repaired
 from covtide.moments.base import Moments
+from covtide.moments.filling import filled
 
 _STEP = 1.25  # ratio of successive widths; a finer one costs more fits (empirical)
 _AMPLE = 4  # rows for each variable, beyond which the widths go on further
 _COINCIDENT = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
 _NUGGET = 1e-6  # what all covariances then lose, to keep the estimate invertible
+_PAIRWISE_SHARES = (1.0, 0.5, 0.2)  # tried in turn, at one factorisation each
 _REPAIR_BYTES = 100  # for each entry
 _VARIABLE_BYTES = 120.0
 _MOST_CHOSEN, _LEAST_CAP = 2**27, 128  # an automatic width keeps at most 1.6 GB of entries, or so many a variable
@@ -99,14 +102,18 @@ class Taper(Family, PathScorer):
         return super().estimate(moments, start) if self.repair == "floor" else self._estimate(moments, start)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
-        weights = self.geometry.taper(self._kernel, self.value)
-        repairs, is_small = self._is_repaired(moments), moments.size <= cutoffs.MOST_CUBIC_PER_FOLD
-        coincident = self.repair and not repairs and np.count_nonzero(weights.matrix.data > _COINCIDENT) > moments.size
+        weights, p = self.geometry.taper(self._kernel, self.value), moments.size
+        is_pairwise = self.repair == "auto" and moments.indefinite
+        is_broad = p <= cutoffs.MOST_DENSE and has_many_entries(p, weights.matrix.nnz - p)
+        if is_pairwise and is_broad and moments.weights is not None and not self._is_repaired:
+            return Estimate(Explicit(_towards_filled(weights, moments)))
+        repairs, is_small = self._is_repaired or is_pairwise, p <= cutoffs.MOST_CUBIC_PER_FOLD
+        coincident = self.repair and not repairs and np.count_nonzero(weights.matrix.data > _COINCIDENT) > p
         values = tapered(weights, moments)
         if repairs:
             unit = float(moments.variances.mean()) if self.repair == "floor" else 1.0
             floor = unit * eigenvalue_floor(moments)
-            if moments.indefinite and self.repair == "auto":
+            if is_pairwise:
                 values = clip_correlations(values, moments.n_rows)
             values = repaired(values, self.repair, floor, n_rows=moments.n_effective)
         elif coincident and not (is_small and is_definite(values.toarray(), _NUGGET * values.diagonal())):
@@ -115,9 +122,10 @@ class Taper(Family, PathScorer):
             values.setdiag(variances)
         return Estimate(Explicit(values))
 
-    def _is_repaired(self, moments: Moments) -> bool:
+    @property
+    def _is_repaired(self) -> bool:
         """A definite taper of definite moments is definite (Schur), and needs no repair."""
-        definite = not moments.indefinite and self.geometry.is_definite(self._kernel, self.value)
+        definite = self.geometry.is_definite(self._kernel, self.value)
         return self.repair == "floor" or (self.repair == "auto" and not definite)
 
     def scorable_path(self, moments: Moments, loss: str) -> list[Self]:
@@ -126,8 +134,8 @@ class Taper(Family, PathScorer):
         path = super().path(moments)
         if self.every_band or moments.size > cutoffs.MOST_CUBIC_PER_FOLD:
             return path
-        # A width that may need a repair is scored after it, one at a time, in the next stage.
-        return list(takewhile(lambda recipe: not recipe._is_repaired(moments), path))
+        # A width that needs a repair on complete rows is scored after it, one at a time, in the next stage.
+        return list(takewhile(lambda recipe: not recipe._is_repaired, path))
 
     def select(self, path: Sequence[Self], losses: Array, by_fold: Array, moments: Moments) -> tuple[Self, float]:
         min_gain = _min_gain(moments) if self.standardize and not self.every_band else 0
@@ -142,9 +150,9 @@ class Taper(Family, PathScorer):
                 "variables allow automatically. Give a width, or taper the residual of a FactorCovariance.",
                 stacklevel=2,
             )
-        is_last = self.geometry.size > cutoffs.MOST_CUBIC_PER_FOLD or self._is_repaired(moments)
+        is_last = self.geometry.size > cutoffs.MOST_CUBIC_PER_FOLD or self._is_repaired
         following = [] if is_last else wider.path(moments)
-        return [wider] if following and following[0]._is_repaired(moments) else []
+        return [wider] if following and following[0]._is_repaired else []
 
     def path_losses(self, path: Sequence[Self], train: Moments, test: Moments, scale: Array, loss: str) -> Array:
         widths = np.array([recipe.value for recipe in path])
@@ -172,6 +180,20 @@ class Taper(Family, PathScorer):
 
     def _entry_bytes(self, width: float) -> int:
         return _REPAIR_BYTES if self.repair and not self.geometry.is_definite(self._kernel, width) else ENTRY_BYTES
+
+
+def _towards_filled(weights: Weights, moments: Moments) -> sparse.csr_array:
+    """Taper a mix of pairwise moments and those of filled rows, such that half of the latter still lies beneath it.
+
+    The filled rows are definite and keep the modes, but have less of the correlations between near neighbours.
+    """
+    require(48 * moments.size**2, f"Repairing {moments.size:,} variables", "Narrow the taper, or pass repair=None.")
+    rows, taper = filled(moments), weights.matrix.toarray()
+    units = moments.scale / rows.scale
+    definite = taper * np.outer(units, units) * rows.dense
+    excess = taper * moments.dense - definite
+    share = next((each for each in _PAIRWISE_SHARES if is_definite(excess * (2 * each) + definite)), 0.0)
+    return sparse.csr_array(excess * share + definite)
 
 
 def _min_gain(moments: Moments) -> float:
