@@ -150,3 +150,17 @@ def test_too_many_sets_are_narrowed_to_the_strongest_neighbours(rng, monkeypatch
 def test_bad_parameters(parameters, rng):
     with pytest.raises(ValueError, match="must be"):
         ct.PCAlgorithm(**parameters).fit(rng.standard_normal((20, 3)))
+
+
+@pytest.mark.parametrize("kind", ["plain", "serial", "gappy"])
+def test_scanning_whole_rows_finds_the_conditions_that_lists_do(kind, monkeypatch, rng):
+    rows = ct.simulate.series(ct.simulate.design("factor", 90), 150, 0.6 * (kind == "serial"), random_state=rng)
+    rows[:, 1] = rows[:, 0]
+    rows[3:9, 5] = np.nan if kind == "gappy" else rows[3:9, 5]
+    monkeypatch.setattr("covtide.solvers.pc.skeleton._MOST_READ", 0)
+    patterns = []
+    for share in (0, np.inf):
+        monkeypatch.setattr("covtide.solvers.pc.skeleton._DENSE_SHARE", share)
+        patterns.append(ct.PCAlgorithm(max_depth=1, prewhiten=False).fit(rows).pattern_)
+    np.testing.assert_array_equal(patterns[0].pairs, patterns[1].pairs)
+    np.testing.assert_allclose(patterns[0].weights, patterns[1].weights)

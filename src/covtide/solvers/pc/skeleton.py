@@ -11,12 +11,15 @@ from covtide.moments.bands import Bands, is_white
 from covtide.moments.series import Series
 from covtide.solvers.pc.conditioning import PcData, retest, separate
 from covtide.solvers.pc.orientation import orient
+from covtide.solvers.pc.singles import most_separating
 
 _PART_TESTS = 1e8  # in one call of the kernel; Ctrl-C is seen between calls
+_PAIR_TESTS = 200  # take about as long as setting up one pair
 _MOST_TESTS = 6e9  # times the depth, at one depth: a few seconds of one core
 _PRUNED_SHARE = 0.2  # of that, for a search that cannot be exhaustive anyway
 _LEAST_SKEW = 0.02  # of a score; less moves it by under 1%
 _AMPLE = 100  # rows for each variable, with which pairwise correlations can pick the set to test despite gaps
+_DENSE_SHARE = 0.2  # of the variables: a pair's neighbours, from which all are scanned; it changes only the cost
 _MOST_READ = 3e8  # tests times rows, at one depth
 
 
@@ -45,7 +48,8 @@ def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
     exhaustive = True
     for depth in range(p):
         # The neighbours are frozen within a depth, so no removal depends on another (Colombo and Maathuis 2014).
-        found, _, whole = _search(data, pairs, _adjacency(pairs, lowest[:, 0], p), depth, critical)
+        graph = _adjacency(pairs, lowest[:, 0], p) if depth else _adjacency(pairs[:0], lowest[:0, 0], p)
+        found, _, whole = _search(data, pairs, graph, depth, critical)
         exhaustive &= whole
         if depth == 0 and not series.independent:
             found[:, 0] = _skew_corrected(found, pairs, series.moments().standardized.rows)
@@ -131,9 +135,13 @@ def _search(
     length = max(data.columns.shape[1], data.waves.shape[1])  # reading a row costs about one plain test
     is_long = data.columns.shape[1] >= _AMPLE * len(data.correlations)
     screened = depth > 0 and (is_long or tests.sum() * length > _MOST_READ)
-    costs = tests + length if screened else tests * max(length, 1)
-    parts = np.split(pairs, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // _PART_TESTS)))
-    found = run(_separate, parts, data, graph, depth, critical, screened, label=f"PC, depth {depth}")
+    costs = tests * max(depth, 1) + length if screened else tests * max(length, depth, 1)
+    parts = np.split(pairs, 1 + np.flatnonzero(np.diff(np.cumsum(costs + _PAIR_TESTS) // _PART_TESTS)))
+    p, label = len(data.correlations), f"PC, depth {depth}"
+    if depth == 1 and (screened or not length) and tests.mean() > _DENSE_SHARE * p:
+        found = run(_separate_densely, parts, data, graph.astype(bool).toarray(), critical, label=label)
+    else:
+        found = run(_separate, parts, data, graph, depth, critical, screened, label=label)
     best, sets = map(np.concatenate, zip(*found, strict=True))
     return best, sets, exhaustive
 
@@ -142,11 +150,27 @@ def _separate(
     pairs: Array, data: PcData, graph: sparse.csr_array, depth: int, critical: float, screened: bool
 ) -> tuple[Array, Array]:
     pairs = np.ascontiguousarray(pairs, np.int64)
-    first = data._replace(serial=False, columns=np.empty((0, 0))) if screened else data
-    best, sets = separate(first, pairs, graph.indptr, graph.indices, depth, critical)
+    best, sets = separate(_plain(data) if screened else data, pairs, graph.indptr, graph.indices, depth, critical)
     if screened:
         retest(data, pairs, sets, best)
     return best, sets
+
+
+def _separate_densely(pairs: Array, data: PcData, adjacent: Array, critical: float) -> tuple[Array, Array]:
+    """Like `_separate` at a depth of one, with the correlations alone choosing the condition."""
+    pairs, best = np.ascontiguousarray(pairs, np.int64), np.full((len(pairs), 2), np.inf)
+    enough = np.tanh(max(critical, 0) / np.sqrt(max(data.rows - 4, 1e-300))) ** 2
+    sets = most_separating(data.correlations, adjacent, pairs, enough)
+    best[sets[:, 0] >= 0, 0] = np.finfo(float).max  # any score is lower
+    retest(_plain(data), pairs, sets, best)
+    if data.serial or len(data.columns):
+        retest(data, pairs, sets, best)
+    return best, sets
+
+
+def _plain(data: PcData) -> PcData:
+    """Return the data for tests that read the correlations alone."""
+    return data._replace(serial=False, columns=np.empty((0, 0)))
 
 
 def _colliders(
