@@ -124,7 +124,7 @@ def links_in(table: Table, lags: int, robust: bool | str = "auto") -> pd.DataFra
     source, target, lag = np.indices((p, p, lags)).reshape(3, -1)
     names = table.layout.names(table.layout.kept).to_flat_index()
     columns = {"source": names[source], "target": names[target], "lag": lag + 1}
-    frame = pd.DataFrame(columns | statistics(found, (target, (lag + 1) * p + source)))
+    frame = pd.DataFrame(columns | statistics(found, (target, (lag + 1) * p + source)), copy=False)
     frame.attrs = {"lags": lags, "n_rows": len(rows), "persistent": names[persistent].tolist()}
     frame.attrs["excluded"] = table.layout.excluded()
     return frame
@@ -202,8 +202,9 @@ def _associations(
 
 def _correlations(stacked: Array, kept: Array) -> Array:
     """Return the correlations over the rows in which a target was observed."""
-    sums = stacked[kept].sum(axis=0)
-    products = stacked[kept].T @ stacked[kept] - np.outer(sums, sums) / max(kept.sum(), 1)
+    rows = stacked[kept]
+    sums = rows.sum(axis=0)
+    products = rows.T @ rows - np.outer(sums, sums) / max(kept.sum(), 1)
     scale = np.sqrt(np.maximum(products.diagonal(), 1e-12))
     products /= np.outer(scale, scale)
     np.fill_diagonal(products, 1 + 1e-10)
@@ -218,11 +219,14 @@ def _with_variances(estimate: Array, columns: Array, record: Record, rows: Array
     (p, width), seen = estimate.shape, record.observed[rows]
     counts, squares = seen.sum(axis=0), np.square(columns)
     dof = counts[:, None] - 1.0 - n_given[:p, None] - n_given[:width]
-    variance = _serial_inflation(columns, p, counts) / np.where(dof >= _FEWEST_DOF, dof, np.nan)
+    dof[dof < _FEWEST_DOF] = np.nan
+    variance = np.divide(_serial_inflation(columns, p, counts), dof, out=dof)
     if record.shifts is not None:  # each shift repeats one direction of the noise
         variance *= 1 + 2 * len(record.shifts) / len(rows)
-    sizes = 1.0 if seen.all() else np.maximum(seen.T @ squares, 1e-12)
-    cokurtosis = counts[:, None] * (squares[:, :p].T @ squares) / sizes
+    cokurtosis = squares[:, :p].T @ squares
+    cokurtosis *= counts[:, None]
+    if not seen.all():
+        cokurtosis /= np.maximum(seen.T @ squares, 1e-12)
     margins = Margins.of(columns, np.r_[np.maximum(counts, 1), np.full(width - p, len(rows))])
     return Associations(estimate, variance, cokurtosis, margins, np.zeros(width, dtype=bool), "lasso parents")
 
@@ -232,4 +236,6 @@ def _serial_inflation(columns: Array, p: int, counts: Array) -> Array:
     lags = range(1, min(_ERROR_LAGS, len(columns) // 4) + 1)
     correlations = np.array([np.einsum("tj,tj->j", columns[lag:], columns[:-lag]) for lag in lags])
     errors = np.where(correlations[:, :p] ** 2 * counts > _ERROR_SCORE**2, correlations[:, :p], 0)
-    return np.maximum(1 + 2 * errors.T @ correlations, _LEAST_INFLATION)
+    inflation = 2 * errors.T @ correlations
+    inflation += 1
+    return np.maximum(inflation, _LEAST_INFLATION, out=inflation)

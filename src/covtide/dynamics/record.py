@@ -11,7 +11,9 @@ import pandas as pd
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
+from covtide.compute.tasks import checkpoint
 from covtide.data.table import Table
+from covtide.dynamics.kernels import fill_forward
 from covtide.dynamics.spacing import row_positions
 from covtide.dynamics.transition import Transition
 from covtide.matrices.base import Matrix, NotDefiniteError
@@ -21,6 +23,7 @@ from covtide.preprocess.nonstationarity import FEWEST_ROWS
 from covtide.preprocess.outliers import find_outliers
 
 FEWEST_TARGETS = 10  # rows with all their lags; fewer leave nothing to hold out
+_FILLED_AT_ONCE = 2**16  # cells; Ctrl-C is seen between calls
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,15 +86,16 @@ class Record:
 
         With the `precision` of the innovations, it is also given the rest of its own row.
         """
+        transition.require_size(self.values.shape[1])
         values = np.nan_to_num(self.values)
-        for row in np.flatnonzero(~self.observed.all(axis=1)):
-            state, count = np.zeros((1, *transition.own.shape)), min(self.earlier[row], transition.lags)
-            state[0, :count] = values[row - count : row][::-1]
-            expected, missing = transition.next(state)[0], np.flatnonzero(~self.observed[row])
-            if precision is not None and len(missing) < transition.size:
-                pull = precision[missing] @ np.where(self.observed[row], values[row] - expected, 0)
-                expected[missing] -= np.linalg.solve(precision[np.ix_(missing, missing)], pull)
-            values[row, missing] = expected[missing]
+        links, gappy = transition.links.tocsr(), np.flatnonzero(~self.observed.all(axis=1))
+        sparse_parts = links.indptr.astype(np.int64), links.indices.astype(np.int64), links.data
+        parts = transition.own, *sparse_parts, transition.loadings, transition.filters
+        parts = tuple(np.array(each, order="C") for each in parts)  # one type for each, and so one compilation
+        precision = np.zeros((0, 0)) if precision is None else np.array(precision, order="C")
+        for rows in np.array_split(gappy, 1 + len(gappy) * transition.size // _FILLED_AT_ONCE):
+            checkpoint()
+            fill_forward(values, self.observed, rows, self.earlier, parts, precision)
         return values
 
 
@@ -113,6 +117,8 @@ def standardized_record(table: Table, robust: bool | str) -> tuple[Record, Array
         rows[outliers.rows, outliers.columns] = np.nan
     location, scale = np.nanmean(rows, axis=0), np.nanstd(rows, axis=0)
     scale[scale == 0] = 1
-    record = Record.of((rows - location) / scale, table.index, series.runs)
+    rows -= location
+    rows /= scale
+    record = Record.of(rows, table.index, series.runs)
     has_own_means = table.source.groups is not None and len(table.source.groups) > 1
     return record.jackknifed() if has_own_means else record, location, scale, table.outliers(outliers)

@@ -5,15 +5,15 @@ All work on standardised, complete rows. Each path runs from the most regularise
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import count
 
 import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.dynamics.kernels import add_own_lags, products_with_present
 from covtide.dynamics.transition import Transition, lagged
-from covtide.moments.columns import blocks
 from covtide.solvers.lasso.coefficients import Coefficients
 from covtide.solvers.lasso.solver import lassos
 
@@ -46,6 +46,7 @@ class Rows:
     depth: int
     parts: "tuple[Rows, Rows] | None" = None
     _products: dict[tuple[int, int], Array] = field(default_factory=dict)
+    _gram: dict[int, Array] = field(default_factory=dict)
     _components: dict[tuple[int, int], tuple[Array, Array]] = field(default_factory=dict)
 
     @property
@@ -57,11 +58,22 @@ class Rows:
         """The products among lags 0 to `depth` of each series, as p × (depth + 1) × (depth + 1)."""
         if self.parts:
             return self.parts[0].own_products - self.parts[1].own_products
-        earlier, found = self.rows - np.arange(self.depth + 1)[:, None], []
-        for part in blocks((earlier.size, self.size)):
-            stacked = np.ascontiguousarray(self.values[:, part].T).take(earlier, axis=1)
-            found.append(stacked @ stacked.transpose(0, 2, 1))
-        return np.concatenate(found)
+        found = np.empty((self.size, self.depth + 1, self.depth + 1))
+        found[:, 0] = found[:, :, 0] = products_with_present(self.values, self.rows, self.depth).T
+        # One lag further back on both sides, a sum gains the row before each stretch of rows, and loses its last.
+        breaks = np.flatnonzero(np.diff(self.rows) != 1)
+        change = self._among_lags(self.rows[np.r_[0, breaks + 1]] - 1) - self._among_lags(self.rows[np.r_[breaks, -1]])
+        for lag in range(self.depth):
+            found[:, lag + 1, 1:] = found[:, lag, :-1] + change[:, lag]
+        return found
+
+    def _among_lags(self, rows: Array) -> Array:
+        """Return the products among lags 0 to `depth` − 1 of each series, over some rows."""
+        total = np.zeros((self.size, self.depth, self.depth))
+        for some in np.array_split(rows, 1 + len(rows) * self.depth * self.size // _BLOCK_CELLS):
+            stacked = np.ascontiguousarray(self.values[some - np.arange(self.depth)[:, None]].transpose(2, 0, 1))
+            total += stacked @ stacked.transpose(0, 2, 1)
+        return total
 
     def products(self, cross_lags: int, lags: int) -> Array:
         """Return the products of lags 1 to `cross_lags` of all series with their lags 0 to `lags`."""
@@ -77,6 +89,19 @@ class Rows:
             total += stacked[:, p : (cross_lags + 1) * p].T @ stacked
         self._products = {(cross_lags, lags): total}
         return total
+
+    def gram(self, cross_lags: int) -> Array:
+        """Return the mean products among lags 1 to `cross_lags` of all series, with a tiny ridge."""
+        if cross_lags not in self._gram:
+            self._gram, n = {}, len(self.rows)
+            if self.is_tall(cross_lags):
+                gram = self.products(cross_lags, cross_lags)[:, self.size :] / n
+            else:
+                past = lagged(self.values, self.rows, range(1, cross_lags + 1)) / np.sqrt(n)
+                gram = past.T @ past
+            gram.flat[:: len(gram) + 1] += _OWN_RIDGE
+            self._gram = {cross_lags: gram}
+        return self._gram[cross_lags]
 
     @cached_property
     def patterns(self) -> Array:
@@ -163,11 +188,25 @@ def factor_path(train: Rows, cross_lags: int, lags: int, pooling: float) -> Path
 def _factor_fit(train: Rows, lags: int, pooling: float, patterns: Array) -> Transition:
     n, rank = len(train.rows), len(patterns)
     scores = train.values @ patterns.T
-    past = lagged(scores, train.rows, range(1, lags + 1))
-    slopes = np.linalg.solve(past.T @ past + _OWN_RIDGE * n * np.eye(lags * rank), past.T @ scores[train.rows])
-    own = _own(Rows(train.values - scores @ patterns, train.rows, lags), lags, pooling)
+    products = Rows(scores, train.rows, lags).products(lags, lags)
+    slopes = np.linalg.solve(products[:, rank:] + _OWN_RIDGE * n * np.eye(lags * rank), products[:, :rank])
+    left = scores @ patterns
+    own = _own(Rows(np.subtract(train.values, left, out=left), train.rows, lags), lags, pooling)
     loadings = patterns.T @ slopes.T - np.hstack(list(own[:, :, None] * patterns.T))
     return Transition.of(own, factors=(loadings, np.kron(np.eye(lags), patterns)))
+
+
+def _left_by_own(train: Rows, own: Array, cross_lags: int) -> tuple[Array, Array]:
+    """Return the covariances of the past with the errors of the own lags, at unit scale, and that scale."""
+    (lags, p), n = own.shape, len(train.rows)
+    errors = train.values[train.rows]
+    add_own_lags(train.values, train.rows, -own, errors)
+    noise = np.maximum(np.sqrt(np.einsum("tj,tj->j", errors, errors) / n), 1e-12)
+    if not train.is_tall(cross_lags):
+        return (errors / (n * noise)).T @ lagged(train.values, train.rows, range(1, cross_lags + 1)), noise
+    products = train.products(cross_lags, lags).reshape(cross_lags * p, lags + 1, p)
+    left = products[:, 0] - np.einsum("rkj,kj->rj", products[:, 1:], own)
+    return np.ascontiguousarray((left / (n * noise)).T), noise
 
 
 def sparse_path(train: Rows, cross_lags: int, lags: int, pooling: float, refit: bool = False) -> Path:
@@ -176,35 +215,28 @@ def sparse_path(train: Rows, cross_lags: int, lags: int, pooling: float, refit: 
     With `refit`, each lasso is solved again with less penalty on its large links (one step of Zhang's MCP).
     """
     p, n, own = train.size, len(train.rows), _own(train, lags, pooling)
-    errors = train.values[train.rows] - Transition.of(own).predict(train.values, train.rows)
-    if train.is_tall(cross_lags):
-        products = train.products(cross_lags, lags).reshape(cross_lags * p, lags + 1, p)
-        gram = products[:, 1 : cross_lags + 1].reshape(cross_lags * p, -1) / n
-        targets = (products[:, 0] - np.einsum("rkj,kj->rj", products[:, 1:], own)).T
-    else:
-        past = lagged(train.values, train.rows, range(1, cross_lags + 1))
-        targets = errors.T @ past
-        past /= np.sqrt(n)
-        gram = past.T @ past
-    noise = np.maximum(np.sqrt(np.mean(errors**2, axis=0)), 1e-12)
-    targets = np.ascontiguousarray(targets / (n * noise[:, None]))
-    width = len(gram)
-    gram.flat[:: width + 1] += _OWN_RIDGE
-    shares = np.ones((p, width))
-    shares.reshape(p, cross_lags, p)[np.arange(p), :, np.arange(p)] = _OWN_PENALTY
-    plain, second = Coefficients.empty((p, width)), Coefficients.empty((p, width))
+    parts = np.array_split(np.arange(p), 1 + cross_lags * p * p // _BLOCK_CELLS)
+    plain, second = ([Coefficients.empty((len(part), cross_lags * p)) for part in parts] for _ in range(2))
+    problem = cache(partial(_left_by_own, train, own, cross_lags))  # a walk may need none of these fits
+
+    def links_of(part: Array, first: Coefficients, again: Coefficients, alpha: float) -> sparse.csr_array:
+        gram, targets = train.gram(cross_lags), problem()[0][part[0] : part[-1] + 1]
+        penalty = np.full(targets.shape, alpha)
+        penalty.reshape(len(part), cross_lags, p)[np.arange(len(part)), :, part] *= _OWN_PENALTY
+        links = lassos(gram, targets, penalty, first)
+        if not refit:
+            return links
+        found = links.tocoo()
+        penalty[found.row, found.col] *= np.maximum(1 - abs(found.data) / (_UNPENALIZED_FROM * alpha), 1e-3)
+        return lassos(gram, targets, penalty, again)
 
     def fit(alpha: float) -> Transition:
-        penalty = shares * alpha
-        links = lassos(gram, targets, penalty, plain)
-        if refit:
-            first = links.tocoo()
-            penalty[first.row, first.col] *= np.maximum(1 - abs(first.data) / (_UNPENALIZED_FROM * alpha), 1e-3)
-            links = lassos(gram, targets, penalty, second)
-        return Transition.of(own, sparse.csr_array(sparse.diags_array(noise) @ links))
+        links = sparse.vstack([links_of(*each, alpha) for each in zip(parts, plain, second, strict=True)], "csr")
+        return Transition.of(own, sparse.csr_array(sparse.diags_array(problem()[1]) @ links))
 
     for step in count():
-        if (setting := _FIRST_PENALTY * _PENALTY_STEP**step) < _LEAST_PENALTY or plain.count.mean() > _MOST_LINKS:
+        setting = _FIRST_PENALTY * _PENALTY_STEP**step
+        if setting < _LEAST_PENALTY or sum(each.count.sum() for each in plain) > _MOST_LINKS * p:
             return
         yield setting, partial(fit, setting / np.sqrt(n))
 

@@ -83,21 +83,22 @@ class Validation:
         self.trials: dict[Choice, Trial] = {}
 
     def _errors(self, transition: Transition, rows: Array) -> Array:
-        return self.values[rows] - transition.predict(self.values, rows)
+        predicted = transition.predict(self.values, rows)
+        return np.subtract(self.values.take(rows, axis=0), predicted, out=predicted)
 
     def errors(self, choice: Choice) -> Array:
         """Return the held-out error of each cell of the table, or NaN where there is none."""
         errors = np.full(self.values.shape, np.nan)
         for train, rows in self.folds:
             errors[rows] = self._errors(choice.fit(train), rows)
-        return np.where(self.observed, errors, np.nan)
+        errors[~self.observed] = np.nan
+        return errors
 
     def _losses(self, job: tuple) -> Array:
         (_, fit), (_, rows) = job
-        squares = np.square(
-            self._errors(fit(), rows), where=self.observed[rows], out=np.zeros((len(rows), self.whole.size))
-        )
-        return squares.mean(axis=1)
+        errors = self._errors(fit(), rows)
+        errors[~self.observed.take(rows, axis=0)] = 0
+        return np.einsum("tj,tj->t", errors, errors) / self.whole.size
 
     def walk(self, choice: Choice) -> Trial | None:
         """Return the best trial on a structure's path, which is followed from `choice.step` until the loss rises."""

@@ -11,9 +11,10 @@ from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
+from covtide.dynamics.kernels import add_own_lags
 from covtide.matrices.base import symmetrized
 from covtide.matrices.strongest import LargestWeights
-from covtide.moments.columns import blocks
+from covtide.moments.columns import blocks, strips
 from covtide.solvers.errors import ConvergenceError
 
 _POWER = 16  # of the companion matrix, which spreads out the moduli of its largest eigenvalues for Arnoldi's method
@@ -23,7 +24,8 @@ _NEGLIGIBLE = 1e-9  # an entry of a power of the companion matrix whose square n
 
 def lagged(values: Array, rows: Array, lags: range) -> Array:
     """Return the rows that lie so many rows before each of `rows`, side by side."""
-    return values[rows[:, None] - np.array(lags, dtype=int)].reshape(len(rows), len(lags) * values.shape[1])
+    earlier = values.take(rows[:, None] - np.array(lags, dtype=int), axis=0)
+    return earlier.reshape(len(rows), len(lags) * values.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +64,24 @@ class Transition:
         """How far back a series depends on the others."""
         return self.links.shape[1] // self.size
 
+    def require_size(self, p: int) -> None:
+        """Refuse parts that do not fit p series, as in a damaged file. Compiled code trusts their shapes."""
+        width, rank = self.links.shape[1], len(self.filters)
+        shapes = self.own.shape[1:], self.links.shape, self.loadings.shape, self.filters.shape
+        if shapes != ((p,), (p, width), (p, rank), (rank, width)) or width > self.own.size:
+            raise ValueError(f"The coefficients of this autoregression do not fit {p} variables.")
+
     def _cross(self, past: Array) -> Array:
-        return (self.links @ past.T).T + np.linalg.multi_dot([past, self.filters.T, self.loadings.T])
+        result = past @ self.filters.T @ self.loadings.T
+        return result + (self.links @ past.T).T if self.links.nnz else result
 
     def predict(self, values: Array, rows: Array) -> Array:
         """Predict some rows of a centred, complete table from the rows before them."""
-        result = self._cross(lagged(values, rows, range(1, self.cross_lags + 1)))
-        for lag, coefficients in enumerate(self.own, 1):
-            result += values[rows - lag] * coefficients
+        self.require_size(values.shape[1])
+        result, lags = np.zeros((len(rows), self.size)), range(1, self.cross_lags + 1)
+        for part in strips(result.shape) if lags else ():
+            result[part] = self._cross(lagged(values, rows[part], lags))
+        add_own_lags(values, rows, np.ascontiguousarray(self.own), result)
         return result
 
     def next(self, states: Array) -> Array:
