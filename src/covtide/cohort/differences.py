@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from covtide.cohort.borrowing import completed, fitted_units
 from covtide.cohort.population import Pool, correlations
@@ -17,6 +16,7 @@ from covtide.compute.tasks import run
 from covtide.data.table import Table, ingest
 from covtide.estimators.parameters import one_of
 from covtide.families.shrinkage import NonlinearShrinkage
+from covtide.inference.edges import q_values
 from covtide.matrices.base import Matrix
 from covtide.preprocess.preparation import Prepared, prepare
 
@@ -104,12 +104,9 @@ def group_test(
     require(24.0 * p**2 * len(names), f"Testing {p:,} variables in {len(names):,} subjects", "Use fewer variables.")
     links, sizes = measured_links(names, tables, kind)
     estimate, error, p_value, dof = model.test(links, sizes)
-    q_value, known = np.full(len(p_value), np.nan), ~np.isnan(p_value)
-    if known.any():
-        q_value[known] = stats.false_discovery_control(p_value[known])
     source, target = (layout.names(layout.kept[end]).to_flat_index() for end in np.triu_indices(p, 1))
-    columns = {"estimate": estimate, "se": error, "p_value": p_value, "q_value": q_value}
-    frame = pd.DataFrame({"source": source, "target": target, **columns})
+    columns = {"estimate": estimate, "se": error, "p_value": p_value, "q_value": q_values(p_value)}
+    frame = pd.DataFrame({"source": source, "target": target, **columns}, copy=False)
     frame.attrs = {"kind": kind, "levels": model.levels, "dof": dof, "excluded": layout.excluded()}
     return frame
 
@@ -118,8 +115,11 @@ def measured_links(names: list[Any], tables: list[Table], kind: str) -> tuple[Ar
     """Return each subject's unshrunken measure of every link, and the independent rows behind them."""
     pool = Pool(run(_prepare, zip(names, tables, strict=True), label="Preparing the subjects"))
     population = correlations(NonlinearShrinkage(value=1.0).estimate(pool.series.moments()).matrix)
-    links = run(_links, pool.subjects, population, kind, label="Measuring the links")
-    return np.array(links), np.array([each.moments.n_effective for each in pool.subjects])
+    upper = ~np.tri(population.size, dtype=bool)
+    shared = 0.0 if kind == "correlation" else 2 * _correlation(population.dense("precision"), upper)
+    links = np.array(run(_links, pool.subjects, population, kind, upper, label="Measuring the links"))
+    links -= shared
+    return links, np.array([each.moments.n_effective for each in pool.subjects])
 
 
 def _prepare(job: tuple[Any, Table]) -> Prepared:
@@ -128,19 +128,24 @@ def _prepare(job: tuple[Any, Table]) -> Prepared:
         return prepare(table.series, "auto", "auto", reduce=True, confounds=table.confound_basis(), testing=True)
 
 
-def _links(prepared: Prepared, population: Matrix, kind: str) -> Array:
-    moments, p = prepared.moments, population.size
-    pairs = np.triu_indices(p, 1)
+def _links(prepared: Prepared, population: Matrix, kind: str, upper: Array) -> Array:
+    moments = prepared.moments
     if kind == "correlation":
-        return np.arctanh(moments.standardized.dense[pairs].clip(-_LARGEST, _LARGEST))
+        return np.arctanh(moments.standardized.dense[upper].clip(-_LARGEST, _LARGEST))
     if prepared.raw.gappy:
         moments = completed(prepared, np.ones(prepared.raw.shape[0]), moments, population)
-    precision = population.dense("precision")
-    slopes = precision * fitted_units(moments.dense, population)
+    precision, units = population.dense("precision"), fitted_units(moments.dense, population)
     # Under the population, the residuals of two variables on all others have minus their partial correlation. A change
     # in the partial correlation moves theirs by as much, and in the same direction.
-    return _correlation(slopes @ moments.dense @ slopes.T)[pairs] - 2 * _correlation(precision)[pairs]
+    if prepared.raw.gappy or moments.n_rows > moments.size:
+        slopes = precision * units
+        return _correlation(slopes @ moments.dense @ slopes.T, upper)
+    residuals = moments.block(slice(None)) * units @ precision
+    return _correlation(residuals.T @ residuals, upper)
 
 
-def _correlation(matrix: Array) -> Array:
-    return matrix / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+def _correlation(matrix: Array, upper: Array) -> Array:
+    scale = matrix.diagonal() ** -0.5
+    scaled = matrix * scale
+    scaled *= scale[:, None]
+    return scaled[upper]

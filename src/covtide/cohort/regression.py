@@ -7,9 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, stats
+from scipy import linalg, special
 
 from covtide.compute.arrays import Array
+from covtide.compute.tasks import run_here
+from covtide.moments.columns import blocks
 
 _ALONE = 1 - 1e-8  # a leverage above which the model fits a subject exactly
 _ROUNDING = 1e-10  # a standard error of a correlation below this says that subjects are copies
@@ -60,21 +62,35 @@ class Model:
         tested = tested - others @ (others.T @ tested)
         whole, influence = np.c_[others, _basis(tested)], np.linalg.pinv(tested)
         maker = np.eye(len(links)) - whole @ whole.T
-        effects, squares = influence @ (links * roots), np.square(maker @ (links * roots))
         scaled = influence / np.sqrt(np.maximum(maker.diagonal(), 1 - _ALONE))
-        variances = (scaled[:, None] * scaled @ squares).transpose(2, 0, 1)
         overlaps = scaled.T @ np.linalg.solve(influence @ influence.T, scaled)
         dof = float(count * (count + 1) / (2 * np.square(overlaps * maker).sum()) - count + 1)
         if dof <= 0:
             raise ValueError("The groups are too small for so many of them to be compared. Merge some.")
 
-        wald = np.einsum("jl,ljk,kl->l", effects, np.linalg.pinv(variances, hermitian=True), effects)
-        p_value = stats.f.sf(wald * dof / (count * (dof + count - 1)), count, dof)
         contrasts = np.array([later - earlier for earlier, later in combinations(np.eye(count + 1)[:, 1:], 2)])
-        chosen = contrasts[np.abs(contrasts @ effects).argmax(axis=0)]
-        error = np.sqrt(np.einsum("lj,ljk,lk->l", chosen, variances, chosen))
-        varies = links.std(axis=0) > _ROUNDING
-        return np.einsum("lj,jl->l", chosen, effects), error, np.where(varies, p_value, np.nan), dof
+        estimate, error, p_value = np.empty((3, links.shape[1]))
+
+        def test(part: slice) -> None:
+            weighted = links[:, part] * roots
+            effects = influence @ weighted
+            variances = (scaled[:, None] * scaled @ np.square(maker @ weighted)).transpose(2, 0, 1)
+            wald = np.einsum("jl,ljk,kl->l", effects, _inverses(variances), effects)
+            tails = special.fdtrc(count, dof, np.maximum(wald, 0) * dof / (count * (dof + count - 1)))
+            p_value[part] = np.where(links[:, part].std(axis=0) > _ROUNDING, tails, np.nan)
+            chosen = contrasts[np.abs(contrasts @ effects).argmax(axis=0)]
+            estimate[part] = np.einsum("lj,jl->l", chosen, effects)
+            error[part] = np.sqrt(np.einsum("lj,ljk,lk->l", chosen, variances, chosen))
+
+        run_here(test, blocks(links.shape), label="Testing the links")
+        return estimate, error, p_value, dof
+
+
+def _inverses(variances: Array) -> Array:
+    """Return the pseudo-inverse of each matrix. Single numbers skip LAPACK, which takes microseconds for each."""
+    if variances.shape[1] > 1:
+        return np.linalg.pinv(variances, hermitian=True)
+    return np.divide(1, variances, out=np.zeros(variances.shape), where=variances > 0)
 
 
 def _basis(columns: Array) -> Array:
