@@ -68,8 +68,10 @@ def reference_phases(rows: Array) -> Array:
     """
     scores = np.nan_to_num(rows[:: -(-len(rows) // _MOST_ALIGNING)])
     scores = scores / np.maximum(np.linalg.norm(scores, axis=0), np.finfo(float).tiny)
-    last = scores.shape[1] - 1
-    return np.exp(1j * np.angle(linalg.eigh(scores.T @ scores.conj(), subset_by_index=(last, last))[1][:, 0]))
+    is_wide, last = scores.shape[0] < scores.shape[1], min(scores.shape) - 1
+    gram = scores.conj() @ scores.T if is_wide else scores.T @ scores.conj()
+    leading = linalg.eigh(gram, subset_by_index=(last, last))[1][:, 0]
+    return np.exp(1j * np.angle(leading @ scores if is_wide else leading))
 
 
 def _twins(rows: Array, like: Series) -> Series:
