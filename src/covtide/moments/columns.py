@@ -43,9 +43,9 @@ def stored(table: Columns, columns: Index = slice(None)) -> Array:
     return np.asarray(table[:, columns])
 
 
-def blocks(shape: tuple[int, ...]) -> list[slice]:
-    """Split the columns of a table into blocks of a few megabytes."""
-    width = max(_LEAST_WIDTH, _BLOCK_CELLS // shape[0])
+def blocks(shape: tuple[int, ...], least: int = _LEAST_WIDTH) -> list[slice]:
+    """Split the columns of a table into blocks of a few megabytes, and of at `least` so many columns."""
+    width = max(least, _BLOCK_CELLS // shape[0])
     return [slice(start, min(start + width, shape[1])) for start in range(0, shape[1], width)]
 
 

@@ -75,7 +75,8 @@ class Anomalies:
             operator = LinearOperator((n, n), lambda u: self.times(weights**2 * self.transposed_times(u)), dtype=float)
             left = eigsh(operator, count, which="LA", v0=np.random.default_rng(0).standard_normal(n))[1]
         elif p <= n:
-            weighted = self.block() * weights
+            weighted = self.block()
+            weighted *= weights
             return leading_vectors(weighted.T @ weighted, count)
         else:
             left = leading_vectors(self.gram(weights), count)

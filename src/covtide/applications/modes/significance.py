@@ -6,7 +6,7 @@ from scipy import fft
 from covtide.applications.modes.anomalies import Anomalies
 from covtide.applications.modes.red_noise import RedNoise
 from covtide.compute.arrays import Array
-from covtide.moments.columns import sample
+from covtide.moments.columns import sample, strips
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import autocorrelation
 
@@ -77,15 +77,18 @@ def above_noise(data: Anomalies, weights: Array, scores: Array) -> tuple[int, fl
     loadings = data.transposed_times(basis) * weights[:, None]
     columns = sample(data.shape)
     # Cosines nearly diagonalise the covariance of a persistent series, whose ends a Fourier basis would join.
-    cosines = fft.dct(data.block(columns) * weights[columns], axis=0, norm="ortho")
-    basis_cosines = fft.dct(basis, axis=0, norm="ortho")
+    cosines = fft.dct(data.block(columns), axis=0, norm="ortho", overwrite_x=True)
+    cosines *= weights[columns]
+    basis_cosines = fft.dct(basis, axis=0, norm="ortho", overwrite_x=True)
     total = data.variances * weights**2
     count = 0
     while True:
         residual = total - np.square(loadings[:, :count]).sum(axis=1) / n
         if count >= min(n - 1, p) or residual.sum() <= _ROUNDING * total.sum():
             return count, 0.0
-        power = np.square(cosines - basis_cosines[:, :count] @ loadings[columns, :count].T).sum(axis=1) + 1e-300
+        taken = loadings[columns, :count].T
+        left = (cosines[part] - basis_cosines[part, :count] @ taken for part in strips(data.shape))
+        power = np.concatenate([np.einsum("tj,tj->t", each, each) for each in left]) + 1e-300
         # The modes that were taken out took some of the noise with them.
         restored = (n - 1) / (n - 1 - count) * p / (p - count)
         edge = noise_edge(np.maximum(residual, 0) * restored, power / power.mean())

@@ -56,7 +56,7 @@ class _Joint:
 
     def __init__(self, matrix: Matrix, filled: Array, missing: Array, runs: Array) -> None:
         self.matrix, self.filled, self.missing, self.runs, self.ages = matrix, filled, missing, runs, ages_in(runs)
-        self.whitened = Autoregressions.fit(np.ascontiguousarray(matrix.whiten(filled.T).T), ~missing, self.ages)
+        self.whitened = Autoregressions.fit(matrix.whiten(filled.T).T, ~missing, self.ages)
         # Roughly the diagonal of Σ⁻¹, which takes the units out.
         draws = matrix.solve(matrix.draw(_DRAWS, np.random.default_rng(0)))
         self.precisions = np.mean(draws**2, axis=1)
@@ -64,9 +64,9 @@ class _Joint:
     def variance_shares(self) -> Array:
         """Return the share of each gap's variance that other times leave: exactly, if variables are independent."""
         residuals = self.matrix.solve(self.filled.T).T  # of each cell, given the rest of its row
-        return Autoregressions.fit(np.ascontiguousarray(residuals), ~self.missing, self.ages).variances(
-            self.missing, self.ages
-        )
+        model = Autoregressions.fit(residuals, ~self.missing, self.ages)
+        del residuals
+        return model.variances(self.missing, self.ages)
 
     def expectation(self) -> Array:
         """Return the rows with the gaps at their expectation, by conjugate gradients on the rows near a gap."""

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.matrices.explicit import Explicit
-from covtide.moments.columns import blocks
+from covtide.moments.columns import blocks, strips
 
 MOST_LAGS = 8  # with a fifth of the cells missing, few stretches are long enough to measure more
 _LEAST_GAIN = 1e-3  # the mean share of variance that the last lag must explain
@@ -29,17 +29,20 @@ class Autoregressions:
     def fit(cls, values: Array, seen: Array, ages: Array) -> "Autoregressions":
         """Fit by Burg's method, on the stretches that are wholly `seen`. Each column is shrunk towards the others."""
         p = values.shape[1]
-        forward, backward, whole, reflections = values, values, seen, []
+        forward, backward, whole, reflections = values.copy(), values.copy(), seen, []
         for lag in range(1, MOST_LAGS + 1):
             forward, backward = forward[1:], backward[:-1]
             whole = whole[1:] & whole[:-1] & (ages[lag:] >= lag)[:, None]
             if not whole.any():
                 break
-            ahead, behind = forward * whole, backward * whole
-            power = np.einsum("tj,tj->j", ahead, ahead) + np.einsum("tj,tj->j", behind, behind)
-            own = 2 * np.einsum("tj,tj->j", ahead, behind) / np.where(power > 0, power, 1)
+            forward *= whole
+            backward *= whole
+            power = np.einsum("tj,tj->j", forward, forward) + np.einsum("tj,tj->j", backward, backward)
+            own = 2 * np.einsum("tj,tj->j", forward, backward) / np.where(power > 0, power, 1)
             reflections.append(reflection := _shrunk(own, whole.sum(axis=0)))
-            forward, backward = ahead - reflection * behind, behind - reflection * ahead
+            for part in strips(forward.shape):
+                ahead, behind = forward[part], backward[part]
+                forward[part], backward[part] = ahead - reflection * behind, behind - reflection * ahead
         while reflections and np.mean(reflections[-1] ** 2) < _LEAST_GAIN:
             reflections.pop()
         filters = np.zeros((len(reflections) + 1, len(reflections) + 1, p))

@@ -15,6 +15,7 @@ from covtide.io.results.formulas import unescape
 from covtide.io.results.writing import write_table
 from covtide.io.tables.columns import RawTable
 from covtide.io.tables.roles import to_frame
+from covtide.moments.columns import strips
 
 # Of the values as they were read and stored, and no longer true of them.
 _STALE_ATTRIBUTES = ("affine", "actual_range", "valid_range", "valid_min", "valid_max", "bounds")
@@ -48,14 +49,17 @@ def _write_tables(results: dict[str, pd.DataFrame], source: Path, options: ReadO
     numbers = to_frame(table, options, [], numbered=True).to_numpy()
     if np.isnan(numbers).any():
         return False
-    rows, columns = np.divmod(numbers.astype(int), table.values.shape[1])
-    used = np.unique(rows)
-    spelled = _spelled(table, set(columns.flat), used, source, options)
+    cells, used, variables = numbers.astype(int), *(np.zeros(size, bool) for size in table.values.shape)
+    del numbers
+    for part in strips(cells.shape):
+        rows, columns = np.divmod(cells[part], len(variables))
+        used[rows], variables[columns] = True, True
+    spelled = _spelled(table, set(np.flatnonzero(variables).tolist()), np.flatnonzero(used), source, options)
+    values = table.values  # both results overwrite the same cells
     for name, each in results.items():
-        values = table.values.copy()
-        values[rows, columns] = each.to_numpy()
-        frame = pd.DataFrame({j: spelled.get(j, _column(table, values, j)) for j in range(values.shape[1])})
-        frame = frame.iloc[used].rename(columns=dict(enumerate(table.names or ())))
+        values.flat[cells] = each.to_numpy()
+        frame = pd.DataFrame({j: spelled.get(j, _column(table, values, j)) for j in range(values.shape[1])}, copy=False)
+        frame = (frame if used.all() else frame[used]).rename(columns=dict(enumerate(table.names or ())))
         if options.transpose and not set(table.text) - {0}:
             labelled = frame.set_index(frame.columns[0]) if table.text else frame
             corner = frame.columns[0] if table.text and table.names else None

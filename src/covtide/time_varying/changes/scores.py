@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from covtide.compute.arrays import Array
-from covtide.moments.columns import mean_observed, over_root_mean_square, quantiles, read, sample
+from covtide.moments.columns import blocks, mean_observed, over_root_mean_square, quantiles, read, sample
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import lagged_correlations, with_dependence
 from covtide.preprocess.levels import LARGE_SQUARE, Smoother, moving_mean
@@ -144,13 +144,17 @@ def _squares_from_lags(values: Array, deviations: Array, lags: Array, series: Se
 
     Earlier sizes also predict a real change of variance, so the result counts only as far as the columns are skewed.
     """
-    sizes = np.abs(deviations) - mean_observed(np.abs(deviations))
-    features = [_lagged(each, lag, series).T for lag in lags for each in (deviations, sizes)]
-    design = np.stack(features, axis=1) * ~np.isnan(values.T[:, None])
-    local = np.dstack([part - part.mean(axis=2, keepdims=True) for part in np.array_split(design, _PARTS, axis=2)])
-    gram = local @ local.transpose(0, 2, 1) + np.eye(len(features))
-    slopes = np.linalg.solve(gram, local @ np.nan_to_num(values**2 - 1).T[:, :, None])
-    return np.einsum("jk,jkt->tj", slopes[:, :, 0], design) * min(1, np.abs(mean_observed(deviations**3)).mean())
+    predicted = np.empty(values.shape)
+    for columns in blocks((2 * len(lags) * len(values), values.shape[1]), least=1):
+        earlier, later = deviations[:, columns], values[:, columns]
+        sizes = np.abs(earlier) - mean_observed(np.abs(earlier))
+        design = np.stack([_lagged(each, lag, series).T for lag in lags for each in (earlier, sizes)], axis=1)
+        design *= ~np.isnan(later.T[:, None])
+        local = np.dstack([part - part.mean(axis=2, keepdims=True) for part in np.array_split(design, _PARTS, axis=2)])
+        gram = local @ local.transpose(0, 2, 1) + np.eye(2 * len(lags))
+        slopes = np.linalg.solve(gram, local @ np.nan_to_num(later**2 - 1).T[:, :, None])
+        predicted[:, columns] = np.einsum("jk,jkt->tj", slopes[:, :, 0], design)
+    return predicted * min(1, np.abs(mean_observed(deviations * deviations * deviations)).mean())
 
 
 def _without_jump(levels: Array, values: Array) -> Array:
