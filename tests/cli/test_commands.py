@@ -41,6 +41,15 @@ def test_edges_finds_the_chain(run, table):
     assert Path("out/report.html").exists()
 
 
+def test_edges_beyond_those_written_are_still_counted(run, table, monkeypatch):
+    run("edges", "table.csv", "--fdr", 0.01, "--confound", "h")
+    whole = pd.read_csv("out/edges.csv")
+    monkeypatch.setattr("covtide.matrices.strongest.MOST_EDGES", 3)
+    result = run("edges", "table.csv", "--fdr", 0.01, "--confound", "h")
+    pd.testing.assert_frame_equal(pd.read_csv("out/edges.csv"), whole.head(3))
+    assert (result.summary["n_pairs"], result.summary["n_edges"]) == (21, 6)
+
+
 def test_eof_of_a_table_is_its_principal_components(run, table):
     run("eof", "table.csv", "--modes", 2, report=True)
     variances, vectors = np.linalg.eigh(table.cov())

@@ -274,6 +274,16 @@ def test_histories_agree_with_the_estimates(monkeypatch, held):
     np.testing.assert_allclose(values, np.linalg.eigvalsh(last.covariance_)[:-3:-1])
 
 
+def test_the_history_of_a_constant_covariance_repeats_its_one_estimate():
+    rows = ct.simulate.series(ct.simulate.design("chain", 8), 300, random_state=0)
+    model = ct.TimeVarying(ct.GraphicalLasso()).fit(rows)
+    found, estimate = model.history(4, n_edges=None), model.at(0)
+    assert model.at(-1).matrix_ is estimate.matrix_
+    np.testing.assert_allclose(found.eigenvalues, [np.linalg.eigvalsh(estimate.covariance_)[:-4:-1]] * 4)
+    np.testing.assert_allclose(found.edges, [estimate.edges().weight] * 4)
+    np.testing.assert_allclose(found.summary["mean_variance"], estimate.covariance_.diagonal().mean())
+
+
 def test_a_saved_model_gives_the_same_estimates(tmp_path):
     model = ct.TimeVarying(ct.GraphicalLasso()).fit(dated(ct.simulate.changing("drift", 10, 600, random_state=0)[0]))
     ct.save(model, tmp_path / "model")

@@ -59,7 +59,7 @@ class _Regressions:
             wanted, present = (np.arctanh(r.clip(-_MOST_MIXED, _MOST_MIXED)) for r in both)
             mix[part, later] = np.tanh((wanted - present) / 2)
 
-        run_here(fill, row_blocks(*mix.shape))
+        run_here(fill, row_blocks(len(mix), len(mix)))
         variances = sampling.gaussian_variances(rows, mix, self.leverage), cokurtosis(rows, mix)
         columns, n_conditioned = (Margins.of(rows, len(rows)), sampling.is_exact(rows)), 2 * self.leverage.sum(axis=0)
         return Associations(estimate, *variances, *columns, self.method, self.n_factors, n_conditioned.mean())

@@ -1,12 +1,14 @@
 """Scoring a way of windowing the rows on held-out blocks of time."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
+from covtide.compute.tasks import run_here
 from covtide.families.base import Family
 from covtide.moments.columns import mean_observed, read
 from covtide.preprocess.local import LocalDecomposition, head
@@ -94,13 +96,15 @@ class WindowValidation:
         # The loss of a larger matrix is less noisy and costs more, so it gets fewer folds. The counts are empirical.
         small = p < cutoffs.FEWER_FOLDS_FROM
         most = (12 if small else 6) if few else (48 if small else 24 if p < cutoffs.MOST_ALWAYS_DECOMPOSED else 12)
+        if few and p > cutoffs.MOST_FULLY_SEARCHED:  # windows keep all theirs, or a late jump may go unseen
+            most //= 2
         blocks = local_blocks(self.known.runs, self._length(level), most, self.rows.smoothing.causal)
         key = windowing, level, len(blocks)
         if key not in self._searches:
             if len(self._searches) >= _CACHED_SEARCHES:
                 del self._searches[next(iter(self._searches))]
             windowed = self.rows.windowed(windowing, self.rows.known)
-            folds = [self._fold(windowed, block) for block in blocks]
+            folds = run_here(partial(self._fold, windowed), blocks)
             self._searches[key] = Search(windowed.series.moments(), folds, self.loss, self.match_share)
         return replace(self._searches[key], loss=loss or self.loss, curve=[])
 
