@@ -8,7 +8,7 @@ from scipy import sparse
 
 from covtide.compute.arrays import Array
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.glasso import FOLD_TOL, TOL, as_estimate, support_penalty
+from covtide.families.glasso import FOLD_TOL, TOL, as_estimate, graph_under_factors, support_penalty
 from covtide.families.levels import equivalent_share, universal_threshold
 from covtide.families.policy import Policy
 from covtide.matrices.base import NotDefiniteError
@@ -78,6 +78,9 @@ class ClimeFamily(Family):
 
     def rough(self) -> Self:
         return replace(self, tol=FOLD_TOL)
+
+    def imputer(self, moments: Moments) -> Family:
+        return graph_under_factors(moments) or self
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         ridge = moments.memo("clime ridge", lambda: _ridge(moments)) if self.ridge is None else self.ridge

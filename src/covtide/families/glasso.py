@@ -11,6 +11,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import budget
 from covtide.families.base import Estimate, Family, Restores
 from covtide.families.components import by_components, cluster_labels, component_labels, falls_into_clusters
+from covtide.families.factor import Factor, has_strong_factor
 from covtide.families.levels import (
     MOST_LEVEL,
     equivalent_share,
@@ -117,6 +118,9 @@ class Glasso(Family):
             return percolation_level(moments)
         return float(np.median(moments.variances) * min(MOST_LEVEL, universal_threshold(moments)))
 
+    def imputer(self, moments: Moments) -> Family:
+        return graph_under_factors(moments) or self
+
     def likely_step(self, path: Sequence[Self], moments: Moments) -> int | None:
         return nearest_step([recipe.value for recipe in path], _typical_alpha(self.view(moments)))
 
@@ -191,6 +195,13 @@ class Glasso(Family):
     def bytes_needed(self, n_rows: int, size: int) -> float:
         # Each component is checked against the limit once its size is known.
         return 200.0 * size if self._by_components(size) else super().bytes_needed(n_rows, size)
+
+
+def graph_under_factors(moments: Moments) -> Family | None:
+    """Return a quick recipe to impute with, if strong factors would make each step of EM with a graph too slow."""
+    recipe = Factor(residual=Glasso(refit="support", clustered=True))
+    is_slow = moments.size > cutoffs.MOST_PAIRWISE and has_strong_factor(recipe.view(moments))
+    return recipe.by_formula(moments) if is_slow else None
 
 
 def _typical_alpha(moments: Moments) -> float:

@@ -12,7 +12,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.compute.settings import current
 from covtide.families.base import Estimate, Family, Restores
-from covtide.families.glasso import Glasso
+from covtide.families.glasso import Glasso, graph_under_factors
 from covtide.families.levels import floored, largest_covariance, penalty_grid
 from covtide.families.policy import PathScorer, Policy
 from covtide.matrices.base import Matrix, entry_rows
@@ -124,7 +124,7 @@ class Neighborhoods(Family, PathScorer):
 
     def imputer(self, moments: Moments) -> Family:
         """The regressions are no joint distribution, so a graph that is one stands in for them."""
-        return Glasso(refit="support").by_formula(moments)
+        return graph_under_factors(moments) or Glasso(refit="support").by_formula(moments)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
         if is_wide(moments.size) and moments.weights is not None:

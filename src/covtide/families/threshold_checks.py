@@ -8,7 +8,6 @@ import numpy as np
 from scipy import linalg, sparse
 
 from covtide.compute.arrays import Array
-from covtide.compute.device import to_host
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import Matrix, entry_rows
 from covtide.matrices.explicit import Diagonal, Explicit
@@ -16,6 +15,7 @@ from covtide.matrices.low_rank import LowRank
 from covtide.matrices.products import squared_norms
 from covtide.matrices.repair import floor_limits, lower_confidence_bounds, model_near_copies
 from covtide.moments.base import Moments
+from covtide.moments.filling import filled
 from covtide.moments.noise import noise_tile
 from covtide.moments.pairs import is_dense
 
@@ -26,7 +26,6 @@ _SLACK = 0.005  # 1 − |r| may double, and grow by this besides
 _STRONG_SHARE, _STRONG_RATIO = 0.1, 2.0  # of the total variance; and over the largest eigenvalue that noise gives
 _MODE_TOLERANCE = 0.15  # the share of its variance that a strong mode may lose or gain (empirical)
 _MOST_NUGGET = 0.1  # the leading mode loses up to this share
-_RIDGE = 0.01  # of a typical row's square, since centred rows are linearly dependent
 _STRIP_CELLS = 2**22  # entries of S in memory at once
 
 
@@ -118,7 +117,7 @@ def unthresholded(moments: Moments, nugget: float) -> Matrix:
     """Return S with at least `nugget` of each variance made noise, or less for a variable that has a near copy."""
     p, nugget = moments.size, min(nugget, _MOST_NUGGET)
     if moments.weights is not None and len(moments.weights) < p:
-        rows = moments.memo("filled rows", lambda: _imputed(moments)) if moments.indefinite else moments.rows
+        rows = filled(moments).standardized.rows if moments.indefinite else moments.rows
         limits = floor_limits(_largest_products(rows), moments.n_effective)
         factors = _without_noise(rows.T @ np.linalg.eigh(rows @ rows.T)[1], limits, nugget, moments.n_rows)
         if not is_dense(moments):
@@ -151,19 +150,6 @@ def _without_noise(components: Array, limits: Array, nugget: float, n_rows: floa
     noise = np.einsum("jk,jk,k->j", factors, factors, shares)
     factors *= np.sqrt(1 - np.outer(limits / np.maximum(noise, limits), shares))
     return factors * np.sqrt(1 - np.minimum(nugget, (limits - noise).clip(0)))[:, None]
-
-
-def _imputed(moments: Moments) -> Array:
-    """Return the rows of a wide table, with each missing value predicted from the rest of its column."""
-    vectors = moments.vectors()
-    columns, missing = to_host(vectors.rows), to_host(vectors.masks) == 0
-    gram = columns.T @ columns
-    precision = np.linalg.inv(gram + _RIDGE * gram.diagonal().mean() * np.eye(len(gram)))
-    slopes = columns @ precision
-    for j in np.flatnonzero(missing.any(axis=1)):
-        gaps = np.flatnonzero(missing[j])
-        columns[j, gaps] = -np.linalg.solve(precision[np.ix_(gaps, gaps)], slopes[j, gaps])
-    return columns.T / np.sqrt(squared_norms(columns).clip(1e-300))
 
 
 def _largest_products(rows: Array) -> Array:

@@ -22,7 +22,7 @@ from covtide.selection.folds import Fold, Split, membership
 from covtide.selection.search import Search, Starts
 from covtide.solvers.errors import ConvergenceError
 
-# The share of its first error that EM may leave, and the most steps planned. Ranking settings needs less than the result.
+# The share of its first error that EM may leave, and the most steps planned. Ranking needs less than the result.
 Effort = tuple[float, int]
 _ON_FOLDS, _ON_ALL, _GIVEN = (0.1, 5), (0.02, 15), (1e-4, 15)
 _SETTLED = 0.02  # a change in the correlations, in standard errors, after which EM ends early
