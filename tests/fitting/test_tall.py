@@ -1,5 +1,6 @@
 """Tall tables are read by strips: the same answers, in a few copies of the table."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -7,9 +8,11 @@ import pytest
 from scipy.signal import lfilter
 
 import covtide as ct
+from covtide.cli import main
 from covtide.compute.memory import TooLargeError
 from covtide.families.factor import factor_loadings, residual_moments
 from covtide.moments import columns
+from covtide.moments.footprint import Footprint, holding, require_if_tall
 from covtide.moments.rows import RowMoments
 
 
@@ -73,3 +76,67 @@ def test_a_fit_holds_its_limit_or_is_refused(shrink_sizes, rng):
         assert tracemalloc.get_traced_memory()[1] < limit
     finally:
         tracemalloc.stop()
+
+
+def _halves(rows):
+    return rows[:, ::2], rows[:, 1::2]
+
+
+ENTRY_POINTS = {
+    **{
+        name: getattr(ct, name)().fit
+        for name in ("EOF", "ICA", "SparsePCA", "PCAlgorithm", "TimeVarying", "VectorAutoregression")
+    },
+    **{name: getattr(ct, name) for name in ("edge_test", "lag_test", "change_test", "diagnose")},
+    "MCA": lambda rows: ct.MCA().fit(*_halves(rows)),
+    "CCA": lambda rows: ct.CCA().fit(*_halves(rows)),
+    "LinearDiscriminant": lambda rows: ct.LinearDiscriminant().fit(rows, rows[:, 0] > 0),
+    "CrossSpectrum": ct.CrossSpectrum({"slow": (0.1, 0.2)}).fit,
+    "Cohort": lambda rows: ct.Cohort().fit(np.split(rows, 4)),
+    "impute": lambda rows: ct.SampleCovariance().fit(rows[:100]).impute(rows),
+    "groups": lambda rows: ct.SampleCovariance().fit(rows, groups=np.arange(len(rows)) // 1000),
+}
+
+
+@pytest.fixture(scope="module")
+def tall():
+    return np.random.default_rng(0).standard_normal((70_000, 16))
+
+
+@pytest.mark.parametrize("name", ENTRY_POINTS)
+def test_every_entry_point_refuses_before_it_passes_the_limit(name, tall):
+    tracemalloc.start()
+    try:
+        with ct.config(memory_limit=(limit := 4 * tall.nbytes)), pytest.raises(TooLargeError, match="70,000 rows of"):
+            ENTRY_POINTS[name](tall)
+        assert tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_rows_that_a_refusal_offers_do_fit_beside_what_is_held():
+    footprint, shape = Footprint(copies=10, vectors=20), (1_000_000, 20)
+
+    def check(n):
+        with holding(8 * n * 20):
+            require_if_tall(footprint.size((n, 20)), "Testing", (n, 20))
+
+    with ct.config(memory_limit=int(footprint.size(shape))):
+        require_if_tall(footprint.size(shape), "Testing", shape)
+        with pytest.raises(TooLargeError) as refusal:
+            check(shape[0])
+        offered = int(re.search(r"up to about ([\d,]+) rows", str(refusal.value))[1].replace(",", ""))
+        check(offered)
+        with pytest.raises(TooLargeError):
+            check(offered + 1000)
+
+
+def test_a_command_counts_the_table_that_it_read_and_leaves_nothing(tall, tmp_path, capsys):
+    np.save(tmp_path / "rows.npy", tall)
+    with ct.config(memory_limit=1000), pytest.raises(TooLargeError, match="Diagnosing") as refusal:
+        ct.diagnose(tall)
+    limit = 1e9 * float(re.search(r"about ([\d.]+) GB", str(refusal.value))[1]) + tall.nbytes / 2
+    with pytest.raises(SystemExit):
+        main(["fit", str(tmp_path / "rows.npy"), "--out", str(tmp_path / "out"), "--memory-limit", f"{limit / 1e6}MB"])
+    assert "Diagnosing 70,000 rows of 16 variables needs" in capsys.readouterr().err
+    assert [file.name for file in tmp_path.iterdir()] == ["rows.npy"]

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -47,10 +48,11 @@ def cohort(
     confound
         A column to regress out within each subject, such as motion.
     """
-    from covtide.cli.job import ESTIMATE_FILES, Job, refuse_prices
+    from covtide.cli.job import ESTIMATE_FILES, Job, bytes_held, refuse_prices
     from covtide.cohort.subjects import split_subjects
     from covtide.io.results.folders import ResultFolder
     from covtide.io.results.writing import SAVED_FIT, write_table
+    from covtide.moments.footprint import holding
 
     if design is None and (test or covariate):
         raise ValueError("--test and --covariate name columns of a --design file, which is not given.")
@@ -61,8 +63,9 @@ def cohort(
     started, inputs = time.perf_counter(), [*files, *filter(None, (design, model.coords))]
     folder = ResultFolder(output.out or Path("study-cohort"), "cohort", inputs)
     folder.check([*ESTIMATE_FILES, *_OUTPUTS, *["report.html"] * output.report])
-    with machine.running():
+    with machine.running(), ExitStack() as stack:
         tables, runs, notes = _read(files, reading)
+        stack.enter_context(holding(sum(map(bytes_held, tables.values()))))
         names = {str(name): name for name in getattr(next(iter(tables.values())), "columns", ())}
         given: dict[str, Any] = {"groups": runs, "confounds": [names.get(name, name) for name in confound] or None}
         columns = None if design is None else _design(design, list(tables), test, covariate)

@@ -1,10 +1,13 @@
 """`covtide fill`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from covtide.cli.options import MACHINE, MODEL, OUTPUT, READING, Confounds, Machine, Model, Output, Reading
 from covtide.cli.terminal import say
+
+_RESULTS = 2  # copies of the table that are held beside those of filling: as read, and as transformed
 
 
 def fill(
@@ -33,6 +36,7 @@ def fill(
     import covtide as ct
     from covtide.cli.job import start
     from covtide.data.inversion import check_invertible
+    from covtide.estimators.imputing import FILLING
     from covtide.io.results.filled import filled_files, write_filled
     from covtide.io.results.writing import SAVED_FIT
     from covtide.io.wording import counted
@@ -43,6 +47,8 @@ def fill(
         raise ValueError(f"The method {model.named} gives only a graph, but filling needs a covariance.")
     outputs = [*filled_files(file), SAVED_FIT]
     with start("fill", file, output, reading, machine, outputs, model.coords, confound) as job:
+        assert job.table is not None
+        replace(FILLING, copies=FILLING.copies + _RESULTS).require("Filling", job.table.series)
         fitted = job.fit(job.estimator(model))
         job.describe(fitted)
         filled, errors, lags = _filled(fitted, job.given, job.confounds, reading)

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import pandas as pd
 import covtide as ct
 from covtide.cli.options import OUTPUT, READING, Machine, Model, Output, Reading
 from covtide.cli.terminal import say
+from covtide.compute.memory import budget
 from covtide.compute.tasks import report
 from covtide.data.containers import time_dimension
 from covtide.data.rows import split_confounds
@@ -25,6 +26,7 @@ from covtide.io.results import writing
 from covtide.io.results.folders import ResultFolder
 from covtide.io.results.writing import SAVED_FIT
 from covtide.io.wording import brief, counted, format_time, listing
+from covtide.moments.footprint import holding
 from covtide.report.gains import FoldComparison
 from covtide.solvers.errors import ConvergenceError
 
@@ -166,7 +168,7 @@ def start(
     out = output.out or Path(f"{file.resolve().name.partition('.')[0]}-{command}")
     folder = ResultFolder(out, command, [file] if coords is None else [file, coords])
     folder.check([*outputs, *["report.html"] * output.report])
-    with machine.running(), warnings.catch_warnings():
+    with machine.running(), warnings.catch_warnings(), ExitStack() as stack:
         for kind in (ct.NonstationaryWarning, ct.OutlierWarning):  # the diagnosis below says the same
             warnings.simplefilter("ignore", kind)
         data, notes = read_with_notes(file, reading)
@@ -187,6 +189,7 @@ def start(
         data, groups = transformed(data, reading)
         names = {str(name): name for name in getattr(data, "columns", ())}  # they may be numbers
         data, confounds = split_confounds(data, [names.get(name, name) for name in confound] or None)
+        stack.enter_context(holding(bytes_held(data) + bytes_held(confounds)))
         table = ingest(
             data,
             None,
@@ -212,8 +215,23 @@ def start(
             summary["confounds"] = confound
         job = Job(data, diagnosis, folder, summary, started, output, reading, groups, confounds, given)
         job.table = table if command in ("fit", "fill", "lags") else None
+        if job.table is not None and table.means is not None:  # its rows are a copy
+            stack.enter_context(holding(bytes_held(data)))
         del table
         yield job
+
+
+def bytes_held(data: Any) -> float:
+    """Return what a table that was read takes in memory. A large array stays on disk, or is read in place from it."""
+    size = 8.0 * getattr(data, "size", 0)
+    return size if size <= budget() / 3 or (isinstance(data, pd.DataFrame) and not _is_mapped(data)) else 0.0
+
+
+def _is_mapped(frame: pd.DataFrame) -> bool:
+    values: Any = frame.iloc[:, 0].to_numpy()
+    while isinstance(values, np.ndarray) and not isinstance(values, np.memmap):
+        values = values.base
+    return isinstance(values, np.memmap)
 
 
 def refuse_prices(diagnosis: Diagnosis, reading: Reading, columns: str = "The columns") -> None:

@@ -43,6 +43,7 @@ def lags(
         The false discovery rate at which a link counts as significant.
     """
     from covtide.cli.job import headline, start
+    from covtide.compute.memory import TooLargeError
     from covtide.dynamics.links import links_in
     from covtide.io.results.writing import SAVED_FIT, write_table
     from covtide.matrices.strongest import MOST_EDGES
@@ -66,7 +67,11 @@ def lags(
         if (count := fitted.lags_ * len(fitted.scale_) ** 2) > _MOST_TESTED:
             job.notes.append(f"The {count:,} possible links are too many to test. Choose fewer variables or lags.")
         else:
-            tests = links_in(job.table, fitted.lags_)
+            try:
+                tests = links_in(job.table, fitted.lags_)
+            except TooLargeError as error:  # the lags were not known before, and the fit is worth keeping
+                job.notes.append(f"The links were not tested. {error}")
+        if tests is not None:
             tests = tests.sort_values("p_value", kind="stable", ignore_index=True)
             tests["significant"] = tests["q_value"] <= fdr
             found = tests[tests["significant"] & (tests["source"] != tests["target"])]

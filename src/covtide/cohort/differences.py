@@ -9,7 +9,7 @@ import pandas as pd
 from covtide.cohort.borrowing import completed, fitted_units
 from covtide.cohort.population import Pool, correlations
 from covtide.cohort.regression import Model
-from covtide.cohort.subjects import naming, split_subjects, tables_of
+from covtide.cohort.subjects import naming, require_rows, split_subjects, tables_of
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import run
@@ -18,8 +18,10 @@ from covtide.estimators.parameters import one_of
 from covtide.families.shrinkage import NonlinearShrinkage
 from covtide.inference.edges import q_values
 from covtide.matrices.base import Matrix
+from covtide.moments.footprint import Footprint
 from covtide.preprocess.preparation import Prepared, prepare
 
+_FOOTPRINT = Footprint(copies=8, vectors=16, gap_copies=4)
 _LARGEST = 1 - 1e-12  # correlation, so that Fisher's z is finite
 
 
@@ -101,6 +103,7 @@ def group_test(
     layout, p = tables[0].layout, tables[0].series.shape[1]
     if p < 2:
         raise ValueError("A group test needs at least 2 variables that vary.")
+    require_rows(_FOOTPRINT, "A group test with", tables)
     require(24.0 * p**2 * len(names), f"Testing {p:,} variables in {len(names):,} subjects", "Use fewer variables.")
     links, sizes = measured_links(names, tables, kind)
     estimate, error, p_value, dof = model.test(links, sizes)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from covtide.cohort.borrowing import Borrowing, on_graph
 from covtide.cohort.population import Pool
-from covtide.cohort.subjects import Subject, naming, split_subjects, tables_of
+from covtide.cohort.subjects import Subject, naming, require_rows, split_subjects, tables_of
 from covtide.cohort.tuning import tune, tuned_alone
 from covtide.compute.arrays import Array
 from covtide.compute.memory import require
@@ -23,9 +23,11 @@ from covtide.estimators.parameters import one_of
 from covtide.estimators.results import KINDS
 from covtide.families.base import Family
 from covtide.fitting.fit import Fit, Options, fit
+from covtide.moments.footprint import Footprint
 from covtide.moments.series import Series
 from covtide.preprocess.preparation import Prepared
 
+_FOOTPRINT = Footprint(copies=24, vectors=24, gap_copies=12)
 FEATURES = ("tangent", *KINDS)
 _WITH_DIAGONAL = ("tangent", "covariance", "precision")
 _MATRICES = 4  # of p × p that each subject holds: its moments, its estimate, and a factor and inverse of that
@@ -148,6 +150,7 @@ class Cohort(TransformerMixin, SeriesEstimator):
             raise ValueError("A cohort needs at least 2 subjects. For one, use BestCovariance.")
         tables = tables_of(subjects, estimator._ingest)
         layout, p = tables[0].layout, tables[0].series.shape[1]
+        require_rows(_FOOTPRINT, "A cohort with", tables)
         need = 8.0 * p**2 * (_MATRICES * len(tables) + _WORKING_MATRICES)
         require(need, f"A cohort of {len(tables):,} subjects with {p:,} variables", "Use fewer variables.")
         family = family_of(estimator, layout, "estimator")

@@ -15,6 +15,7 @@ from covtide.data.rows import confound_rows, group_codes, matched, split_confoun
 from covtide.data.table import Table, without_empty_rows
 from covtide.data.vectors import listed
 from covtide.moments.columns import read
+from covtide.moments.footprint import Footprint, require_if_tall
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +153,12 @@ def tables_of(subjects: list[Subject], ingest: Callable[..., Table], layout: Lay
         labels: dict[str, Any] = {} if table.layout.is_labelled else {"columns": layout.columns, "grid": layout.grid}
         tables.append(without_empty_rows(replace(table, layout=replace(table.layout, **labels))))
     return tables
+
+
+def require_rows(footprint: Footprint, doing: str, tables: list[Table]) -> None:
+    """Refuse subjects whose rows, taken together, make a tall table that is too large to work on."""
+    shape = sum(table.series.shape[0] for table in tables), tables[0].series.shape[1]
+    require_if_tall(footprint.size(shape, any(table.series.gappy for table in tables)), doing, shape)
 
 
 def _in_order(X: Any, layout: Layout) -> Any:

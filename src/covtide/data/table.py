@@ -18,10 +18,12 @@ from covtide.data.rounding import resolution
 from covtide.data.rows import confound_rows, group_codes, positions, row_order, row_weights, split_confounds
 from covtide.data.scanning import check_size_before_reading, refuse_infinity, scan_columns, warn_if_square
 from covtide.moments.columns import Columns, Index, blocks, derive, loaded_if_tall, read
+from covtide.moments.footprint import Footprint
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design, Means, regress_out
 from covtide.preprocess.outliers import Outliers, outliers_within_groups
 
+_REGRESSION = Footprint(sampled=4, vectors=16)  # the residuals, and the search for outliers within groups
 _QUICK_CELLS = 2**24  # this many are scanned too quickly for an early check of size to matter
 
 
@@ -134,6 +136,7 @@ def ingest(
     table = Table(series, layout, order, index, given, design)
     if not adjust or design.is_trivial:
         return table
+    _REGRESSION.require("Removing the means from", series)
     result = without_design(table)
     robust = robust(result) if callable(robust) else robust
     # A regression would spread an outlier over all the rows of its group.

@@ -11,7 +11,7 @@ from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.data.screening import warn_of_outliers
 from covtide.data.table import Table
-from covtide.dynamics.fitting import MOST_RADIUS, Fit, fit
+from covtide.dynamics.fitting import MOST_RADIUS, Fit, fit, search_footprint
 from covtide.dynamics.record import Record, standardized_record
 from covtide.dynamics.results import DynamicResults
 from covtide.dynamics.search import Trial
@@ -19,8 +19,12 @@ from covtide.dynamics.uncertainty import last_gaps
 from covtide.estimators.base import SeriesEstimator, family_of
 from covtide.estimators.best import BestCovariance
 from covtide.estimators.parameters import is_auto, one_of, switch, whole_number
+from covtide.families.base import Family
+from covtide.fitting.fit import bytes_for_rows
+from covtide.moments.footprint import Footprint, require_if_tall
 from covtide.moments.series import Series
 
+_BESIDE_INNOVATIONS = Footprint(copies=6, vectors=32)  # the rows and the errors, while their covariance is fitted
 # The paths of `regression` that each structure stands for, and the name of their setting.
 _STRUCTURES = {
     "separate": (("separate",), None),
@@ -158,8 +162,10 @@ class VectorAutoregression(DynamicResults, SeriesEstimator):
         one_of("structure", self.structure, ("auto", *_STRUCTURES))
         paths = [path for name, (each, _) in _STRUCTURES.items() if self.structure in ("auto", name) for path in each]
         innovations = BestCovariance() if self.innovations is None else self.innovations
-        family_of(innovations, table.layout, "innovations")
+        family = family_of(innovations, table.layout, "innovations")
+        _require_memory(family, table.series.shape, table.series.gappy)
         record, location, scale, outliers = standardized_record(table, self._robust(table))
+        _require_memory(family, record.values.shape, not record.observed.all())  # an outlier is a gap too
         found = fit(record, lags, paths)
         errors = _innovations(record, found.errors)
         innovations = clone(innovations)._fit_table(_table_of(errors[record.positions] * scale, table))
@@ -185,6 +191,13 @@ class VectorAutoregression(DynamicResults, SeriesEstimator):
         self._shocks = _shocks(errors, innovations.matrix_.diagonal() / scale**2) if is_large else None
         warn_of_outliers(outliers)
         return self
+
+
+def _require_memory(family: Family, shape: tuple[int, ...], gappy: bool) -> None:
+    """Refuse a tall table unless both the search and the fit of the innovations fit in memory."""
+    n, p = shape
+    need = max(search_footprint().size(shape), _BESIDE_INNOVATIONS.size(shape) + bytes_for_rows(family, n, p, gappy))
+    require_if_tall(need, "An autoregression of", shape)
 
 
 def _innovations(record: Record, errors: Array) -> Array:

@@ -7,10 +7,12 @@ from sklearn.covariance import oas
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
+from covtide.compute.settings import current
 from covtide.dynamics.record import FEWEST_TARGETS, Record
 from covtide.dynamics.regression import Rows
-from covtide.dynamics.search import LAGS, Choice, Trial, Validation, choose, choose_own, simplest
+from covtide.dynamics.search import FOLDS, LAGS, Choice, Trial, Validation, choose, choose_own, simplest
 from covtide.dynamics.transition import Transition
+from covtide.moments.footprint import Footprint
 
 MOST_RADIUS = 0.9999  # a decay time of 10,000 rows: stable beyond the error of the eigenvalues, yet all but a unit root
 _ROWS_PER_LAG = 5  # at least, for a lag to be tried
@@ -31,6 +33,11 @@ class Fit:
     errors: Array
     filled: Array
     radius: float
+
+
+def search_footprint() -> Footprint:
+    """Return what `fit` holds. Each thread works on one fold, and each trial keeps half a number for each row."""
+    return Footprint(copies=8 + 2 * min(current().threads, FOLDS), vectors=128)
 
 
 def orders(record: Record) -> list[int]:
@@ -86,7 +93,8 @@ def fit(record: Record, lags: int | None, structures: list[str]) -> Fit:
         values = _refilled(record, values, simplest(choose_own(validation_of(values), tried)).choice)
     validation = validation_of(values)
     won = choose(validation, tried, structures)
-    trials, choice = list(validation.trials.values()), replace(won.choice, lags=lags or won.choice.lags)
+    trials = [replace(trial, losses=np.empty(0)) for trial in validation.trials.values()]  # frees those of each row
+    choice = replace(won.choice, lags=lags or won.choice.lags)
     del validation
     # Held-out errors come first: a filling under the final model would carry each fold's rows into the others.
     errors = validation_of(values, choice.lags).errors(choice)

@@ -11,7 +11,7 @@ from covtide.compute.memory import require
 from covtide.compute.tasks import run_here
 from covtide.data.screening import warn_if_nonstationary, warn_of_outliers
 from covtide.data.table import Table, ingest
-from covtide.dynamics.fitting import fit
+from covtide.dynamics.fitting import fit, search_footprint
 from covtide.dynamics.record import Record, standardized_record
 from covtide.dynamics.transition import lagged
 from covtide.estimators.parameters import switch, whole_number
@@ -19,6 +19,7 @@ from covtide.inference.associations import PENALTY
 from covtide.inference.edges import statistics
 from covtide.inference.null import Associations, Margins
 from covtide.inference.sampling import normalized
+from covtide.moments.footprint import Footprint
 from covtide.solvers.lasso.coefficients import Coefficients
 from covtide.solvers.lasso.solver import lassos
 from covtide.solvers.pc.conditioning import given_neighbors
@@ -107,7 +108,11 @@ def lag_test(
 
 def links_in(table: Table, lags: int, robust: bool | str = "auto") -> pd.DataFrame:
     """Return `lag_test` of rows that are checked already."""
+    footprint = Footprint(copies=5 * (lags + 2) + 1, vectors=24)
+    footprint.require("Testing the lagged links in", table.series)
     record, _, _, outliers = standardized_record(table, robust)
+    if not record.observed.all():
+        search_footprint().require("Testing the lagged links in", table.series)
     record.require_targets(lags)
     n, p = record.values.shape
     size = 8 * ((lags + 2) * p) ** 2 + 300 * lags * p**2 + 40 * n * p * (lags + 2)

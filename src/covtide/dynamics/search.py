@@ -22,7 +22,7 @@ from covtide.selection.stopping import has_passed_minimum
 LAGS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 18, 24)
 _POOLINGS = (0.0, 0.1, 0.3, 0.6, 0.8, 0.95)  # short of 1, at which all series would share each eigenvalue
 _FIRST_POOLING = 0.3
-_FOLDS, _FOLDS_IF_WIDE = 8, 4  # few folds train on too few rows, and so choose too much regularisation
+FOLDS, _FOLDS_IF_WIDE = 8, 4  # few folds train on too few rows, and so choose too much regularisation
 _ALWAYS_TRIED = 3  # lags of the other series, since the first link may lie beyond the first lag
 _PATIENCE = 2  # steps along a path, or along the lags, that may bring no gain
 _FLAT = 1e-4  # of the loss: a change that no user would notice
@@ -54,15 +54,12 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A model, the value of its path's `setting`, and the mean squared held-out error of each row."""
+    """A model, the value of its path's `setting`, and its mean squared held-out error: in all, and in each row."""
 
     choice: Choice
     setting: float
-    losses: Array
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.mean())
+    loss: float
+    losses: Array  # in single precision, since a search keeps them for hundreds of trials
 
 
 class Validation:
@@ -77,7 +74,7 @@ class Validation:
         n, p = len(rows), values.shape[1]
         series = Series(np.broadcast_to(0.0, (n, p)), np.ones(n), np.zeros(n, dtype=int))
         self.folds = []
-        for train, test in blocked_splits(series, _FOLDS if p < cutoffs.FEWER_FOLDS_FROM else _FOLDS_IF_WIDE):
+        for train, test in blocked_splits(series, FOLDS if p < cutoffs.FEWER_FOLDS_FROM else _FOLDS_IF_WIDE):
             held_out = Rows(values, rows[test], depth)
             self.folds.append((Rows(values, rows[train], depth, (self.whole, held_out)), held_out.rows))
         self.trials: dict[Choice, Trial] = {}
@@ -108,8 +105,8 @@ class Validation:
             if step < choice.step:
                 continue
             if (here := replace(choice, step=step)) not in self.trials:
-                losses = run_here(self._losses, zip(fits, self.folds, strict=True))
-                self.trials[here] = Trial(here, float(fits[0][0]), np.concatenate(losses))
+                losses = np.concatenate(run_here(self._losses, zip(fits, self.folds, strict=True)))
+                self.trials[here] = Trial(here, float(fits[0][0]), float(losses.mean()), losses.astype(np.float32))
             found.append(self.trials[here])
             if has_passed_minimum([each.loss for each in found], _PATIENCE, _FLAT * found[-1].loss):
                 break

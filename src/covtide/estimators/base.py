@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -21,6 +21,8 @@ from covtide.families.base import Family
 from covtide.fitting.choice import Observer
 from covtide.fitting.embedding import fit_complex
 from covtide.fitting.fit import Fit, Options, fit, require_memory, require_rows
+from covtide.moments.footprint import Footprint
+from covtide.moments.series import Series
 from covtide.preprocess.rank import null_space
 from covtide.selection.losses import LOSSES
 
@@ -30,6 +32,7 @@ class SeriesEstimator(MeanResults, BaseEstimator):
 
     assume_centered: bool = False
     independent: bool = False
+    _footprint: ClassVar[Footprint | None] = None  # None where the need depends on the settings, and `fit` counts it
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -42,7 +45,14 @@ class SeriesEstimator(MeanResults, BaseEstimator):
         flags = {"independent": self.independent, "assume_centered": self.assume_centered} | flags
         groups = groups_of(X, groups)
         flags["group_means"] = flags.get("group_means", True) and groups is not None and self._separates_groups()
-        return ingest(X, sample_weight, groups, confounds, admit=self._admit, robust=self._robust, **flags)
+        table = ingest(X, sample_weight, groups, confounds, admit=self._admit, robust=self._robust, **flags)
+        self._require_rows(table.series)
+        return table
+
+    def _require_rows(self, *parts: Series) -> None:
+        """Refuse a tall table whose working copies cannot fit in memory."""
+        if self._footprint is not None:
+            self._footprint.require(f"Fitting {type(self).__name__} to", *parts)
 
     def _ingest(self, X: Any, sample_weight: Any = None, groups: Any = None, confounds: Any = None) -> Table:
         """Return the table of what a user passed, with a warning if its rows are not stationary."""

@@ -19,8 +19,9 @@ from covtide.data.table import align
 from covtide.estimators.means import MeanResults
 from covtide.fitting.filling.across_time import fill
 from covtide.matrices.base import Matrix
+from covtide.moments.footprint import Footprint, require_if_tall
 
-_BYTES_PER_CELL = 120  # the tables that filling holds at once
+FILLING = Footprint(copies=15, vectors=16)
 _LONGEST_STEP = 5  # usual steps, beyond which rows are not neighbours; a long weekend has four
 
 
@@ -88,7 +89,8 @@ class Imputing(MeanResults):
     ) -> tuple[Array, Array, int]:
         """Return rows of all variables with their gaps filled, the standard deviations, and the lags used."""
         layout, gaps = self.layout_, np.isnan(rows)
-        require(_BYTES_PER_CELL * rows.size, "Filling these rows", "Pass fewer rows at a time.")
+        require_if_tall(FILLING.size(rows.shape), "Filling", rows.shape)
+        require(FILLING.copies * rows.nbytes, "Filling these rows", "Pass fewer rows at a time.")
         means = self._row_means(rows, index, self.location_, groups, confounds, slice(None))
         means, variances = np.broadcast_to(means, rows.shape), np.zeros(rows.shape)
         placed = ~np.isnan(means).all(axis=1, keepdims=True)

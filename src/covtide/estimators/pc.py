@@ -15,6 +15,7 @@ from covtide.data.table import Table, without_empty_rows
 from covtide.estimators.base import SeriesEstimator
 from covtide.estimators.parameters import switch
 from covtide.estimators.results import edge_frame
+from covtide.moments.footprint import Footprint
 from covtide.preprocess.preparation import prepare
 from covtide.solvers.pc.skeleton import Pattern, pc
 
@@ -112,6 +113,8 @@ class PCAlgorithm(SeriesEstimator):
     group_means: bool = True
     prewhiten: bool | str = "auto"
     robust: bool | str = "auto"
+
+    _footprint = Footprint(copies=3, sampled=3, vectors=32, gap_copies=4)
 
     def _robust(self, table: Table) -> bool | str:
         return switch("robust", self.robust, automatic=not self.independent)

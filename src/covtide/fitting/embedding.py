@@ -19,8 +19,9 @@ from covtide.families.sample import Sample
 from covtide.families.shrinkage import LinearShrinkage, NonlinearShrinkage
 from covtide.families.taper import Taper
 from covtide.fitting.choice import splits_for
-from covtide.fitting.fit import Fit, Options, as_fit, fit
+from covtide.fitting.fit import Fit, Options, as_fit, bytes_for_rows, fit
 from covtide.matrices.hermitian import Hermitian, side_by_side
+from covtide.moments.footprint import require_if_tall
 from covtide.moments.series import Series
 from covtide.selection.folds import FEWEST_ROWS
 
@@ -99,6 +100,11 @@ def _in_complex_terms(settings: dict[str, Any], size: int) -> dict[str, Any]:
     return result
 
 
+def bytes_for_complex(family: Family, n_rows: int, size: int) -> float:
+    """Return the bytes of the working copies of a tall table of complex rows, under an `embedded` family."""
+    return _BYTES_PER_CELL * n_rows * size + bytes_for_rows(family, 2 * n_rows, 2 * size)
+
+
 def fit_complex(family: Family, rows: Array, like: Series, options: Options) -> tuple[Hermitian, Fit]:
     """Estimate E[z zᴴ] from centred complex rows, which have the weights and runs of `like`.
 
@@ -108,6 +114,7 @@ def fit_complex(family: Family, rows: Array, like: Series, options: Options) -> 
     remedy = "Complex estimates are held dense. Fit fewer variables or rows."
     require(_BYTES_PER_ENTRY * p**2 + _BYTES_PER_CELL * n * p, f"A complex fit of {p:,} variables", remedy)
     family, phases = embedded(family, p), reference_phases(rows)
+    require_if_tall(bytes_for_complex(family, n, p), "Fitting", rows.shape)
     twins = _twins(rows / phases, like)
     # Given splits keep each row in its place, and twins in one fold: either would predict the other.
     paired = replace(options, cv=[], loss=options.loss_for(family), common_units=False, confounds=None)

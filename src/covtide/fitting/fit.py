@@ -16,7 +16,8 @@ from covtide.fitting.choice import Choice, Observer, Splitting, validated
 from covtide.fitting.histories import with_short_histories
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
-from covtide.moments.columns import LEAST_SAMPLED, blocks, is_tall
+from covtide.moments.columns import LEAST_SAMPLED, blocks
+from covtide.moments.footprint import require_if_tall
 from covtide.moments.series import Series
 from covtide.preprocess.outliers import Outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
@@ -104,10 +105,7 @@ def bytes_for_rows(family: Family, n_rows: int, size: int, gappy: bool = False) 
 
 def require_rows(family: Family, n_rows: int, size: int, gappy: bool = False) -> None:
     """Refuse a tall table whose working copies cannot fit in memory."""
-    if is_tall((n_rows, size)):
-        need = bytes_for_rows(family, n_rows, size, gappy)
-        fewer = f"Raise the limit, or fit up to about {int(n_rows * budget() / need):,} rows."
-        require(need, f"Fitting {n_rows:,} rows of {size:,} variables", fewer)
+    require_if_tall(bytes_for_rows(family, n_rows, size, gappy), "Fitting", (n_rows, size))
 
 
 def fit(family: Family, series: Series, options: Options, prepared: Prepared | None = None) -> Fit:

@@ -11,6 +11,7 @@ from covtide.data.naming import first_few
 from covtide.data.table import Table, ingest
 from covtide.inference import decay
 from covtide.moments.columns import MOST_SAMPLED, sample
+from covtide.moments.footprint import Footprint
 from covtide.preprocess.dependence import autocorrelation
 from covtide.preprocess.nonstationarity import FEWEST_ROWS, Nonstationarity, flag_columns, shared_trend
 from covtide.preprocess.outliers import find_outliers
@@ -260,6 +261,7 @@ def diagnosis_of(table: Table) -> Diagnosis:
     (n, p), independent = table.series.shape, table.series.independent
     columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, MOST_SAMPLED)))
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()
+    Footprint(vectors=20 + 6 * len(names)).require("Diagnosing", table.series)
     series = table.series.of_columns(columns)
     outliers = find_outliers(series).outside(series.event_columns)
     prepared = prepare(replace(series, values=outliers.removed_from(series.values)), False, False, reduce=True)

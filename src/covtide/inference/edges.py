@@ -20,6 +20,7 @@ from covtide.inference.null import Associations, empirical_null, pair_statistics
 from covtide.inference.sampling import SamplingModel
 from covtide.moments.bands import has_stop_band
 from covtide.moments.columns import read
+from covtide.moments.footprint import Footprint
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import MeasuredSeries
 from covtide.preprocess.means import Design
@@ -27,6 +28,7 @@ from covtide.preprocess.nonstationarity import FEWEST_ROWS
 from covtide.preprocess.preparation import Prepared, prepare
 from covtide.preprocess.rank import RankSpectrum
 
+_FOOTPRINT = Footprint(copies=12, vectors=24, gap_copies=1, gap_vectors=48)
 _SHORTEST_RUNS = 15  # on average; shorter ones, less their means, are too far from any autoregression to filter
 _REWEIGHTING_COST = 2.5  # over p + ν: the variance added by estimated row weights; empirical, and 2 / p for Tyler's
 
@@ -126,6 +128,7 @@ def edge_test(
     X, against = split_series(X, against)
     robust = switch("robust", robust)
     table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust=robust)
+    _FOOTPRINT.require("Testing the links in", table.series)
     n, p = warn_if_nonstationary(table).series.shape
     layout, sources = table.layout, None if against is None else 1
     if against is None:

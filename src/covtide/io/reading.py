@@ -175,6 +175,14 @@ def _is_columnar(path: Path) -> bool:
 
 def read_table(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable":
     """Return every column of a text table, a workbook or a Parquet file."""
+    import pyarrow as pa
+
+    table = _parsed(path, options, notes)
+    pa.default_memory_pool().release_unused()  # Arrow would keep several copies' worth, which NumPy cannot use
+    return table
+
+
+def _parsed(path: Path, options: ReadOptions, notes: list[str]) -> "RawTable":
     from covtide.io.tables import columns, large_text, sources
 
     raw = None

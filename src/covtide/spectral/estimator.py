@@ -22,15 +22,26 @@ from covtide.data.vectors import listed
 from covtide.estimators.base import CovarianceEstimator, SeriesEstimator, family_of
 from covtide.estimators.best import BestCovariance
 from covtide.estimators.parameters import one_of
-from covtide.fitting.embedding import embedded
+from covtide.families.base import Family
+from covtide.fitting.embedding import bytes_for_complex, embedded
 from covtide.moments.columns import read
+from covtide.moments.footprint import Footprint, require_if_tall
+from covtide.moments.series import Series
 from covtide.spectral.bands import checked_bands, checked_rate
-from covtide.spectral.fourier import fourier_rows
+from covtide.spectral.fourier import bytes_for_tapers, fourier_rows
 from covtide.spectral.relations import edges_of, has_exact_relations, partial_within_span
 from covtide.spectral.stretches import Stretches, stretches_of
 
+_FOOTPRINT = Footprint(copies=1, vectors=12, gap_copies=2)  # before any band is fitted
 KINDS = ("ordinary", "partial", "imaginary")
 _BYTES_PER_CELL = 24  # the rows, and a copy in which gaps are bridged
+
+
+def _bytes_for(family: Family, series: Series, widths: list[float]) -> float:
+    """Return the peak for a tall table and bands of these widths, in cycles per row."""
+    n, p = series.shape
+    fitting = bytes_for_complex(family, math.ceil(n * max(widths)), p)
+    return _FOOTPRINT.size(series.shape, series.gappy) + max(fitting, bytes_for_tapers(n, min(widths)))
 
 
 @dataclass(repr=False, eq=False)
@@ -119,7 +130,9 @@ class CrossSpectrum(SeriesEstimator):
         bands = checked_bands(self.bands, rate)
         table = ingest(X, groups=groups, group_means=False)
         layout, template = table.layout, BestCovariance() if self.estimator is None else self.estimator
-        embedded(family_of(template, layout, "estimator"), len(layout.kept))  # refuses the others before any work
+        family = embedded(family_of(template, layout, "estimator"), len(layout.kept))  # refuses the others at once
+        widths = [(high - low) / rate for low, high in bands.values()]
+        require_if_tall(_bytes_for(family, table.series, widths), "The spectrum of", table.series.shape)
         require(_BYTES_PER_CELL * math.prod(table.series.shape), "Holding these rows", "Crop or resample them first.")
         record = stretches_of(read(table.series.values), table.index, table.series.runs)
         estimates, counts = {}, {}

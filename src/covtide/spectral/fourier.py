@@ -15,6 +15,7 @@ from covtide.spectral.stretches import Stretches
 
 _SEGMENT = 48  # length × bandwidth; about three of so many tapers leak and are lost, and the cost grows with the count
 _CONCENTRATION = 0.99  # the least share of a taper's energy within the band, unless it is the only one
+_TAPER_COPIES = 12  # that are held while their concentrations and the basis are computed
 _ROUNDING = 1e-9
 _LENGTH_BITS = 6  # lengths that agree to so many bits share their tapers, and lose under 3% of their rows
 
@@ -37,6 +38,12 @@ def _basis(length: int, low: float, high: float) -> Array:
     basis = np.c_[tapers * np.cos(angles), tapers * np.sin(angles)]
     line = np.linalg.qr(np.vander(times / length, 2))[0]
     return basis - line @ (line.T @ basis)
+
+
+def bytes_for_tapers(n_rows: int, width: float) -> float:
+    """Return the most that making the basis of a band takes. A segment has up to 1.5 times the usual length."""
+    length = min(n_rows, 1.5 * _SEGMENT / width)
+    return 8 * _TAPER_COPIES * length * max(length * width, 1)
 
 
 def _segments(bounds: Array, width: float) -> Array:

@@ -23,6 +23,7 @@ from covtide.estimators.best import BestCovariance
 from covtide.estimators.parameters import is_auto, one_of, switch, whole_number
 from covtide.fitting.fit import require_memory
 from covtide.moments.columns import read
+from covtide.moments.footprint import Footprint
 from covtide.time_varying.history import History, history_of
 from covtide.time_varying.kernels import KERNELS, Smoothing
 from covtide.time_varying.path import TimePoint, estimates_at
@@ -127,6 +128,8 @@ class TimeVarying(SeriesEstimator):
     group_means: bool = True
 
     __metadata_request__score: ClassVar = {"groups": True, "confounds": True}
+
+    _footprint = Footprint(copies=21, vectors=64, gap_copies=8)
 
     def _separates_groups(self) -> bool:
         return super()._separates_groups() and not getattr(self.estimator, "assume_centered", False)

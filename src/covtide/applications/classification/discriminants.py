@@ -17,6 +17,7 @@ from covtide.data.table import align
 from covtide.estimators.base import SeriesEstimator
 from covtide.estimators.shrinkage import ShrinkageCovariance
 from covtide.matrices.imputation import conditional_mean
+from covtide.moments.footprint import Footprint
 
 
 @dataclass(repr=False, eq=False)
@@ -175,6 +176,8 @@ class LinearDiscriminant(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Disc
     >>> ct.LinearDiscriminant().fit(X[:30], y[:30]).score(X[30:], y[30:])
     1.0
     """
+
+    _footprint = Footprint(copies=4, sampled=2, vectors=64, gap_copies=20)
 
     def fit(self, X: Any, y: Any) -> Self:
         """Estimate the means of the classes and the covariance within them.

@@ -15,6 +15,7 @@ from covtide.estimators.parameters import auto_or_number
 from covtide.estimators.shrinkage import ShrinkageCovariance
 from covtide.matrices.gaussian import log_likelihood
 from covtide.moments.columns import read
+from covtide.moments.footprint import Footprint
 from covtide.selection.folds import stratified_splits
 from covtide.selection.search import grid_search
 
@@ -82,6 +83,8 @@ class QuadraticDiscriminant(Discriminant):
     """
 
     pooling: float | str = "auto"
+
+    _footprint = Footprint(copies=14, vectors=72, gap_copies=20)
 
     def fit(self, X: Any, y: Any) -> Self:
         """Estimate the means of the classes and the covariance within them.

@@ -22,9 +22,11 @@ from covtide.data.vectors import align_vectors, listed
 from covtide.matrices.base import Matrix
 from covtide.matrices.imputation import conditional_mean
 from covtide.moments.columns import read
+from covtide.moments.footprint import Footprint
 from covtide.preprocess.dependence import with_dependence
 from covtide.selection.folds import blocked_splits, membership
 
+_FOOTPRINT = Footprint(copies=9, vectors=88, gap_copies=20)
 _FOLDS = 8  # each then trains on nearly all rows, so its errors are hardly larger than those of the final weights
 _FEWEST_ROWS = 2 * _FOLDS
 
@@ -106,6 +108,7 @@ def gls(
         raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
     groups, flags = groups_of(noise, groups), {"group_means": group_means, "independent": independent}
     whole = without_empty_rows(warn_if_nonstationary(ingest(noise, None, groups, **flags)))
+    _FOOTPRINT.require("Estimating the noise from", whole.series)
     n, p = whole.series.shape
     if n < (needed := _FEWEST_ROWS + whole.series.n_regressors):
         raise ValueError(f"gls needs at least {needed} control rows to measure its error, but noise has {n}.")

@@ -12,6 +12,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.compute.tasks import checkpoint
 from covtide.moments.columns import Columns, Index, blocks, read
+from covtide.moments.footprint import Footprint
 from covtide.moments.series import Series
 
 _LARGEST_GRAM = 3000  # beyond this side, Lanczos steps cost less than the Gram matrix
@@ -89,6 +90,13 @@ def leading_vectors(gram: Array, count: int) -> Array:
     # SciPy's BLAS threads would compete with NumPy's, which are still spinning; only a large matrix repays that.
     with blas.capped(1) if size <= 1000 else nullcontext():
         return linalg.eigh(gram, subset_by_index=(size - count, size - 1))[1][:, ::-1]
+
+
+def footprint(shape: tuple[int, ...], count: int) -> Footprint:
+    """Return what finding and testing so many modes holds: Z for its Gram matrix, and a few tables of scores."""
+    imputed = min(2 * count + _EXTRA_MODES, shape[1])
+    copies = float(shape[1] <= max(_LARGEST_GRAM, 20 * count))
+    return Footprint(copies, vectors=16 + 5 * count, sampled=1, gap_copies=2, gap_vectors=5 * imputed)
 
 
 def anomalies(series: Series, rank: int) -> Anomalies:

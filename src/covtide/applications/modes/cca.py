@@ -17,6 +17,7 @@ from covtide.applications.modes.fields import joined
 from covtide.applications.modes.paired import PairedDecomposition
 from covtide.applications.modes.projection import checked_count, signs
 from covtide.data.screening import warn_if_nonstationary
+from covtide.moments.footprint import Footprint
 from covtide.preprocess.dependence import with_dependence
 
 
@@ -98,6 +99,8 @@ class CCA(PairedDecomposition):
     _: KW_ONLY
     independent: bool = False
     group_means: bool = True
+
+    _footprint = Footprint(copies=17, vectors=40, gap_copies=20)
 
     def fit(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> Self:
         """Find the canonical directions of two tables.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from covtide.applications.modes.anomalies import anomalies
+from covtide.applications.modes.anomalies import anomalies, footprint
 from covtide.applications.modes.decomposition import Decomposition, is_field, mode_numbers
 from covtide.applications.modes.fields import as_fields, check_same_rows, joined
 from covtide.applications.modes.projection import checked_count, principal_axes, signs
@@ -162,6 +162,7 @@ class EOF(Decomposition):
         most = min(n, p) if self.covariance is None else p
         count = min(MOST_AUTOMATIC, n - 1, p) if automatic else checked_count(self.n_modes, n, p, "n_modes", most)
 
+        footprint(table.series.shape, count).require("Finding the modes of", table.series)
         data = anomalies(table.series, count)
         weights = self._weights(layouts, data.variances)
         red = RedNoise.of(list(layouts.values()))

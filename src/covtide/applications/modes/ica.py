@@ -10,6 +10,7 @@ from covtide.applications.modes.anomalies import anomalies
 from covtide.applications.modes.decomposition import Decomposition
 from covtide.applications.modes.projection import checked_count, principal_axes, signs
 from covtide.applications.modes.significance import MOST_AUTOMATIC, above_noise
+from covtide.moments.footprint import Footprint
 
 _ROWS_PER_VARIABLE = 10  # with this many rows for each variable, nothing needs to be dropped
 _RANK_TOLERANCE = 1e-7  # of the largest singular value: about the root of the rounding error of a Gram matrix
@@ -91,6 +92,8 @@ class ICA(Decomposition):
     tol: float = 1e-5
     random_state: Any = 0
     group_means: bool = True
+
+    _footprint = Footprint(copies=2, sampled=4, vectors=16, gap_copies=4)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
         """Find the sources of the rows of X.

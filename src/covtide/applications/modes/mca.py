@@ -17,6 +17,7 @@ from covtide.compute.arrays import Array
 from covtide.compute.memory import require
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import Table
+from covtide.moments.footprint import Footprint
 
 
 @dataclass(repr=False, eq=False)
@@ -98,6 +99,8 @@ class MCA(PairedDecomposition):
     _: KW_ONLY
     standardize: bool = False
     group_means: bool = True
+
+    _footprint = Footprint(copies=3, vectors=16, gap_copies=4)
 
     def fit(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> Self:
         """Find the pairs of patterns that covary most.

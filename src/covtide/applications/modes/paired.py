@@ -31,7 +31,9 @@ class PairedDecomposition(Decomposition):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         left = self._table(X, groups=groups, confounds=confounds)
-        return left, ingest_paired(left, as_table(y), "y")
+        right = ingest_paired(left, as_table(y), "y")
+        self._require_rows(left.series, right.series)
+        return left, right
 
     def _store_y_modes(self, y: Any, table: Table, data: Anomalies, filters: Array, patterns: Array) -> None:
         """Record the `filters` that give the scores of y, and the `patterns` that predict it from the scores of X."""

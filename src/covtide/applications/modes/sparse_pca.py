@@ -18,6 +18,7 @@ from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix
 from covtide.matrices.explicit import Diagonal
 from covtide.matrices.low_rank import LowRank
+from covtide.moments.footprint import Footprint
 from covtide.preprocess.dependence import with_dependence
 
 _TRIAL_STEPS, _MOST_STEPS = 3, 60  # of the iteration: for comparing starts, and for the best of them (empirical)
@@ -108,6 +109,8 @@ class SparsePCA(Decomposition):
     level: float = 0.1
     independent: bool = False
     group_means: bool = True
+
+    _footprint = Footprint(copies=3, sampled=2, vectors=16, gap_copies=4)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> Self:
         """Find the sparse components of the rows of X.

@@ -13,6 +13,7 @@ from covtide.applications.modes.decomposition import Decomposition
 from covtide.applications.modes.projection import checked_count, principal_axes, signs, subset_sizes
 from covtide.compute.arrays import Array
 from covtide.estimators.parameters import auto_or_number
+from covtide.moments.footprint import Footprint
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import with_dependence
@@ -106,6 +107,8 @@ class SupervisedPCA(ScoresByLabel, RegressorMixin, Decomposition):
     standardize: bool = True
     independent: bool = True
     group_means: bool = True
+
+    _footprint = Footprint(copies=11, vectors=16, gap_copies=20)
 
     def fit(self, X: Any, y: Any, groups: Any = None, confounds: Any = None) -> Self:
         """Screen the variables, and regress y on their components.

@@ -15,7 +15,7 @@ from covtide.io.tables.columns import RawTable, from_cells
 from covtide.io.tables.detection import LEVELS
 from covtide.io.wording import IN_BLOCKS
 
-_BYTES_PER_CELL = 24  # Arrow's columns, the numbers and the frame
+_BYTES_PER_CELL = 48  # Arrow's columns and its buffers for decoding, then the numbers; as measured
 _UNNAMED = "__index_level_"  # how pandas stores an index without a name
 
 
@@ -27,9 +27,11 @@ def from_arrow(path: Path, options: ReadOptions) -> RawTable:
 
 def arrow_cells(path: Path) -> tuple[list[str], pa.Table]:
     """Return the names of the columns, and their cells as they are stored."""
-    dataset = _dataset(path, "feather" if path.suffix.lower() in (".feather", ".arrow") else "parquet")
+    kind = "feather" if path.suffix.lower() in (".feather", ".arrow") else "parquet"
+    dataset = _dataset(path, kind)
     require(_BYTES_PER_CELL * dataset.count_rows() * len(dataset.schema), "This table", IN_BLOCKS)
-    cells = dataset.to_table()
+    unbuffered = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False)  # which would hold the whole file too
+    cells = dataset.to_table(fragment_scan_options=unbuffered if kind == "parquet" else None)
     pandas = cells.schema.pandas_metadata or {}
     index = [name for name in pandas.get("index_columns", []) if name in cells.column_names]
     if path.is_dir():

@@ -91,6 +91,7 @@ def as_lines(table: RawTable) -> list[str]:
 def from_cells(names: list[str] | None, cells: pa.Table, lines: Array, decimal: str, options: ReadOptions) -> RawTable:
     """Sort columns into numbers and text, by their type or, if that is text, by what most of their cells spell."""
     numeric = {kind for kind in set(cells.schema.types) if pa.types.is_floating(kind) or pa.types.is_integer(kind)}
+    pa.default_memory_pool().release_unused()  # what the parser worked in
     values = np.empty((len(cells), cells.num_columns), np.float32 if numeric == {pa.float32()} else float, order="F")
     table = RawTable(names and [unescape(name) for name in names], values, {}, lines, {})
     missing = pa.array(sorted(MISSING_MARKS.union(options.missing)))

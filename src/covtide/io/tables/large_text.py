@@ -10,14 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from covtide.compute.memory import require
 from covtide.io.options import ReadOptions
 from covtide.io.tables.columns import RawTable, decimal_of, from_cells, parse
 from covtide.io.tables.detection import TextTable, find_table
 from covtide.io.tables.lines import kind_of, split
 from covtide.io.tables.numbers import MISSING_MARKS
 from covtide.io.tables.sources import text_lines
+from covtide.io.wording import IN_BLOCKS
 
 _LEAST_SHARE = 0.8  # of the file that must lie between the ends, for the fast path to save time
+_BYTES_PER_CELL = 32  # Arrow's columns and the numbers, which outweigh the text if its cells are short
 _END_LINES, _END_BYTES = 20, 1 << 13  # each end is this many bytes and then lines, to hold any header or footer
 
 
@@ -36,6 +39,7 @@ def plain_table(raw: bytes, options: ReadOptions, notes: list[str]) -> RawTable 
         block = find_table(numbered, options, found)
         if first - 1 not in block.lines or first + count not in block.lines:
             return None
+        require(len(raw) + _BYTES_PER_CELL * count * block.width, "Reading this text", IN_BLOCKS)
         decimal = decimal_of(block, options)
         above = block.lines.index(first + count)
         # A table that is separated by spaces has been given tabs, but its middle has not.

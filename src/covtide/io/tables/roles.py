@@ -115,7 +115,8 @@ def _data_rows(table: RawTable, times: pd.Series | None, variables: list[int], n
                 "column out with --drop."
             )
     elif len(rows) > 5:
-        last, sums = table.values[-1, variables], np.nansum(table.values[:-1, variables], axis=0)
+        last, above = table.values[-1, variables], table.values[:-1]
+        sums = above.sum(axis=0, where=~np.isnan(above))[variables]
         if last.any() and np.allclose(last, sums, rtol=1e-4):
             rows = rows[:-1]
     if len(rows) < len(table.values):

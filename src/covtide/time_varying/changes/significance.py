@@ -9,7 +9,10 @@ from covtide.compute.arrays import Array
 from covtide.data.containers import is_time
 from covtide.data.screening import warn_if_nonstationary
 from covtide.data.table import ingest
+from covtide.moments.footprint import Footprint
 from covtide.time_varying.changes.detection import FEWEST_ROWS, find_changes
+
+_FOOTPRINT = Footprint(sampled=14, vectors=24, gap_vectors=24)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,7 @@ def change_test(
     table = ingest(X, None, groups, confounds, independent=independent, group_means=group_means, robust="auto")
     if len(table.order) < FEWEST_ROWS:
         raise ValueError(f"A change test needs at least {FEWEST_ROWS} rows, but X has {len(table.order)}.")
+    _FOOTPRINT.require("Testing for a change in", table.series)
     found = find_changes(warn_if_nonstationary(table).series, level)
     rows = table.order[found.rows]
     times = table.index[found.rows] if table.index is not None and is_time(table.index) else pd.Index(rows)
