@@ -28,6 +28,9 @@ _RUNNERS_UP = 4  # the most that are tried, since each costs O(p³) on every fol
 _REACH = 0.25  # nats for each variable: how far behind a runner-up may be where fitting it is dear (empirical)
 _CHANCE = 2  # least gains, which a runner-up may seem to cost a blend on a few folds and still help it on all
 _EXAMINED = 500  # variables, whose correlations show order or zeros at little cost
+# The median squared correlation of a sparse matrix, over that of chance's mean: with about 40% of the pairs correlated,
+# and with 20%, for sizes at which repairing more would take longer than all other candidates.
+_MEDIAN_SQUARES = (2.0, 0.75)
 _ORDER_Z = 4  # standard errors by which adjacent columns must be more correlated than others
 
 
@@ -131,8 +134,10 @@ def skip_reason(search: Search, member: Family, needs: Needs) -> str | None:
         adjacent, pairs = squares.diagonal(1), squares[np.triu_indices(len(squares), 1)]
         if not adjacent.mean() - pairs.mean() > _ORDER_Z * pairs.std() / np.sqrt(len(adjacent)):
             return "neighbouring columns are no more alike than others"
-    if Needs.ZEROS in needs and np.median(_leading_squares(whole)) > 2 / whole.n_effective:
-        return "most pairs are correlated"
+    if Needs.ZEROS in needs:
+        most = _MEDIAN_SQUARES[whole.size > cutoffs.MOST_ALWAYS_DECOMPOSED] / whole.n_effective
+        if np.median(_leading_squares(whole)) > most:
+            return "too many pairs are correlated"
     return None
 
 
