@@ -43,8 +43,8 @@ class Cholesky:
             self.lower = np.linalg.cholesky(values)
         except np.linalg.LinAlgError:
             raise NotDefiniteError from None
-        pivots = self.lower.diagonal() ** 2
-        if not (pivots > _SINGULAR * values.diagonal()).all():
+        pivots = self.lower.diagonal().real ** 2
+        if not (pivots > _SINGULAR * values.diagonal().real).all():
             raise NotDefiniteError
         self.log_det = float(np.log(pivots).sum())
 
@@ -57,7 +57,8 @@ class Cholesky:
 
     @cached_property
     def inverse(self) -> Array:
-        return _mirrored(linalg.lapack.dpotri(self.lower.T)[0])
+        """Of a Hermitian matrix too."""
+        return _mirrored(linalg.get_lapack_funcs("potri", [self.lower])(self.lower.T)[0].conj())
 
     @cached_property
     def inverse_diagonal(self) -> Array:
@@ -67,7 +68,7 @@ class Cholesky:
 
 
 def _mirrored(upper: Array) -> Array:
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+    return np.where(np.tri(len(upper), dtype=bool), upper.T.conj(), upper)
 
 
 def _lu(values: sparse.csr_array) -> Any:

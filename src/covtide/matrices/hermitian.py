@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from covtide.compute.arrays import Array
+from covtide.compute.memory import require
 from covtide.matrices.base import Matrix, Side, edge_weights
 from covtide.matrices.explicit import Explicit
+from covtide.matrices.factorizations import Cholesky
 
 _TO_REAL = {"covariance": 0.5, "precision": 2.0}  # each part of z has half its variance
 
@@ -72,7 +74,16 @@ class Hermitian:
         return joined(self.real_form.solve(side_by_side(b.T).T).T).T / _TO_REAL["precision"]
 
     def dense(self, side: Side = "covariance") -> Array:
-        return _folded(self.real_form.dense(side), side)
+        """Return Σ or its inverse, which the caller must not change."""
+        if sparse.issparse(self.values):
+            return _folded(self.real_form.dense(side), side)
+        return self.values if side == self.side else self._inverse
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """Takes half the work and memory of the real form's."""
+        require(4 * self.values.nbytes, f"Inverting a complex matrix of {self.size:,} variables", "Fit fewer.")
+        return Cholesky(self.values).inverse
 
     def held_sparse(self, side: Side) -> sparse.csr_array | None:
         return self.values if side == self.side and sparse.issparse(self.values) else None

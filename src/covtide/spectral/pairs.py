@@ -15,7 +15,9 @@ def pair_table(fitted: CrossSpectrum, most: int) -> pd.DataFrame:
     names, pairs = layout.names().to_flat_index(), layout.kept[np.array(np.triu_indices(len(layout.kept), 1))]
     for band in fitted.bands_:
         ordinary = fitted.coherence(band).to_numpy()[*pairs]
-        order = np.argsort(-ordinary, kind="stable")[:most]
+        least = np.partition(ordinary, -most)[-most] if len(ordinary) > most else -np.inf
+        order = np.flatnonzero(~(ordinary < least))  # only these need sorting
+        order = order[np.argsort(-ordinary[order], kind="stable")[:most]]
         i, j = pairs[:, order]
         frame = pd.DataFrame({"band": band, "source": names[i], "target": names[j]} | dict.fromkeys(KINDS, np.nan))
         for kind in KINDS:
