@@ -1,7 +1,7 @@
 """Scoring a way of windowing the rows on held-out blocks of time."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from covtide.preprocess.local import LocalDecomposition, head
 from covtide.selection.folds import Fold, local_blocks, make_fold
 from covtide.selection.losses import Loss, likelihood
 from covtide.selection.search import Search
+from covtide.time_varying.completion import completed
 from covtide.time_varying.kernels import KERNELS, Smoothing, Timeline
 from covtide.time_varying.window_moments import WindowedSeries
 
@@ -58,7 +59,19 @@ class PreparedRows:
         smoothing = replace(self.smoothing, bandwidth=windowing.bandwidth)
         timeline = Timeline(self.times[:count], series.weights[:count], segments[:count])
         series = head(series, count) if count else series
-        return WindowedSeries(series, timeline, smoothing, reference, self.decomposition.known.is_reduced)
+        filled = self._completed
+        if filled is not None:
+            filled = (filled / predicted if windowing.scaled else filled)[:count]
+        return WindowedSeries(series, timeline, smoothing, reference, self.decomposition.known.is_reduced, 0, filled)
+
+    @cached_property
+    def _completed(self) -> Array | None:
+        """The rows with a draw in each gap, made where their variances are constant. None if there is no gap."""
+        series, predicted = self.decomposition.series, self.decomposition.predicted
+        if not series.gappy:
+            return None
+        scales = 1.0 if predicted is None else predicted
+        return completed(replace(series, values=read(series.values) / scales), self.smoothing.causal) * scales
 
     @property
     def per_row(self) -> float:
@@ -105,7 +118,7 @@ class WindowValidation:
                 del self._searches[next(iter(self._searches))]
             windowed = self.rows.windowed(windowing, self.rows.known)
             folds = run_here(partial(self._fold, windowed), blocks)
-            self._searches[key] = Search(windowed.series.moments(), folds, self.loss, self.match_share)
+            self._searches[key] = Search(windowed.whole(), folds, self.loss, self.match_share)
         return replace(self._searches[key], loss=loss or self.loss, curve=[])
 
     def _fold(self, windowed: WindowedSeries, block: slice) -> Fold:

@@ -56,11 +56,17 @@ class WindowedSeries:
     reference: Array | None = None
     filtered: bool | None = False
     first: int = 0  # the rows that a stream has dropped
+    completed: Array | None = None  # the rows with their gaps filled, of which the windows are then made
     _inflation_cache: dict[tuple[int, int], float] = field(default_factory=dict, init=False)
 
     @property
     def values(self) -> Array:
-        return read(self.series.values)
+        return read(self.series.values) if self.completed is None else self.completed
+
+    def whole(self) -> Moments:
+        """Return the moments of all the rows."""
+        gappy = self.series.gappy and bool(np.isnan(self.values).any())
+        return replace(self.series, values=self.values, gappy=gappy).moments()
 
     def window(self, row: int, centre: float | None = None, held_out: slice = slice(0, 0)) -> Window:
         """Return the window at a row, widened if it has too few rows."""
@@ -103,7 +109,7 @@ class WindowedSeries:
         series, (n, p) = self.series, self.series.shape
         if not series.gappy:
             return min(1 / variance_inflation, 1 - series.n_regressors / n)
-        values, weights = self.values[window.rows], np.abs(window.weights)
+        values, weights = read(series.values)[window.rows], np.abs(window.weights)
         values = values if len(columns) == p else values[:, columns]
         part = replace(series, values=values, weights=weights, variance_inflation=variance_inflation)
         part = replace(part, n_regressors=round(series.n_regressors * len(values) / n))
