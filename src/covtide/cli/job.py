@@ -20,7 +20,7 @@ from covtide.data.containers import time_dimension
 from covtide.data.rows import split_confounds
 from covtide.data.table import Table, ingest
 from covtide.data.transforms import CHANGES
-from covtide.inference.diagnosis import Diagnosis, diagnosis_of
+from covtide.inference.diagnosis import Diagnosis, diagnosis_of, require_room_to_diagnose
 from covtide.io.reading import read_with_notes
 from covtide.io.results import writing
 from covtide.io.results.folders import ResultFolder
@@ -185,6 +185,8 @@ def start(
         say(f"Read {file.name}: {len(rows):,} rows of {width}{times}.")
         for note in notes:
             say(f"  {note}")
+        with holding(bytes_held(data)):  # before the rows are transformed and checked, which takes memory too
+            require_room_to_diagnose((max(len(rows), 1), data.size // max(len(rows), 1)))
         given = data if command == "fill" else None
         data, groups = transformed(data, reading)
         names = {str(name): name for name in getattr(data, "columns", ())}  # they may be numbers
@@ -224,7 +226,7 @@ def start(
 def bytes_held(data: Any) -> float:
     """Return what a table that was read takes in memory. A large array stays on disk, or is read in place from it."""
     size = 8.0 * getattr(data, "size", 0)
-    return size if size <= budget() / 3 or (isinstance(data, pd.DataFrame) and not _is_mapped(data)) else 0.0
+    return size if size <= budget() / 2 or (isinstance(data, pd.DataFrame) and not _is_mapped(data)) else 0.0
 
 
 def _is_mapped(frame: pd.DataFrame) -> bool:

@@ -90,8 +90,8 @@ class Record:
         values = np.nan_to_num(self.values)
         links, gappy = transition.links.tocsr(), np.flatnonzero(~self.observed.all(axis=1))
         sparse_parts = links.indptr.astype(np.int64), links.indices.astype(np.int64), links.data
-        parts = transition.own, *sparse_parts, transition.loadings, transition.filters
-        parts = tuple(np.array(each, order="C") for each in parts)  # one type for each, and so one compilation
+        given = transition.own, *sparse_parts, transition.loadings, transition.filters
+        parts = tuple(np.array(each, order="C") for each in given)  # one type for each, and so one compilation
         precision = np.zeros((0, 0)) if precision is None else np.array(precision, order="C")
         for rows in np.array_split(gappy, 1 + len(gappy) * transition.size // _FILLED_AT_ONCE):
             checkpoint()

@@ -11,7 +11,7 @@ from covtide.data.naming import first_few
 from covtide.data.table import Table, ingest
 from covtide.inference import decay
 from covtide.moments.columns import MOST_SAMPLED, sample
-from covtide.moments.footprint import Footprint
+from covtide.moments.footprint import Footprint, require_if_tall
 from covtide.preprocess.dependence import autocorrelation
 from covtide.preprocess.nonstationarity import FEWEST_ROWS, Nonstationarity, flag_columns, shared_trend
 from covtide.preprocess.outliers import find_outliers
@@ -256,12 +256,22 @@ def diagnose(
     )
 
 
+def _examined(shape: tuple[int, ...]) -> int:
+    """Return the most columns that are diagnosed."""
+    return int(np.clip(_MOST_CELLS // shape[0], 4, MOST_SAMPLED))
+
+
+def require_room_to_diagnose(shape: tuple[int, ...]) -> None:
+    """Refuse a tall table whose diagnosis cannot fit in memory."""
+    require_if_tall(Footprint(vectors=20 + 6 * min(_examined(shape), shape[1])).size(shape), "Diagnosing", shape)
+
+
 def diagnosis_of(table: Table) -> Diagnosis:
     """Diagnose input that has been checked already."""
     (n, p), independent = table.series.shape, table.series.independent
-    columns = sample((n, p), most=int(np.clip(_MOST_CELLS // n, 4, MOST_SAMPLED)))
+    columns = sample((n, p), most=_examined((n, p)))
     names = table.layout.names(table.layout.kept[columns]).to_flat_index()
-    Footprint(vectors=20 + 6 * len(names)).require("Diagnosing", table.series)
+    require_room_to_diagnose((n, p))
     series = table.series.of_columns(columns)
     outliers = find_outliers(series).outside(series.event_columns)
     prepared = prepare(replace(series, values=outliers.removed_from(series.values)), False, False, reduce=True)
