@@ -1,4 +1,4 @@
-"""What missing values cost in time and memory."""
+"""What missing values cost in time, memory and accuracy."""
 
 import tracemalloc
 from collections.abc import Callable
@@ -6,9 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
+from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
 import covtide as ct
+from benchmarks import real
 from benchmarks.harness import row, target, timed
 
 PEERS: list[str] = []
@@ -66,7 +69,7 @@ def square() -> None:
 
 
 def wide() -> None:
-    """Every method at 100 × 4,000. Those that repair pairwise moments take many minutes."""
+    """Every method at 100 × 4,000."""
     _ratios(100, 4000, _NAMES)
 
 
@@ -81,4 +84,32 @@ def memory() -> None:
             tracemalloc.stop()
 
 
-CASES = [tall, square, wide, memory]
+def _patterns(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Masks of a tenth of the cells: scattered, in stretches of time, and in patches of neighbours."""
+    noise = np.random.default_rng(0).standard_normal(shape)
+    along_time, across = [shape[0] / 20] + [0] * (len(shape) - 1), [0] + [size / 30 for size in shape[1:]]
+    fields = noise, gaussian_filter(noise, along_time, mode="wrap"), gaussian_filter(noise, across, mode="wrap")
+    return {
+        name: each < np.quantile(each, 0.1)
+        for name, each in zip(("scattered", "outages", "patches"), fields, strict=True)
+    }
+
+
+def real_series() -> None:
+    """The held-out log-likelihood that BestCovariance() loses to gaps, and its variance along the leading mode."""
+    for name, rows in (real.series() | {"ERSST": real.ersst()}).items():
+        cut = len(rows) * 2 // 3
+        if isinstance(rows, np.ndarray):
+            rows = rows[:, np.isfinite(rows[:cut]).mean(axis=0) > 0.9]
+        train, test, whole = rows[:cut], rows[cut:], ct.BestCovariance().fit(rows[:cut])
+        scale = np.sqrt(whole.matrix_.diagonal())
+        mode = whole.matrix_.scaled(1 / scale).eigenpairs(1)[1][:, 0] / scale
+        figures = {}
+        for pattern, missing in _patterns(train.shape).items():
+            fitted = ct.BestCovariance().fit(xr.where(missing, np.nan, train, keep_attrs=False))
+            figures[pattern] = (fitted.score(test) - whole.score(test)) / len(scale)
+            figures[f"{pattern}_mode"] = mode @ fitted.matrix_.dot(mode) / (mode @ whole.matrix_.dot(mode))
+        row(name, **figures)
+
+
+CASES = [tall, square, wide, memory, real_series]
