@@ -29,6 +29,7 @@ _GRIDS = {
     "decay": (3.0, 2.0, 1.0, 0.0),
     "inflation": (1.0, 1.1, 1.2, 1.35, 1.5, 1.75, 2.0, 2.5, 3.0, 4.0, 6.0, 8.0, 12.0),
 }
+_IMPUTING_NUGGET = 0.1  # of the nugget, in EM: one step of its grid, since cells that leave their neighbours need some
 _PIVOT = 5  # the neighbour whose penalty stays while the decay varies (empirical)
 _GROWTH = 1.6  # between the numbers of neighbours that are tried
 _LEAST_WORK, _MOST_WORK = 3e7, 5e8  # variables × neighbours³ that are always allowed, and that never are
@@ -109,7 +110,7 @@ class Vecchia(Family, PathScorer):
         return replace(self, value=self.formula(moments), alpha=alpha, nugget=nugget, varied="", open=())
 
     def for_imputing(self) -> Self:
-        return replace(self, inflation=self.inflation and 1.0, nugget=0.0)
+        return replace(self, inflation=self.inflation and 1.0, nugget=self.nugget * _IMPUTING_NUGGET)
 
     def path(self, moments: Moments) -> list[Self]:
         if self.is_fixed:
