@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.matrices.base import Matrix, NotDefiniteError, Side, edge_weights, square_csr
 from covtide.matrices.factorizations import Cholesky, Solver, SparseLU, factorize
@@ -103,7 +104,8 @@ class Explicit(Matrix):
             return super().sparse_inverse()
         labels = connected_components(self.values, directed=False)[1]
         sizes = np.bincount(labels)
-        if self.size * sizes.max() > _MOST_INVERTED:
+        is_full = self.size <= cutoffs.MOST_DENSE and 3 * sizes.max() > self.size  # a dense inverse costs less
+        if is_full or self.size * sizes.max() > _MOST_INVERTED:
             return None
         # Separate components do not disturb each other, so one solve gives a column of every block.
         members, firsts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
