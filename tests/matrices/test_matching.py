@@ -77,6 +77,15 @@ def test_a_projection_keeps_a_graph(rng):
     np.testing.assert_allclose(found.diagonal(), variances, rtol=1e-5)
 
 
+@pytest.mark.parametrize("ridge", [0.0, 1e-3])
+@pytest.mark.parametrize("noise", [1e-3, 1e-4, 1e-6])
+def test_variances_that_are_out_of_reach_do_not_inflate_the_others(noise, ridge):
+    sigma, variances = 1 - noise + noise * np.eye(45), np.r_[np.ones(37), np.geomspace(0.7, 1.6, 8)]
+    found = project_to_variances(Explicit(sigma), variances, 0.1, ridge=ridge)
+    assert abs(np.log(found.diagonal() / variances)).max() < 1.05 * np.log(1.6)
+    assert found.log_det == pytest.approx(np.linalg.slogdet(found.dense())[1], abs=1e-4)
+
+
 @given(seed=st.integers(0, 99), change=st.floats(0.4, 4))
 def test_a_low_rank_term_sets_the_modes_of_the_correlations(seed, change):
     rng = np.random.default_rng(seed)

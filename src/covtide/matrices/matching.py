@@ -44,7 +44,8 @@ def project_to_variances(
 
     Newton's method adds a diagonal, and a multiple of vvᵀ for each vector, to the precision. That leaves alone the
     combinations that hardly vary. Rescaling does the rest once it costs less than `tolerance`. With no vectors, a
-    sparse precision stays so. Nearly contradictory constraints need a `ridge` on the multipliers.
+    sparse precision stays so. Nearly contradictory constraints need a `ridge` on the multipliers. If they are out of
+    reach, the result is the step that came closest, since the way to them may pass through far larger variances.
     """
     if isinstance(matrix, LowRank):  # Woodbury's identity loses the digits that near-exact sums need
         matrix = Explicit(matrix.dense())
@@ -64,17 +65,25 @@ def project_to_variances(
         return rescaling_loss(covariance.diagonal(), start.diagonal()) <= tolerance
 
     multipliers, log_det = np.zeros(p + vectors.shape[1]), np.log(variances).sum() - matrix.log_det
-    for _ in range(_NEWTON_STEPS):
+    least, kept = np.inf, (multipliers, log_det, covariance)
+    for steps in range(_NEWTON_STEPS + 1):
         checkpoint()
         crossed = covariance @ vectors
-        excess = np.r_[covariance.diagonal(), (vectors * crossed).sum(axis=0)] - 1 - ridge * multipliers
-        if np.abs(excess).max() < 1e-6 or (can_rescale() and np.abs(excess[p:]).max(initial=0) < MATCH_TOLERANCE):
+        ratios = np.r_[covariance.diagonal(), (vectors * crossed).sum(axis=0)]
+        excess, miss = ratios - 1 - ridge * multipliers, max(ratios.max(), 1 / ratios.min())
+        is_met = np.abs(excess).max() < 1e-6 or (can_rescale() and np.abs(excess[p:]).max(initial=0) < MATCH_TOLERANCE)
+        if is_met or miss < least:
+            least, kept = miss, (multipliers, log_det, covariance)
+        if is_met or steps == _NEWTON_STEPS:
             break
         joint = np.empty((len(excess),) * 2)  # its lower triangle is enough
         np.square(covariance, out=joint[:p, :p])
         joint[:p, p:], joint[p:] = 0, np.square(np.c_[crossed.T, vectors.T @ crossed])
         joint.flat[:: len(joint) + 1] += ridge + 1e-13  # exact copies make it singular
-        step = linalg.cho_solve(linalg.cho_factor(joint.T, overwrite_a=True, check_finite=False), excess)
+        try:
+            step = linalg.cho_solve(linalg.cho_factor(joint.T, overwrite_a=True, check_finite=False), excess)
+        except linalg.LinAlgError:
+            break
         for length in 0.5 ** np.arange(_HALVINGS):
             with suppress(NotDefiniteError):
                 factor = Cholesky(precision(trial := multipliers + length * step))
@@ -85,6 +94,7 @@ def project_to_variances(
                     break
         else:
             break
+    multipliers, log_det, covariance = kept
     held = None if vectors.size else matrix.held_sparse("precision")
     log_det = float(np.log(variances).sum() - log_det)
     if held is not None:
