@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 import covtide as ct
 from covtide.data.table import ingest
 from covtide.fitting.gaps import DenseCompletion, RowCompletion
 from covtide.matrices.explicit import Explicit
+from covtide.matrices.factorizations import ConjugateGradients
 from covtide.moments.filling import fill
 from covtide.norms import stein_loss
 from covtide.preprocess.preparation import prepare
@@ -146,3 +148,15 @@ def test_many_gaps_do_not_collapse_a_square_table(design, shape, rng):
     tables = rows, np.where(rng.random(shape) < 0.3, np.nan, rows)
     whole, gappy = (stein_loss(ct.ShrinkageCovariance().fit(each).precision_, sigma) for each in tables)
     assert gappy < 2.5 * whole
+
+
+def test_gaps_are_filled_under_a_matrix_too_large_to_factorise(monkeypatch, rng):
+    monkeypatch.setattr("covtide.cutoffs.MOST_PAIRWISE", 0)
+    rows = ct.simulate.series(ct.simulate.design("banded", 40), 100, random_state=rng) + rng.standard_normal((100, 1))
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    model = ct.FactorCovariance(1, residual=ct.TaperedCovariance(4))
+    factorised = model.fit(rows).covariance_
+    monkeypatch.setattr(
+        "covtide.matrices.explicit.factorize", lambda values: ConjugateGradients(sparse.csr_array(values))
+    )
+    np.testing.assert_allclose(model.fit(rows).covariance_, factorised, atol=0.2)

@@ -4,11 +4,13 @@ The folds are completed before the search, which then runs once, on moments that
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from covtide.compute.arrays import Array
+from covtide.compute.memory import TooLargeError
 from covtide.compute.tasks import run
 from covtide.families.base import Estimate, Family
 from covtide.families.shrinkage import NonlinearShrinkage
@@ -87,10 +89,11 @@ def complete(
     for step in range(1, _MOST_STEPS + 1):
         estimate = recipe.estimate(moments, estimate)
         previous, moments = moments, rows.moments(estimate.matrix)
-        fall, log_det = (log_det - estimate.matrix.log_det) / moments.size, estimate.matrix.log_det
-        # Close relations emerge one order of magnitude at a time, long after the correlations have settled.
-        if step > 1 and fall > _EMERGING:
-            continue
+        with suppress(TooLargeError):  # a matrix that is solved by iteration has no determinant
+            fall, log_det = (log_det - estimate.matrix.log_det) / moments.size, estimate.matrix.log_det
+            # Close relations emerge one order of magnitude at a time, long after the correlations have settled.
+            if step > 1 and fall > _EMERGING:
+                continue
         if step >= planned:
             break
         if isinstance(rows, DenseCompletion) and step > 1:
