@@ -197,3 +197,14 @@ def test_a_taper_that_cannot_fit_is_refused_and_a_search_keeps_to_the_most_entri
         assert 64 < ct.TaperedCovariance().fit(rows).sparse_covariance_.nnz / 20_000 <= 130
         with ct.config(memory_limit="20MB"), pytest.raises(TooLargeError, match=r"A width of \d+ fits"):
             ct.TaperedCovariance().fit(rows)
+
+
+@pytest.mark.parametrize(("width", "copy"), [(30, True), ("auto", True), (1e6, False)])
+def test_a_broad_taper_with_gaps_is_definite_where_the_filled_rows_are_singular(width, copy, rng):
+    rows = ct.simulate.series(ct.simulate.design("spatial", 60, rng), 40, random_state=rng)
+    coords = np.arange(60.0)[:, None]
+    if copy:
+        rows[:, 1], coords[1] = rows[:, 0], coords[0]
+    rows[:, 50:][rng.random((40, 10)) < 0.1] = np.nan
+    fitted = ct.TaperedCovariance(width, coords=coords).fit(rows)
+    assert np.linalg.eigvalsh(fitted.covariance_)[0] > 1e-7

@@ -29,7 +29,7 @@ _STEP = 1.25  # ratio of successive widths; a finer one costs more fits (empiric
 _AMPLE = 4  # rows for each variable, beyond which the widths go on further
 _COINCIDENT = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
 _NUGGET = 1e-6  # what all covariances then lose, to keep the estimate invertible
-_PAIRWISE_SHARES = (1.0, 0.5, 0.2)  # tried in turn, at one factorisation each
+_PAIRWISE_SHARES = (1.0, 0.5, 0.2, 0.0)  # tried in turn, at one factorisation each
 _REPAIR_BYTES = 100  # for each entry
 _VARIABLE_BYTES = 120.0
 _MOST_CHOSEN, _LEAST_CAP = 2**27, 128  # an automatic width keeps at most 1.6 GB of entries, or so many a variable
@@ -105,8 +105,9 @@ class Taper(Family, PathScorer):
         weights, p = self.geometry.taper(self._kernel, self.value), moments.size
         is_pairwise = self.repair == "auto" and moments.indefinite
         is_broad = p <= cutoffs.MOST_DENSE and has_many_entries(p, weights.matrix.nnz - p)
-        if is_pairwise and is_broad and moments.weights is not None and not self._is_repaired:
-            return Estimate(Explicit(_towards_filled(weights, moments)))
+        mixes = is_pairwise and is_broad and moments.weights is not None and not self._is_repaired
+        if mixes and (mixed := _towards_filled(weights, moments)) is not None:
+            return Estimate(Explicit(mixed))
         repairs, is_small = self._is_repaired or is_pairwise, p <= cutoffs.MOST_CUBIC_PER_FOLD
         coincident = self.repair and not repairs and np.count_nonzero(weights.matrix.data > _COINCIDENT) > p
         values = tapered(weights, moments)
@@ -182,18 +183,21 @@ class Taper(Family, PathScorer):
         return _REPAIR_BYTES if self.repair and not self.geometry.is_definite(self._kernel, width) else ENTRY_BYTES
 
 
-def _towards_filled(weights: Weights, moments: Moments) -> sparse.csr_array:
+def _towards_filled(weights: Weights, moments: Moments) -> sparse.csr_array | None:
     """Taper a mix of pairwise moments and those of filled rows, such that half of the latter still lies beneath it.
 
-    The filled rows are definite and keep the modes, but have less of the correlations between near neighbours.
+    The filled rows keep the modes, but have less of the correlations between near neighbours. Return None if their own
+    taper is singular too, as with copies at one place.
     """
     require(48 * moments.size**2, f"Repairing {moments.size:,} variables", "Narrow the taper, or pass repair=None.")
     rows, taper = filled(moments), weights.matrix.toarray()
     units = moments.scale / rows.scale
     definite = taper * np.outer(units, units) * rows.dense
     excess = taper * moments.dense - definite
-    share = next((each for each in _PAIRWISE_SHARES if is_definite(excess * (2 * each) + definite)), 0.0)
-    return sparse.csr_array(excess * share + definite)
+    for share in _PAIRWISE_SHARES:
+        if is_definite(excess * (2 * share) + definite, _NUGGET * moments.variances):
+            return sparse.csr_array(excess * share + definite)
+    return None
 
 
 def _min_gain(moments: Moments) -> float:
