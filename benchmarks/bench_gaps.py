@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 
 import covtide as ct
 from benchmarks import real
+from benchmarks.bench_defaults import fit
 from benchmarks.harness import row, target, timed
 
 PEERS: list[str] = []
@@ -101,12 +102,12 @@ def real_series() -> None:
         cut = len(rows) * 2 // 3
         if isinstance(rows, np.ndarray):
             rows = rows[:, np.isfinite(rows[:cut]).mean(axis=0) > 0.9]
-        train, test, whole = rows[:cut], rows[cut:], ct.BestCovariance().fit(rows[:cut])
+        train, test, whole = rows[:cut], rows[cut:], fit(ct.BestCovariance(), rows[:cut])
         scale = np.sqrt(whole.matrix_.diagonal())
         mode = whole.matrix_.scaled(1 / scale).eigenpairs(1)[1][:, 0] / scale
         figures = {}
         for pattern, missing in _patterns(train.shape).items():
-            fitted = ct.BestCovariance().fit(xr.where(missing, np.nan, train, keep_attrs=False))
+            fitted = fit(ct.BestCovariance(), xr.where(missing, np.nan, train, keep_attrs=False))
             figures[pattern] = (fitted.score(test) - whole.score(test)) / len(scale)
             figures[f"{pattern}_mode"] = mode @ fitted.matrix_.dot(mode) / (mode @ whole.matrix_.dot(mode))
         row(name, **figures)
