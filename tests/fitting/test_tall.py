@@ -11,9 +11,10 @@ import covtide as ct
 from covtide.cli import main
 from covtide.compute.memory import TooLargeError
 from covtide.families.factor import factor_loadings, residual_moments
-from covtide.moments import columns
+from covtide.moments import columns, footprint
 from covtide.moments.footprint import Footprint, holding, require_if_tall
 from covtide.moments.rows import RowMoments
+from covtide.preprocess.dependence import autocorrelation
 
 
 def lifelike(rng, n, p):
@@ -78,6 +79,33 @@ def test_a_fit_holds_its_limit_or_is_refused(shrink_sizes, rng):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("kind", ["empty rows", "a stretch with empty rows", "small groups", "confounds"])
+def test_the_least_limit_that_a_fit_accepts_holds(kind, shrink_sizes, monkeypatch, rng):
+    n, p = 140_000, 8
+    rows, arguments = lfilter([1], [1, -0.5], rng.standard_normal((n, p)), axis=0), {}
+    if kind == "small groups":
+        arguments["groups"] = np.arange(n) // 10
+    elif kind == "confounds":
+        arguments["confounds"] = rng.standard_normal((n, 12))
+    else:
+        rows[np.flatnonzero(rng.random(n if kind == "empty rows" else n // 10) < 0.2)] = np.nan
+    shrink_sizes()
+    monkeypatch.setattr(footprint, "_SCRATCH", 0)  # it stands for memory that is not traced
+    ct.ShrinkageCovariance().fit(rows[:1000])
+    limit = rows.nbytes
+    while True:
+        tracemalloc.start()
+        try:
+            with ct.config(threads=1, memory_limit=int(limit)):
+                ct.ShrinkageCovariance().fit(rows, **arguments)
+            assert tracemalloc.get_traced_memory()[1] < limit
+            return
+        except TooLargeError as refusal:
+            limit = max(1.02 * limit, 1e9 * float(re.search(r"about ([\d.]+) GB", str(refusal))[1]))
+        finally:
+            tracemalloc.stop()
+
+
 def _halves(rows):
     return rows[:, ::2], rows[:, 1::2]
 
@@ -115,14 +143,14 @@ def test_every_entry_point_refuses_before_it_passes_the_limit(name, tall):
 
 
 def test_the_rows_that_a_refusal_offers_do_fit_beside_what_is_held():
-    footprint, shape = Footprint(copies=10, vectors=20), (1_000_000, 20)
+    work, shape = Footprint(copies=10, vectors=20), (1_000_000, 20)
 
     def check(n):
         with holding(8 * n * 20):
-            require_if_tall(footprint.size((n, 20)), "Testing", (n, 20))
+            require_if_tall(work.size((n, 20)), "Testing", (n, 20))
 
-    with ct.config(memory_limit=int(footprint.size(shape))):
-        require_if_tall(footprint.size(shape), "Testing", shape)
+    with ct.config(memory_limit=int(work.size(shape))):
+        require_if_tall(work.size(shape), "Testing", shape)
         with pytest.raises(TooLargeError) as refusal:
             check(shape[0])
         offered = int(re.search(r"up to about ([\d,]+) rows", str(refusal.value))[1].replace(",", ""))
@@ -140,3 +168,11 @@ def test_a_command_counts_the_table_that_it_read_and_leaves_nothing(tall, tmp_pa
         main(["fit", str(tmp_path / "rows.npy"), "--out", str(tmp_path / "out"), "--memory-limit", f"{limit / 1e6}MB"])
     assert "Diagnosing 70,000 rows of 16 variables needs" in capsys.readouterr().err
     assert [file.name for file in tmp_path.iterdir()] == ["rows.npy"]
+
+
+def test_runs_of_many_lengths_give_the_autocorrelation_of_their_own_pairs(rng):
+    runs = np.repeat(np.arange(8), [1, 300, 2, 3, 40, 1, 7, 90])
+    scores = np.where(rng.random((len(runs), 3)) < 0.1, np.nan, rng.standard_normal((len(runs), 3)))
+    found = autocorrelation(scores, runs).values
+    products = [(scores[k:] * scores[: len(runs) - k])[runs[k:] == runs[: len(runs) - k]] for k in range(len(found))]
+    np.testing.assert_allclose(found, [np.nanmean(each) / np.nanmean(products[0]) for each in products], atol=1e-12)

@@ -18,12 +18,13 @@ from covtide.data.rounding import resolution
 from covtide.data.rows import confound_rows, group_codes, positions, row_order, row_weights, split_confounds
 from covtide.data.scanning import check_size_before_reading, refuse_infinity, scan_columns, warn_if_square
 from covtide.moments.columns import Columns, Index, blocks, derive, loaded_if_tall, read
-from covtide.moments.footprint import Footprint
+from covtide.moments.footprint import Footprint, holding
 from covtide.moments.series import Series
 from covtide.preprocess.means import Design, Means, regress_out
 from covtide.preprocess.outliers import Outliers, outliers_within_groups
 
 _REGRESSION = Footprint(sampled=4, vectors=16)  # the residuals, and the search for outliers within groups
+_CONFOUND_COPIES = 7  # while they are made orthonormal
 _QUICK_CELLS = 2**24  # this many are scanned too quickly for an early check of size to matter
 
 
@@ -54,6 +55,13 @@ class Table:
     design: Design | None = None
     means: Means | None = None
     replaced: dict[str, Any] | None = None
+    is_copy: bool = False  # the values of `series` are not those of the input, read in place
+
+    @property
+    def bytes_held(self) -> int:
+        """The bytes of the copies of rows that the table keeps beside its input."""
+        arrays = self.is_copy and self.series.values, self.design and self.design.confounds
+        return sum(each.nbytes for each in (*arrays, self.means and self.means.groups) if isinstance(each, np.ndarray))
 
     def confound_basis(self) -> Array | None:
         """Return an orthonormal basis of the confounds that were regressed out, if there were any."""
@@ -133,10 +141,11 @@ def ingest(
     if series.gappy:
         refuse_interleaved(series.values, layout, index)
     given = Source(n, source.index, labels, names, resolution(source.values))
-    table = Table(series, layout, order, index, given, design)
+    table = Table(series, layout, order, index, given, design, is_copy=series.values is not source.values)
     if not adjust or design.is_trivial:
         return table
-    _REGRESSION.require("Removing the means from", series)
+    with holding(table.bytes_held + _CONFOUND_COPIES * design.confounds.nbytes):
+        _REGRESSION.require("Removing the means from", series)
     result = without_design(table)
     robust = robust(result) if callable(robust) else robust
     # A regression would spread an outlier over all the rows of its group.
@@ -186,7 +195,7 @@ def without_design(table: Table) -> Table:
         raise ValueError(
             "No column of X varies within groups and beyond the confounds, so there is no covariance to estimate."
         )
-    return replace(table, series=series, layout=without_explained(layout, varies, overall), means=means)
+    return replace(table, series=series, layout=without_explained(layout, varies, overall), means=means, is_copy=True)
 
 
 def without_explained(layout: Layout, varies: Array, levels: Array) -> Layout:
@@ -212,7 +221,7 @@ def without_empty_rows(table: Table, split_runs: bool = True) -> Table:
     series = replace(series, values=values, weights=series.weights[rows], runs=runs, gappy=gappy)
     index = None if table.index is None else table.index[rows]
     design = table.design and table.design.of_rows(rows)
-    return replace(table, series=series, order=table.order[rows], index=index, design=design)
+    return replace(table, series=series, order=table.order[rows], index=index, design=design, is_copy=True)
 
 
 def align(X: Any, layout: Layout, owner: str = "the fit") -> tuple[Array, pd.Index | None]:

@@ -21,7 +21,7 @@ from covtide.families.base import Family
 from covtide.fitting.choice import Observer
 from covtide.fitting.embedding import fit_complex
 from covtide.fitting.fit import Fit, Options, fit, require_memory, require_rows
-from covtide.moments.footprint import Footprint
+from covtide.moments.footprint import Footprint, holding
 from covtide.moments.series import Series
 from covtide.preprocess.rank import null_space
 from covtide.selection.losses import LOSSES
@@ -46,7 +46,8 @@ class SeriesEstimator(MeanResults, BaseEstimator):
         groups = groups_of(X, groups)
         flags["group_means"] = flags.get("group_means", True) and groups is not None and self._separates_groups()
         table = ingest(X, sample_weight, groups, confounds, admit=self._admit, robust=self._robust, **flags)
-        self._require_rows(table.series)
+        with holding(table.bytes_held):
+            self._require_rows(table.series)
         return table
 
     def _require_rows(self, *parts: Series) -> None:
@@ -190,9 +191,10 @@ class FamilyEstimator(GraphResults, SeriesEstimator):
 
     def _fit_table(self, table: Table, observer: Observer | None = None) -> Self:
         """Fit input that `covtide.data.table.ingest` has checked already."""
-        family, table = self._family(table.layout), without_empty_rows(table)
+        family, given, table = self._family(table.layout), table, without_empty_rows(table)
         options = replace(self._options(family, table), observer=observer)
-        with blas.capped_if_small(*table.series.shape):
+        held = table.bytes_held + (given is not table) * given.bytes_held
+        with blas.capped_if_small(*table.series.shape), holding(held):
             return self._adopt(fit(family, table.series, options), table.layout, table)
 
     def _adopt(self, result: Fit, layout: Layout, table: Table | None = None) -> Self:

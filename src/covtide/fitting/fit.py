@@ -17,7 +17,7 @@ from covtide.fitting.histories import with_short_histories
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
 from covtide.moments.columns import LEAST_SAMPLED, blocks
-from covtide.moments.footprint import require_if_tall
+from covtide.moments.footprint import holding, require_if_tall
 from covtide.moments.series import Series
 from covtide.preprocess.outliers import Outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
@@ -61,6 +61,10 @@ class Options:
             confounds=self.confounds,
             testing=testing,
         )
+
+    def bytes_for_confounds(self, series: Series) -> int:
+        """Return the bytes of their basis, and of the uncorrelated residuals that may stand for the rows."""
+        return 0 if self.confounds is None else self.confounds.nbytes + 8 * series.shape[0] * series.shape[1]
 
     def loss_for(self, family: Family) -> Loss:
         if not isinstance(self.loss, str):
@@ -112,7 +116,8 @@ def fit(family: Family, series: Series, options: Options, prepared: Prepared | N
     """Estimate the covariance of a series, choosing whatever the family leaves open. It may be `prepared` already."""
     n, p = series.shape
     require_memory(family, n, p)
-    require_rows(family, n, p, series.gappy)
+    with holding(options.bytes_for_confounds(series)):
+        require_rows(family, n, p, series.gappy)
     prepared = prepared or options.prepare_for(family, series)
     whole, loss = prepared.moments, options.loss_for(family)
     uses_em = prepared.raw.gappy and family.uses_em(p)

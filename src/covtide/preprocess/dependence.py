@@ -1,5 +1,6 @@
 """The autocorrelation of the rows, and the effective sample size that follows from it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from scipy.special import ndtri
 
 from covtide.compute.arrays import Array
 from covtide.moments.base import Moments, lazy_unless_tall
-from covtide.moments.columns import blocks, is_tall, mean_observed, read, sample
+from covtide.moments.columns import Index, blocks, is_tall, mean_observed, read, sample
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 
@@ -53,6 +54,19 @@ class Autocorrelation:
         return variance_inflation_of(self.significant)
 
 
+def _spaced_runs(runs: Array, lags: int) -> Iterator[tuple[Index, Array, int]]:
+    """Yield the rows of the runs of like length, their positions with zeros between the runs, and the lags they reach.
+
+    The zeros keep the rows of two runs from meeting. They are at most twice as many as the rows.
+    """
+    lengths = np.bincount(runs)[runs]
+    octaves = np.frexp(np.minimum(lengths, lags))[1]
+    for octave in np.unique(octaves):
+        rows = slice(None) if (alike := octaves == octave).all() else np.flatnonzero(alike)
+        reach, starts = min(lags, int(lengths[rows].max()) - 1), np.diff(runs[rows], prepend=runs[rows][0]) > 0
+        yield rows, np.arange(len(starts)) + reach * np.cumsum(starts), reach
+
+
 def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) -> Autocorrelation:
     """Return the autocorrelation, pooled over z-scored columns, within runs and across gaps."""
     n_rows = len(scores) if weights is None else weights.sum() ** 2 / (weights @ weights)
@@ -64,15 +78,16 @@ def autocorrelation(scores: Array, runs: Array, weights: Array | None = None) ->
             scores, roots, runs = scores[rows], roots[rows], runs[rows] + np.arange(len(rows)) // _STRETCH
     longest = int(np.bincount(runs).max())
     lags = max(1, min(longest - 1, len(scores) // 4, _MOST_LAGS))
-    # Zeros between the runs keep their rows from meeting.
-    positions = np.arange(len(scores)) + lags * (runs - runs[0])
-    length = fft.next_fast_len(int(positions[-1]) + lags + 1, real=True)
 
     def lagged_sums(table: Array) -> Array:
-        padded = np.zeros((table.shape[1], length))
-        padded[:, positions if runs[0] != runs[-1] else slice(len(table))] = table.T * roots
-        waves = fft.rfft(padded)
-        return fft.irfft((waves.real**2 + waves.imag**2).mean(axis=0), length)[: lags + 1]
+        sums = np.zeros(lags + 1)
+        for rows, positions, reach in _spaced_runs(runs, lags):
+            length = fft.next_fast_len(int(positions[-1]) + reach + 1, real=True)
+            padded = np.zeros((table.shape[1], length))
+            padded[:, positions if runs[0] != runs[-1] else slice(len(table))] = table[rows].T * roots[rows]
+            waves = fft.rfft(padded)
+            sums[: reach + 1] += fft.irfft((waves.real**2 + waves.imag**2).mean(axis=0), length)[: reach + 1]
+        return sums
 
     observed = ~np.isnan(scores)
     if not observed.all():
