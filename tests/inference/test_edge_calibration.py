@@ -158,3 +158,30 @@ def test_factors_that_are_many_or_fade_without_a_gap(factors, decay, rng):
     assert tests.attrs["n_factors"] > factors / 2
     assert rejected([tests]) < 0.07
     assert rejected([tests], 1e-3) < 0.003
+
+
+@pytest.mark.parametrize("share", [0.1, 0.3])
+def test_gaps_do_not_inflate_what_factors_leave(share, rng):
+    common = 2 * rng.standard_normal((150, 30)) / np.sqrt(np.arange(1, 31))
+    rows = rng.standard_normal((150, 220)) + common @ rng.standard_normal((30, 220))
+    tests = ct.edge_test(np.where(rng.random(rows.shape) < share, np.nan, rows))
+    assert 0.025 < rejected([tests]) < 0.06
+    assert rejected([tests], 1e-3) < 0.002
+
+
+def test_gaps_do_not_inflate_the_estimates_within_a_factor(rng):
+    rows = 2 * rng.standard_normal((150, 12)).repeat(10, axis=1) + rng.standard_normal((150, 120))
+    tables = ct.edge_test(rows), ct.edge_test(np.where(rng.random(rows.shape) < 0.3, np.nan, rows))
+    complete, gappy = (tests.query("source // 10 == target // 10").estimate.mean() for tests in tables)
+    assert gappy == pytest.approx(complete, abs=0.05)
+
+
+@pytest.mark.parametrize("column", [0, 4])
+def test_a_copy_beside_a_gap(column):
+    rows = np.random.default_rng(3).standard_normal((100, 30))
+    rows[:, 1:] += 0.7 * rows[:, :-1]
+    rows[:, -1], rows[3, column] = rows[:, 0], np.nan
+    tests = ct.edge_test(rows).set_index(["source", "target"])
+    assert tests.q_value[0, 29] < 1e-6
+    assert (tests.query("target - source == 1").q_value < 0.05).mean() > 0.8
+    assert rejected([tests.query("6 < target - source < 29")]) < 0.09

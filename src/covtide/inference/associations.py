@@ -16,12 +16,13 @@ from covtide.fitting.gaps import DenseCompletion
 from covtide.inference.all_pairs import partial_correlation_table
 from covtide.inference.null import Associations, Margins
 from covtide.inference.sampling import SamplingModel, cokurtosis, normalized, row_blocks
-from covtide.matrices.base import NotDefiniteError
+from covtide.matrices.base import Matrix, NotDefiniteError
 from covtide.matrices.factorizations import Cholesky
 from covtide.moments.bands import Bands
 from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.folds import blocked_splits
+from covtide.solvers.errors import ConvergenceError
 from covtide.solvers.lasso.solver import neighborhoods
 
 _MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair is conditioned on all the others
@@ -36,12 +37,16 @@ _FEWEST_PAIR_DOF, _FEWEST_PAIR_ROWS = 2.5, 4  # shared by a pair with missing va
 _BLOCKS = 4  # of time, of which one is held out to tune the graph that imputes
 _EM_STEPS, _LASSO_ROUNDS = 3, 4  # empirical: for the imputed mean, and for the residual variances of the scaled lasso
 
+_Table = Callable[[Array], Array]  # gives the partial correlations among some variables, to be read above the diagonal
+_Tables = tuple[Array, Array, Array]  # the estimates, their Gaussian variances and their cokurtosis
+
 
 @dataclass(frozen=True, eq=False)
 class _Regressions:
     """Partial correlations, each column's residuals, and the leverage of its regressors in each frequency band."""
 
-    estimates: Callable[[Array], Array]  # the table among some variables, to be read above the diagonal
+    estimates: _Table
+    under: Callable[[Array], _Table]  # the estimates that the same regressors give under another correlation matrix
     residuals: Array  # over their standard deviations
     leverage: Array
     method: str
@@ -63,6 +68,30 @@ class _Regressions:
         variances = sampling.gaussian_variances(rows, mix, self.leverage), cokurtosis(rows, mix)
         columns, n_conditioned = (Margins.of(rows, len(rows)), sampling.is_exact(rows)), 2 * self.leverage.sum(axis=0)
         return Associations(estimate, *variances, *columns, self.method, self.n_factors, n_conditioned.mean())
+
+
+@dataclass(frozen=True, eq=False)
+class _Imputed:
+    """The correlations of the fit under which gaps were filled, and a 1 for each cell that was `seen`."""
+
+    correlations: Array
+    seen: Array
+
+    def corrected(self, tables: _Tables, found: _Regressions, some: Array, sampling: SamplingModel) -> _Tables:
+        """Allow for the gaps in the `tables` among `some` variables, which took the filled rows as complete.
+
+        Imputing shrinks each estimate, by the share of its information that is missing, towards what the same
+        regressors give under the fit. Dividing the difference by the share that is left undoes this.
+        """
+        (estimate, variance, joint), seen = tables, self.seen[:, some]
+        counts = seen.T @ seen
+        counts[counts < _FEWEST_PAIR_ROWS] = np.nan
+        overlap = len(seen) * counts / np.outer(counts.diagonal(), counts.diagonal())
+        # The complete rows bound this, which is 0 / 0 for a copied column.
+        kept = np.maximum(np.square(found.residuals[:, some]).sum(axis=0), self.seen.all(axis=1).mean())
+        share, fitted = np.outer(kept, kept) * overlap, found.under(self.correlations)(some)
+        joint = np.maximum(joint / overlap, 1)  # imputed residuals are not zero, which lowers it
+        return fitted + (estimate - fitted) / share, _across_gaps(variance, seen, sampling) / share, joint
 
 
 def correlations(rows: Array, sampling: SamplingModel, sources: int | None = None) -> Associations:
@@ -111,40 +140,36 @@ def partial_correlations(rows: Array, sampling: SamplingModel, variance_inflatio
 
 
 def completed_partial_correlations(prepared: Prepared, options: Options, sampling: SamplingModel) -> Associations:
-    """For missing values: one Newton step on the likelihood of the observed cells, from a sparse fit.
-
-    Imputing under the fit shrinks every estimate towards the fit, by the share of its information that is
-    missing. Dividing the difference by the share that is left undoes this.
-    """
-    n = prepared.raw.shape[0]
-    # An untuned graph breaks the level where neighbours are close. One inner block is enough to tune it.
-    inner = replace(options, cv=blocked_splits(prepared.series, _BLOCKS, for_graph=True)[1:2] or "auto")
-    model = fit(Glasso(refit="try").rough(), prepared.raw, inner, prepared).matrix
-    completion = DenseCompletion(prepared, np.ones(n), prepared.moments)
+    """For missing values: one Newton step on the likelihood of the observed cells, from a sparse fit."""
+    model = _imputer(prepared, options)
+    completion = DenseCompletion(prepared, np.ones(prepared.raw.shape[0]), prepared.moments)
     for _ in range(_EM_STEPS):
         moments = completion.moments(model)
     rows = completion.mixing @ completion.rows * (completion.pairwise.scale / moments.scale)
-    precision = model.dense("precision")
-    fitted = -precision / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
-    coverage = 1 - completion.gaps.missing.mean()
-    regressions = _regress(moments.standardized.dense, rows, sampling, prepared.series.variance_inflation / coverage)
-    found = regressions.associations(sampling)
-
-    seen = 1.0 - completion.gaps.missing
-    counts = seen.T @ seen
-    counts[counts < _FEWEST_PAIR_ROWS] = np.nan
-    overlap = n * counts / np.outer(counts.diagonal(), counts.diagonal())
-    kept = np.square(regressions.residuals).sum(axis=0)
-    share = np.outer(kept, kept) * overlap
+    imputed = _Imputed(model.scaled(model.diagonal() ** -0.5).dense(), 1.0 - completion.gaps.missing)
+    variance_inflation = prepared.series.variance_inflation / imputed.seen.mean()
+    regressions = _regress(moments.standardized.dense, rows, sampling, variance_inflation, imputed)
+    found, p = regressions.associations(sampling), rows.shape[1]
+    tables = found.estimate, found.gaussian_variance, found.cokurtosis
+    estimate, variance, joint = imputed.corrected(tables, regressions, np.arange(p), sampling)
     return replace(
         found,
-        estimate=fitted + (found.estimate - fitted) / share,
-        gaussian_variance=_across_gaps(found.gaussian_variance, seen, sampling) / share,
-        cokurtosis=np.maximum(found.cokurtosis / overlap, 1),  # imputed residuals are not zero, which lowers it
-        margins=Margins.of(regressions.residuals, seen.sum(axis=0)),
-        exact=np.zeros(len(share), dtype=bool),
+        estimate=estimate,
+        gaussian_variance=variance,
+        cokurtosis=joint,
+        margins=Margins.of(regressions.residuals, imputed.seen.sum(axis=0)),
+        exact=np.zeros(p, dtype=bool),
         method=f"{found.method}, gaps completed",
     )
+
+
+def _imputer(prepared: Prepared, options: Options) -> Matrix:
+    """Return the sparse fit under which the gaps are filled."""
+    # An untuned graph breaks the level where neighbours are close. One inner block is enough to tune it.
+    inner = replace(options, cv=blocked_splits(prepared.series, _BLOCKS, for_graph=True)[1:2] or "auto")
+    with suppress(ConvergenceError):  # reweighting leaves a copied column next to no penalty, and so no optimum
+        return fit(Glasso(refit="try").rough(), prepared.raw, inner, prepared).matrix
+    return fit(Glasso().rough(), prepared.raw, inner, prepared).matrix
 
 
 def conditions_on_all(p: int, sampling: SamplingModel, variance_inflation: float) -> bool:
@@ -152,7 +177,9 @@ def conditions_on_all(p: int, sampling: SamplingModel, variance_inflation: float
     return p <= max(2, _MOST_CONDITIONED * sampling.dof / variance_inflation)
 
 
-def _regress(gram: Array, rows: Array, sampling: SamplingModel, variance_inflation: float) -> _Regressions:
+def _regress(
+    gram: Array, rows: Array, sampling: SamplingModel, variance_inflation: float, imputed: _Imputed | None = None
+) -> _Regressions:
     if conditions_on_all(len(gram), sampling, variance_inflation):
         with suppress(NotDefiniteError):
             return _on_all(gram, rows, sampling.bands)
@@ -162,24 +189,28 @@ def _regress(gram: Array, rows: Array, sampling: SamplingModel, variance_inflati
     if weights.shape[1] == separated:
         return found
     # The spectrum may have no gap. Each factor costs power, so add only as many as make the graph sparse.
-    count, least = separated, _dispersion(found, sampling)
+    count, least = separated, _dispersion(found, sampling, imputed)
     while least > _MOST_DISPERSION and count < weights.shape[1]:
         count = min(int(_GROWTH * count) + 2, weights.shape[1])
         candidate = _on_factors(gram, rows, sampling, weights[:, :count])
-        if (dispersion := _dispersion(candidate, sampling)) < least:
+        if (dispersion := _dispersion(candidate, sampling, imputed)) < least:
             found, least = candidate, dispersion
     return found
 
 
-def _dispersion(found: _Regressions, sampling: SamplingModel) -> float:
+def _dispersion(found: _Regressions, sampling: SamplingModel, imputed: _Imputed | None) -> float:
     """Return the variance of the bulk of the estimates, over what it would be in a sparse graph."""
     some = np.sort(np.random.default_rng(0).permutation(found.residuals.shape[1])[:_DISPERSION_VARIABLES])
-    pairs, residuals = np.triu_indices(len(some), 1), found.residuals[:, some]
-    variances = sampling.gaussian_variances(residuals, own=found.leverage[:, some])[pairs]
-    joint = np.mean(cokurtosis(residuals)[pairs])
+    residuals, own = found.residuals[:, some], found.leverage[:, some]
+    tables = found.estimates(some), sampling.gaussian_variances(residuals, own=own), cokurtosis(residuals)
+    if imputed is not None:
+        tables = imputed.corrected(tables, found, some, sampling)
+    if not (pairs := np.triu(~np.isnan(tables[1]), 1)).any():
+        return 1.0
+    estimates, variances, joint = (table[pairs] for table in tables)
     dof = max(1 / np.median(variances), 2)
     expected = dof * special.betaincinv(0.5, (dof - 1) / 2, 0.5)
-    return float(np.median(found.estimates(some)[pairs] ** 2 / variances) / joint / expected)
+    return float(np.median(estimates**2 / variances) / joint.mean() / expected)
 
 
 def _on_factors(gram: Array, rows: Array, sampling: SamplingModel, weights: Array) -> _Regressions:
@@ -187,16 +218,26 @@ def _on_factors(gram: Array, rows: Array, sampling: SamplingModel, weights: Arra
     if not weights.size:
         return _on_neighbors(gram, rows, sampling)
     # Conditioning on all variables would remove the common factors. A few neighbours do not.
-    factors, covariances = rows @ weights, gram @ weights
+    factors, (left, loadings, scale) = rows @ weights, _without_factors(gram, weights)
+    found = _on_neighbors(left, (rows - factors @ loadings) / scale, sampling)
+    leverage = found.leverage + sampling.bands.shares(factors).sum(axis=1, keepdims=True) / 2
+
+    def under(other: Array) -> _Table:
+        return found.under(_without_factors(other, weights)[0])
+
+    return replace(found, under=under, leverage=leverage, n_factors=weights.shape[1])
+
+
+def _without_factors(gram: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Return the correlations of the residuals on some factors, the loadings, and the scale of each residual."""
+    covariances = gram @ weights
     loadings = np.linalg.solve(weights.T @ covariances, covariances.T)
-    left, rows = covariances @ loadings, rows - factors @ loadings
+    left = covariances @ loadings
     np.subtract(gram, left, out=left)
     scale = np.sqrt(np.maximum(left.diagonal(), 1e-12))
     for part in row_blocks(*left.shape):
         left[part] /= np.outer(scale[part], scale)
-    found = _on_neighbors(left, rows / scale, sampling)
-    leverage = found.leverage + sampling.bands.shares(factors).sum(axis=1, keepdims=True) / 2
-    return replace(found, leverage=leverage, n_factors=weights.shape[1])
+    return left, loadings, scale
 
 
 def _factors(rows: Array, dof: float) -> tuple[Array, int]:
@@ -221,8 +262,17 @@ def _on_all(gram: Array, rows: Array, bands: Bands) -> _Regressions:
     residuals = rows @ (factor.inverse * scale)
     everything = bands.shares(linalg.solve_triangular(factor.lower, rows.T, lower=True).T).sum(axis=1, keepdims=True)
     leverage = everything / 2 - bands.shares(residuals)  # a pair's regressors are all but the two themselves
-    estimate = -factor.inverse * np.outer(scale, scale)
-    return _Regressions(lambda some: estimate[np.ix_(some, some)], residuals, leverage, "all others")
+
+    def under(other: Array) -> _Table:
+        return _given_all(np.linalg.inv(other))
+
+    return _Regressions(_given_all(factor.inverse), under, residuals, leverage, "all others")
+
+
+def _given_all(precision: Array) -> _Table:
+    scale = precision.diagonal() ** -0.5
+    estimate = -precision * np.outer(scale, scale)
+    return lambda some: estimate[np.ix_(some, some)]
 
 
 def _on_neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> _Regressions:
@@ -237,7 +287,11 @@ def _on_neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> _Regress
     noise = np.maximum(1 - (coefficients * gram).sum(axis=1), 1e-12)
     residuals = (rows - rows @ coefficients.T) / np.sqrt(noise)
     leverage = sampling.bands.shares(rows) @ (chosen != 0).T
-    return _Regressions(partial(partial_correlation_table, gram, chosen), residuals, leverage, "double selection")
+
+    def under(other: Array) -> _Table:
+        return partial(partial_correlation_table, other, chosen)
+
+    return _Regressions(under(gram), under, residuals, leverage, "double selection")
 
 
 def _neighbors(gram: Array, rows: Array, sampling: SamplingModel) -> sparse.csr_array:
