@@ -17,6 +17,7 @@ from covtide.matrices.matching import (
     MATCH_TOLERANCE,
     match_modes,
     project_to_variances,
+    rescaled,
     strengthen_mode,
     variances_along,
 )
@@ -27,6 +28,7 @@ from covtide.preprocess.targets import Bias, Targets
 
 _TOLERATED_LOSS = 0.1  # in units of p / n, the Stein loss that even the best estimate of the variances has
 _SLACK = 1e-3  # the relative error that a unit change of the precision may leave, where targets conflict
+_UNREACHED = 0.1  # in logs: a variance so far from its target, and not half way there, is out of reach
 _LOW_TRACE = 0.99  # of the total variance; an estimate with less also has its first mode checked
 _ALTERNATIONS = 3  # between the first mode and the mean, which overlap, so that setting one moves the other
 _MOST_COST = 0.01  # nats for each value: the in-sample loss that a graph may give up for its first mode (empirical)
@@ -85,9 +87,13 @@ def _by_projection(matrix: Matrix, variances: Array, targets: Targets, modes: bo
         vectors, wanted = targets.modes.violated(variances_along(matrix, variances, targets.modes.vectors))
     ratios = matrix.diagonal() / variances
     if len(wanted) or np.abs(ratios - 1).max() > MATCH_TOLERANCE:
-        matrix = project_to_variances(matrix, variances, tolerance, vectors, wanted, slack)
+        start, matrix = matrix, project_to_variances(matrix, variances, tolerance, vectors, wanted, slack)
+        # Closely related variables may not allow a correction of each one's variance. Their modes matter more.
+        before, after = np.abs(np.log([ratios, matrix.diagonal() / variances])).max(axis=1)
+        if after > max(before / 2, _UNREACHED) and not np.allclose(variances, targets.moments.variances, 1e-9, 0):
+            return _by_projection(start, targets.moments.variances, targets, modes)
     # Averaging precisions loses variance, most of all in the first mode, dominant or not.
-    for directions in targets.dominant(first=ratios.mean() < _LOW_TRACE) if modes else ():
+    for directions in targets.dominant(first=ratios.mean() < _LOW_TRACE) * _ALTERNATIONS if modes else ():
         vector, target = directions.violated(variances_along(matrix, variances, directions.vectors))
         if len(target):
             others = np.abs(vector[:, 0] @ vectors) < _SAME_DIRECTION
@@ -112,8 +118,7 @@ def _by_low_rank(matrix: Matrix, variances: Array, targets: Targets, modes: bool
         currents = [(each, variances_along(matrix, diagonal, each.vectors)) for each in targets.dominant()]
         if any(len(each.violated(current)[1]) for each, current in currents):
             return _by_projection(start, variances, targets, modes)
-    matched = np.allclose(diagonal, variances, 1e-9, 0)
-    return matrix if matched else matrix.scaled(np.sqrt(variances / diagonal)), count
+    return matrix if np.allclose(diagonal, variances, 1e-9, 0) else rescaled(matrix, diagonal, variances), count
 
 
 def _within_graph(matrix: Matrix, variances: Array, targets: Targets) -> Matrix:

@@ -8,13 +8,14 @@ from scipy import linalg, sparse
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import checkpoint
 from covtide.matrices.base import Matrix, NotDefiniteError, symmetrized
-from covtide.matrices.explicit import Explicit
+from covtide.matrices.explicit import Diagonal, Explicit
 from covtide.matrices.factorizations import Cholesky
 from covtide.matrices.low_rank import LowRank
 
 MATCH_TOLERANCE = 0.005  # the relative error at which a variance counts as matched
 _NEWTON_STEPS, _HALVINGS, _ROUNDS = 15, 10, 25  # limits on the cost; each loop stops once it has converged
 _MOST_GROWTH = 1000  # of the variances; beyond, the targets are out of reach, and further rounds would overflow
+_MOST_TURNED = 0.5  # of a variance
 _FULL_STEP, _ARMIJO = 0.01, 0.1  # the Newton decrement below which a whole step is safe, and the sufficient decrease
 
 
@@ -30,6 +31,25 @@ def rescaling_loss(ratios: Array, precisions: Array) -> float:
     """Return about the Stein loss of multiplying the variances by `ratios`, given the diagonal of the inverse
     correlations. It is large where a variable is nearly a sum of others, since rescaling makes that another sum."""
     return float(np.square(np.sqrt(ratios) - 1) @ precisions)
+
+
+def rescaled(matrix: Matrix, present: Array, variances: Array) -> Matrix:
+    """Return a matrix with these `variances` in place of the `present` ones.
+
+    Unequal scales turn factors out of the span of the rows. Where little else varies, new rows would then seem
+    impossible, so the diagonal under the factors gets at least the variance of that turn.
+    """
+    scale = np.sqrt(variances / present)
+    matrix = matrix.scaled(scale)
+    if not (isinstance(matrix, LowRank) and isinstance(matrix.base, Diagonal)):
+        return matrix
+    own = matrix.base.variances
+    least = variances * np.square(1 - np.median(scale) / scale).clip(max=_MOST_TURNED)
+    if (least <= own).all():
+        return matrix
+    raised = np.maximum(own, least)
+    shares = np.sqrt((variances - raised) / np.maximum(variances - own, 1e-300))
+    return LowRank(matrix.factors * shares[:, None], Diagonal(raised), matrix.signs)
 
 
 def project_to_variances(

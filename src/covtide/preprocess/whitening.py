@@ -14,6 +14,7 @@ from scipy.sparse.linalg import spsolve_triangular
 from covtide.compute.arrays import Array
 from covtide.moments.bands import Bands
 from covtide.moments.columns import blocks
+from covtide.moments.filling import fill
 from covtide.moments.rows import RowMoments
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import (
@@ -33,7 +34,8 @@ _MOST_LOST = 0.3  # of the variance, that centring is taken to have removed; the
 _MOST_COMPONENTS, _MOST_WAVES = 40, 64  # in which, and of which, directions are compared
 _ALIGNMENT_LEVEL = 1e-4  # of Bingham's test, which is made at several numbers of waves
 _MOST_WEIGHT = 2  # in variables, of one component in the overall gain
-_RATIO_MARGIN, _RATIO_ERRORS = 1.5, 3  # a factor and standard errors on the sampling variance of the log ratios
+_RATIO_MARGIN, _RATIO_ERRORS = 0.5, 3  # a share and standard errors, added to the sampling variance of the log ratios
+_SWAMPED = 1.5  # times the variance that zeros in the gaps add to a component
 _AGREEMENT_ERRORS = 3.5  # standard errors beyond which two halves agree on a difference
 
 
@@ -106,14 +108,19 @@ def _autoregression(correlations: Array, significant: Array, n: int, noise: floa
 
 
 class _Comparison:
-    """Raw against filtered rows, along the principal components of the filtered ones."""
+    """Raw against filtered rows, along the principal components of the filtered ones.
 
-    def __init__(self, measured: MeasuredSeries, matrix: sparse.csr_array) -> None:
+    Gaps count as zero, or are `predicted` from the other series.
+    """
+
+    def __init__(self, measured: MeasuredSeries, matrix: sparse.csr_array, predicted: bool = False) -> None:
         # At most two arrays of rows exist at a time.
         weights, filtered = measured.series.weights, matrix @ measured.scores
-        gappy = np.isnan(filtered).any()
+        self.missing = float(np.isnan(filtered).mean())
+        if (gappy := self.missing > 0) and predicted:
+            fill(filtered, weights / weights.sum(), 1.0, False)
         white = RowMoments(np.nan_to_num(filtered, copy=False) if gappy else filtered, weights)
-        # Filter the zero-filled rows back, so that the gaps add the same noise to both sides.
+        # Filter the filled rows back, so that the gaps add the same noise to both sides.
         raw = RowMoments(spsolve_triangular(matrix, filtered), weights) if gappy else measured.score_moments()
         self.by_series = raw.variances / white.variances
         self.values, vectors = white.spectrum
@@ -121,6 +128,10 @@ class _Comparison:
         del white, filtered
         self.raw = raw.times(vectors / np.sqrt(self.values))
         self.by_component = np.einsum("ij,ij->j", self.raw, self.raw)
+
+    def is_swamped(self) -> bool:
+        """Whether most components are mainly the noise of zeros in the gaps, which hides their own dynamics."""
+        return bool(np.median(self.values) < _SWAMPED * self.missing * self.values.mean())
 
     def level(self) -> float:
         """Raw over filtered variance, without letting the noise of a few dominant components set it."""
@@ -147,8 +158,9 @@ class _Comparison:
 
     def is_distorted(self, noise: float) -> bool:
         """Whether the two differ by more than chance, and by enough to matter. `noise` is the variance of a ratio."""
+        margin = 1 + _RATIO_MARGIN * (1 - self.missing) ** 2  # gaps hide a part of any difference
         for ratios in (self.by_series, self.by_component):
-            allowed = noise * (_RATIO_MARGIN + _RATIO_ERRORS * np.sqrt(2 / len(ratios)))
+            allowed = noise * (margin + _RATIO_ERRORS * np.sqrt(2 / len(ratios)))
             if np.var(np.log(np.maximum(ratios, 1e-6))) > allowed:
                 return True
         # Off the diagonal, a difference is real if the two halves of the record agree on it.
@@ -184,7 +196,8 @@ def common_filter(measured: MeasuredSeries, force: bool = False) -> Filter | Non
     length, counts = series.shape[0], np.array(n)
     if series.gappy:
         missing = np.isnan(measured.scores)
-        counts = (length - missing.sum(axis=0)) * (n / length)
+        # Gaps within a record thin its pairs of rows twice as fast as its rows, which leaves a ratio as precise.
+        counts = (length - missing.argmin(axis=0) - missing[::-1].argmin(axis=0)) * (n / length)
         if ((matrix != 0) @ missing).sum(axis=0).max() > length - 2:  # hardly ever seen in neighbouring rows
             return None
     comparison = _Comparison(measured, matrix)
@@ -194,6 +207,10 @@ def common_filter(measured: MeasuredSeries, force: bool = False) -> Filter | Non
         variance_inflation_of(correlations[np.r_[0, whitener.lags]]),
     )
     noise = 2 * (variance_inflation - 1) * np.mean(1 / counts)
-    if not force and (comparison.is_distorted(noise) or comparison.slow_waves_align(series)):
+
+    def differ(compared: _Comparison) -> bool:
+        return compared.is_distorted(noise) or compared.slow_waves_align(series)
+
+    if not force and (differ(comparison) or (comparison.is_swamped() and differ(_Comparison(measured, matrix, True)))):
         return None
     return replace(whitener, gain=np.sqrt(comparison.level() / (1 - lost)))
