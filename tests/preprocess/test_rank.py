@@ -118,6 +118,47 @@ def test_a_gap_in_most_columns_does_not_hide_a_filter(rng):
     assert "filtered_rows" in fitted.settings_ and np.linalg.cond(fitted.covariance_) < 2000
 
 
+def with_gaps(rows, kind, rng):
+    (n, p), times = rows.shape, np.arange(len(rows))[:, None]
+    missing = {
+        "scattered": rng.random((n, p)) < 0.2,
+        "outages": (times - rng.integers(n, size=p)) % n < n // 5,
+        "patches": (np.arange(p) - rng.integers(p, size=(n, 1))) % p < p // 4,
+        "rows and cells": (rng.random((n, 1)) < 0.2) | (rng.random((n, p)) < 0.1),
+    }[kind]
+    return np.where(missing, np.nan, rows)
+
+
+@pytest.mark.parametrize("gaps", ["scattered", "outages", "patches", "rows and cells"])
+@pytest.mark.parametrize("kind", ["ideal band", "butterworth"])
+def test_filtered_rows_with_gaps_everywhere_lose_little(kind, gaps, rng):
+    problem = ct.simulate.lifelike("filtered", rng)
+    rows, sigma = butterworth(rng) if kind == "butterworth" else (problem.rows, problem.covariance)
+    complete, gappy = (ct.ShrinkageCovariance().fit(each) for each in (rows, with_gaps(rows, gaps, rng)))
+    assert gappy.settings_["filtered_rows"] == pytest.approx(complete.settings_["filtered_rows"], rel=0.15)
+    assert stein_loss(gappy.precision_, sigma) < 1.5 * stein_loss(complete.precision_, sigma)
+
+
+def test_dropped_rows_do_not_hide_a_narrow_band(rng):
+    rows = signal.sosfiltfilt(signal.butter(5, [0.015, 0.12], "band", output="sos"), rng.standard_normal((100, 700))).T
+    rows = rows[200:-200]
+    count = prepared(rows).settings["filtered_rows"]
+    rows[rng.random(len(rows)) < 0.25] = np.nan
+    assert ct.ShrinkageCovariance().fit(rows).settings_["filtered_rows"] == pytest.approx(count, rel=0.1)
+
+
+@pytest.mark.parametrize("gaps", ["scattered", "outages", "rows and cells"])
+@pytest.mark.parametrize("kind", ["persistent", "cycle", "few filtered factors"])
+def test_filling_along_time_makes_no_other_rows_look_filtered(kind, gaps, rng):
+    noise = rng.standard_normal((200, 120))
+    rows = {
+        "persistent": signal.lfilter([1], [1, -0.95], noise, axis=0),
+        "cycle": np.sin(np.arange(200)[:, None] / 2 + rng.uniform(0, 6, 120)) + 0.1 * noise,
+        "few filtered factors": butterworth(rng)[0][:, ::20] @ noise[:6],
+    }[kind]
+    assert ct.diagnose(with_gaps(rows, gaps, rng)).filtered_rows is None
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 def test_uncorrelated_residuals_keep_the_covariance(weighted, rng):
     rows, weights = rng.standard_normal((60, 5)) + 3, rng.uniform(0.5, 1, 60) if weighted else None

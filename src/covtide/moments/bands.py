@@ -14,7 +14,7 @@ from scipy import fft, special
 from covtide.compute.arrays import Array
 
 _LAGS, _LEVEL = 4, 1e-4  # of each of the three tests of whiteness, so that white noise rarely fails
-_STOP_BAND_POWER = 1e-4  # the most in the weakest quarter of frequencies; an AR(1) of 0.99 has ten times as much
+STOP_BAND_POWER = 1e-4  # the most in the weakest quarter of frequencies; an AR(1) of 0.99 has ten times as much
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ def has_stop_band(rows: Array, starts: Array) -> bool:
     """Whether centred columns of like size have next to no power at some frequencies, in their longest run."""
     run = max(np.split(rows, starts[1:]), key=len)
     power = np.square(abs(fft.rfft(run * np.hanning(len(run))[:, None], axis=0))).sum(axis=1)
-    return bool(len(power) > 16 and np.sort(power)[: len(power) // 4].sum() < _STOP_BAND_POWER * power.sum())
+    return bool(len(power) > 16 and np.sort(power)[: len(power) // 4].sum() < STOP_BAND_POWER * power.sum())
 
 
 def is_white(rows: Array, correlations: Array) -> bool:

@@ -17,7 +17,7 @@ from covtide.moments.series import Series
 from covtide.preprocess.dependence import MeasuredSeries, effective_rows
 from covtide.preprocess.nonstationarity import FEWEST_ROWS
 from covtide.preprocess.outliers import Outliers, find_outliers
-from covtide.preprocess.rank import RankSpectrum, in_basis, uncorrelated_residuals
+from covtide.preprocess.rank import RankSpectrum, reduced, uncorrelated_residuals
 from covtide.preprocess.tails import TailWeights, heavy_tails
 from covtide.preprocess.targets import Bias
 from covtide.preprocess.whitening import Filter, common_filter
@@ -129,10 +129,10 @@ def prepare(
         series = replace(series, values=outliers.removed_from(series.values))
     source = raw = MeasuredSeries(series)
     span = RankSpectrum(source)
-    basis, rank = span.time_basis() if reduce and enough else None, span.rank()
+    fewer, rank = reduced(source, span) if reduce and enough else None, span.rank()
     del span  # its rows
-    if basis is not None:
-        raw = MeasuredSeries(in_basis(source.series, basis))
+    if fewer is not None:
+        raw = MeasuredSeries(fewer)
     elif reduce and enough and confounds is not None and confounds.size and not series.gappy:
         raw = MeasuredSeries(uncorrelated_residuals(source.series, confounds))
 
@@ -153,4 +153,4 @@ def prepare(
         latest = _mixed(raw, mixing)
     bias = None if mixing is None else _bias(raw.moments, latest.moments, tails)
     steps = outliers, whitener, tails, mixing, bias
-    return Prepared(source.series, raw.series, latest.series, latest.moments, rank, *steps, basis is not None)
+    return Prepared(source.series, raw.series, latest.series, latest.moments, rank, *steps, fewer is not None)

@@ -2,7 +2,8 @@
 
 Band-passing and regressing out confounds leave the rows in a few directions of time. Held-out rows then lie in the
 span of the others, and validation would reward a singular matrix. Those directions, taken in order of frequency, give
-fewer rows that are nearly independent and have the same covariance.
+fewer rows that are nearly independent and have the same covariance. With gaps, they come from a complete block of the
+table, or else from rows that were filled along time.
 """
 
 from dataclasses import replace
@@ -10,14 +11,16 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from scipy import fft
 
 from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.matrices.factorizations import is_definite
-from covtide.moments.bands import Bands
+from covtide.moments.bands import STOP_BAND_POWER, Bands
 from covtide.moments.columns import Columns, Index, derive, mean_observed, read
 from covtide.moments.series import Series
 from covtide.preprocess.dependence import MeasuredSeries
+from covtide.preprocess.interpolation import interpolated
 
 _ROUNDING = 1e-7  # an eigenvalue of the correlations below this is rounding, in single precision or in a text file
 _SPECTRUM_COLUMNS = 10  # columns, which show the frequencies in use
@@ -25,6 +28,8 @@ _EIGENGAP = 16  # between neighbouring eigenvalues; a continuous spectrum has no
 _NEGLIGIBLE, _MINOR = 1e-3, 1e-2  # shares of the variance: what may be dropped, and what may lie below an eigengap
 MOST_DIMENSIONS = 0.85  # of the rank that unfiltered rows would have. Losing less barely misleads cross-validation
 _MOST_PASSED, _STEEP = 0.75, 1.5  # a filter passes under this share of the frequencies, and its edge is this steep
+_EDGE = 0.1, 0.02  # shares of the power beyond that edge, large enough to be measured across gaps
+_STRETCH, _MOST_STRETCHES = 8, 2**16  # consecutive cells of a column, which show a stop band; and how many to read
 _GAP_SLACK, _BAND_SLACK = 4, 2  # the most frequencies in use for each dimension, with and without an eigengap
 _AMPLE_ROWS = 8  # complete rows a column, beyond which dropping rows costs little (these three lines are empirical)
 # The share of a gappy table's variance that may lie outside the directions found in its complete block, and the columns
@@ -82,8 +87,12 @@ class RankSpectrum:
         bands = Bands.of(self.series.runs)
         power = np.sort(np.square(bands.coefficients(np.nan_to_num(self._least_gappy) * self.roots)).sum(axis=1))[::-1]
         passed = [count_explaining(power, share) for share in (_MINOR, _NEGLIGIBLE, _NEGLIGIBLE / 10)]
-        stop_band = any(more <= min(_MOST_PASSED * len(power), _STEEP * fewer) for fewer, more in pairwise(passed))
-        if (_GAP_SLACK if len(eigengaps) else _BAND_SLACK * stop_band) * count < passed[0]:
+        stop_band = _has_edge(passed, len(power))
+        used = float(passed[0])
+        if self.series.runs[-1] and _has_local_stop_band(self._all_scores, self.series):
+            # The ends of short runs, as between dropped rows, spread power over all frequencies.
+            stop_band, used = True, min(used, self.series.n_rows / self.series.variance_inflation)
+        if (_GAP_SLACK if len(eigengaps) else _BAND_SLACK * stop_band) * count < used:
             return None
 
         vectors = np.linalg.eigh(self.gram)[1][:, : -count - 1 : -1]
@@ -96,6 +105,47 @@ class RankSpectrum:
         # The singular vectors are fitted to these very rows. Sorting their span by frequency undoes that.
         waves = bands.coefficients(basis)
         return basis @ np.linalg.eigh((waves.T * self.series.frequencies()) @ waves)[1]
+
+
+def _has_edge(passed: list[int], total: int) -> bool:
+    """Whether the counts of frequencies that hold ever more of the power stall, well short of the `total`."""
+    return any(more <= min(_MOST_PASSED * total, _STEEP * fewer) for fewer, more in pairwise(passed))
+
+
+def _has_local_stop_band(scores: Array, series: Series) -> bool:
+    """Whether short stretches of rows have next to no power in some directions. Gaps and short runs do not hide it."""
+    ends = np.flatnonzero(series.lags() >= _STRETCH - 1)
+    ends = ends[:: max(1, len(ends) * scores.shape[1] // _MOST_STRETCHES)]
+    stretches = scores[ends - np.arange(_STRETCH)[:, None]].reshape(_STRETCH, -1)
+    stretches = stretches[:, ~np.isnan(stretches).any(axis=0)]
+    power = np.linalg.eigvalsh(stretches @ stretches.T)
+    return bool(stretches.shape[1] > _STRETCH**2 and power[: _STRETCH // 4].sum() < STOP_BAND_POWER * power.sum())
+
+
+def _band_between_gaps(measured: MeasuredSeries) -> Array | None:
+    """Return the autocorrelation of the band that a filter has passed; None if the observed cells show no filter."""
+    series, found = measured.series, measured.correlations
+    if found is None or series.n_rows > _BAND_SLACK * series.shape[1] * series.variance_inflation:
+        return None  # the columns are too few to span the band
+    n, lags = series.shape[0], len(found.values)
+    power = np.maximum(fft.dct(found.values * np.hanning(2 * lags + 1)[lags:-1], 1, n), 0)
+    falling = np.sort(power)[::-1]
+    passed = [count_explaining(falling, share) for share in _EDGE]
+    if not (_has_edge(passed, n) or _has_local_stop_band(measured.scores, series)):
+        return None
+    covariances = fft.dct(power * (power >= falling[passed[-1] - 1]), 1)
+    return covariances / covariances[0]
+
+
+def reduced(measured: MeasuredSeries, span: RankSpectrum) -> Series | None:
+    """Return the fewer, independent rows that stand for filtered ones; None if there was no filter."""
+    if (basis := span.time_basis()) is not None:
+        return in_basis(measured.series, basis)
+    band = _band_between_gaps(measured) if measured.series.gappy else None
+    if band is None or (series := interpolated(measured, band)) is None:
+        return None
+    filled = MeasuredSeries(series)
+    return reduced(filled, RankSpectrum(filled))
 
 
 def _complete_block(missing: Array) -> tuple[Array, Array]:
