@@ -11,6 +11,7 @@ from sklearn.metrics.pairwise import haversine_distances
 import covtide as ct
 from covtide.compute.memory import TooLargeError
 from covtide.families.tapering.geometry import Points
+from covtide.norms import stein_loss
 from covtide.selection.folds import random_splits
 
 
@@ -208,3 +209,21 @@ def test_a_broad_taper_with_gaps_is_definite_where_the_filled_rows_are_singular(
     rows[:, 50:][rng.random((40, 10)) < 0.1] = np.nan
     fitted = ct.TaperedCovariance(width, coords=coords).fit(rows)
     assert np.linalg.eigvalsh(fitted.covariance_)[0] > 1e-7
+
+
+@pytest.mark.parametrize("kind", ["filtered", "few rows"])
+def test_a_wide_automatic_taper_of_few_rows_can_be_inverted(kind, rng):
+    problem = ct.simulate.lifelike("filtered", rng)
+    sigma = problem.covariance
+    rows = problem.rows if kind == "filtered" else ct.simulate.series(sigma, 40, random_state=rng)
+    fitted = ct.TaperedCovariance().fit(rows)
+    plain = ct.TaperedCovariance(fitted.width_).fit(rows)
+    assert stein_loss(fitted.precision_, sigma) < 0.1 * stein_loss(plain.precision_, sigma)
+    assert np.linalg.norm(fitted.covariance_ - sigma) < 1.1 * np.linalg.norm(plain.covariance_ - sigma)
+    np.testing.assert_allclose(fitted.covariance_.diagonal(), plain.covariance_.diagonal(), rtol=0.05)
+    assert fitted.settings_["nugget"] > 0 and "nugget" not in plain.settings_
+
+
+def test_a_smooth_field_keeps_its_small_eigenvalues(rng):
+    sigma = np.exp(-np.square(np.subtract.outer(*[np.arange(200)] * 2) / 20)) + 1e-5 * np.eye(200)
+    assert "nugget" not in ct.TaperedCovariance().fit(ct.simulate.series(sigma, 40, random_state=rng)).settings_

@@ -142,6 +142,10 @@ class Family(Regularizer):
         """Return what to search next, given that this recipe was the best on its path: a refit, another rule."""
         return []
 
+    def conditioned(self, moments: Moments) -> list[Self]:
+        """Return variants that differ only in small eigenvalues, the safest first, if this one is nearly singular."""
+        return []
+
     def by_formula(self, moments: Moments) -> "Family":
         """Return a complete recipe without cross-validation."""
         return self if self.is_fixed else replace(self, value=self.formula(self.view(moments)))

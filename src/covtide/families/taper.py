@@ -29,6 +29,8 @@ _STEP = 1.25  # ratio of successive widths; a finer one costs more fits (empiric
 _AMPLE = 4  # rows for each variable, beyond which the widths go on further
 _COINCIDENT = 1 - 1e-4  # two variables with such a weight nearly coincide, and the taper may be singular
 _NUGGET = 1e-6  # what all covariances then lose, to keep the estimate invertible
+_CHOSEN_NUGGETS = 1 / 2, 1 / 8, 1 / 32, 1 / 128, 0  # in standard errors of a correlation
+_NEARLY_SINGULAR = 1 / 8  # an eigenvalue of the correlations, in the same unit
 _PAIRWISE_SHARES = (1.0, 0.5, 0.2, 0.0)  # tried in turn, at one factorisation each
 _REPAIR_BYTES = 100  # for each entry
 _VARIABLE_BYTES = 120.0
@@ -47,6 +49,7 @@ class Taper(Family, PathScorer):
     repair: str | None = "auto"
     every_band: bool = False
     wider_than: float = -1.0  # narrower widths have been scored already
+    nugget: float = 0.0  # the share that every covariance loses, while the variances stay
 
     name = "taper"
     restores = Restores.VARIANCES
@@ -102,12 +105,15 @@ class Taper(Family, PathScorer):
         return super().estimate(moments, start) if self.repair == "floor" else self._estimate(moments, start)
 
     def _estimate(self, moments: Moments, start: Estimate | None) -> Estimate:
+        return Estimate(Explicit(_with_nugget(self._values(moments), self.nugget)))
+
+    def _values(self, moments: Moments) -> Any:
         weights, p = self.geometry.taper(self._kernel, self.value), moments.size
         is_pairwise = self.repair == "auto" and moments.indefinite
         is_broad = p <= cutoffs.MOST_DENSE and has_many_entries(p, weights.matrix.nnz - p)
         mixes = is_pairwise and is_broad and moments.weights is not None and not self._is_repaired
         if mixes and (mixed := _towards_filled(weights, moments)) is not None:
-            return Estimate(Explicit(mixed))
+            return mixed
         repairs, is_small = self._is_repaired or is_pairwise, p <= cutoffs.MOST_CUBIC_PER_FOLD
         coincident = self.repair and not repairs and np.count_nonzero(weights.matrix.data > _COINCIDENT) > p
         values = tapered(weights, moments)
@@ -118,10 +124,20 @@ class Taper(Family, PathScorer):
                 values = clip_correlations(values, moments.n_rows)
             values = repaired(values, self.repair, floor, n_rows=moments.n_effective)
         elif coincident and not (is_small and is_definite(values.toarray(), _NUGGET * values.diagonal())):
-            variances = values.diagonal()
-            values.data *= 1 - _NUGGET
-            values.setdiag(variances)
-        return Estimate(Explicit(values))
+            values = _with_nugget(values, _NUGGET)
+        return values
+
+    def conditioned(self, moments: Moments) -> list[Self]:
+        # A wide, smooth taper hardly lifts the zero eigenvalues of S, where the rows are few for its neighbours.
+        if self.repair != "auto" or moments.size > cutoffs.MOST_CUBIC_PER_FOLD:
+            return []
+        neighbours = self.geometry.taper(self._kernel, self.value).matrix.nnz / moments.size
+        if moments.n_effective > _AMPLE * neighbours:
+            return []
+        values, error = self.estimate(moments).matrix.dense(), eigenvalue_floor(moments)
+        if is_definite(values, _NEARLY_SINGULAR * error * values.diagonal()):
+            return []
+        return [replace(self, nugget=share * error) for share in _CHOSEN_NUGGETS]
 
     @property
     def _is_repaired(self) -> bool:
@@ -163,7 +179,8 @@ class Taper(Family, PathScorer):
 
     def settings(self) -> dict[str, Any]:
         whole = self.kernel in ("band", "triangular") and self.is_fixed and float(self.value).is_integer()
-        return {"width": int(self.value) if whole else self.value, "kernel": self.kernel}
+        settings = {"width": int(self.value) if whole else self.value, "kernel": self.kernel}
+        return settings | ({"nugget": self.nugget} if self.nugget else {})
 
     def bytes_needed(self, n_rows: int, size: int) -> float:
         if not self.is_fixed:
@@ -181,6 +198,15 @@ class Taper(Family, PathScorer):
 
     def _entry_bytes(self, width: float) -> int:
         return _REPAIR_BYTES if self.repair and not self.geometry.is_definite(self._kernel, width) else ENTRY_BYTES
+
+
+def _with_nugget(values: Any, share: float) -> Any:
+    """Take a share from every covariance of a sparse matrix, in place."""
+    if share:
+        variances = values.diagonal()
+        values.data *= 1 - share
+        values.setdiag(variances)
+    return values
 
 
 def _towards_filled(weights: Weights, moments: Moments) -> sparse.csr_array | None:

@@ -16,7 +16,7 @@ from covtide.moments.series import Series
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.blending import choose
 from covtide.selection.folds import Split, blocked_splits, make_folds, membership, random_splits, shared_noise
-from covtide.selection.losses import Loss
+from covtide.selection.losses import Loss, frobenius, likelihood
 from covtide.selection.search import Search, Trial
 
 Splitting = str | int | Sequence[Split]  # "auto", "random-split", a number of folds, or the splits themselves
@@ -64,6 +64,17 @@ def splits_for(family: Family, series: Series, cv: Splitting) -> list[Split]:
     return blocked_splits(series, None if cv == "auto" else int(cv), family.policy.from_empty_graph)
 
 
+def _conditioned(search: Search, chosen: Family) -> Family:
+    """Let the held-out likelihood settle the small eigenvalues, to which the Frobenius loss is blind."""
+    variants = chosen.conditioned(search.whole) if search.loss is frobenius else []
+    search, least = replace(search, loss=likelihood, curve=[]), np.inf
+    for variant in variants:
+        if not (loss := search.attempt(variant, [None] * len(search.folds)).loss) < least:
+            break
+        chosen, least = variant, loss
+    return chosen
+
+
 def validated(
     family: Family,
     prepared: Prepared,
@@ -96,6 +107,6 @@ def validated(
     settings = {"selection": "validation", "folds": len(folds), "fold_gap": series.decorrelation_lag}
     settings["loss"] = getattr(search.loss, "__name__", "custom")
     if filled is None:
-        return Choice(trial.family, settings, search.curve, ranking)
+        return Choice(_conditioned(search, trial.family), settings, search.curve, ranking)
     rounds = filled.rounds(trial.family, trial.estimates)
     return Choice(trial.family, settings, search.curve, ranking, search.whole, filled.rows if rounds else None, rounds)

@@ -34,7 +34,7 @@ MATRICES = {
 }
 
 
-def _method(home: str, setting: str, stored: str = "", **others: str | Fixed) -> Record:
+def _method(home: str, setting: str, stored: str = "", **others: str | Fixed | Optional) -> Record:
     """Return the record of a method that windows apply, with the stored name of its main setting."""
     return Record(f"covtide.{home}", {"value": setting} | same(f"standardize {stored}") | others)
 
@@ -58,6 +58,7 @@ METHODS = {
         geometry="places",
         every_band=Fixed(False),
         wider_than=Fixed(-1.0),
+        nugget=Optional("nugget", 0.0),
     ),
     "factor": _method(
         "families.factor.Factor",
