@@ -185,3 +185,12 @@ def test_a_copy_beside_a_gap(column):
     assert tests.q_value[0, 29] < 1e-6
     assert (tests.query("target - source == 1").q_value < 0.05).mean() > 0.8
     assert rejected([tests.query("6 < target - source < 29")]) < 0.09
+
+
+def test_many_gaps_in_few_rows_give_no_certain_edge(rng):
+    tables = []
+    for _ in range(4):
+        rows = rng.standard_normal((50, 40)) + rng.standard_normal((50, 10)) @ rng.standard_normal((10, 40))
+        tables.append(ct.edge_test(np.where(rng.random(rows.shape) < 0.4, np.nan, rows)))
+    assert rejected(tables) < 0.06
+    assert rejected(tables, 1e-6) == 0

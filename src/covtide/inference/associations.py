@@ -29,11 +29,14 @@ _MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair 
 PENALTY = 0.9  # of the universal threshold, √(2 log p) standard errors
 _FACTOR_GAP = 1.5  # the least ratio of the last factor's eigenvalue to the next; those of noise lie closer together
 _DIMENSIONS_PER_FACTOR = 3  # at least, since the small eigenvalues of noise lie far apart too
+# Factors are sums of the variables, so together with many neighbours they fix one end of a pair by the other.
+_MOST_SPANNED = 0.5  # factors and neighbours of a pair for each variable, beyond which no factors are added
 _GROWTH = 1.4  # of the number of factors from one try to the next
 _MOST_DISPERSION = 1.08  # of the variance of absent edges, at which a test at 5% rejects 6%
 _DISPERSION_VARIABLES = 600  # at most; their pairs give that variance to about half a percent
 _MOST_MIXED = 0.999  # the largest correlation given to Fisher's z, which is infinite at 1
 _FEWEST_PAIR_DOF, _FEWEST_PAIR_ROWS = 2.5, 4  # shared by a pair with missing values; with fewer, it is not tested
+_LEAST_KEPT = 0.1  # of the share of complete rows, which a residual's own share should about reach
 _BLOCKS = 4  # of time, of which one is held out to tune the graph that imputes
 _EM_STEPS, _LASSO_ROUNDS = 3, 4  # empirical: for the imputed mean, and for the residual variances of the scaled lasso
 
@@ -52,6 +55,11 @@ class _Regressions:
     method: str
     n_factors: int = 0
 
+    @property
+    def n_conditioned(self) -> float:
+        """The variables and factors that a pair is conditioned on, on average."""
+        return float(2 * self.leverage.sum(axis=0).mean())
+
     def associations(self, sampling: SamplingModel) -> Associations:
         """Return the estimates with their variances, from residuals mixed to have the correlation being tested."""
         rows = normalized(self.residuals)
@@ -61,13 +69,13 @@ class _Regressions:
         def fill(part: slice) -> None:
             later = slice(part.start, None)
             both = estimate[part, later], rows[:, part].T @ rows[:, later]
-            wanted, present = (np.arctanh(r.clip(-_MOST_MIXED, _MOST_MIXED)) for r in both)
+            wanted, present = (_fisher(r, _MOST_MIXED) for r in both)
             mix[part, later] = np.tanh((wanted - present) / 2)
 
         run_here(fill, row_blocks(len(mix), len(mix)))
         variances = sampling.gaussian_variances(rows, mix, self.leverage), cokurtosis(rows, mix)
-        columns, n_conditioned = (Margins.of(rows, len(rows)), sampling.is_exact(rows)), 2 * self.leverage.sum(axis=0)
-        return Associations(estimate, *variances, *columns, self.method, self.n_factors, n_conditioned.mean())
+        columns = Margins.of(rows, len(rows)), sampling.is_exact(rows)
+        return Associations(estimate, *variances, *columns, self.method, self.n_factors, self.n_conditioned)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,17 +89,22 @@ class _Imputed:
         """Allow for the gaps in the `tables` among `some` variables, which took the filled rows as complete.
 
         Imputing shrinks each estimate, by the share of its information that is missing, towards what the same
-        regressors give under the fit. Dividing the difference by the share that is left undoes this.
+        regressors give under the fit. Dividing the difference by the share that is left undoes this. On Fisher's
+        scale, noise cannot take the result to ±1, which would pass for certainty.
         """
         (estimate, variance, joint), seen = tables, self.seen[:, some]
         counts = seen.T @ seen
         counts[counts < _FEWEST_PAIR_ROWS] = np.nan
         overlap = len(seen) * counts / np.outer(counts.diagonal(), counts.diagonal())
-        # The complete rows bound this, which is 0 / 0 for a copied column.
-        kept = np.maximum(np.square(found.residuals[:, some]).sum(axis=0), self.seen.all(axis=1).mean())
-        share, fitted = np.outer(kept, kept) * overlap, found.under(self.correlations)(some)
-        joint = np.maximum(joint / overlap, 1)  # imputed residuals are not zero, which lowers it
-        return fitted + (estimate - fitted) / share, _across_gaps(variance, seen, sampling) / share, joint
+        kept, complete = np.square(found.residuals[:, some]).sum(axis=0), self.seen.all(axis=1).mean()
+        kept[kept < _LEAST_KEPT * complete] = complete  # a copied column has no residual to measure it on
+        share, joint = np.outer(kept, kept) * overlap, np.maximum(joint / overlap, 1)  # imputed residuals lower it
+        fitted, filled = _fisher(found.under(self.correlations)(some)), _fisher(estimate)
+        return np.tanh(fitted + (filled - fitted) / share), _across_gaps(variance, seen, sampling) / share, joint
+
+
+def _fisher(correlations: Array, most: float = 1 - 1e-15) -> Array:
+    return np.arctanh(correlations.clip(-most, most))
 
 
 def correlations(rows: Array, sampling: SamplingModel, sources: int | None = None) -> Associations:
@@ -193,6 +206,8 @@ def _regress(
     while least > _MOST_DISPERSION and count < weights.shape[1]:
         count = min(int(_GROWTH * count) + 2, weights.shape[1])
         candidate = _on_factors(gram, rows, sampling, weights[:, :count])
+        if candidate.n_conditioned > _MOST_SPANNED * len(gram):
+            break
         if (dispersion := _dispersion(candidate, sampling, imputed)) < least:
             found, least = candidate, dispersion
     return found
