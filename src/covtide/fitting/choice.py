@@ -40,9 +40,9 @@ class Choice:
     rounds: int = 0
 
     def rough(self) -> Self:
-        """Return the choice at the tolerance to which the folds solved it."""
+        """Return the choice as the folds solved it: at their tolerance, and with no further EM."""
         settings = self.settings | {"tolerance": "as in validation"}
-        return replace(self, family=self.family.rough(), settings=settings)
+        return replace(self, family=self.family.rough(), settings=settings, rows=None)
 
     def estimate(self, prepared: Prepared, whole: Moments, uses_em: bool) -> tuple[Moments, Estimate]:
         """Return the moments of all rows, completed if by EM, and the estimate made from them."""

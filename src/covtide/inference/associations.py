@@ -22,7 +22,6 @@ from covtide.moments.bands import Bands
 from covtide.preprocess.components import DOMINANT_EIGENVALUE
 from covtide.preprocess.preparation import Prepared
 from covtide.selection.folds import blocked_splits
-from covtide.solvers.errors import ConvergenceError
 from covtide.solvers.lasso.solver import neighborhoods
 
 _MOST_CONDITIONED = 0.6  # variables for each effective row, up to which a pair is conditioned on all the others
@@ -180,9 +179,7 @@ def _imputer(prepared: Prepared, options: Options) -> Matrix:
     """Return the sparse fit under which the gaps are filled."""
     # An untuned graph breaks the level where neighbours are close. One inner block is enough to tune it.
     inner = replace(options, cv=blocked_splits(prepared.series, _BLOCKS, for_graph=True)[1:2] or "auto")
-    with suppress(ConvergenceError):  # reweighting leaves a copied column next to no penalty, and so no optimum
-        return fit(Glasso(refit="try").rough(), prepared.raw, inner, prepared).matrix
-    return fit(Glasso().rough(), prepared.raw, inner, prepared).matrix
+    return fit(Glasso(refit="try").rough(), prepared.raw, inner, prepared).matrix
 
 
 def conditions_on_all(p: int, sampling: SamplingModel, variance_inflation: float) -> bool:
