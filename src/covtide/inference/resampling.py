@@ -141,7 +141,7 @@ def _tuned_family(estimator: FamilyEstimator, table: Table) -> tuple[Family, Pre
     result = fit(family, table.series, options, prepared)
     matrix = result.matrix
     if matrix.held_sparse("covariance") is None and matrix.held_sparse("precision") is None and matrix.graph().nnz:
-        raise ValueError(_NOT_SPARSE.format(estimator))
+        raise ValueError(_NOT_SPARSE.format(estimator) + " On these rows its estimate links every pair.")
     return result.family, prepared
 
 

@@ -25,7 +25,10 @@ def is_definite(values: Array, margin: Array | float = 0.0) -> bool:
     """Whether a symmetric matrix is positive definite after `margin` is subtracted from its diagonal."""
     shifted = np.array(values, dtype=float, order="C")
     shifted.flat[:: len(shifted) + 1] -= margin
-    return not shifted.size or linalg.lapack.dpotrf(shifted.T, clean=False, overwrite_a=True)[1] == 0
+    try:  # SciPy has its own BLAS, whose threads would wait up to 0.1 s for those of NumPy's to sleep
+        return bool(np.isfinite(np.linalg.cholesky(shifted).diagonal()).all())
+    except np.linalg.LinAlgError:
+        return False
 
 
 def orthonormal(columns: Array) -> Array:
