@@ -25,6 +25,7 @@ from covtide.matrices.base import entry_rows
 from covtide.matrices.explicit import Explicit
 from covtide.moments.base import Moments
 from covtide.moments.pairs import upper_pairs
+from covtide.solvers.glasso.ascent import LEAST_EIGENVALUE
 from covtide.solvers.glasso.solver import Solution, solve, solve_many
 
 TOL = 1e-8  # at 1e-6 about one edge in a hundred is still wrong
@@ -37,6 +38,7 @@ _USUAL_SPREAD = 1.5  # the ratio up to which residual deviations differ in an or
 _REWEIGHTED_GRID = 8 * 0.7 ** np.arange(14)  # times the pilot's alpha; the best lies well above it
 _LIKELY_RATIO = 2.0  # times the plain alpha, where reweighting gains if it does anywhere (empirical)
 _DECAY, _LEAST_SHARE = 1.4, 0.02  # standard errors for each e-fold of the penalty; its floor, in pilots (empirical)
+_LEAST_PENALTY = 10 * LEAST_EIGENVALUE  # in correlations; between copies it is the least eigenvalue of the estimate
 _TYPICAL_ALPHA = 1.5  # standard errors, about where cross-validation puts the plain fit of a sparse graph
 
 # A recipe yields each problem (S, penalty, start), is sent its solution, and returns the estimate.
@@ -273,7 +275,8 @@ class ReweightedGlasso(Glasso):
             strength = strength / units  # in a sparse fit, a copy hides the partial correlations of its original
         penalty = np.full(theta.shape, value)
         decayed = _LEAST_SHARE * self.pilot + value * np.exp(-strength / _DECAY)
-        penalty[rows, columns] = np.where(significant, units, 1) * decayed
+        least = _LEAST_PENALTY * moments.scale[rows] * moments.scale[columns]
+        penalty[rows, columns] = np.maximum(np.where(significant, units, 1) * decayed, least)
         np.fill_diagonal(penalty, 0)
         return penalty
 

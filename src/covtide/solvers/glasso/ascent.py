@@ -36,7 +36,7 @@ _MAX_RELAXATION = (1.7, 1.3, 1.0)  # by mode: over-relaxation can make W indefin
 _GAP_PER_CHANGE, _MAX_GAP_PER_CHANGE = 0.02, 30.0  # the first guess at gap / squared change, and its limit
 _MAX_CHECKED_GAP = 0.3  # a larger gap is unlikely to have e < 1, so it is not computed
 _DIAGONAL_SHARE = 0.7  # in the first estimate of the objective: of −Σ log θ_jj, beside Σ log s_jj
-_LEAST_EIGENVALUE = 1e-8  # of the standardised W; below, it counts as singular
+LEAST_EIGENVALUE = 1e-8  # of the standardised W; below, it counts as singular
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ class BlockAscent:
         self.dual.set_diagonal(diagonal)
         while True:
             least = linalg.eigvalsh(to_host(self.dual.matrix) * scale * scale[:, None], subset_by_index=(0, 0))[0]
-            if least > _LEAST_EIGENVALUE:
+            if least > LEAST_EIGENVALUE:
                 shift = max(0.0, shift - 0.7 * least)
             elif shift == 0:
                 shift = 0.1 - 2 * least
