@@ -79,6 +79,15 @@ def test_same_skeleton_as_the_textbook(seed, gaps, level):
     assert fitted.settings_["depth"] >= 2
 
 
+def test_a_wide_chain_with_gaps_is_found_when_correlations_pick_the_sets(rng, monkeypatch):
+    monkeypatch.setattr("covtide.solvers.pc.skeleton._MOST_READ", 0)
+    rows = signal.lfilter([1], [1, -0.9], rng.standard_normal((150, 400)), axis=1)
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    found = skeleton(ct.PCAlgorithm().fit(rows))
+    assert found.diagonal(1).mean() > 0.97
+    assert np.triu(found, 2).sum() < 10
+
+
 @given(st.integers(0, 10_000))
 def test_an_exact_covariance_gives_the_exact_pattern(seed):
     rng = np.random.default_rng(seed)

@@ -8,6 +8,7 @@ from scipy import sparse, special
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
 from covtide.moments.bands import Bands, is_white
+from covtide.moments.filling import filled
 from covtide.moments.series import Series
 from covtide.solvers.pc.conditioning import PcData, retest, separate
 from covtide.solvers.pc.orientation import orient
@@ -69,8 +70,10 @@ def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
 
 
 def _test_data(series: Series) -> PcData:
-    moments = series.moments()
-    correlations = (moments.definite if series.gappy else moments).standardized.dense
+    moments = definite = series.moments()
+    if series.gappy:  # a floor on the eigenvalues of a wide table costs O(p³), and finds no more of its edges
+        definite = filled(moments) if moments.size > series.shape[0] else moments.definite
+    correlations = definite.standardized.dense
     bands = Bands.of(series.runs)
     rows, columns, waves = moments.standardized.rows, np.empty((0, 0)), np.empty((0, 0))
     if series.gappy:
