@@ -65,9 +65,10 @@ def test_mapped_residuals_have_the_rows_of_copied_ones(shrink_sizes, rng):
 
 
 @pytest.mark.filterwarnings("ignore::covtide.OutlierWarning")
-def test_a_fit_holds_its_limit_or_is_refused(shrink_sizes, rng):
+def test_a_fit_holds_its_limit_or_is_refused(shrink_sizes, monkeypatch, rng):
     rows = lifelike(rng, 140_000, 16)
     shrink_sizes()
+    monkeypatch.setattr(footprint, "_SCRATCH", 0)
     with ct.config(threads=1, memory_limit=3 * rows.nbytes), pytest.raises(TooLargeError, match="140,000 rows"):
         ct.ShrinkageCovariance().fit(rows)
     tracemalloc.start()
@@ -91,13 +92,23 @@ def test_the_least_limit_that_a_fit_accepts_holds(kind, shrink_sizes, monkeypatc
         rows[np.flatnonzero(rng.random(n if kind == "empty rows" else n // 10) < 0.2)] = np.nan
     shrink_sizes()
     monkeypatch.setattr(footprint, "_SCRATCH", 0)  # it stands for memory that is not traced
-    ct.ShrinkageCovariance().fit(rows[:1000])
+    assert_least_limit_holds(ct.ShrinkageCovariance(), rows, **arguments)
+
+
+@pytest.mark.parametrize("estimator", [ct.BestCovariance, ct.TaperedCovariance, ct.CholeskyPrecision])
+def test_the_least_limit_holds_for_sparse_methods_on_many_columns(estimator, shrink_sizes, rng):
+    shrink_sizes()
+    assert_least_limit_holds(estimator(), lifelike(rng, 12_000, 200))
+
+
+def assert_least_limit_holds(estimator, rows, **arguments):
+    estimator.fit(rows[:1000])
     limit = rows.nbytes
     while True:
         tracemalloc.start()
         try:
             with ct.config(threads=1, memory_limit=int(limit)):
-                ct.ShrinkageCovariance().fit(rows, **arguments)
+                estimator.fit(rows, **arguments)
             assert tracemalloc.get_traced_memory()[1] < limit
             return
         except TooLargeError as refusal:

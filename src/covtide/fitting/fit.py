@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from covtide import cutoffs
 from covtide.compute.arrays import Array
 from covtide.compute.memory import budget, require
 from covtide.compute.settings import current
@@ -17,7 +18,7 @@ from covtide.fitting.histories import with_short_histories
 from covtide.matrices.base import Matrix
 from covtide.moments.base import Moments
 from covtide.moments.columns import LEAST_SAMPLED, blocks
-from covtide.moments.footprint import holding, require_if_tall
+from covtide.moments.footprint import Footprint, holding, require_if_tall
 from covtide.moments.series import Series
 from covtide.preprocess.outliers import Outliers
 from covtide.preprocess.preparation import Prepared, Switch, prepare
@@ -32,6 +33,7 @@ _VECTORS, _FIXED_VECTORS = 28, 12  # single numbers: weights, runs, and the row 
 _BLOCK_COPIES = 5  # of one block of columns, while outliers are sought
 _FOLDS_AT_ONCE = 6  # each may copy its rows
 _GAP_COPIES, _FIXED_GAP_COPIES = 20, 4  # more with missing values, whose rows each fold keeps
+_MATRICES = 200  # p × p, of a search's folds and candidates; with many variables it has fewer of both
 
 
 @dataclass(frozen=True)
@@ -100,11 +102,15 @@ def require_memory(family: Family, n_rows: int, size: int) -> None:
 def bytes_for_rows(family: Family, n_rows: int, size: int, gappy: bool = False) -> float:
     """Return the bytes of the working copies of a tall table."""
     sampled, block = min(size, LEAST_SAMPLED), blocks((n_rows, size))[0].stop
-    held = size if family.bytes_needed(n_rows, size) >= 8 * size**2 else sampled  # other methods read it by blocks
+    is_dense = family.bytes_needed(n_rows, size) >= 8 * size**2
     if family.is_fixed:
+        held = size if is_dense else sampled  # other methods read it by blocks
         return 8 * n_rows * (_ROW_COPIES * max(sampled, block) + gappy * _FIXED_GAP_COPIES * held + _FIXED_VECTORS)
+    by_tiles = not is_dense and family.policy.loss == "frobenius"  # a likelihood reads whole rows
+    held = min(size, cutoffs.MOST_CUBIC_PER_FOLD) if by_tiles else size
     passing = max(_SCORE_COPIES * sampled, _BLOCK_COPIES * block, min(current().threads, _FOLDS_AT_ONCE) * held)
-    return 8 * n_rows * ((_ROW_COPIES + gappy * _GAP_COPIES) * held + passing + _VECTORS)
+    rows = Footprint(copies=_ROW_COPIES, vectors=passing + _VECTORS, gap_copies=_GAP_COPIES)
+    return rows.size((n_rows, held), gappy) + _MATRICES * 8 * min(size, cutoffs.MOST_CUBIC_PER_TRIAL) ** 2
 
 
 def require_rows(family: Family, n_rows: int, size: int, gappy: bool = False) -> None:
