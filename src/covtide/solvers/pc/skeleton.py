@@ -8,6 +8,7 @@ from scipy import sparse, special
 from covtide.compute.arrays import Array
 from covtide.compute.tasks import run
 from covtide.moments.bands import Bands, is_white
+from covtide.moments.base import Moments
 from covtide.moments.filling import filled
 from covtide.moments.series import Series
 from covtide.solvers.pc.conditioning import PcData, retest, separate
@@ -70,7 +71,8 @@ def pc(series: Series, level: float, max_depth: int | None = None) -> Pattern:
 
 
 def _test_data(series: Series) -> PcData:
-    moments = definite = series.moments()
+    moments = series.moments()
+    definite: Moments = moments
     if series.gappy:  # a floor on the eigenvalues of a wide table costs O(p³), and finds no more of its edges
         definite = filled(moments) if moments.size > series.shape[0] else moments.definite
     correlations = definite.standardized.dense
